@@ -1,0 +1,88 @@
+"""Runs a method on data, and turns its members into models."""
+
+import time
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from uqstudy.core.design import Design, Factory
+from uqstudy.core.model import Model, numbers_of
+from uqstudy.core.networks.stack import Stack
+from uqstudy.core.training.job import Job, seeded
+from uqstudy.core.training.record import Record
+from uqstudy.core.training.settings import Training
+from uqstudy.core.training.trainer import Rows, Trainer
+from uqstudy.errors import SettingError
+
+Data = tuple[Tensor, Tensor]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    models: list[Model]  # one for each repeat
+    record: Record
+
+
+def fit_repeats(
+    design: Design,
+    train: Data,
+    validation: Data,
+    training: Training,
+    *,
+    seed: int = 0,
+    repeats: int = 1,
+    device: str = "cpu",
+    factory: Factory | None = None,
+    base: Fitted | None = None,
+) -> Fitted:
+    """Trains all repeats at once. `base` is the base network, if trained with these settings."""
+    start, place = time.perf_counter(), choose_device(device)
+    train_rows, validation_rows = (
+        Rows(
+            x.to(place, torch.get_default_dtype())[None].contiguous(),
+            design.target.standardise(y).to(place),
+        )
+        for x, y in (train, validation)
+    )
+    trainer = Trainer(design.output, train_rows, validation_rows, training)
+    job = Job(design.networks(factory), trainer, seed, repeats, base and _restack(base))
+    with seeded(seed):
+        models = [_finish(design, members, validation) for members in design.method.fit(job)]
+    trainer.record.seconds += time.perf_counter() - start
+    return Fitted(models, trainer.record)
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and not torch.cuda.is_available():
+        raise SettingError("device", "torch finds no CUDA device here. Use cpu or auto.")
+    return torch.device(name)
+
+
+def _restack(base: Fitted) -> tuple[Stack, Record]:
+    stacks = (model.members for model in base.models if isinstance(model.members, Stack))
+    return Stack.of([stack.member(0) for stack in stacks]), base.record
+
+
+def _finish(design: Design, members: nn.Module, validation: Data) -> Model:
+    x, y = validation
+    members = members.cpu().eval()
+    numbers = numbers_of(members, x.to("cpu", torch.get_default_dtype()))
+    design.output.finish(members, numbers, design.target.standardise(y))
+    model = Model(
+        design, members, torch.full((len(numbers),), 1 / len(numbers), dtype=torch.float64)
+    )
+    if design.method.combine == "softmax":
+        return replace(model, weights=mixture_weights(model.predict(x).member_log_prob(y)))
+    return model
+
+
+def mixture_weights(log_probs: Tensor) -> Tensor:
+    """The softmax under which members' `log_probs` (members, rows) mix best, found by EM."""
+    logits = log_probs.new_zeros(len(log_probs))
+    for _ in range(500):
+        shares = (log_probs + logits[:, None]).softmax(0).mean(1)
+        logits = shares.clamp(min=1e-12).log()
+    return logits.softmax(0)

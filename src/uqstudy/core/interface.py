@@ -1,0 +1,130 @@
+"""`uqstudy.fit`: any method on the caller's own network and tensors."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from uqstudy.core.design import Design, Factory
+from uqstudy.core.fitting import Data, fit_repeats
+from uqstudy.core.methods import AnyMethod
+from uqstudy.core.model import Model
+from uqstudy.core.networks.mlp import Inputs
+from uqstudy.core.outputs import AnyOutput, output_for
+from uqstudy.core.target import Target, Task
+from uqstudy.core.training.job import seeded
+from uqstudy.core.training.settings import Training
+from uqstudy.errors import UserError
+from uqstudy.options import Options, parse
+
+Array = Tensor | ArrayLike
+Examples = tuple[Array, Array] | Iterable[Sequence[Tensor]]
+VALIDATION_SHARE = 0.1
+
+
+class _Choices(Options):
+    method: AnyMethod
+    output: AnyOutput | None
+    training: Training
+
+
+def fit(
+    network: Factory,
+    data: Examples,
+    *,
+    method: str | Mapping[str, Any] = "full_ensemble",
+    output: str | Mapping[str, Any] = "auto",
+    training: Mapping[str, Any] | None = None,
+    validation: Examples | None = None,
+    seed: int = 0,
+    device: str = "auto",
+) -> Model:
+    """Fits a method, and returns a model on the CPU.
+
+    `network(outputs)` returns a fresh module with that many outputs. `data` is a pair `(x, y)`,
+    or a `DataLoader` of such pairs, which is read once. With `output="auto"`, integer targets
+    are classes and floats are real. `method`, `output` and `training` take what `params.yaml`
+    does. Without `validation`, a tenth of the rows is held out for it.
+    """
+    blocks = {
+        "method": method,
+        "output": None if output == "auto" else output,
+        "training": training,
+    }
+    chosen = parse(
+        _Choices, {k: dict(v) if isinstance(v, Mapping) else v for k, v in blocks.items()}
+    )
+    train = _collect(data, "data")
+    if validation is None:
+        train, held_out = _hold_out(train, seed)
+    else:
+        held_out = _collect(validation, "validation")
+    x, y = train
+    task: Task = "regression" if y.is_floating_point() else "classification"
+    task = chosen.output.task if chosen.output else task
+    design = Design(
+        method=chosen.method,
+        output=output_for(task, chosen.output),
+        target=Target.of_values(y) if task == "regression" else _classes(y, held_out[1]),
+        inputs=Inputs(shape=list(x.shape[1:])),
+    )
+    _try_out(network, design)
+    fitted = fit_repeats(
+        design, train, held_out, chosen.training, seed=seed, device=device, factory=network
+    )
+    return fitted.models[0]
+
+
+def _collect(examples: Examples, name: str) -> Data:
+    batches: Any = [examples] if isinstance(examples, tuple) else examples
+    try:
+        x, y = (
+            torch.cat([torch.as_tensor(part).detach().cpu() for part in parts])
+            for parts in zip(*batches, strict=True)
+        )
+    except (TypeError, ValueError, RuntimeError):
+        raise UserError(f"{name} should be (x, y) in numbers, or a DataLoader of such.") from None
+    if x.ndim < 2 or y.numel() != len(x) or len(x) < 3:
+        raise UserError(
+            f"{name} needs x as (rows, features...) and y as (rows,), with at least 3 rows. "
+            f"They are {tuple(x.shape)} and {tuple(y.shape)}."
+        )
+    broken = ~(x.flatten(1).isfinite().all(1) & y.flatten().isfinite())
+    if broken.any():
+        row = int(broken.nonzero()[0])
+        raise UserError(f"{name} has NaN or infinity in row {row}. Fill it in or drop the row.")
+    return x, y.flatten()
+
+
+def _hold_out(data: Data, seed: int) -> tuple[Data, Data]:
+    x, y = data
+    order = torch.randperm(len(y), generator=torch.Generator().manual_seed(seed))
+    held, kept = order.tensor_split([max(1, round(VALIDATION_SHARE * len(y)))])
+    return (x[kept], y[kept]), (x[held], y[held])
+
+
+def _classes(*labels: Tensor) -> Target:
+    y = torch.cat(labels)
+    if (y != y.long()).any() or y.min() < 0 or y.min() == y.max():
+        raise UserError(
+            "Classes must be numbered 0, 1, 2, ..., and at least two must occur. "
+            "For a real target, pass floats or choose an output such as 'gaussian'."
+        )
+    return Target(classes=int(y.max()) + 1)
+
+
+def _try_out(network: Factory, design: Design) -> None:
+    """Stops the usual slips in a factory before any training."""
+    width = design.output.width(design.target)
+    with seeded(0), torch.no_grad():
+        if isinstance(network, nn.Module) or network(width) is network(width):
+            raise UserError("network should be a function that returns a new module on each call.")
+        module = network(width).to("cpu", torch.get_default_dtype()).eval()
+        shape = tuple(module(design.blank_rows(2)).shape)
+    if shape != (2, width):
+        raise UserError(
+            f"network({width}) should map 2 rows to the shape (2, {width}). It gives {shape}."
+        )
+    design.untrained(network)

@@ -1,0 +1,76 @@
+"""Members that share each weight matrix up to a rank-one factor (Wen et al. 2020)."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from uqstudy.core.methods.method import Members, Method
+from uqstudy.core.networks.folded import Repeat, Unfold
+from uqstudy.core.networks.layer import Noise, StackableLayer
+from uqstudy.core.networks.surgery import replace_layers
+from uqstudy.core.training.job import Job, NewNetwork
+from uqstudy.errors import SettingError
+
+
+class BatchEnsemble(Method):
+    kind: str = "batch_ensemble"
+    members: Members = 5
+
+    def fit(self, job: Job) -> list[Unfold]:
+        stack = job.train(lambda: self._convert(job.new_network()))
+        return [Unfold(stack.member(repeat)) for repeat in range(job.repeats)]
+
+    def untrained(self, new_network: NewNetwork, row: Tensor) -> Unfold:
+        return Unfold(self._convert(new_network()))
+
+    def _convert(self, network: nn.Sequential) -> nn.Sequential:
+        if not replace_layers(network, nn.Linear, lambda dense: FoldedLinear(dense, self.members)):
+            raise SettingError("kind", f"{self.kind} needs a network with an nn.Linear layer.")
+        return nn.Sequential(Repeat(self.members), *network)
+
+
+class FoldedLinear(StackableLayer):
+    """s_m * W(r_m * x) + b_m, on rows that `Repeat` has laid end to end."""
+
+    def __init__(self, dense: nn.Linear, members: int) -> None:
+        super().__init__()
+        bias = torch.zeros(dense.out_features) if dense.bias is None else dense.bias.detach()
+        self.weight = dense.weight
+        self.r = nn.Parameter(_random_signs(members, dense.in_features))
+        self.s = nn.Parameter(_random_signs(members, dense.out_features))
+        self.bias = nn.Parameter(bias.repeat(members, 1))
+
+    def rows_last(self, x: Tensor, noise: Noise) -> Tensor:
+        r, s, bias = (t.mT.unsqueeze(-1) for t in (self.r, self.s, self.bias))
+        by_member = (self.r.shape[-2], -1)
+        shared = self.weight @ (x.unflatten(-1, by_member) * r).flatten(-2)
+        return torch.addcmul(bias, shared.unflatten(-1, by_member), s).flatten(-2).clone()
+
+
+class BatchEnsembleLinear(FoldedLinear):
+    """A dense layer in which member m has the weights `weight * outer(s[m], r[m])`.
+
+    (rows, inputs) or (members, rows, inputs) -> (members, rows, outputs).
+    """
+
+    def __init__(self, inputs: int, outputs: int, *, members: int) -> None:
+        super().__init__(nn.Linear(inputs, outputs), members)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.expand(len(self.r), -1, -1))
+
+
+class BatchEnsembleMLP(nn.Sequential):
+    """`BatchEnsembleLinear` layers with ReLU between: (rows, inputs) -> (members, rows, outputs)."""
+
+    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int, *, members: int) -> None:
+        layers: list[nn.Module] = []
+        for before, after in pairwise([inputs, *hidden, outputs]):
+            layers += [BatchEnsembleLinear(before, after, members=members), nn.ReLU()]
+        super().__init__(*layers[:-1])
+
+
+def _random_signs(*shape: int) -> Tensor:
+    return torch.randn(shape).sign()

@@ -1,0 +1,36 @@
+"""What every method provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from uqstudy.core.training.job import Job, NewNetwork
+from uqstudy.options import Options
+
+Members = Annotated[int, Field(ge=1, le=1000)]
+
+
+class Method(Options, ABC):
+    """Says where members come from.
+
+    Members are one module from (rows, features...) to (members, rows, outputs).
+    """
+
+    kind: str
+    combine: Literal["equal", "softmax"] = Field(
+        "equal", description="member weights: equal, or softmax to learn them"
+    )
+
+    @abstractmethod
+    def fit(self, job: Job) -> Sequence[nn.Module]:
+        """The trained members of each repeat."""
+
+    @abstractmethod
+    def untrained(self, new_network: NewNetwork, row: Tensor) -> nn.Module:
+        """Members that saved weights can be loaded into. `row` is an input (1, features...).
+
+        Raises `SettingError` if the method cannot use this network.
+        """

@@ -1,0 +1,75 @@
+"""Several heads on one frozen trunk (Valdenegro-Toro 2019)."""
+
+from dataclasses import replace
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from uqstudy.core.methods.method import Members, Method
+from uqstudy.core.networks.flops import count_flops
+from uqstudy.core.networks.stack import Stack
+from uqstudy.core.networks.surgery import weighted_layers
+from uqstudy.core.training.job import Job, NewNetwork
+from uqstudy.core.training.trainer import Rows
+from uqstudy.errors import SettingError
+
+
+class SubEnsemble(Method):
+    kind: str = "sub_ensemble"
+    heads: Members = 5
+    head_layers: int = Field(2, ge=1, description="layers with weights in each head")
+
+    def fit(self, job: Job) -> list[nn.Module]:
+        base = job.trained_base()
+        trunks, first_heads = zip(
+            *(self._cut(base.member(r)) for r in range(job.repeats)), strict=True
+        )
+        heads: list[list[nn.Module]] = [[head] for head in first_heads]
+        if self.heads > 1:
+            later = self._train_heads(job, Stack.of(trunks))
+            for index in range(later.size):
+                heads[index // (self.heads - 1)].append(later.member(index))
+        return [_assemble(*parts) for parts in zip(trunks, heads, strict=True)]
+
+    def untrained(self, new_network: NewNetwork, row: Tensor) -> nn.Module:
+        trunk, head = self._cut(new_network())
+        return _assemble(trunk, [head] * self.heads)
+
+    def _train_heads(self, job: Job, trunks: Stack) -> Stack:
+        """Phase 2 sees the trunk's features only, so nothing in the trunk can move."""
+        train, validation = job.trainer.train, job.trainer.validation
+        job.trainer.record.flops += len(train.y) * count_flops(trunks.eval(), train.x[0, :1])
+        trainer = replace(
+            job.trainer, train=_features(trunks, train), validation=_features(trunks, validation)
+        )
+        return replace(job, trainer=trainer).train(
+            lambda: self._cut(job.new_network())[1], self.heads - 1, "heads"
+        )
+
+    def _cut(self, network: nn.Module) -> tuple[nn.Sequential, nn.Sequential]:
+        assert isinstance(network, nn.Sequential)
+        starts, layers = weighted_layers(network), list(network)
+        if len(starts) < 2:
+            raise SettingError(
+                "head_layers",
+                "the network has no place to cut. It must be an nn.Sequential with at least two "
+                "layers that have weights: add a hidden layer.",
+            )
+        if self.head_layers >= len(starts):
+            raise SettingError(
+                "head_layers",
+                f"should be from 1 to {len(starts) - 1}, because the network has {len(starts)} "
+                f"layers with weights and the trunk needs one. It is {self.head_layers}.",
+            )
+        cut = starts[-self.head_layers]
+        return nn.Sequential(*layers[:cut]), nn.Sequential(*layers[cut:])
+
+
+@torch.no_grad()
+def _features(trunks: Stack, rows: Rows) -> Rows:
+    return Rows(torch.cat([trunks.each(x) for x, _ in rows.in_order(trunks.size)], 1), rows.y)
+
+
+def _assemble(trunk: nn.Module, heads: list[nn.Module]) -> nn.Module:
+    return nn.Sequential(trunk, Stack.of(heads))

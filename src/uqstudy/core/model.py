@@ -1,0 +1,80 @@
+"""A trained model: it predicts, saves and loads."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import torch
+from numpy.typing import ArrayLike
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from uqstudy.core.design import Design, Factory
+from uqstudy.core.outputs.output import RealOutput
+from uqstudy.core.predictive.classes import ClassPredictive
+from uqstudy.core.predictive.predictive import Predictive
+from uqstudy.core.predictive.real import RealPredictive
+from uqstudy.errors import UserError
+from uqstudy.options import parse
+from uqstudy.storage import damaged, read_versioned, write_versioned
+
+ROWS_PER_PASS = 512
+DESIGN_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class Model:
+    design: Design
+    members: nn.Module
+    weights: Tensor  # of the members in their mixture
+
+    def predict(self, x: Tensor | ArrayLike) -> Predictive:
+        """The predictive distribution of each row of `x` (rows, features...)."""
+        rows = torch.as_tensor(x).to("cpu", torch.get_default_dtype())
+        if list(rows.shape[1:]) != self.design.inputs.shape or not len(rows):
+            wanted = ", ".join(map(str, ["rows", *self.design.inputs.shape]))
+            raise UserError(f"x should have the shape ({wanted}). It has {tuple(rows.shape)}.")
+        numbers = numbers_of(self.members, rows).double()
+        output, target = self.design.output, self.design.target
+        if isinstance(output, RealOutput):
+            centre = numbers.new_full((len(rows),), target.centre)
+            return RealPredictive(numbers, self.weights, output, centre, target.scale)
+        return ClassPredictive(numbers, self.weights)
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Writes JSON and safetensors, and no code."""
+        write_versioned(Path(folder, DESIGN_FILE), self.design.model_dump())
+        state = self.members.state_dict(prefix="members.") | {"weights": self.weights}
+        separate = {k: t.clone(memory_format=torch.contiguous_format) for k, t in state.items()}
+        Path(folder, WEIGHTS_FILE).write_bytes(save(separate))
+
+
+def load(folder: str | PathLike[str], network: Factory | None = None) -> Model:
+    """Opens a saved model. One that was fitted with a factory needs that factory again."""
+    design_file, weights_file = Path(folder, DESIGN_FILE), Path(folder, WEIGHTS_FILE)
+    content = read_versioned(design_file)
+    try:
+        design = parse(Design, content)
+    except UserError:
+        raise damaged(design_file) from None
+    members = design.untrained(network)
+    try:
+        state = load_file(weights_file)
+        weights = state.pop("weights")
+        members.load_state_dict({k.removeprefix("members."): t for k, t in state.items()})
+    except (OSError, SafetensorError, KeyError):
+        raise damaged(weights_file) from None
+    except RuntimeError:
+        if network is None:
+            raise damaged(weights_file) from None
+        raise UserError(
+            f"{weights_file} does not fit this network. Pass the factory that it was fitted with."
+        ) from None
+    return Model(design, members.eval(), weights)
+
+
+@torch.no_grad()
+def numbers_of(members: nn.Module, x: Tensor) -> Tensor:
+    """(members, rows, outputs)."""
+    return torch.cat([members(rows) for rows in x.split(ROWS_PER_PASS)], 1)

@@ -1,0 +1,1 @@
+"""Networks, and the machinery that runs many of them as one."""

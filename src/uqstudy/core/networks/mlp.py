@@ -1,0 +1,60 @@
+"""The built-in dense network."""
+
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from uqstudy.core.networks.layer import Noise, StackableLayer
+from uqstudy.options import Options
+
+EMBEDDING_WIDTH = 8
+
+
+class Inputs(Options):
+    """What one row looks like."""
+
+    shape: list[int]
+    categories: list[int] = []  # the last columns hold codes; this many values each
+
+
+class Mlp(Options):
+    kind: Literal["mlp"] = "mlp"
+    hidden: list[Annotated[int, Field(ge=1, le=16384)]] = Field(
+        [128, 128], max_length=64, description="width of each hidden layer"
+    )
+    activation: Literal["relu", "silu"] = Field("relu", description="relu or silu")
+    batch_norm: bool = False
+    dropout: float = Field(0.0, ge=0, lt=1, description="during training only")
+
+    def build(self, inputs: Inputs, outputs: int) -> nn.Sequential:
+        network = nn.Sequential()
+        width = inputs.shape[0] + len(inputs.categories) * (EMBEDDING_WIDTH - 1)
+        if inputs.categories:
+            network.append(CategoryEmbedding(inputs.categories))
+        for size in self.hidden:
+            network.append(nn.Linear(width, size))
+            if self.batch_norm:
+                network.append(nn.BatchNorm1d(size))
+            network.append(nn.ReLU(inplace=True) if self.activation == "relu" else nn.SiLU())
+            network.append(nn.Dropout(self.dropout))
+            width = size
+        return network.append(nn.Linear(width, outputs))
+
+
+class CategoryEmbedding(StackableLayer):
+    """Replaces the codes in a row's last columns by learned vectors."""
+
+    starts: Tensor
+
+    def __init__(self, sizes: list[int]) -> None:
+        super().__init__()
+        self.table = nn.Parameter(0.1 * torch.randn(EMBEDDING_WIDTH, sum(sizes)))
+        self.register_buffer("starts", torch.tensor([0, *sizes[:-1]]).cumsum(0)[:, None])
+
+    def rows_last(self, x: Tensor, noise: Noise) -> Tensor:
+        columns, rows = self.starts.shape[-2], x.shape[-1]
+        codes = (x[..., -columns:, :].long() + self.starts).flatten(-2)
+        vectors = self.table.take_along_dim(codes.unsqueeze(-2), -1)
+        return torch.cat([x[..., :-columns, :], vectors.reshape(*x.shape[:-2], -1, rows)], -2)

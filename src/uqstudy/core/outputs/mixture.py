@@ -1,0 +1,49 @@
+"""Weighted Gaussians: a mixture density network (Bishop 1994)."""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from uqstudy.core.outputs.gaussian import Normal
+from uqstudy.core.outputs.output import RealDistribution, RealOutput, positive
+from uqstudy.core.target import Target
+
+
+class Mixture(RealOutput):
+    kind: str = "mixture"
+    components: int = Field(5, ge=1, le=100)
+
+    def width(self, target: Target) -> int:
+        return 3 * self.components
+
+    def distribution(self, numbers: Tensor) -> RealDistribution:
+        logits, means, raw_scales = numbers.unsqueeze(-1).chunk(3, -2)
+        # Components that start in one place stay together and miss modes.
+        apart = torch.linspace(-1, 1, self.components, dtype=means.dtype, device=means.device)
+        components = Normal(means + apart[:, None], positive(raw_scales))
+        return NormalMixture(logits - logits.logsumexp(-2, keepdim=True), components)
+
+
+class NormalMixture(RealDistribution):
+    """Weights and components are (..., rows, components, 1)."""
+
+    def __init__(self, log_weights: Tensor, components: Normal) -> None:
+        self.log_weights, self.components = log_weights, components
+
+    def log_prob(self, y: Tensor) -> Tensor:
+        return (self.log_weights + self.components.log_prob(y.unsqueeze(-2))).logsumexp(-2)
+
+    def cdf(self, y: Tensor) -> Tensor:
+        return self.components.cdf(y.unsqueeze(-2)).mul_(self.log_weights.exp()).sum(-2)
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        weights = self.log_weights.squeeze(-1).exp()
+        means, variances = self.components.moments()
+        mean = (weights * means).sum(-1)
+        return mean, (weights * (variances + (means - mean.unsqueeze(-1)).square())).sum(-1)
+
+    def sample(self, points: int, generator: torch.Generator | None) -> Tensor:
+        draws = self.components.sample(points, generator)
+        levels = torch.rand(draws[..., :1, :].shape, generator=generator, dtype=draws.dtype)
+        chosen = (levels > self.log_weights.exp().cumsum(-2)[..., :-1, :]).sum(-2, keepdim=True)
+        return draws.gather(-2, chosen).squeeze(-2)

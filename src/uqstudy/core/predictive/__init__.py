@@ -1,0 +1,1 @@
+"""The weighted mixture of the members' distributions: all that metrics and users see."""

@@ -1,0 +1,80 @@
+"""Quantiles, CRPS and entropies of any mixture, from its members' CDFs and moments."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from uqstudy.core.outputs.output import RealDistribution
+from uqstudy.core.predictive.splits import Split, average, entropy_split, variance_split
+
+BISECTIONS = 36
+FIRST_POINTS = 48
+REFINEMENTS = (32, 80)  # points that each further round adds to a row's grid
+
+
+class StandardMixture:
+    def __init__(self, members: RealDistribution, weights: Tensor, moments: Tensor) -> None:
+        self.members, self.weights = members, weights
+        means, variances = moments
+        self.mean = average(means, weights)[:, None]
+        self.sd = torch.add(*variance_split(means, variances, weights)).sqrt()[:, None]
+
+    def cdf(self, z: Tensor) -> Tensor:
+        return average(self.members.cdf(z), self.weights)
+
+    def quantile(self, level: float) -> Tensor:
+        # Cantelli's inequality brackets the quantile of any distribution.
+        odds = math.sqrt(level / (1 - level))
+        low, high = self.mean - 2 * self.sd / odds, self.mean + 2 * self.sd * odds
+        for _ in range(BISECTIONS + round(abs(math.log2(odds)))):
+            middle = (low + high) / 2
+            below = self.cdf(middle) < level
+            low, high = torch.where(below, middle, low), torch.where(below, high, middle)
+        return ((low + high) / 2).squeeze(-1)
+
+    def sample(self, draws: int, generator: torch.Generator | None) -> Tensor:
+        every = self.members.sample(draws, generator)
+        chosen = torch.multinomial(self.weights, every[0].numel(), True, generator=generator)
+        return every.gather(0, chosen.view_as(every[:1])).squeeze(0)
+
+    def crps(self, z: Tensor) -> Tensor:
+        """The integral of (F(t) - [t >= z])², with F linear between grid points."""
+        grid, cdfs = self._grid()
+        inside = z[:, None].clamp(grid[:, :1], grid[:, -1:])
+        grid, cdfs = self._with_points(grid, cdfs, inside)
+        cdf, step = average(cdfs, self.weights), (grid[:, :-1] >= inside).double()
+        left, right = cdf[:, :-1] - step, cdf[:, 1:] - step
+        area = (grid.diff() * (left.square() + left * right + right.square())).sum(-1) / 3
+        return area + (z - inside.squeeze(-1)).abs()
+
+    def entropy_split(self) -> Split:
+        """The split of the grid's cells as classes, corrected for the cells' widths."""
+        grid, cdfs = self._grid()
+        masses = cdfs.diff().clamp(min=0)
+        cells = entropy_split(masses, self.weights)
+        log_widths = grid.diff().clamp(min=1e-300).log()
+        correction = (average(masses, self.weights) * log_widths).sum(-1)
+        return Split(cells.aleatoric + correction, cells.epistemic)
+
+    def _grid(self) -> tuple[Tensor, Tensor]:
+        """Points (rows, points) that crowd where the mass is, and each member's CDF there."""
+        reach = torch.linspace(-4.2, 4.2, FIRST_POINTS, dtype=torch.float64).sinh()
+        grid = self.mean + self.sd * reach
+        cdfs = self.members.cdf(grid)
+        for points in REFINEMENTS:
+            # Cells get new points by mass, with a share kept for the wide and thin ones.
+            need = (average(cdfs, self.weights).diff().clamp(min=0) + 1e-12) ** (2 / 3)
+            need = need * (grid.diff() / self.sd + 1e-12) ** (1 / 6)
+            ends = need.cumsum(-1)
+            wanted = ends[:, -1:] * (torch.arange(points, dtype=torch.float64) + 0.5) / points
+            cell = torch.searchsorted(ends, wanted)
+            short = (ends.gather(-1, cell) - wanted) / need.gather(-1, cell)
+            fresh = grid.gather(-1, cell + 1) - short * grid.diff().gather(-1, cell)
+            grid, cdfs = self._with_points(grid, cdfs, fresh)
+        return grid, cdfs
+
+    def _with_points(self, grid: Tensor, cdfs: Tensor, fresh: Tensor) -> tuple[Tensor, Tensor]:
+        grid, order = torch.cat([grid, fresh], -1).sort()
+        cdfs = torch.cat([cdfs, self.members.cdf(fresh)], -1)
+        return grid, cdfs.gather(-1, order.expand_as(cdfs))

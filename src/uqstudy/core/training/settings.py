@@ -1,0 +1,32 @@
+"""How networks are trained."""
+
+import math
+from typing import Literal
+
+from pydantic import Field
+
+from uqstudy.options import Options
+
+WARM_UP = 0.1
+
+
+class Training(Options):
+    epochs: int = Field(60, ge=1, le=100_000)
+    batch_size: int = Field(64, ge=2)
+    lr: float = Field(3e-3, gt=0, description="AdamW's rate, at its peak")
+    schedule: Literal["one_cycle", "constant"] = Field(
+        "one_cycle", description="one_cycle or constant"
+    )
+    weight_decay: float = Field(0.01, ge=0)
+    clip: float | None = Field(None, gt=0, description="limit on each member's gradient norm")
+    keep: Literal["best", "last"] = Field(
+        "best", description="each member's best epoch on validation rows, or its last"
+    )
+
+    def rate(self, progress: float) -> float:
+        """The rate at this share of the way through training."""
+        if self.schedule == "constant":
+            return self.lr
+        if progress < WARM_UP:
+            return self.lr * progress / WARM_UP
+        return self.lr * (1 + math.cos(math.pi * (progress - WARM_UP) / (1 - WARM_UP))) / 2

@@ -1,0 +1,175 @@
+"""Trains a stack of independent networks as if each were trained alone."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from uqstudy.core.networks.flops import count_flops
+from uqstudy.core.networks.layer import Noise
+from uqstudy.core.networks.stack import Stack, tensors
+from uqstudy.core.outputs.output import Output
+from uqstudy.core.training.optimizers import AdamW, Optimizer, clip_each_member
+from uqstudy.core.training.progress import epochs_with_progress
+from uqstudy.core.training.record import Curve, Record
+from uqstudy.core.training.settings import Training
+from uqstudy.errors import SettingError
+
+ROWS_PER_PASS = 1024
+FLOPS_FOR_THREADS = 1e7  # a smaller step loses more in waking threads than it gains
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Inputs (sources, rows, features...) and targets (rows,).
+
+    A stack's members are dealt to the sources in equal runs. There is one source, unless the
+    inputs come from a trunk that differs between repeats.
+    """
+
+    x: Tensor
+    y: Tensor
+
+    def batch(self, index: Tensor) -> tuple[Tensor, Tensor]:
+        """Each member's own rows, from an index (members, rows)."""
+        sources, rows = self.x.shape[:2]
+        flat = index.reshape(sources, -1)
+        if sources > 1:
+            flat = flat + rows * torch.arange(sources, device=index.device)[:, None]
+        x = self.x.flatten(0, 1).index_select(0, flat.flatten())
+        return x.unflatten(0, index.shape), self.y.take(index)
+
+    def in_order(self, members: int, size: int = ROWS_PER_PASS) -> Iterator[tuple[Tensor, Tensor]]:
+        parts = _batch_count(len(self.y), size)
+        for x, y in zip(self.x.tensor_split(parts, 1), self.y.tensor_split(parts), strict=True):
+            shared = x.unsqueeze(1).expand(len(x), members // len(x), *x.shape[1:])
+            yield shared.flatten(0, 1), y.expand(members, -1)
+
+
+@dataclass(frozen=True)
+class Trainer:
+    output: Output
+    train: Rows
+    validation: Rows
+    settings: Training
+    record: Record = field(default_factory=Record)
+    penalty: Callable[[Stack], Tensor] | None = None  # (members,), added to the mean NLL
+
+    def fit(self, stack: Stack, seeds: Sequence[int], phase: str) -> Stack:
+        """Trains with AdamW, in place, and leaves each member at the epoch it keeps."""
+        state = tensors(stack)
+        best = [t.clone() for t in state]
+        lowest = state[0].new_full((stack.size,), math.inf)
+        for loss in self.epochs(stack, seeds, AdamW(stack, self.settings), phase):
+            better = (loss < lowest).nonzero().flatten()
+            if self.settings.keep == "best" and len(better):
+                lowest[better] = loss[better]
+                for kept, now in zip(best, state, strict=True):
+                    kept.index_copy_(0, better, now.index_select(0, better))
+        if self.settings.keep == "best":
+            for kept, now in zip(best, state, strict=True):
+                now.copy_(kept)
+        return stack
+
+    def epochs(
+        self, stack: Stack, seeds: Sequence[int], optimizer: Optimizer, phase: str
+    ) -> Iterator[Tensor]:
+        """Trains, and yields each member's validation NLL after every epoch."""
+        curve = Curve(phase)
+        self.record.curves.append(curve)
+        untrained = float(self.score(stack).mean())
+        for train_loss in self.passes(stack, seeds, optimizer, phase):
+            loss = self.score(stack)
+            curve.train.append(float(train_loss.mean()))
+            curve.validation.append(float(loss.mean()))
+            if not math.isfinite(curve.train[-1] + curve.validation[-1]):
+                raise _diverged(curve)
+            yield loss
+        exploded = max(curve.train) > 50 * max(1, abs(untrained))
+        if exploded and curve.train[-1] > untrained - 0.1 * abs(untrained):
+            raise _diverged(curve)
+
+    def passes(
+        self, stack: Stack, seeds: Sequence[int], optimizer: Optimizer, phase: str
+    ) -> Iterator[Tensor]:
+        """The bare loop: yields each member's mean training loss after every epoch."""
+        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        rows, epochs = len(self.train.y), self.settings.epochs
+        batches = _batch_count(rows, self.settings.batch_size)
+        flops = 3 * rows * self._flops_per_row(stack)  # a backward pass costs two forward ones
+        for epoch in epochs_with_progress(epochs, phase):
+            order = torch.stack([torch.randperm(rows, generator=g) for g in generators])
+            losses = []
+            with _training(stack, generators, threaded=flops / batches > FLOPS_FOR_THREADS):
+                for step, index in enumerate(
+                    order.to(self.train.y.device).tensor_split(batches, 1)
+                ):
+                    progress = (epoch * batches + step + 0.5) / (epochs * batches)
+                    losses.append(self._step(stack, optimizer, index, progress))
+            self.record.flops += flops
+            yield torch.stack(losses).mean(0)
+
+    @torch.no_grad()
+    def score(self, stack: Stack) -> Tensor:
+        """Each member's NLL on the validation rows."""
+        stack.eval()
+        passes = self.validation.in_order(stack.size)
+        total = torch.stack([self.nll(stack, x, y) * y.shape[1] for x, y in passes]).sum(0)
+        return total / len(self.validation.y)
+
+    def nll(self, stack: Stack, x: Tensor, y: Tensor) -> Tensor:
+        """(members,). A network that repeats its rows for members of its own gets their mean."""
+        numbers = stack.each(x)
+        targets = y.unsqueeze(-1)
+        if numbers.shape[1] > y.shape[1]:
+            targets = targets.repeat(1, numbers.shape[1] // y.shape[1], 1)
+        return -self.output.distribution(numbers).log_prob(targets).mean((1, 2))
+
+    def loss(self, stack: Stack, x: Tensor, y: Tensor) -> Tensor:
+        nll = self.nll(stack, x, y)
+        return nll + self.penalty(stack) if self.penalty else nll
+
+    def _step(self, stack: Stack, optimizer: Optimizer, index: Tensor, progress: float) -> Tensor:
+        loss = self.loss(stack, *self.train.batch(index))
+        # Summed, not averaged: each member gets the gradient that it would get alone.
+        gradients: Sequence[Tensor] = torch.autograd.grad(
+            loss, optimizer.parameters, torch.ones_like(loss), materialize_grads=True
+        )
+        if self.settings.clip:
+            gradients = clip_each_member(gradients, self.settings.clip)
+        optimizer.step(gradients, progress)
+        return loss.detach()
+
+    def _flops_per_row(self, stack: Stack) -> float:
+        x, _ = next(self.train.in_order(stack.size, 2))
+        twin = stack.select([0]).train()  # a training pass would move the stack's statistics
+        return stack.size * count_flops(twin.each, x[:1].clone()) / x.shape[1]
+
+
+def _batch_count(rows: int, size: int) -> int:
+    """Batches come out nearly equal, and never of one row, which batch norm refuses."""
+    return max(1, min(math.ceil(rows / size), rows // 2))
+
+
+@contextmanager
+def _training(stack: Stack, generators: list[torch.Generator], threaded: bool) -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads if threaded else 1)
+    stack.train().noise = Noise(generators)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        stack.eval().noise = Noise()
+        torch.set_num_threads(threads)
+
+
+def _diverged(curve: Curve) -> SettingError:
+    return SettingError(
+        "training.lr",
+        f"training diverged ({curve.phase}, epoch {len(curve.train)}, loss {curve.train[-1]:.3g}). "
+        "Lower this rate, for example tenfold.",
+    )

@@ -1,0 +1,40 @@
+"""JSON files that carry a format version."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from uqstudy.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+def write_json(path: Path, content: Any) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    text = json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False)
+    path.write_text(text + "\n", encoding="utf-8", newline="\n")
+
+
+def write_versioned(path: Path, content: dict[str, Any]) -> None:
+    write_json(path, {"format_version": FORMAT_VERSION, **content})
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+        version = content.pop("format_version")
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        raise damaged(path) from None
+    if version != FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {version}, and this uqstudy reads version "
+            f"{FORMAT_VERSION}. Upgrade uqstudy."
+        )
+    return content
+
+
+def damaged(path: Path) -> UserError:
+    state = "damaged" if path.exists() else "missing"
+    return UserError(
+        f"{path} is {state}. Copy it again, or restore it in its study with `dvc checkout`."
+    )
