@@ -11,17 +11,20 @@ if TYPE_CHECKING:
     from uqstudy.core.predictive.real import RealPredictive
     from uqstudy.core.predictive.splits import entropy_split, variance_split
     from uqstudy.errors import UserError
+    from uqstudy.shipping.export import Export, load_export
 
 __all__ = [
     "BatchEnsembleLinear",
     "BatchEnsembleMLP",
     "ClassPredictive",
+    "Export",
     "Model",
     "RealPredictive",
     "UserError",
     "entropy_split",
     "fit",
     "load",
+    "load_export",
     "variance_split",
 ]
 
@@ -30,12 +33,14 @@ _HOMES = {
     "BatchEnsembleLinear": "core.methods.batch_ensemble",
     "BatchEnsembleMLP": "core.methods.batch_ensemble",
     "ClassPredictive": "core.predictive.classes",
+    "Export": "shipping.export",
     "Model": "core.model",
     "RealPredictive": "core.predictive.real",
     "UserError": "errors",
     "entropy_split": "core.predictive.splits",
     "fit": "core.interface",
     "load": "core.model",
+    "load_export": "shipping.export",
     "variance_split": "core.predictive.splits",
 }
 

@@ -1,5 +1,9 @@
 """The one kind of error that users are meant to read."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UserError(ValueError):
     """Bad input or settings. The message names the cause and the remedy."""
@@ -14,3 +18,16 @@ class SettingError(UserError):
 
     def within(self, section: str) -> "SettingError":
         return SettingError(f"{section}.{self.key}", self.problem)
+
+
+@contextmanager
+def errors_as_messages() -> Iterator[None]:
+    """Ends a command with a message, and no traceback, where the cause is not a bug."""
+    try:
+        yield
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error}. Check the path, its permissions and the free disk space.")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -2,10 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from uqstudy.errors import UserError
+from uqstudy.options import parse
 
+T = TypeVar("T")
 FORMAT_VERSION = 1
 
 
@@ -31,6 +33,14 @@ def read_versioned(path: Path) -> dict[str, Any]:
             f"{FORMAT_VERSION}. Upgrade uqstudy."
         )
     return content
+
+
+def read_model(path: Path, shape: type[T]) -> T:
+    content = read_versioned(path)
+    try:
+        return parse(shape, content)
+    except UserError:
+        raise damaged(path) from None
 
 
 def damaged(path: Path) -> UserError:

@@ -16,8 +16,7 @@ from uqstudy.core.predictive.classes import ClassPredictive
 from uqstudy.core.predictive.predictive import Predictive
 from uqstudy.core.predictive.real import RealPredictive
 from uqstudy.errors import UserError
-from uqstudy.options import parse
-from uqstudy.storage import damaged, read_versioned, write_versioned
+from uqstudy.storage import damaged, read_model, write_versioned
 
 ROWS_PER_PASS = 512
 DESIGN_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
@@ -52,12 +51,7 @@ class Model:
 
 def load(folder: str | PathLike[str], network: Factory | None = None) -> Model:
     """Opens a saved model. One that was fitted with a factory needs that factory again."""
-    design_file, weights_file = Path(folder, DESIGN_FILE), Path(folder, WEIGHTS_FILE)
-    content = read_versioned(design_file)
-    try:
-        design = parse(Design, content)
-    except UserError:
-        raise damaged(design_file) from None
+    design, weights_file = read_model(Path(folder, DESIGN_FILE), Design), Path(folder, WEIGHTS_FILE)
     members = design.untrained(network)
     try:
         state = load_file(weights_file)

@@ -8,7 +8,8 @@ from torch import Tensor
 from uqstudy.core.outputs.output import RealDistribution
 from uqstudy.core.predictive.splits import Split, average, entropy_split, variance_split
 
-BISECTIONS = 36
+QUANTILE_BITS = 34
+FEW = 64
 FIRST_POINTS = 48
 REFINEMENTS = (32, 80)  # points that each further round adds to a row's grid
 
@@ -27,11 +28,14 @@ class StandardMixture:
         # Cantelli's inequality brackets the quantile of any distribution.
         odds = math.sqrt(level / (1 - level))
         low, high = self.mean - 2 * self.sd / odds, self.mean + 2 * self.sd * odds
-        for _ in range(BISECTIONS + round(abs(math.log2(odds)))):
-            middle = (low + high) / 2
-            below = self.cdf(middle) < level
-            low, high = torch.where(below, middle, low), torch.where(below, high, middle)
-        return ((low + high) / 2).squeeze(-1)
+        # Each round has a fixed cost, so a few rows are searched at many points in few rounds.
+        bits = 6 if len(low) * len(self.weights) <= FEW else 1
+        steps = torch.arange(1, 2**bits, dtype=torch.float64)
+        width = high - low
+        for _ in range(math.ceil((QUANTILE_BITS + abs(math.log2(odds))) / bits)):
+            width = width / 2**bits
+            low = low + width * (self.cdf(low + width * steps) < level).sum(-1, keepdim=True)
+        return (low + width / 2).squeeze(-1)
 
     def sample(self, draws: int, generator: torch.Generator | None) -> Tensor:
         every = self.members.sample(draws, generator)

@@ -1,0 +1,43 @@
+"""Split-conformal sets and intervals."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from uqstudy.core.predictive.classes import ClassPredictive
+from uqstudy.core.predictive.predictive import Predictive
+from uqstudy.core.predictive.real import RealPredictive
+
+
+def scores(predictive: Predictive, y: Tensor) -> Tensor:
+    """How ill each target fits, from 0 to 1.
+
+    For a class, 1 minus its probability. For a real target, the level of the narrowest central
+    interval that holds it.
+    """
+    if isinstance(predictive, RealPredictive):
+        return (2 * predictive.cdf(y) - 1).abs()
+    return 1 - predictive.mean.gather(1, y[:, None]).squeeze(1)
+
+
+def bound(scores: Tensor, coverage: float) -> float:
+    """The score that a new row stays within at this rate. Infinite if the rows are too few."""
+    rank = math.ceil(round((len(scores) + 1) * coverage, 9))
+    return float(scores.kthvalue(rank).values) if rank <= len(scores) else math.inf
+
+
+def rows_needed(coverage: float) -> int:
+    return math.ceil(round(coverage / (1 - coverage), 9))
+
+
+def bounded_sets(predictive: ClassPredictive, bound: float) -> Tensor:
+    """(rows, classes). The likeliest class is always in, which can only add coverage."""
+    return (1 - predictive.probs <= bound).scatter(1, predictive.prediction[:, None], True)
+
+
+def mass_sets(predictive: ClassPredictive, coverage: float) -> Tensor:
+    """The fewest classes that hold this much probability, with no guarantee."""
+    probs, order = predictive.probs.sort(descending=True, stable=True)
+    needed = probs.cumsum(-1) - probs < coverage
+    return torch.zeros_like(needed).scatter(1, order, needed)

@@ -1,0 +1,136 @@
+"""The calibration of one model, and the answers that follow from it."""
+
+import math
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uqstudy.calibration import conformal, rejection
+from uqstudy.calibration.settings import Evaluation
+from uqstudy.calibration.softening import fit_factor
+from uqstudy.core.predictive.classes import ClassPredictive
+from uqstudy.core.predictive.predictive import Predictive
+from uqstudy.core.predictive.real import RealPredictive
+from uqstudy.options import Options
+
+P = TypeVar("P", bound=Predictive)
+HeldOut = tuple[Predictive, Tensor]  # uncalibrated predictions, and the targets
+UNFAMILIAR_SHARE = 0.05
+WIDEST = 1 - 1e-12  # the widest central interval that float64 tells from the whole line
+
+
+class Policy(Options):
+    factor: float
+    coverage: float
+    bound: float | None  # None: no guarantee, and sets and intervals are the model's own
+    max_error: float | None
+    threshold: float | None  # None: every row is accepted, or none if `max_error` is set
+    unfamiliar_above: float
+    notes: list[str]
+
+    def calibrate(self, predictive: P) -> P:
+        return predictive.softened(self.factor)
+
+    def sets(self, calibrated: ClassPredictive) -> Tensor:
+        if self.bound is None:
+            return conformal.mass_sets(calibrated, self.coverage)
+        return conformal.bounded_sets(calibrated, self.bound)
+
+    def interval(self, calibrated: RealPredictive) -> tuple[Tensor, Tensor]:
+        return calibrated.interval(self.coverage if self.bound is None else self.bound)
+
+    def accepted(self, calibrated: Predictive) -> Tensor:
+        if self.threshold is None:
+            return torch.full((len(calibrated.mean),), self.max_error is None)
+        return doubt(calibrated) <= self.threshold
+
+    def unfamiliar(self, calibrated: Predictive) -> Tensor:
+        return calibrated.unfamiliarity > self.unfamiliar_above
+
+
+def doubt(predictive: Predictive) -> Tensor:
+    """What rows are rejected by: 1 minus the confidence, or the standard deviation."""
+    if isinstance(predictive, RealPredictive):
+        return predictive.sd
+    return 1 - predictive.mean.amax(-1)
+
+
+def errors(predictive: Predictive, y: Tensor) -> Tensor:
+    """1 for a wrong class and 0 for a right one, or the distance from the predicted mean."""
+    if isinstance(predictive, RealPredictive):
+        return (y - predictive.mean).abs()
+    return (predictive.mean.argmax(-1) != y).double()
+
+
+def fit_policy(validation: HeldOut, calibration: HeldOut | None, settings: Evaluation) -> Policy:
+    factor = fit_factor(*validation)
+    validation = validation[0].softened(factor), validation[1]
+    bound = threshold = None
+    if calibration is None:
+        notes = [
+            "data.split.calibration is 0, so the guarantees are off: sets and intervals are the "
+            "model's own, and no error rate is certified."
+        ]
+        if settings.max_error is not None:
+            notes.append("evaluation.max_error needs calibration rows, so no row is accepted.")
+    else:
+        calibration = calibration[0].softened(factor), calibration[1]
+        bound, notes = _fit_bound(calibration, settings.coverage)
+        if settings.max_error is not None:
+            threshold, more = _fit_threshold(validation, calibration, settings, settings.max_error)
+            notes += more
+    familiar = (calibration or validation)[0].unfamiliarity.numpy()
+    return Policy(
+        factor=factor,
+        coverage=settings.coverage,
+        bound=bound,
+        max_error=settings.max_error,
+        threshold=threshold,
+        # The margin keeps rounding from flagging rows that tie with the threshold.
+        unfamiliar_above=float(np.quantile(familiar, 1 - UNFAMILIAR_SHARE)) * (1 + 1e-4),
+        notes=notes,
+    )
+
+
+def _fit_bound(calibration: HeldOut, coverage: float) -> tuple[float | None, list[str]]:
+    bound = conformal.bound(conformal.scores(*calibration), coverage)
+    if math.isinf(bound):
+        reason = (
+            f"it takes {conformal.rows_needed(coverage)} calibration rows, and there are "
+            f"{len(calibration[1])}. Raise data.split.calibration"
+        )
+    elif bound > WIDEST and isinstance(calibration[0], RealPredictive):
+        reason = "too many targets lie far outside the predicted distribution. Try output mixture"
+    else:
+        return bound, []
+    return None, [
+        f"There is no finite conformal bound at {100 * coverage:g}% coverage: {reason}. "
+        "Sets and intervals are the model's own, with no guarantee."
+    ]
+
+
+def _fit_threshold(
+    validation: HeldOut, calibration: HeldOut, settings: Evaluation, max_error: float
+) -> tuple[float | None, list[str]]:
+    # No sample can bound the mean of an unbounded error, so a real target's is held to
+    # `max_error` in a share `coverage` of the accepted rows.
+    real = isinstance(validation[0], RealPredictive)
+    tolerance, rate = (max_error, 1 - settings.coverage) if real else (0, max_error)
+    tuning, testing = (
+        rejection.Outcomes(doubt(predictive).numpy(), (errors(predictive, y) > tolerance).numpy())
+        for predictive, y in (validation, calibration)
+    )
+    threshold = rejection.certified_threshold(tuning, testing, rate)
+    if threshold is not None:
+        return threshold, []
+    needed, rows = rejection.rows_needed(testing, rate), len(testing.doubt)
+    remedy = "Even the surest rows err more often, so more rows would not help: raise it."
+    if needed is not None:
+        amount = f"about {needed:,}" if needed > rows else "somewhat more"
+        remedy = f"That would take {amount} calibration rows, and there are {rows:,}."
+    return None, [
+        f"evaluation.max_error of {max_error:g} cannot be certified at 95% confidence, so no row "
+        f"is accepted. {remedy}"
+    ]

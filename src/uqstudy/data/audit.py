@@ -1,0 +1,62 @@
+"""Warnings about data that would make a study look better than the model is."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqstudy.data.prepared import Part
+
+GIVEAWAY = 0.995
+ROWS_EXAMINED = 10_000
+
+
+def giveaways(train: Part, validation: Part, inputs: dict[str, slice]) -> list[str]:
+    """Columns that predict the target of validation rows almost perfectly on their own."""
+    from sklearn.metrics import r2_score, recall_score
+    from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+    real = train.y.dtype.kind == "f"
+    x, y = _thinned(train)
+    held_x, held_y = _thinned(validation)
+    notes = []
+    for name, columns in inputs.items() if len(inputs) > 1 else ():
+        tree = (DecisionTreeRegressor if real else DecisionTreeClassifier)(random_state=0)
+        guess = tree.set_params(max_depth=12).fit(x[:, columns], y).predict(held_x[:, columns])
+        if real:
+            score = r2_score(held_y, guess)
+        else:
+            score = recall_score(held_y, guess, labels=np.unique(held_y), average="macro")
+        if score >= GIVEAWAY and held_y.min() < held_y.max():
+            notes.append(
+                f"Column '{name}' alone gives the target away. If it will not be known when you "
+                "predict, set it to ignored in data.columns."
+            )
+    return notes
+
+
+def repeated_rows(parts: dict[str, Part]) -> list[str]:
+    known = set(_hashes(parts["train"]))
+    held_out = [h for name, part in parts.items() if name != "train" for h in _hashes(part)]
+    repeats = sum(h in known for h in held_out)
+    if not repeats:
+        return []
+    return [
+        f"{repeats:,} of {len(held_out):,} held-out rows repeat a training row. If they are copies, "
+        "they flatter every method: remove them, or split by data.group."
+    ]
+
+
+def untrained_classes(train: Part, classes: list[str]) -> list[str]:
+    counts = np.bincount(train.y, minlength=len(classes))
+    absent = ", ".join(f"'{classes[code]}'" for code in np.flatnonzero(counts == 0)[:10])
+    return [f"No training row has the class {absent}, so no method can learn it."] if absent else []
+
+
+def _thinned(part: Part) -> tuple[NDArray[Any], NDArray[Any]]:
+    step = 1 + len(part.y) // ROWS_EXAMINED
+    return part.x[::step], part.y[::step]
+
+
+def _hashes(part: Part) -> list[int]:
+    return [hash((x.tobytes(), y)) for x, y in zip(part.x, part.y.tolist(), strict=True)]

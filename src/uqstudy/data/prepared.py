@@ -1,0 +1,60 @@
+"""Encoded rows on disk, as the later stages read them."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqstudy.data.tables.schema import Schema
+from uqstudy.options import Options
+from uqstudy.storage import read_model, write_versioned
+
+PARTS = ("train", "validation", "calibration", "test")
+
+
+@dataclass(frozen=True)
+class Part:
+    x: NDArray[np.float32]
+    y: NDArray[Any]  # class codes, or real targets in float64
+
+
+class Summary(Options):
+    description: str
+    split: str
+    notes: list[str]
+    true_nll: float | None = None  # of the test rows, where the density is known
+
+
+@dataclass(frozen=True)
+class Prepared:
+    parts: dict[str, Part]
+    schema: Schema
+    summary: Summary
+
+    def save(self, folder: Path) -> None:
+        write_versioned(folder / "schema.json", self.schema.model_dump())
+        write_versioned(folder / "summary.json", self.summary.model_dump())
+        for name, part in self.parts.items():
+            np.save(folder / f"{name}_x.npy", part.x)
+            np.save(folder / f"{name}_y.npy", part.y)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Prepared":
+        def array(name: str) -> Any:
+            return np.load(folder / f"{name}.npy", mmap_mode="c")
+
+        return cls(
+            {name: Part(array(f"{name}_x"), array(f"{name}_y")) for name in PARTS},
+            read_model(folder / "schema.json", Schema),
+            read_model(folder / "summary.json", Summary),
+        )
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for name in PARTS:
+            digest.update(self.parts[name].x.data)
+            digest.update(self.parts[name].y.data)
+        return digest.hexdigest()[:16]

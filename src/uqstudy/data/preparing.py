@@ -1,0 +1,117 @@
+"""Reads a source, splits its rows and encodes them."""
+
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqstudy.data import audit, splitting
+from uqstudy.data.builtin import BUILT_IN
+from uqstudy.data.prepared import Part, Prepared, Summary
+from uqstudy.data.settings import DataSettings
+from uqstudy.data.tables.dates import parse_dates
+from uqstudy.data.tables.labelled import Labelled, label, with_target
+from uqstudy.data.tables.numbers import parse_numbers
+from uqstudy.data.tables.reading import read_table
+from uqstudy.data.tables.roles import guess_role
+from uqstudy.data.tables.schema import Schema, fit_columns
+from uqstudy.data.tables.table import Table, distinct
+from uqstudy.errors import UserError
+
+
+def prepare(settings: DataSettings, seed: int) -> Prepared:
+    data = read_source(settings)
+    table, y = data.table, data.labels(data.table, data.spelling)
+    shares = {name: getattr(settings.split, name) for name in ("test", "calibration", "validation")}
+    if settings.test_path:
+        shares["test"] = 0
+    how, take = _way_to_split(data, y, settings, seed)
+    rows = splitting.split_rows(len(table), shares, take)
+    if y[rows["train"]].min() == y[rows["train"]].max():
+        raise UserError(
+            f"data.target: '{data.target}' has one value in all training rows, so there is "
+            "nothing to learn. Choose a target that varies."
+        )
+    schema = _fit_schema(data, rows["train"])
+    x = schema.encode(table, data.spelling)
+    parts = {name: Part(x[index], y[index]) for name, index in rows.items()}
+    unlabelled = data.unlabelled
+    if settings.test_path:
+        parts["test"], skipped = _read_test_file(Path(settings.test_path), data, schema, settings)
+        how, unlabelled = f"{how}, with a separate test file", unlabelled + skipped
+    notes = [f"{unlabelled:,} rows have no target and are left out."] if unlabelled else []
+    built_in = BUILT_IN.get(settings.source)
+    true_nll = None
+    if built_in is None:
+        notes += _audit(parts, schema, data)
+    elif built_in.log_density:
+        inputs = np.column_stack([table[name] for name in data.roles])
+        true_nll = -float(built_in.log_density(inputs, y)[rows["test"]].mean())
+    description = built_in.description if built_in else Path(settings.path).name
+    summary = Summary(description=description, split=how, notes=notes, true_nll=true_nll)
+    return Prepared(parts, schema, summary)
+
+
+def read_source(settings: DataSettings) -> Labelled:
+    built_in = BUILT_IN.get(settings.source)
+    if built_in is None:
+        expected = [*settings.columns, *filter(None, [settings.target])]
+        return label(read_table(Path(settings.path), expected, settings.encoding), settings)
+    x, y = built_in.make(settings.rows or built_in.rows or 0)
+    inputs = {f"x{place}" if x.shape[1] > 1 else "x": column for place, column in enumerate(x.T)}
+    table = Table(settings.source, inputs | {"y": y}, np.arange(len(y)) + 1)
+    known = {"task": built_in.task, "columns": dict.fromkeys(inputs, "number")}
+    return label(table, settings.model_copy(update=known))
+
+
+def _way_to_split(
+    data: Labelled, y: NDArray[Any], settings: DataSettings, seed: int
+) -> tuple[str, splitting.Take]:
+    table = data.table
+    if settings.group:
+        groups = distinct(table[settings.group])[1]
+        return f"by the groups in '{settings.group}'", splitting.by_group(groups, seed)
+    if not settings.time:
+        return "at random, stratified by the target", splitting.stratified(y, seed)
+    if guess_role("", table[settings.time]).role == "date":
+        times = parse_dates(table, settings.time, data.spelling.date_order)
+    else:
+        times = parse_numbers(table, settings.time, data.spelling.decimal)
+    if np.isnan(times).any():
+        problem = "is empty, and a split by time needs it. Fill it in or remove the row."
+        raise table.fault(settings.time, int(np.isnan(times).argmax()), problem)
+    return f"in the order of '{settings.time}'", splitting.by_order(times)
+
+
+def _fit_schema(data: Labelled, train: splitting.Index) -> Schema:
+    return Schema(
+        target=data.target,
+        classes=data.classes,
+        columns=fit_columns(data.table.take(train), data.roles, data.spelling),
+        identifiers=[name for name, role in data.roles.items() if role == "identifier"],
+        separator=data.table.separator,
+        spelling=data.spelling,
+    )
+
+
+def _read_test_file(
+    path: Path, data: Labelled, schema: Schema, settings: DataSettings
+) -> tuple[Part, int]:
+    whole = read_table(path, [*schema.roles, data.target], settings.encoding)
+    table = with_target(whole, data.target, data.task)
+    if len(table) < 2:
+        raise UserError(f"{path} needs at least two rows with a value in '{data.target}'.")
+    spelling = schema.spelling_of(table, settings)
+    return Part(schema.encode(table, spelling), data.labels(table, spelling)), len(whole) - len(table)
+
+
+def _audit(parts: dict[str, Part], schema: Schema, data: Labelled) -> list[str]:
+    ends = accumulate((column.width for column in schema.columns), initial=0)
+    inputs = {name: slice(*span) for name, span in zip(schema.roles, pairwise(ends), strict=True)}
+    return [
+        *audit.giveaways(parts["train"], parts["validation"], inputs),
+        *audit.repeated_rows(parts),
+        *(audit.untrained_classes(parts["train"], data.classes) if data.classes else []),
+    ]

@@ -1,0 +1,1 @@
+"""Tables as people save them: reading, parsing, column roles and encoding."""

@@ -1,0 +1,78 @@
+"""Dates as people write them."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+import numpy as np
+from dateutil import parser
+from numpy.typing import NDArray
+
+from uqstudy.data.settings import DateOrder
+from uqstudy.data.tables.numbers import is_missing
+from uqstudy.data.tables.table import Table, distinct
+
+SECONDS_PER_DAY = 86_400
+_YEAR_LAST = re.compile(r"(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{4}|\d\d)(?![\d.])")
+_YEAR_FIRST = re.compile(r"\d{4}([./-])\d{1,2}(\1\d{1,2}|(?<=-\d\d)$)")
+_MONTH_NAME = re.compile(r"(?=.*\d\d)(.*\W)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.I)
+_NO_YEAR = datetime(4, 1, 1)
+
+
+def day_number(text: str, order: DateOrder) -> float | None:
+    """Days since 1970, if the text is a date. A time without a zone counts as UTC."""
+    year_last = _YEAR_LAST.match(text)
+    if not (year_last or _YEAR_FIRST.match(text) or _MONTH_NAME.match(text)):
+        return None
+    try:
+        if year_last:
+            first, _, second, year = year_last.groups()
+            day, month = (first, second) if order == "dmy" else (second, first)
+            year = year if len(year) == 4 else f"{datetime.strptime(year, '%y'):%Y}"
+            text = f"{year}-{month:0>2}-{day:0>2}{text[year_last.end() :]}"
+            datetime.fromisoformat(text[:10])  # dateutil would swap a 13th month with its day
+        moment = _moment(text)
+    except (ValueError, OverflowError):
+        return None
+    if moment.year == _NO_YEAR.year:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_PER_DAY
+
+
+def _moment(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)  # a hundred times quicker, and the usual case
+    except ValueError:
+        return parser.parse(text, default=_NO_YEAR)
+
+
+def order_shown_by(texts: Iterable[str]) -> DateOrder | None:
+    dotted = False
+    for match in filter(None, map(_YEAR_LAST.match, texts)):
+        if max(int(match[1]), int(match[3])) > 12:
+            return "dmy" if int(match[1]) > 12 else "mdy"
+        dotted = match[2] == "."
+    return "dmy" if dotted else None
+
+
+def parse_dates(table: Table, name: str, order: DateOrder | None) -> NDArray[np.float64]:
+    """Days since 1970, with NaN where missing. The column's own cells overrule `order`."""
+    texts, index = distinct(table[name])
+    order = order_shown_by(texts) or order
+    days = np.full(len(texts), np.nan)
+    for place, text in enumerate(texts):
+        if is_missing(text):
+            continue
+        day = day_number(text, order or "dmy")
+        if day is None:
+            problem = "is not a date like the others. Correct or empty the cell."
+        elif order is None and _YEAR_LAST.match(text) and day != day_number(text, "mdy"):
+            problem = (
+                "could have the day or the month first. Say dmy or mdy with --date-order or "
+                "data.date_order."
+            )
+        else:
+            days[place] = day
+            continue
+        raise table.fault(name, int((index == place).argmax()), problem)
+    return days[index]

@@ -1,0 +1,92 @@
+"""A table with a target: its task, its labels and the role of every other column."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqstudy.data.settings import DataSettings, Role, Spelling
+from uqstudy.data.tables.numbers import is_missing, parse_numbers
+from uqstudy.data.tables.roles import Guess, guess_role, guess_task
+from uqstudy.data.tables.schema import spelling_shown_by
+from uqstudy.data.tables.table import Table, distinct
+from uqstudy.errors import UserError
+
+MIN_ROWS, MAX_CLASSES = 30, 1000
+
+
+@dataclass(frozen=True)
+class Labelled:
+    table: Table  # only the rows that have a target
+    target: str
+    task: Literal["classification", "regression"]
+    classes: list[str] | None
+    guesses: dict[str, Guess]
+    spelling: Spelling
+    unlabelled: int
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        return {name: guess.role for name, guess in self.guesses.items()}
+
+    def labels(self, table: Table, spelling: Spelling) -> NDArray[Any]:
+        if self.classes is None:
+            return parse_numbers(table, self.target, spelling.decimal)
+        texts, index = distinct(table[self.target])
+        codes = {name: code for code, name in enumerate(self.classes)}
+        labels = np.array([codes.get(text, -1) for text in texts], dtype=np.int64)[index]
+        if (labels < 0).any():
+            problem = "is a class that the training file lacks. Correct it or remove the row."
+            raise table.fault(self.target, int(labels.argmin()), problem)
+        return labels
+
+
+def label(table: Table, settings: DataSettings) -> Labelled:
+    """Follows the settings, and infers what they leave out."""
+    target = table.find(settings.target or list(table.columns)[-1])
+    task = guess_task(table[target]) if settings.task == "auto" else settings.task
+    kept = with_target(table, target, task)
+    if len(kept) < MIN_ROWS:
+        raise UserError(
+            f"{table.source} has {len(kept)} rows with a value in '{target}', "
+            f"and a study needs at least {MIN_ROWS}. Add rows."
+        )
+    given = {table.find(name): Guess(role) for name, role in settings.columns.items()}
+    if settings.group:  # held-out groups are all unseen, so their names cannot help
+        given[table.find(settings.group)] = Guess("identifier", "splits the rows")
+    guesses = {
+        name: given.get(name) or guess_role(name, cells)
+        for name, cells in kept.columns.items()
+        if name != target
+    }
+    roles: dict[str, Role] = {name: guess.role for name, guess in guesses.items()}
+    roles[target] = "number" if task == "regression" else "category"
+    classes = _classes(kept, target) if task == "classification" else None
+    spelling = spelling_shown_by(kept, roles, settings)
+    return Labelled(kept, target, task, classes, guesses, spelling, len(table) - len(kept))
+
+
+def with_target(table: Table, target: str, task: str) -> Table:
+    """A word such as NA is a class, unless the classes are numbers."""
+    texts, index = distinct(table[target])
+    numeric = task == "regression" or all(is_missing(t) or t.lstrip("-").isdigit() for t in texts)
+    present = np.array([not is_missing(text) if numeric else text != "" for text in texts])[index]
+    return table if present.all() else table.take(present)
+
+
+def _classes(table: Table, target: str) -> list[str]:
+    classes = distinct(table[target])[0]
+    if len(classes) < 2:
+        raise UserError(
+            f"{table.source}: the target '{target}' is '{classes[0]}' in every row, so there is "
+            "nothing to learn. Choose a target that varies."
+        )
+    if len(classes) > min(MAX_CLASSES, len(table) / 2):
+        raise UserError(
+            f"{table.source}: the target '{target}' has {len(classes):,} classes in {len(table):,} "
+            f"rows. The limit is {MAX_CLASSES:,}, and half the rows. Choose another target, or the "
+            "task regression."
+        )
+    return sorted(classes, key=lambda name: (re.sub(r"\d+", lambda m: m[0].zfill(20), name), name))

@@ -1,0 +1,96 @@
+"""Numbers as people write them."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqstudy.data.settings import Decimal
+from uqstudy.data.tables.table import Cells, Table, distinct, is_text
+
+MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "?", "-", "–", ".", "\\n"}
+CELLS_FOR_EVIDENCE = 2000
+_DECORATION = re.compile(r"[$€£¥₹\s'’]")
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(([1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}|\d+)({point}\d*)?|{point}\d+)"
+        r"(e[+-]?\d+)?",
+        re.IGNORECASE | re.ASCII,
+    )
+    for mark, point, group in (("point", r"\.", ","), ("comma", ",", r"\."))
+}
+
+
+def is_missing(text: str) -> bool:
+    return text.casefold() in MISSING
+
+
+def number(text: str, mark: Decimal) -> float | None:
+    """The value, if the text is a number with this decimal mark."""
+    text = _DECORATION.sub("", text).replace("\u2212", "-")
+    if text.startswith("(") and text.endswith(")"):
+        text = "-" + text[1:-1]
+    digits = text.removesuffix("%")
+    if not _NUMBER[mark].fullmatch(digits):
+        return None
+    plain = digits.replace(",", "") if mark == "point" else digits.replace(".", "").replace(",", ".")
+    return float(plain) / (1 if digits == text else 100)
+
+
+def readings(text: str) -> set[float]:
+    """One value for a plain number, two for an ambiguous one, none for a word."""
+    return {value for value in (number(text, "point"), number(text, "comma")) if value is not None}
+
+
+def mark_shown_by(columns: Iterable[Cells]) -> Decimal | None:
+    """The decimal mark, if some number here can be read in one way only."""
+    for cells in filter(is_text, columns):
+        marked = cells[(np.strings.find(cells, ".") >= 0) | (np.strings.find(cells, ",") >= 0)]
+        for text in marked[:: 1 + len(marked) // CELLS_FOR_EVIDENCE].tolist():
+            point, comma = number(text, "point") is not None, number(text, "comma") is not None
+            if point != comma:
+                return "point" if point else "comma"
+    return None
+
+
+def parse_numbers(table: Table, name: str, decimal: Decimal | None) -> NDArray[np.float64]:
+    """A column's values, with NaN where missing. Its own cells overrule the file's `decimal`."""
+    cells = table[name]
+    values = _parse_text(table, name, decimal) if is_text(cells) else cells.astype(np.float64)
+    if np.isinf(values).any():
+        raise table.fault(name, int(np.isinf(values).argmax()), "is not finite. Empty that cell.")
+    return values
+
+
+def _parse_text(table: Table, name: str, decimal: Decimal | None) -> NDArray[np.float64]:
+    cells = table[name]
+    mark = mark_shown_by([cells]) or decimal
+    # Only a semicolon file, or a decimal comma elsewhere, makes 1.234 a thousand and more.
+    points_are_decimal = mark == "point" or (mark is None and table.separator != ";")
+    if points_are_decimal and not (np.strings.find(cells, "_") >= 0).any():
+        with suppress(ValueError):  # the quick way, for a column of plain numbers
+            return np.where(cells == "", "nan", cells).astype(np.float64)
+    texts, index = distinct(cells)
+    values = np.full(len(texts), np.nan)
+    for place, text in enumerate(texts):
+        if is_missing(text):
+            continue
+        own_mark = "point" if points_are_decimal and "," not in text else mark
+        found = {number(text, own_mark)} - {None} if own_mark else readings(text)
+        if len(found) != 1:
+            raise table.fault(name, int((index == place).argmax()), _problem(text, mark))
+        values[place] = found.pop()
+    return values[index]
+
+
+def _problem(text: str, mark: Decimal | None) -> str:
+    if len(readings(text)) == 2:
+        return (
+            "could hold a decimal mark or a thousands mark. Say which the decimal mark is, "
+            "point or comma, with --decimal or data.decimal."
+        )
+    if readings(text):
+        return f"does not have the decimal {mark} of the other numbers. Use one mark throughout."
+    return "is not a number. Correct or empty the cell, or change the column's role in data.columns."

@@ -1,0 +1,102 @@
+"""Cells by column, with what it takes to point at one in a message."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.dtypes import StringDType
+from numpy.typing import NDArray
+
+from uqstudy.errors import UserError
+from uqstudy.options import suggest
+
+Cells = NDArray[Any]  # trimmed text in which "" is an empty cell, or numbers with NaN
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str
+    columns: dict[str, Cells]
+    lines: NDArray[np.int64]  # each row's number in its file
+    separator: str | None = None  # None unless read from delimited text
+    encoding: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, name: str) -> Cells:
+        return self.columns[self.find(name)]
+
+    def __contains__(self, name: str) -> bool:
+        return fold(name) in self._names
+
+    def find(self, name: str) -> str:
+        """The column's name as this table spells it."""
+        if name not in self:
+            raise UserError(f"{self.source} has no column '{name}'. {suggest(name, self.columns)}")
+        return self._names[fold(name)]
+
+    def take(self, rows: NDArray[Any]) -> "Table":
+        columns = {name: cells[rows] for name, cells in self.columns.items()}
+        return replace(self, columns=columns, lines=self.lines[rows])
+
+    def fault(self, name: str, row: int, problem: str) -> UserError:
+        value = str(self[name][row])[:40]
+        return UserError(f"{self.source}, row {self.lines[row]}, column '{name}': '{value}' {problem}")
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return {fold(name): name for name in self.columns}
+
+
+def join(parts: Sequence[Table]) -> Table:
+    columns = {}
+    for name in list(parts[0].columns):
+        pieces = [part.columns.pop(name) for part in parts]  # freed as they are joined
+        if len({piece.dtype.kind for piece in pieces} - {"i", "u", "f"}):
+            pieces = [as_text(piece) for piece in pieces]
+        columns[name] = np.concatenate(pieces)
+    return replace(parts[0], columns=columns, lines=np.concatenate([p.lines for p in parts]))
+
+
+def fold(name: str) -> str:
+    """Column names match whatever their letter case and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def refuse_duplicates(names: Sequence[str], source: str) -> None:
+    for name, count in Counter(map(fold, names)).items():
+        if count > 1:
+            raise UserError(f"{source} has {count} columns named '{name}'. Rename all but one.")
+
+
+def is_text(cells: Cells) -> bool:
+    return cells.dtype.kind == "T"
+
+
+def as_text(cells: Cells) -> Cells:
+    return cells if is_text(cells) else text_cells([spell(value) for value in cells.tolist()])
+
+
+def text_cells(values: Any) -> Cells:
+    return np.strings.strip(np.asarray(values, dtype=StringDType()))
+
+
+def spell(value: Any) -> str:
+    """A typed value as a clean CSV would have it."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value).removesuffix(" 00:00:00")
+
+
+def distinct(cells: Cells) -> tuple[list[str], NDArray[np.intp]]:
+    """The distinct texts in order of appearance, and each cell's index among them."""
+    seen: dict[str, int] = {}
+    index = [seen.setdefault(text, len(seen)) for text in as_text(cells).tolist()]
+    return list(seen), np.array(index, dtype=np.intp)

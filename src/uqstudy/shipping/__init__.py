@@ -1,0 +1,1 @@
+"""The model as it ships: preprocessing, network, calibration and thresholds in one."""

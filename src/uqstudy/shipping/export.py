@@ -1,0 +1,123 @@
+"""Scores raw rows. Evaluation times this very path."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from uqstudy.calibration.policy import Policy
+from uqstudy.core.model import Model, load
+from uqstudy.core.predictive.classes import ClassPredictive
+from uqstudy.core.predictive.real import RealPredictive
+from uqstudy.data.prepared import Prepared
+from uqstudy.data.settings import Spelling
+from uqstudy.data.tables.reading import from_frame
+from uqstudy.data.tables.schema import Schema
+from uqstudy.data.tables.table import Table, as_text
+from uqstudy.errors import UserError
+from uqstudy.options import Options
+from uqstudy.storage import read_model, write_versioned
+
+CONTENTS = "data/model"  # where MLflow puts a model's own files
+NOTHING_EXPORTED = "NOTHING_EXPORTED.txt"
+ROWS_PER_PASS = 8192
+Columns = dict[str, Any]
+
+
+class Card(Options):
+    """All that an export holds beside the model."""
+
+    method: str
+    inputs: Schema
+    policy: Policy
+    unknown_shares: list[float]  # of held-out rows with a rare or unseen level, by category column
+
+
+@dataclass(frozen=True)
+class Export:
+    card: Card
+    model: Model
+
+    @classmethod
+    def of(cls, method: str, model: Model, policy: Policy, data: Prepared) -> "Export":
+        shares = data.schema.unknown(data.parts["validation"].x).mean(0).tolist()
+        return cls(Card(method=method, inputs=data.schema, policy=policy, unknown_shares=shares), model)
+
+    def predict(self, rows: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:
+        """One row of predictions for each row given, under the same index."""
+        frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows)
+        if not len(frame):
+            raise UserError("The data frame has no rows.")
+        table, schema = from_frame(frame, "The data frame"), self.card.inputs
+        x = schema.encode(table, schema.spelling_of(table, Spelling()))
+        return pd.DataFrame(self.answer(table, x), index=frame.index)
+
+    def answer(self, table: Table, x: NDArray[np.float32]) -> Columns:
+        """The table's identifiers, then the predictions for its encoded rows."""
+        parts = [self._score(rows) for rows in torch.from_numpy(x).split(ROWS_PER_PASS)]
+        scores = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        identifiers = {
+            f"input_{name}" if name in scores else name: as_text(table[name]).astype(object)
+            for name in self.card.inputs.identifiers
+            if name in table
+        }
+        return identifiers | scores
+
+    def save(self, folder: Path) -> None:
+        self.model.save(folder)
+        write_versioned(folder / "card.json", self.card.model_dump())
+
+    @classmethod
+    def load(cls, folder: Path) -> "Export":
+        return cls(read_model(folder / "card.json", Card), load(folder))
+
+    def _score(self, x: torch.Tensor) -> Columns:
+        policy = self.card.policy
+        predictive = policy.calibrate(self.model.predict(x))
+        epistemic = predictive.epistemic
+        if epistemic is None:
+            epistemic = torch.full_like(predictive.aleatoric, torch.nan)
+        if isinstance(predictive, RealPredictive):
+            lower, upper = policy.interval(predictive)
+            columns: Columns = {
+                "mean": predictive.mean,
+                "sd": predictive.sd,
+                "aleatoric_sd": predictive.aleatoric.sqrt(),
+                "epistemic_sd": epistemic.sqrt(),
+                "lower": lower,
+                "upper": upper,
+            }
+        else:
+            assert isinstance(predictive, ClassPredictive)
+            classes = np.array(self.card.inputs.classes, dtype=object)
+            sets = [
+                json.dumps(classes[chosen].tolist(), ensure_ascii=False)
+                for chosen in policy.sets(predictive).numpy()
+            ]
+            columns = {
+                "prediction": classes[predictive.prediction.numpy()],
+                "confidence": predictive.confidence,
+                **{f"p_{c}": p for c, p in zip(classes, predictive.probs.numpy().T, strict=True)},
+                "aleatoric": predictive.aleatoric,
+                "epistemic": epistemic,
+                "prediction_set": np.array(sets, dtype=object),
+            }
+        flags = {"unfamiliar": policy.unfamiliar(predictive), "accepted": policy.accepted(predictive)}
+        return {name: np.asarray(values) for name, values in (columns | flags).items()}
+
+
+def load_export(folder: str | PathLike[str]) -> Export:
+    """Opens a study's `export` folder, wherever it was copied to."""
+    root = Path(folder)
+    if (root / NOTHING_EXPORTED).is_file():
+        raise UserError((root / NOTHING_EXPORTED).read_text(encoding="utf-8").strip())
+    if not (root / CONTENTS).is_dir():
+        raise UserError(f"{root} is not an export: it has no {CONTENTS}. `dvc repro` makes one.")
+    return Export.load(root / CONTENTS)

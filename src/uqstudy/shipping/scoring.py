@@ -1,0 +1,60 @@
+"""Scores a file in chunks, and watches for data unlike the training rows."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from uqstudy.calibration.policy import UNFAMILIAR_SHARE
+from uqstudy.data.settings import Spelling
+from uqstudy.data.tables.reading import CODE_PAGES, UNICODE, read_chunks
+from uqstudy.errors import UserError
+from uqstudy.shipping.export import Columns, Export
+from uqstudy.spreadsheet import write_csv
+
+
+def score_file(export: Export, source: Path, target: Path, given: Spelling) -> list[str]:
+    """Writes the predictions, and returns a summary with any warnings."""
+    if target.exists() and source.exists() and target.samefile(source):
+        raise UserError(f"{target} is the input file. Choose another name for the output.")
+    schema = export.card.inputs
+    rows = unfamiliar = accepted = 0
+    unknown = np.zeros(len(schema.categories))
+
+    def answers() -> Iterator[Columns]:
+        nonlocal rows, unfamiliar, accepted, unknown, given
+        # A few rows cannot tell one code page from another, so training's is the only candidate.
+        trained_on = schema.spelling.encoding
+        page = trained_on if trained_on and trained_on not in UNICODE else CODE_PAGES[0]
+        for table in read_chunks(source, schema.roles, given.encoding, [page]):
+            given = schema.spelling_of(table, given)
+            x = schema.encode(table, given)
+            answer = export.answer(table, x)
+            rows += len(table)
+            unfamiliar += int(answer["unfamiliar"].sum())
+            accepted += int(answer["accepted"].sum())
+            unknown += schema.unknown(x).sum(0)
+            yield answer
+
+    write_csv(target, answers())
+    lines = [f"Wrote {rows:,} rows to {target}: {accepted:,} accepted, {unfamiliar:,} unfamiliar."]
+    lines += [f"Note: {note}" for note in export.card.policy.notes]
+    if _far_above(unfamiliar, rows, UNFAMILIAR_SHARE):
+        lines.append(
+            f"Warning: {unfamiliar / rows:.0%} of the rows are unfamiliar, against "
+            f"{UNFAMILIAR_SHARE:.0%} in the study. The guarantees may not hold for this data."
+        )
+    for column, count, usual in zip(schema.categories, unknown, export.card.unknown_shares, strict=True):
+        if _far_above(count, rows, usual):
+            lines.append(
+                f"Warning: {count / rows:.0%} of the rows have a rare or unseen category in "
+                f"'{column.name}', against {usual:.0%} in the study. Check its spelling."
+            )
+    return lines
+
+
+def _far_above(count: float, rows: int, usual_share: float) -> bool:
+    """Twice the usual count, and further than chance would go."""
+    expected = rows * max(usual_share, 0.005)
+    return count > 2 * expected + 3 * math.sqrt(expected)

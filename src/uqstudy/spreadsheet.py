@@ -1,0 +1,44 @@
+"""Writes CSV that is safe to open in a spreadsheet."""
+
+import csv
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uqstudy.errors import UserError
+
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*\.?\d*$)")
+
+
+def write_csv(path: Path, chunks: Iterable[Mapping[str, Any]]) -> None:
+    """Writes chunks of columns. An earlier file stays as it was unless all goes well."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            for number, columns in enumerate(chunks):
+                if number == 0:
+                    writer.writerow(map(_cell, columns))
+                writer.writerows(zip(*map(_cells, columns.values()), strict=True))
+        draft.replace(path)
+    except OSError as error:
+        raise UserError(f"{path} cannot be written: {error.strerror}.") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def _cells(values: Any) -> Iterable[Any]:
+    return map(_cell, values.tolist() if isinstance(values, np.ndarray) else values)
+
+
+def _cell(value: Any) -> Any:
+    """An apostrophe makes a spreadsheet show text that it would otherwise run as a formula."""
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    return None if value != value else value

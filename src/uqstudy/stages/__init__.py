@@ -1,0 +1,13 @@
+"""The stages of `dvc.yaml`. Studies call `run`, so its arguments must keep their meaning."""
+
+from importlib import import_module
+
+from uqstudy.errors import errors_as_messages
+
+__all__ = ["run"]
+
+
+def run(stage: str, *arguments: str) -> None:
+    """Runs a stage on the study in the working folder. It imports only what that stage uses."""
+    with errors_as_messages():
+        import_module(f"{__name__}.{stage}").main(*arguments)

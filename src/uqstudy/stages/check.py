@@ -1,0 +1,36 @@
+"""Validates `params.yaml`, and writes for each stage the settings and code that it depends on."""
+
+from pathlib import Path
+from typing import Any
+
+from uqstudy.storage import write_versioned
+from uqstudy.study.fingerprint import code_fingerprint, file_fingerprint
+from uqstudy.study.layout import PARAMS, RAW, plan_of
+from uqstudy.study.settings import read_settings
+from uqstudy.study.vetting import vet
+
+
+def main() -> None:
+    settings = read_settings(PARAMS)
+    vet(settings)
+    recipes = {key: recipe.model_dump() for key, recipe in settings.recipes().items()}
+    files = (Path(path) for path in settings.data.files().values())
+    unwatched = [file_fingerprint(path) for path in files if path.parent != RAW]
+    _plan("prepare", data=settings.data.model_dump(), seed=settings.seed, files=unwatched)
+    for key, recipe in recipes.items():
+        _plan(f"train/{key}", recipe=recipe)
+    _plan(
+        "evaluate",
+        methods=list(recipes),
+        repeats=settings.repeats,
+        seed=settings.seed,
+        evaluation=settings.evaluation.model_dump(),
+    )
+    _plan("plot")
+    _plan("export", method=settings.export.method)
+    write_versioned(plan_of("compute"), settings.compute.model_dump())  # no stage depends on it
+    RAW.mkdir(parents=True, exist_ok=True)  # `prepare` depends on it, for built-in data too
+
+
+def _plan(name: str, **content: Any) -> None:
+    write_versioned(plan_of(name), {"code": code_fingerprint(name.split("/")[0]), **content})

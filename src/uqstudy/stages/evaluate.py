@@ -1,0 +1,27 @@
+"""Calibrates and scores every method, and recommends one."""
+
+from uqstudy.calibration.settings import Evaluation
+from uqstudy.data.prepared import Prepared
+from uqstudy.evaluation.comparing import compare
+from uqstudy.spreadsheet import write_csv
+from uqstudy.storage import read_versioned, write_json, write_versioned
+from uqstudy.study.layout import FINDINGS, PREPARED, REPORTS, plan_of
+from uqstudy.study.trained import load_trained
+
+
+def main() -> None:
+    plan = read_versioned(plan_of("evaluate"))
+    trained = {key: load_trained(key, plan["repeats"]) for key in plan["methods"]}
+    findings = compare(
+        trained, Prepared.load(PREPARED), Evaluation(**plan["evaluation"]), plan["seed"]
+    )
+    write_versioned(FINDINGS, findings.model_dump())
+    write_versioned(REPORTS / "decision.json", findings.decision.model_dump())
+    write_json(REPORTS / "metrics.json", {key: m.means for key, m in findings.methods.items()})
+    rows = [
+        {"method": key, "repeat": repeat, **metrics}
+        for key, method in findings.methods.items()
+        for repeat, metrics in enumerate(method.repeats)
+    ]
+    names = ["method", "repeat", *findings.metric_names]
+    write_csv(REPORTS / "results.csv", [{name: [row.get(name) for row in rows] for name in names}])

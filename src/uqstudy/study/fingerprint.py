@@ -1,0 +1,28 @@
+"""Hashes of code and data, by which DVC notices an edit or an upgrade."""
+
+import hashlib
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1]
+# Named narrowly, so that an edit to a figure retrains nothing.
+CODE_OF_STAGE = {
+    "prepare": ["data", "stages/prepare.py"],
+    "train": ["core", "study/recipe.py", "study/trained.py", "stages/train.py"],
+    "evaluate": ["calibration", "evaluation", "shipping/export.py", "stages/evaluate.py"],
+    "plot": ["report", "stages/plot.py"],
+    "export": ["shipping", "stages/export.py"],
+}
+
+
+def code_fingerprint(stage: str) -> str:
+    digest = hashlib.sha256()
+    for place in (PACKAGE / name for name in CODE_OF_STAGE[stage]):
+        for file in sorted(place.rglob("*")) if place.is_dir() else [place]:
+            if file.suffix in (".py", ".css"):
+                digest.update(file.read_text(encoding="utf-8").encode())  # whatever the line ends
+    return digest.hexdigest()[:16]
+
+
+def file_fingerprint(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -1,0 +1,19 @@
+"""Paths within a study folder. `dvc.yaml` names the same ones."""
+
+from pathlib import Path
+
+PARAMS = Path("params.yaml")
+RAW = Path("data/raw")
+PLAN = Path("build/plan")
+PREPARED = Path("build/data")
+FINDINGS = Path("build/findings.json")
+MODELS = Path("models")
+REPORTS = Path("reports")
+FIGURES = REPORTS / "figures"
+EXPORT = Path("export")
+
+BASE = "base"  # the key of the network that every method is compared with
+
+
+def plan_of(stage: str) -> Path:
+    return PLAN / f"{stage}.json"

@@ -1,0 +1,20 @@
+"""A method's folder under `models`: a model for each repeat, and what training cost."""
+
+from dataclasses import asdict
+
+from uqstudy.core.fitting import Fitted
+from uqstudy.core.model import load
+from uqstudy.core.training.record import Record
+from uqstudy.storage import read_model, write_versioned
+from uqstudy.study.layout import MODELS
+
+
+def save_trained(key: str, fitted: Fitted) -> None:
+    for repeat, model in enumerate(fitted.models):
+        model.save(MODELS / key / f"repeat_{repeat}")
+    write_versioned(MODELS / key / "training.json", asdict(fitted.record))
+
+
+def load_trained(key: str, repeats: int) -> Fitted:
+    models = [load(MODELS / key / f"repeat_{repeat}") for repeat in range(repeats)]
+    return Fitted(models, read_model(MODELS / key / "training.json", Record))
