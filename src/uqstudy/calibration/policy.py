@@ -8,28 +8,19 @@ import torch
 from torch import Tensor
 
 from uqstudy.calibration import conformal, rejection
+from uqstudy.calibration.bounds import UNFAMILIAR_SHARE, Bounds
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.calibration.softening import fit_factor
 from uqstudy.core.predictive.classes import ClassPredictive
 from uqstudy.core.predictive.predictive import Predictive
 from uqstudy.core.predictive.real import RealPredictive
-from uqstudy.options import Options
 
 P = TypeVar("P", bound=Predictive)
 HeldOut = tuple[Predictive, Tensor]  # uncalibrated predictions, and the targets
-UNFAMILIAR_SHARE = 0.05
 WIDEST = 1 - 1e-12  # the widest central interval that float64 tells from the whole line
 
 
-class Policy(Options):
-    factor: float
-    coverage: float
-    bound: float | None  # None: no guarantee, and sets and intervals are the model's own
-    max_error: float | None
-    threshold: float | None  # None: every row is accepted, or none if `max_error` is set
-    unfamiliar_above: float
-    notes: list[str]
-
+class Policy(Bounds):
     def calibrate(self, predictive: P) -> P:
         return predictive.softened(self.factor)
 

@@ -92,7 +92,9 @@ def _normal_log_density(y: Values, mean: Values, sd: Values) -> Values:
 
 BUILT_IN = {
     "digits": BuiltIn("classification", "scikit-learn's 8×8 handwritten digits", _digits),
-    "synthetic": BuiltIn("classification", "two made-up classes with noisy labels", _synthetic, 3000),
+    "synthetic": BuiltIn(
+        "classification", "two made-up classes with noisy labels", _synthetic, 3000
+    ),
     "diabetes": BuiltIn("regression", "scikit-learn's diabetes set", _diabetes),
     "gap": BuiltIn(
         "regression", "a made-up curve with growing noise and a gap", _gap, 1000, _gap_density

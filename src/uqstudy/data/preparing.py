@@ -21,8 +21,9 @@ from uqstudy.data.tables.table import Table, distinct
 from uqstudy.errors import UserError
 
 
-def prepare(settings: DataSettings, seed: int) -> Prepared:
-    data = read_source(settings)
+def prepare(settings: DataSettings, seed: int, data: Labelled | None = None) -> Prepared:
+    """`data` is the source, if the caller has read it already."""
+    data = data or read_source(settings)
     table, y = data.table, data.labels(data.table, data.spelling)
     shares = {name: getattr(settings.split, name) for name in ("test", "calibration", "validation")}
     if settings.test_path:
@@ -104,7 +105,9 @@ def _read_test_file(
     if len(table) < 2:
         raise UserError(f"{path} needs at least two rows with a value in '{data.target}'.")
     spelling = schema.spelling_of(table, settings)
-    return Part(schema.encode(table, spelling), data.labels(table, spelling)), len(whole) - len(table)
+    return Part(schema.encode(table, spelling), data.labels(table, spelling)), len(whole) - len(
+        table
+    )
 
 
 def _audit(parts: dict[str, Part], schema: Schema, data: Labelled) -> list[str]:

@@ -53,7 +53,9 @@ class DataSettings(Spelling):
     )
     group: str | None = Field(None, description="a column whose values stay within one split")
     time: str | None = Field(None, description="a column to split by: the latest rows test")
-    columns: dict[str, Role] = Field({}, description="number, category, date, identifier or ignored")
+    columns: dict[str, Role] = Field(
+        {}, description="number, category, date, identifier or ignored"
+    )
     split: Split = Split()
 
     @model_validator(mode="after")

@@ -48,7 +48,9 @@ class Export:
     @classmethod
     def of(cls, method: str, model: Model, policy: Policy, data: Prepared) -> "Export":
         shares = data.schema.unknown(data.parts["validation"].x).mean(0).tolist()
-        return cls(Card(method=method, inputs=data.schema, policy=policy, unknown_shares=shares), model)
+        return cls(
+            Card(method=method, inputs=data.schema, policy=policy, unknown_shares=shares), model
+        )
 
     def predict(self, rows: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:
         """One row of predictions for each row given, under the same index."""
@@ -109,7 +111,10 @@ class Export:
                 "epistemic": epistemic,
                 "prediction_set": np.array(sets, dtype=object),
             }
-        flags = {"unfamiliar": policy.unfamiliar(predictive), "accepted": policy.accepted(predictive)}
+        flags = {
+            "unfamiliar": policy.unfamiliar(predictive),
+            "accepted": policy.accepted(predictive),
+        }
         return {name: np.asarray(values) for name, values in (columns | flags).items()}
 
 

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
+from uqstudy.quiet_mlflow import mlflow
 from uqstudy.shipping.export import CONTENTS, Export
 from uqstudy.storage import FORMAT_VERSION
 
@@ -14,24 +15,26 @@ REQUIREMENTS = ("torch", "numpy", "pandas", "pydantic", "safetensors", "zuko")
 
 
 def save_mlflow_model(export: Export, folder: Path) -> None:
-    from mlflow import pyfunc
-    from mlflow.models import ModelSignature
-    from mlflow.types.schema import AnyType, ColSpec, Schema
-
+    columns = mlflow.types.schema
     # Typed inputs would make MLflow refuse whole numbers for a float, or null for a text.
     schema = export.card.inputs
-    inputs = [ColSpec(AnyType(), name, required=False) for name in [*schema.roles, *schema.identifiers]]
+    inputs = [
+        columns.ColSpec(columns.AnyType(), name, required=False)
+        for name in [*schema.roles, *schema.identifiers]
+    ]
     answer = export.predict(pd.DataFrame([schema.example()]))
     types = {"f": "double", "b": "boolean"}
-    outputs = [ColSpec(types.get(dtype.kind, "string"), n) for n, dtype in answer.dtypes.items()]
+    outputs = [
+        columns.ColSpec(types.get(dtype.kind, "string"), n) for n, dtype in answer.dtypes.items()
+    ]
     with TemporaryDirectory() as scratch:
         contents = Path(scratch, Path(CONTENTS).name)
         export.save(contents)
-        pyfunc.save_model(
+        mlflow.pyfunc.save_model(
             folder,
             loader_module=__name__,
             data_path=str(contents),
-            signature=ModelSignature(Schema(inputs), Schema(outputs)),
+            signature=mlflow.models.ModelSignature(columns.Schema(inputs), columns.Schema(outputs)),
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS],
             metadata={"format_version": FORMAT_VERSION, "method": export.card.method},
         )

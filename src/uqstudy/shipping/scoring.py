@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from uqstudy.calibration.policy import UNFAMILIAR_SHARE
+from uqstudy.calibration.bounds import UNFAMILIAR_SHARE
 from uqstudy.data.settings import Spelling
 from uqstudy.data.tables.reading import CODE_PAGES, UNICODE, read_chunks
 from uqstudy.errors import UserError
@@ -45,7 +45,9 @@ def score_file(export: Export, source: Path, target: Path, given: Spelling) -> l
             f"Warning: {unfamiliar / rows:.0%} of the rows are unfamiliar, against "
             f"{UNFAMILIAR_SHARE:.0%} in the study. The guarantees may not hold for this data."
         )
-    for column, count, usual in zip(schema.categories, unknown, export.card.unknown_shares, strict=True):
+    for column, count, usual in zip(
+        schema.categories, unknown, export.card.unknown_shares, strict=True
+    ):
         if _far_above(count, rows, usual):
             lines.append(
                 f"Warning: {count / rows:.0%} of the rows have a rare or unseen category in "

@@ -1,5 +1,6 @@
 """Writes the chosen model, with all that it needs, as one folder."""
 
+from uqstudy.calibration.policy import Policy
 from uqstudy.data.prepared import Prepared
 from uqstudy.evaluation.findings import Findings
 from uqstudy.shipping.export import NOTHING_EXPORTED, Export
@@ -18,6 +19,7 @@ def main() -> None:
         (EXPORT / NOTHING_EXPORTED).write_text(message + "\n", encoding="utf-8")
         print(f"Warning: {message}")
         return
-    model, policy = load_trained(key, 1).models[0], findings.methods[key].policy
+    model = load_trained(key, 1).models[0]
+    policy = Policy(**findings.methods[key].bounds.model_dump())
     save_mlflow_model(Export.of(key, model, policy, Prepared.load(PREPARED)), EXPORT)
     print(f"Exported {key} to {EXPORT}")

@@ -7,8 +7,8 @@ from uqstudy.report.prose import recommendation, warnings
 from uqstudy.report.tables import main_table
 from uqstudy.storage import read_model
 from uqstudy.study.layout import FINDINGS, REPORTS
+from uqstudy.tracking.logbook import log_runs
 from uqstudy.tracking.runs import describe_runs
-from uqstudy.tracking.store import log_runs
 
 
 def main() -> None:

@@ -1,8 +1,9 @@
 """Trains all repeats of one method."""
 
 from uqstudy.data.prepared import Prepared
+from uqstudy.keys import BASE
 from uqstudy.storage import read_versioned
-from uqstudy.study.layout import BASE, PREPARED, plan_of
+from uqstudy.study.layout import PREPARED, plan_of
 from uqstudy.study.recipe import Recipe, blamed_on
 from uqstudy.study.trained import load_trained, save_trained
 

@@ -12,8 +12,6 @@ REPORTS = Path("reports")
 FIGURES = REPORTS / "figures"
 EXPORT = Path("export")
 
-BASE = "base"  # the key of the network that every method is compared with
-
 
 def plan_of(stage: str) -> Path:
     return PLAN / f"{stage}.json"

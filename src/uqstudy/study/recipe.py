@@ -7,15 +7,15 @@ import torch
 
 from uqstudy.core.design import Design
 from uqstudy.core.fitting import Fitted, fit_repeats
-from uqstudy.data.prepared import Prepared
 from uqstudy.core.methods import AnyMethod
 from uqstudy.core.networks.mlp import Inputs, Mlp
 from uqstudy.core.outputs import AnyOutput, output_for
 from uqstudy.core.target import Target
 from uqstudy.core.training.settings import Training
+from uqstudy.data.prepared import Prepared
 from uqstudy.errors import SettingError
+from uqstudy.keys import BASE
 from uqstudy.options import Options
-from uqstudy.study.layout import BASE
 
 
 class Recipe(Options):

@@ -14,11 +14,10 @@ from uqstudy.core.outputs import AnyOutput
 from uqstudy.core.training.settings import Training
 from uqstudy.data.settings import DataSettings
 from uqstudy.errors import UserError
+from uqstudy.keys import AUTO, BASE
 from uqstudy.options import Options, by_kind, parse, refusal, suggest
-from uqstudy.study.layout import BASE
 from uqstudy.study.recipe import Recipe
 
-AUTO = "auto"
 MAX_METHODS = 40
 _KEY = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
 

@@ -15,7 +15,9 @@ from uqstudy.data.tables.table import Table, distinct
 SECONDS_PER_DAY = 86_400
 _YEAR_LAST = re.compile(r"(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{4}|\d\d)(?![\d.])")
 _YEAR_FIRST = re.compile(r"\d{4}([./-])\d{1,2}(\1\d{1,2}|(?<=-\d\d)$)")
-_MONTH_NAME = re.compile(r"(?=.*\d\d)(.*\W)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.I)
+_MONTH_NAME = re.compile(
+    r"(?=.*\d\d)(.*\W)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.I
+)
 _NO_YEAR = datetime(4, 1, 1)
 
 

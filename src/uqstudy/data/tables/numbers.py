@@ -35,7 +35,9 @@ def number(text: str, mark: Decimal) -> float | None:
     digits = text.removesuffix("%")
     if not _NUMBER[mark].fullmatch(digits):
         return None
-    plain = digits.replace(",", "") if mark == "point" else digits.replace(".", "").replace(",", ".")
+    plain = (
+        digits.replace(",", "") if mark == "point" else digits.replace(".", "").replace(",", ".")
+    )
     return float(plain) / (1 if digits == text else 100)
 
 
@@ -93,4 +95,6 @@ def _problem(text: str, mark: Decimal | None) -> str:
         )
     if readings(text):
         return f"does not have the decimal {mark} of the other numbers. Use one mark throughout."
-    return "is not a number. Correct or empty the cell, or change the column's role in data.columns."
+    return (
+        "is not a number. Correct or empty the cell, or change the column's role in data.columns."
+    )

@@ -110,7 +110,10 @@ def _encoding(path: Path, code_pages: Collection[str]) -> str:
         start = file.read(BYTES_FOR_ENCODING)
     candidates = [*UNICODE, *code_pages]
     found = chardet.detect(
-        start, max_bytes=BYTES_FOR_ENCODING, include_encodings=candidates, compat_names=False,
+        start,
+        max_bytes=BYTES_FOR_ENCODING,
+        include_encodings=candidates,
+        compat_names=False,
         no_match_encoding="utf-8",
     )
     return found["encoding"] or "utf-8"

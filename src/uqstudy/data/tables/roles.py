@@ -44,7 +44,9 @@ def guess_role(name: str, cells: Cells) -> Guess:
             return Guess("identifier", "numbers the rows")
         if not (_POSTCODE_NAME.search(name) or any(re.fullmatch(r"0\d+", t) for t in present)):
             return Guess("number")
-    dates = sum(day_number(t, "dmy") is not None or day_number(t, "mdy") is not None for t in present)
+    dates = sum(
+        day_number(t, "dmy") is not None or day_number(t, "mdy") is not None for t in present
+    )
     if _mostly(dates, len(present)):
         return Guess("date")
     wordy = np.mean([len(text.split()) for text in present]) > 3

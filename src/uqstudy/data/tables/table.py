@@ -46,7 +46,9 @@ class Table:
 
     def fault(self, name: str, row: int, problem: str) -> UserError:
         value = str(self[name][row])[:40]
-        return UserError(f"{self.source}, row {self.lines[row]}, column '{name}': '{value}' {problem}")
+        return UserError(
+            f"{self.source}, row {self.lines[row]}, column '{name}': '{value}' {problem}"
+        )
 
     @cached_property
     def _names(self) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""Scores trained methods on held-out rows, and recommends one."""

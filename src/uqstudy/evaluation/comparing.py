@@ -1,0 +1,124 @@
+"""Puts every method through the same trials."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+import numpy as np
+
+from uqstudy.calibration.bounds import Bounds
+from uqstudy.calibration.settings import Evaluation
+from uqstudy.core.fitting import Fitted
+from uqstudy.data.prepared import Prepared
+from uqstudy.evaluation import costs
+from uqstudy.evaluation.decision import Candidate, decide
+from uqstudy.evaluation.findings import DataFindings, Findings, MethodFindings
+from uqstudy.evaluation.intervals import margin, rank
+from uqstudy.evaluation.lines import lines_of
+from uqstudy.evaluation.metrics import Values
+from uqstudy.evaluation.portrait import portrait, training_points
+from uqstudy.evaluation.shift import shift
+from uqstudy.evaluation.trial import CALIBRATED, Trial, run_trial
+from uqstudy.shipping.export import Export
+
+COLLAPSED_BELOW = 0.002  # epistemic share of the uncertainty, however far the rows are shifted
+
+
+def compare(
+    trained: Mapping[str, Fitted], data: Prepared, settings: Evaluation, seed: int
+) -> Findings:
+    shifted = shift(data, seed)
+    trials = {
+        key: [run_trial(model, data, shifted, settings) for model in fitted.models]
+        for key, fitted in trained.items()
+    }
+    latencies = _latencies(trained, trials, data)
+    methods = {key: _sum_up(trained[key], trials[key], latencies[key], data) for key in trained}
+    candidates = [
+        Candidate(key, np.stack([t.validation_nll for t in trials[key]]), own.means, own.bounds)
+        for key, own in methods.items()
+    ]
+    ranked = ("nll", "accuracy" if data.schema.classes else "crps")
+    return Findings(
+        data=_describe(data),
+        settings=settings,
+        methods=methods,
+        rankings={
+            name: rank({key: _rows(own, name) for key, own in trials.items()}, name == "accuracy")
+            for name in ranked
+        },
+        decision=decide(candidates, settings.max_latency_ms),
+    )
+
+
+def _latencies(
+    trained: Mapping[str, Fitted], trials: Mapping[str, list[Trial]], data: Prepared
+) -> dict[str, list[float]]:
+    exports = [
+        Export.of(key, model, trial.policy, data)
+        for key in trained
+        for model, trial in zip(trained[key].models, trials[key], strict=True)
+    ]
+    times = iter(costs.latencies_ms(exports, len(exports) // len(trained)))
+    return {key: [next(times) for _ in own] for key, own in trials.items()}
+
+
+def _sum_up(
+    fitted: Fitted, trials: Sequence[Trial], latencies: Sequence[float], data: Prepared
+) -> MethodFindings:
+    model, fixed = fitted.models[0], costs.fixed_costs(fitted)
+    measured = [t.metrics | {"latency_ms": ms} for t, ms in zip(trials, latencies, strict=True)]
+    margins = {name: margin([m[name] for m in measured if name in m]) for name in measured[0]}
+    members = len(model.weights)
+    return MethodFindings(
+        kind=model.design.method.kind,
+        output=model.design.output.kind,
+        members=members,
+        repeats=[metrics | fixed for metrics in measured],
+        margins={name: value for name, value in margins.items() if value is not None},
+        validation_nll=fmean(trial.validation_nll.mean() for trial in trials),
+        collapsed=members > 1 and fmean(t.epistemic_share for t in trials) < COLLAPSED_BELOW,
+        bounds=Bounds(**trials[0].policy.model_dump()),
+        class_coverage=_class_coverage(trials, data),
+        lines=lines_of(trials),
+        curves=fitted.record.curves,
+        portrait=portrait(model, data),
+    )
+
+
+def _rows(trials: Sequence[Trial], name: str) -> Values:
+    return np.stack([trial.scores[name] for trial in trials])
+
+
+def _class_coverage(trials: Sequence[Trial], data: Prepared) -> dict[str, list[float]]:
+    y = data.parts["test"].y
+    covered = [_rows(trials, "coverage" + suffix).mean(0) for suffix in ("", CALIBRATED)]
+    return {
+        name: [float(rows[y == code].mean()) for rows in covered]
+        for code, name in enumerate(data.schema.classes or ())
+        if (y == code).any()
+    }
+
+
+def _describe(data: Prepared) -> DataFindings:
+    classes, y = data.schema.classes, data.parts["test"].y
+    counts = {name: int((y == code).sum()) for code, name in enumerate(classes or ())}
+    return DataFindings(
+        **data.summary.model_dump(),
+        target=data.schema.target,
+        inputs=list(data.schema.roles),
+        rows={name: len(part.y) for name, part in data.parts.items()},
+        test_rows_by_class=counts or None,
+        digest=data.digest(),
+        guessing_nll=_guessing_nll(data),
+        points=training_points(data),
+    )
+
+
+def _guessing_nll(data: Prepared) -> float:
+    """Of the training rows' class shares, or of a Gaussian with their mean and variance."""
+    train, y = data.parts["train"].y, data.parts["validation"].y
+    if data.schema.classes:
+        counts = np.bincount(train, minlength=len(data.schema.classes)) + 0.5
+        return -float(np.log(counts / counts.sum())[y].mean())
+    z = (y - train.mean()) / train.std()
+    return float((z**2).mean() / 2 + np.log(train.std() * np.sqrt(2 * np.pi)))

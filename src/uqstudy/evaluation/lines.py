@@ -1,0 +1,62 @@
+"""The numbers behind the figures, over all repeats of one method."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from uqstudy.evaluation import metrics, shift
+from uqstudy.evaluation.findings import Line
+from uqstudy.evaluation.metrics import Values
+from uqstudy.evaluation.scores import rmse
+from uqstudy.evaluation.trial import CALIBRATED, Trial
+
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+ROWS_FOR_A_POINT = 5
+
+
+def lines_of(trials: Sequence[Trial]) -> dict[str, Line]:
+    counts = list(trials[0].nll_by_members)
+    lines = {
+        "members": line(counts, np.mean([list(t.nll_by_members.values()) for t in trials], 0)),
+        "risk": _risk(trials),
+    }
+    for name in trials[0].by_shift:
+        lines[f"shift_{name}"] = line(shift.LEVELS, np.mean([t.by_shift[name] for t in trials], 0))
+    for place, name in enumerate(("familiar", "unfamiliar")):
+        scores = np.concatenate([trial.unfamiliarity[place] for trial in trials])
+        lines[name] = line(QUANTILES, np.quantile(scores, QUANTILES))
+    for suffix in ("", CALIBRATED):
+        lines |= {name + suffix: own for name, own in _calibration(trials, suffix).items()}
+    return lines
+
+
+def line(x: Any, y: Any) -> Line:
+    x, y = np.asarray(x, dtype=float), np.asarray(y, dtype=float)
+    finite = np.isfinite(x) & np.isfinite(y)
+    return Line(x=x[finite].tolist(), y=y[finite].tolist())
+
+
+def _risk(trials: Sequence[Trial]) -> Line:
+    risks = np.mean([metrics.risks(t.scores["_doubt"], t.scores["_error"]) for t in trials], 0)
+    kept = np.unique(np.ceil(np.linspace(0.02, 1, 99) * len(risks)).astype(int))
+    return line(kept / len(risks), risks[kept - 1])
+
+
+def _calibration(trials: Sequence[Trial], suffix: str) -> dict[str, Line]:
+    def pooled(name: str) -> Values:
+        return np.concatenate([trial.scores[name + suffix] for trial in trials])
+
+    if "accuracy" in trials[0].scores:
+        confidence, accuracy, counts = metrics.reliability(pooled("confidence"), pooled("accuracy"))
+        enough = counts >= min(ROWS_FOR_A_POINT * len(trials), counts.max())
+        return {"reliability": line(confidence[enough], accuracy[enough])}
+    pit, sd, error = pooled("_pit"), pooled("_doubt"), pooled("_error")
+    density, edges = np.histogram(pit.clip(0, 1), 10, (0, 1), density=True)
+    levels = np.linspace(0, 1, 21)[1:-1]
+    groups = np.array_split(sd.argsort(), min(8, len(sd)))
+    return {
+        "pit": line(edges[:-1], density),
+        "coverage": line(levels, [(np.abs(2 * pit - 1) <= level).mean() for level in levels]),
+        "spread": line([rmse(sd[g]) for g in groups], [rmse(error[g]) for g in groups]),
+    }

@@ -1,0 +1,93 @@
+"""Calibrates one repeat of one method, and scores it on the test rows."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uqstudy.calibration.policy import HeldOut, Policy, errors, fit_policy
+from uqstudy.calibration.settings import Evaluation
+from uqstudy.core.model import Model
+from uqstudy.core.predictive.predictive import Predictive
+from uqstudy.core.predictive.real import RealPredictive
+from uqstudy.data.prepared import Part, Prepared
+from uqstudy.evaluation.metrics import Values, auroc
+from uqstudy.evaluation.scores import Scores, rmse, score_rows, summarise
+from uqstudy.evaluation.shift import Shifted
+
+CALIBRATED = "_calibrated"
+
+
+@dataclass(frozen=True)
+class Trial:
+    policy: Policy
+    validation_nll: Values  # calibrated, for each row
+    scores: Scores  # of each test row, as trained and calibrated
+    metrics: dict[str, float]
+    nll_by_members: dict[int, float]
+    by_shift: dict[str, list[float]]
+    unfamiliarity: tuple[Values, Values]  # of familiar and of unfamiliar rows
+    epistemic_share: float  # of the whole uncertainty, where it is highest
+
+
+def run_trial(model: Model, data: Prepared, shifted: Shifted, settings: Evaluation) -> Trial:
+    validation, (test, y) = (_predict(model, data.parts[name]) for name in ("validation", "test"))
+    held_back = data.parts["calibration"]
+    calibration = _predict(model, held_back) if len(held_back.y) else None
+    policy = fit_policy(validation, calibration, settings)
+    as_trained = policy.model_copy(update={"factor": 1.0, "bound": None})
+    levels = [model.predict(x) for x in shifted.inputs]
+    scores, metrics = {}, {}
+    for suffix, rules in (("", as_trained), (CALIBRATED, policy)):
+        rows = score_rows(rules.calibrate(test), y, rules)
+        detection = auroc(*(rules.calibrate(levels[i]).unfamiliarity.numpy() for i in (0, -1)))
+        summary = summarise(rows) | {"ood_auroc": detection}
+        scores |= {name + suffix: values for name, values in rows.items()}
+        metrics |= {name + suffix: value for name, value in summary.items()}
+    if settings.max_error is not None:
+        metrics |= _rejection(policy.calibrate(test), y, policy, settings.max_error)
+    return Trial(
+        policy=policy,
+        validation_nll=-policy.calibrate(validation[0]).log_prob(validation[1]).numpy(),
+        scores=scores,
+        metrics={name: value for name, value in metrics.items() if math.isfinite(value)},
+        nll_by_members=_nll_by_members(test, y),
+        by_shift=_quality_by_shift(levels, shifted.y),
+        unfamiliarity=(levels[0].unfamiliarity.numpy(), levels[-1].unfamiliarity.numpy()),
+        epistemic_share=max(map(_epistemic_share, levels)),
+    )
+
+
+def _predict(model: Model, part: Part) -> HeldOut:
+    return model.predict(torch.from_numpy(part.x)), torch.from_numpy(part.y)
+
+
+def _rejection(calibrated: Predictive, y: Tensor, policy: Policy, limit: float) -> dict[str, float]:
+    accepted = policy.accepted(calibrated)
+    wrong = errors(calibrated, y) > (limit if isinstance(calibrated, RealPredictive) else 0)
+    return {
+        "accepted_share": float(accepted.double().mean()),
+        "accepted_error": float(wrong[accepted].double().mean()),
+    }
+
+
+def _nll_by_members(test: Predictive, y: Tensor) -> dict[int, float]:
+    counts = np.unique(np.geomspace(1, len(test.weights), 16).round().astype(int)).tolist()
+    return {count: -float(test.first(count).log_prob(y).mean()) for count in counts}
+
+
+def _quality_by_shift(levels: list[Predictive], y: Tensor) -> dict[str, list[float]]:
+    nll = [-float(level.log_prob(y).mean()) for level in levels]
+    misses = [errors(level, y).numpy() for level in levels]
+    if isinstance(levels[0], RealPredictive):
+        return {"rmse": list(map(rmse, misses)), "nll": nll}
+    return {"accuracy": [1 - float(wrong.mean()) for wrong in misses], "nll": nll}
+
+
+def _epistemic_share(predictive: Predictive) -> float:
+    if predictive.epistemic is None:
+        return 0.0
+    epistemic, aleatoric = float(predictive.epistemic.sum()), float(predictive.aleatoric.sum())
+    return epistemic / (epistemic + aleatoric) if epistemic else 0.0

@@ -1,0 +1,1 @@
+"""Turns findings into words, tables and figures. It needs no torch."""

@@ -1,0 +1,38 @@
+"""The report's figures. A function's name is its file's, and its docstring is its caption."""
+
+import warnings
+from inspect import cleandoc
+from pathlib import Path
+
+import matplotlib
+
+from uqstudy.evaluation.findings import Findings
+from uqstudy.report.document import Picture
+from uqstudy.report.figures import calibration, comparison, novelty, one_input, style
+
+FOR_ALL = [
+    comparison.quality_cost,
+    comparison.by_method,
+    comparison.members,
+    comparison.learning,
+    calibration.risk_coverage,
+    novelty.unfamiliar,
+    novelty.shift,
+]
+FOR_CLASSES = [calibration.reliability]
+FOR_REAL_TARGETS = [calibration.pit, calibration.coverage, calibration.spread]
+FOR_ONE_INPUT = [one_input.density, one_input.bands]
+
+
+def draw_figures(findings: Findings, folder: Path) -> dict[str, Picture]:
+    wanted = FOR_ALL + (FOR_REAL_TARGETS if findings.real else FOR_CLASSES)
+    folder.mkdir(parents=True, exist_ok=True)
+    pictures = {}
+    with matplotlib.rc_context(style.SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        for draw in wanted + (FOR_ONE_INPUT if findings.data.points else []):
+            path = folder / f"{draw.__name__}.png"
+            draw(findings).savefig(path, dpi=130, metadata={"Software": None})
+            title, _, caption = cleandoc(draw.__doc__ or "").partition(".\n\n")
+            pictures[draw.__name__] = Picture(path, title, " ".join(caption.split()))
+    return pictures

@@ -1,0 +1,68 @@
+"""Figures of whether the stated uncertainty is borne out."""
+
+from matplotlib.figure import Figure
+
+from uqstudy.evaluation.findings import Findings
+from uqstudy.report.figures import style
+
+
+def reliability(findings: Findings) -> Figure:
+    """Reliability.
+
+    Points under the diagonal are overconfident; bins of under five rows are left out.
+    """
+    return _against_diagonal(findings, "reliability", "Confidence", "Accuracy")
+
+
+def coverage(findings: Findings) -> Figure:
+    """Coverage against the nominal level.
+
+    Under the diagonal, central intervals are too narrow.
+    """
+    return _against_diagonal(findings, "coverage", "Nominal level", "Test rows covered")
+
+
+def spread(findings: Findings) -> Figure:
+    """Error against predicted spread.
+
+    Rows are grouped by their sd; above the diagonal it is too low.
+    """
+    return _against_diagonal(findings, "spread", "Predicted sd", "RMSE")
+
+
+def pit(findings: Findings) -> Figure:
+    """PIT histogram.
+
+    Bars before calibration, a line after: flat is right, a U too sure, a hump too wide.
+    """
+    figure, panels = style.panel_for_each(findings, 1.9)
+    for axes, (_, method, look) in zip(panels, style.methods(findings), strict=True):
+        before, after = method.lines["pit"], method.lines["pit_calibrated"]
+        axes.stairs(before.y, [*before.x, 1], fill=True, color=look["color"], alpha=0.45)
+        axes.stairs(after.y, [*after.x, 1], baseline=None, color=look["color"], linewidth=1.5)
+        axes.axhline(1, **style.GUIDE)
+    return style.label_panels(figure, "Predicted CDF at the true target", "Density")
+
+
+def risk_coverage(findings: Findings) -> Figure:
+    """Risk against coverage.
+
+    The error on test rows if only the surest are accepted.
+    """
+    figure, (axes,) = style.side_by_side(1)
+    style.draw_lines(axes, findings, "risk", markevery=0.1)
+    risk = "Mean absolute error" if findings.real else "Error rate"
+    axes.set(xlabel="Share of rows accepted", ylabel=risk)
+    return style.with_legend(figure, findings)
+
+
+def _against_diagonal(findings: Findings, name: str, x: str, y: str) -> Figure:
+    figure, (before, after) = style.side_by_side(2, 3.9, sharex=True, sharey=True)
+    style.draw_lines(before, findings, name)
+    style.draw_lines(after, findings, f"{name}_calibrated")
+    ends = [min(before.dataLim.min), max(before.dataLim.max)]
+    for axes, title in ((before, "As trained"), (after, "Calibrated")):
+        axes.plot(ends, ends, **style.GUIDE)
+        axes.set(title=title, xlabel=x)
+    before.set_ylabel(y)
+    return style.with_legend(figure, findings)

@@ -1,0 +1,147 @@
+"""What the report says, in order."""
+
+from collections.abc import Mapping
+
+from uqstudy.evaluation.findings import Findings
+from uqstudy.report import prose, tables
+from uqstudy.report.document import Block, Heading, Paragraph, Picture, Table
+
+Pictures = Mapping[str, Picture]
+
+
+def outline(findings: Findings, pictures: Pictures) -> list[Block]:
+    sections = (_opening, _decision, _quality, _cost, _calibration, _unfamiliar, _method)
+    return [block for section in sections for block in section(findings, pictures)]
+
+
+def _shown(pictures: Pictures, *names: str) -> list[Block]:
+    return [pictures[name] for name in names if name in pictures]
+
+
+def _note(text: str) -> Paragraph:
+    return Paragraph(text, "note")
+
+
+def _opening(findings: Findings, pictures: Pictures) -> list[Block]:
+    spread = "One repeat gives no interval over reruns."
+    if findings.repeats > 1:
+        spread = (
+            f"± is the 95% interval of the mean of {findings.repeats} repeats: it covers reruns "
+            "with other seeds, not other test rows."
+        )
+    return [
+        Heading(f"Uncertainty methods on {findings.data.description}", 1),
+        Paragraph(prose.finding(findings), "lead"),
+        Paragraph(prose.recommendation(findings), "lead"),
+        *(Paragraph(text, "warning") for text in prose.warnings(findings)),
+        tables.main_table(findings),
+        _note(
+            f"Test rows, before calibration. {spread} Bold marks the best and those tied with it. "
+            "NLL is the negative log-likelihood, and lower is better. OOD AUROC is how well "
+            "unfamiliar rows are detected, from 0.5 (chance) to 1."
+        ),
+        *_shown(pictures, "quality_cost", "density", "bands"),
+    ]
+
+
+def _decision(findings: Findings, pictures: Pictures) -> list[Block]:
+    rejection = prose.rejection(findings)
+    return [
+        Heading("Which to ship"),
+        Paragraph(
+            "The recommendation uses validation rows alone, so it can differ from the test "
+            "ranking. Of the methods tied with the lowest calibrated NLL there, it takes the one "
+            "with the fewest FLOPs at prediction."
+        ),
+        tables.decision_table(findings),
+        *([Paragraph(rejection)] if rejection else []),
+        *_shown(pictures, "risk_coverage"),
+    ]
+
+
+def _quality(findings: Findings, pictures: Pictures) -> list[Block]:
+    return [
+        Heading("Quality"),
+        tables.quality_table(findings),
+        *_shown(pictures, "by_method"),
+        Heading("Paired differences", 3),
+        Paragraph(
+            "Methods are compared on the same rows and repeats. Each difference has two 95% "
+            "margins: over reruns with other seeds, and over the sample of test rows. Two methods "
+            "are tied unless the difference exceeds both."
+        ),
+        *(tables.differences_table(findings, name) for name in findings.rankings),
+        *_shown(pictures, "members"),
+    ]
+
+
+def _cost(findings: Findings, pictures: Pictures) -> list[Block]:
+    return [
+        Heading("Cost"),
+        tables.metric_table(findings, tables.COSTS),
+        Paragraph(prose.time_against_flops(findings)),
+        _note(
+            "Latency is the median time on this study's CPU from one raw row to its calibrated "
+            "answer, preprocessing included. FLOPs count matrix products, two for each "
+            "multiply-add; prediction FLOPs are for one row."
+        ),
+    ]
+
+
+def _calibration(findings: Findings, pictures: Pictures) -> list[Block]:
+    factor, kind = ("spread scale", "intervals") if findings.real else ("temperature", "sets")
+    blocks: list[Block] = [
+        Heading("Calibration"),
+        Paragraph(
+            f"Before → after. The {factor} is fitted on validation rows; the table gives the first "
+            f"repeat's. The {kind} aim at {100 * findings.settings.coverage:g}% coverage: before, "
+            "by the model's own probabilities; after, by a split-conformal bound, where there are "
+            "calibration rows for one."
+            + ("" if findings.real else " A set always holds the likeliest class.")
+        ),
+        tables.calibration_table(findings),
+        *_shown(pictures, "reliability", "pit", "coverage", "spread"),
+    ]
+    if findings.real:
+        return blocks
+    return [
+        *blocks,
+        Heading("Coverage by class", 3),
+        tables.class_table(findings),
+        _note(f"Before → after, for up to {tables.CLASSES_SHOWN} classes, least covered first."),
+    ]
+
+
+def _unfamiliar(findings: Findings, pictures: Pictures) -> list[Block]:
+    units = "variances, in the target's units squared; entropies are in nats"
+    return [
+        Heading("Unfamiliar inputs and shift"),
+        Paragraph(
+            "Shifted rows are up to 2,000 test rows with Gaussian noise of 0.25, 0.5, 1 and 2 "
+            "training standard deviations added to every numeric input, and each category redrawn "
+            "with half that probability. Those at 2 count as unfamiliar. A row's score is its "
+            "epistemic uncertainty or, for a single network, its whole uncertainty. Real shifts "
+            "can be harder to detect."
+        ),
+        tables.uncertainty_table(findings),
+        _note(
+            f"Means on test rows. Aleatoric and epistemic are {units if findings.real else 'in nats'}."
+        ),
+        *_shown(pictures, "unfamiliar", "shift"),
+    ]
+
+
+def _method(findings: Findings, pictures: Pictures) -> list[Block]:
+    data = findings.data
+    rows = prose.listed([f"{count:,} for {use}" for use, count in data.rows.items() if count])
+    designs = [[key, m.kind, m.output, str(m.members)] for key, m in findings.methods.items()]
+    return [
+        Heading("Data and training"),
+        Paragraph(
+            f"The target is '{data.target}', predicted from {len(data.inputs):,} "
+            f"column{'s' * (len(data.inputs) > 1)}. Rows were split {data.split}: "
+            f"{rows.replace('for train', 'for training')}. All repeats share this split."
+        ),
+        Table(["Method", "Kind", "Output", "Members"], designs),
+        *_shown(pictures, "learning"),
+    ]

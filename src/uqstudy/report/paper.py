@@ -1,0 +1,50 @@
+"""The results in forms that go into a paper or a spreadsheet."""
+
+from typing import Any
+
+from uqstudy.evaluation.findings import Findings
+from uqstudy.report.tables import main_table
+
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "±": r"$\pm$",
+    }
+)
+
+
+def latex_table(findings: Findings) -> str:
+    table = main_table(findings)
+
+    def line(cells: list[str], row: int) -> str:
+        texts = (cell.translate(_LATEX) for cell in cells)
+        marked = (rf"\textbf{{{t}}}" if (row, c) in table.bold else t for c, t in enumerate(texts))
+        return " & ".join(marked) + r" \\"
+
+    lines = [
+        r"% Needs \usepackage{booktabs}. Means on test rows, with 95% intervals over repeats.",
+        "% Bold: the best, and methods tied with it.",
+        rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+        r"\toprule",
+        line(table.header, -1),
+        r"\midrule",
+        *(line(cells, row) for row, cells in enumerate(table.rows)),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def summary_columns(findings: Findings) -> dict[str, list[Any]]:
+    """Every metric's mean, and beside it the half-width of its 95% interval over repeats."""
+    methods = findings.methods.values()
+    means = [method.means for method in methods]
+    columns: dict[str, list[Any]] = {"method": list(findings.methods)}
+    for name in findings.metric_names:
+        columns[name] = [own.get(name) for own in means]
+        if any(name in method.margins for method in methods):
+            columns[f"{name}_ci95"] = [method.margins.get(name) for method in methods]
+    return columns

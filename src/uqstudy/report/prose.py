@@ -1,0 +1,126 @@
+"""Sentences written from the numbers."""
+
+import math
+from collections.abc import Sequence
+
+from uqstudy.evaluation.findings import Findings
+from uqstudy.keys import BASE
+from uqstudy.report.numbers import LABELS, estimate
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def finding(findings: Findings) -> str:
+    ranking, rows = findings.rankings["nll"], findings.data.rows["test"]
+    best, base = findings.methods[ranking.best], findings.methods[BASE]
+    other = "rmse" if findings.real else "accuracy"
+    text = (
+        f"On {rows:,} test rows, {ranking.best} has the lowest NLL, {estimate(best, 'nll', False)}, "
+        f"at {'an RMSE' if findings.real else 'an accuracy'} of {estimate(best, other, False)}."
+    )
+    if ranking.best != BASE:
+        seconds, flops = (best.means[n] / base.means[n] for n in ("train_seconds", "predict_flops"))
+        text += (
+            f" The base network has {estimate(base, 'nll', False)} and "
+            f"{estimate(base, other, False)}; {ranking.best} takes {seconds:.1f}× its training "
+            f"time and {flops:.1f}× its FLOPs at prediction."
+        )
+    if ranking.tied:
+        text += f" These rows and reruns cannot tell it from {listed(ranking.tied)}: they are tied."
+    elif len(findings.methods) > 1:
+        text += " Its lead over every other method is clear."
+    if findings.data.true_nll is not None:
+        text += f" The true density's NLL is {findings.data.true_nll:.3f}."
+    return text
+
+
+def recommendation(findings: Findings) -> str:
+    decision = findings.decision
+    if decision.method is None:
+        return f"No method is recommended. {decision.reason}"
+    text = " ".join(filter(None, [decision.reason, decision.given_up]))
+    return f"Recommended: {decision.method}, calibrated. {text}"
+
+
+def rejection(findings: Findings) -> str | None:
+    """What the recommended model's reject threshold promises, and how it did."""
+    decision, settings = findings.decision, findings.settings
+    if decision.method is None or decision.threshold is None or settings.max_error is None:
+        return None
+    shipped, threshold = findings.methods[decision.method].repeats[0], decision.threshold
+    if findings.real:
+        rule = f"an sd of at most {threshold:.4g}"
+        promise = f"{1 - settings.coverage:.1%} of them miss by more than {settings.max_error:g}"
+    else:
+        rule, promise = (
+            f"a confidence of at least {1 - threshold:.4f}",
+            f"{settings.max_error:.2%} are wrong",
+        )
+    text = (
+        f"The model accepts {'every row' if threshold > 1e300 else f'rows with {rule}'}. With 95% "
+        f"confidence, at most {promise}. It accepts {shipped['accepted_share']:.1%} of the test rows"
+    )
+    error = shipped.get("accepted_error")
+    return text + ("." if error is None else f", and {error:.2%} of those fail so.")
+
+
+def time_against_flops(findings: Findings) -> str:
+    text = (
+        "Members and repeats train as one batched program, and the time is divided by the repeats. "
+        "A small network's time goes on the number of steps more than on arithmetic, so more "
+        "members cost less than their FLOPs suggest, and a method with two phases pays for both. "
+        "A method that starts from the base network includes its cost."
+    )
+    costs = {key: method.means for key, method in findings.methods.items() if key != BASE}
+    for key, own in sorted(costs.items(), key=lambda item: item[1]["train_flops"]):
+        for other, its in costs.items():
+            more_flops = its["train_flops"] > 1.2 * own["train_flops"]
+            if more_flops and 1.1 * its["train_seconds"] < own["train_seconds"]:
+                return f"{text} Here {other} trains sooner than {key}, at more FLOPs."
+    return text
+
+
+def warnings(findings: Findings) -> list[str]:
+    collapsed = [key for key, method in findings.methods.items() if method.collapsed]
+    notes = [*findings.data.notes, *findings.decision.notes]
+    if collapsed:
+        notes.append(
+            f"The members of {listed(collapsed)} have collapsed to one: they agree even on "
+            "unfamiliar rows, so they add cost and no epistemic uncertainty. Give them more room "
+            "to differ, such as deeper heads or a higher rate."
+        )
+    return notes + _guessing(findings) + _uncovered_classes(findings)
+
+
+def _guessing(findings: Findings) -> list[str]:
+    floor = findings.data.guessing_nll
+    poor = [key for key, own in findings.methods.items() if own.validation_nll >= floor]
+    if not poor:
+        return []
+    return [
+        f"On validation rows, {listed(poor)} did no better than ignoring the inputs "
+        f"({LABELS['nll']} {floor:.3f}). Check the columns, or change training.epochs or "
+        "training.lr."
+    ]
+
+
+def _uncovered_classes(findings: Findings) -> list[str]:
+    key, wanted = findings.decision.method, findings.settings.coverage
+    counts = findings.data.test_rows_by_class
+    if key is None or counts is None:
+        return []
+    short = [
+        f"'{name}' ({after:.0%})"
+        for name, (_, after) in sorted(
+            findings.methods[key].class_coverage.items(), key=lambda item: item[1][1]
+        )
+        if after < wanted - max(0.02, 3 * math.sqrt(wanted * (1 - wanted) / counts[name]))
+    ]
+    if not short:
+        return []
+    return [
+        f"The sets of {key} promise {100 * wanted:g}% coverage over all rows, not within each "
+        f"class. They fall short for {listed(short[:5])}."
+    ]

@@ -1,0 +1,101 @@
+"""The report's tables."""
+
+from collections.abc import Sequence
+
+from uqstudy.evaluation.findings import Findings
+from uqstudy.keys import BASE
+from uqstudy.report.document import Table
+from uqstudy.report.numbers import LABELS, TIMES, estimate, gap, written
+
+CLASS_METRICS = ["accuracy", "confidence", "nll", "brier", "ece", "aurc"]
+REAL_METRICS = ["rmse", "nll", "crps", "coverage", "interval_width"]
+COSTS = ["train_seconds", "train_flops", "latency_ms", "predict_flops", "parameters"]
+CLASSES_SHOWN = 20
+
+
+def metric_table(findings: Findings, names: Sequence[str], intervals: bool = True) -> Table:
+    """In a ranked column, the best method and those tied with it are bold."""
+    keys = list(findings.methods)
+    rows = [
+        [key, *(estimate(method, name, intervals and name not in TIMES) for name in names)]
+        for key, method in findings.methods.items()
+    ]
+    bold = frozenset(
+        (keys.index(key), 1 + names.index(name))
+        for name, ranking in findings.rankings.items()
+        for key in (ranking.best, *ranking.tied)
+        if name in names
+    )
+    return Table(["Method", *(LABELS[name] for name in names)], rows, bold)
+
+
+def main_table(findings: Findings, intervals: bool = True) -> Table:
+    quality = ["rmse", "nll", "crps", "coverage"] if findings.real else ["accuracy", "nll", "ece"]
+    names = [*quality, "ood_auroc", "train_seconds", "latency_ms"]
+    return metric_table(findings, names, intervals)
+
+
+def quality_table(findings: Findings) -> Table:
+    return metric_table(findings, REAL_METRICS if findings.real else CLASS_METRICS)
+
+
+def uncertainty_table(findings: Findings) -> Table:
+    entropies = ["aleatoric_entropy", "epistemic_entropy"] if findings.real else []
+    return metric_table(findings, ["aleatoric", "epistemic", *entropies, "ood_auroc"])
+
+
+def differences_table(findings: Findings, name: str) -> Table:
+    ranking, like = findings.rankings[name], findings.methods[BASE].means.get(name, 1)
+    rows = []
+    for key in findings.methods:
+        verdict = "best" if key == ranking.best else "tied" if key in ranking.tied else "worse"
+        from_base = [""] * 3 if key == BASE else gap(name, ranking.from_base[key], like)
+        from_best = [""] * 3 if key == ranking.best else gap(name, ranking.from_best[key], like)
+        rows.append([key, *from_base, *from_best, verdict])
+    margins, label = ["reruns", "test rows"], LABELS[name]
+    header = [f"{label} minus base's", *margins, f"{label} minus best's", *margins]
+    return Table(["Method", *header, "Against the best"], rows)
+
+
+def calibration_table(findings: Findings) -> Table:
+    names = (
+        ["crps", "coverage", "interval_width"] if findings.real else ["ece", "coverage", "set_size"]
+    )
+    rows = [
+        [
+            key,
+            f"{method.bounds.factor:.2f}",
+            *(
+                " → ".join(estimate(method, name + end, False) for end in ("", "_calibrated"))
+                for name in ["nll", *names]
+            ),
+        ]
+        for key, method in findings.methods.items()
+    ]
+    factor = "Spread scale" if findings.real else "Temperature"
+    return Table(["Method", factor, *(LABELS[name] for name in ["nll", *names])], rows)
+
+
+def class_table(findings: Findings) -> Table:
+    """The classes that lose most coverage come first."""
+    coverages = [method.class_coverage for method in findings.methods.values()]
+    worst_first = sorted(coverages[0], key=lambda name: min(own[name][1] for own in coverages))
+    counts = findings.data.test_rows_by_class or {}
+    rows = [
+        [name, f"{counts[name]:,}", *("{:.2f} → {:.2f}".format(*own[name]) for own in coverages)]
+        for name in worst_first[:CLASSES_SHOWN]
+    ]
+    return Table(["Class", "Test rows", *findings.methods], rows)
+
+
+def decision_table(findings: Findings) -> Table:
+    names = ["latency_ms", "predict_flops", "train_flops"]
+    if findings.settings.max_error is not None:
+        names += ["accepted_share", "accepted_error"]
+    table = metric_table(findings, names)
+    rows = [
+        [key, written("nll", findings.methods[key].validation_nll), *cells]
+        for key, *cells in table.rows
+    ]
+    bold = frozenset((r, 0) for r, row in enumerate(rows) if row[0] == findings.decision.method)
+    return Table(["Method", "Validation NLL", *table.header[1:]], rows, bold)

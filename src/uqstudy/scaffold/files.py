@@ -1,0 +1,95 @@
+"""The text of a study's files."""
+
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+
+from uqstudy.keys import AUTO
+from uqstudy.options import Options
+from uqstudy.study.settings import Overrides, Settings
+
+STAGES = Path(__file__).with_name("template") / "stages.yaml"
+SCRIPTS = {
+    "check": "Validates params.yaml, and plans the other stages.",
+    "prepare": "Reads, splits and encodes the data.",
+    "train": "Trains all repeats of the method named.",
+    "evaluate": "Calibrates and scores every method, and recommends one.",
+    "plot": "Draws the figures and writes the report.",
+    "export": "Writes the chosen model as one folder.",
+    "track": "Logs to MLflow, and prints the result.",
+}
+IGNORED = {
+    ".gitignore": [
+        "/build/",
+        "/models/",
+        "/export",
+        "/reports/report.html",
+        "/reports/decision.json",
+        "/dvc_plots/",
+        "/mlflow.db*",
+        "/mlruns/",
+        "/mlartifacts/",
+        "/.mlflow.lock",
+        "__pycache__/",
+    ],
+    ".dvcignore": ["__pycache__/", "/mlruns/", "/.venv/"],
+}
+COMMENT_COLUMN = 28
+
+
+def study_files(settings: Settings) -> dict[str, str]:
+    scripts = {f"pipeline/{stage}.py": _script(stage, job) for stage, job in SCRIPTS.items()}
+    return {"params.yaml": _params(settings), "dvc.yaml": STAGES.read_text("utf-8"), **scripts}
+
+
+def _script(stage: str, job: str) -> str:
+    return (
+        f'"""{job}"""\n\nimport sys\n\nfrom uqstudy.stages import run\n\n'
+        f'run("{stage}", *sys.argv[1:])\n'
+    )
+
+
+def _params(settings: Settings) -> str:
+    """Every setting is written, so that `dvc exp run -S` finds it and no new default moves it."""
+    content, text, yaml = _block(settings), StringIO(), YAML()
+    for key in list(content)[3:]:
+        content.yaml_set_comment_before_after_key(key, before="\n")
+    yaml.width = 1000
+    yaml.representer.add_representer(
+        type(None), lambda writer, _: writer.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    yaml.dump(content, text)
+    return text.getvalue()
+
+
+def _block(options: Options) -> CommentedMap:
+    block, fields = CommentedMap(), type(options).model_fields
+    for key in sorted(fields, key=_place):
+        value = getattr(options, key)
+        if isinstance(options, Overrides) and key in ("output", "training") and not value:
+            continue  # the study's own apply
+        block[key] = AUTO if key == "output" and value is None else _value(value)
+        if comment := fields[key].description:
+            block.yaml_add_eol_comment(comment, key, column=COMMENT_COLUMN)
+    return block
+
+
+def _place(key: str) -> int:
+    """What kind of thing it is comes first, and what is seldom changed last."""
+    seldom = ("output", "combine", "encoding", "decimal", "date_order")
+    return -1 if key == "kind" else int(key in seldom)
+
+
+def _value(value: Any) -> Any:
+    if isinstance(value, Options):
+        return _block(value)
+    if isinstance(value, dict):
+        return CommentedMap({key: _value(inner) for key, inner in value.items()})
+    if isinstance(value, list):
+        line = CommentedSeq(value)
+        line.fa.set_flow_style()
+        return line
+    return value

@@ -1,0 +1,59 @@
+"""The settings that a new study starts with."""
+
+import math
+from typing import Any
+
+from uqstudy.core.outputs import OUTPUTS
+
+Raw = dict[str, Any]
+METHODS: Raw = {
+    key: {}
+    for key in ("full_ensemble", "sub_ensemble", "batch_ensemble", "swag", "mc_dropout", "bnn")
+}
+REAL_OUTPUTS = [name for name, output in OUTPUTS.items() if output.task == "regression"]
+
+EXAMPLES: dict[str, Raw] = {
+    "digits": {"methods": METHODS},
+    "synthetic": {
+        "network": {"hidden": [16, 16]},
+        "training": {
+            "epochs": 100,
+            "lr": 1e-3,
+            "schedule": "constant",
+            "weight_decay": 0.0,
+            "keep": "last",
+        },
+        "methods": {
+            "full_ensemble": {"members": 3},
+            "sub_ensemble": {"heads": 3},
+            "batch_ensemble": {"members": 3},
+            "swag": {},
+        },
+    },
+    "diabetes": {"network": {"hidden": [64, 64], "output": "gaussian"}, "methods": METHODS},
+    "gap": {
+        "network": {"hidden": [64, 64], "output": "gaussian"},
+        "training": {"epochs": 100},
+        "methods": METHODS | {"multi_swag": {}},
+    },
+    "bimodal": {
+        "repeats": 3,
+        "network": {"hidden": [64, 64], "output": "mixture"},
+        "methods": {name: {"kind": "full_ensemble", "output": name} for name in REAL_OUTPUTS},
+    },
+}
+
+
+def for_table(rows: int, real: bool) -> Raw:
+    """Larger tables get larger batches and fewer passes, so that a study stays within minutes."""
+    batch_size = min(1024, max(32, 2 ** round(math.log2(rows / 100))))
+    epochs = max(8, min(100, round(1_500_000 / rows)))
+    return {
+        "repeats": 5 if rows <= 5000 else 3,
+        "network": {
+            "hidden": [64, 64] if rows < 1000 else [128, 128],
+            "output": "mixture" if real else "auto",
+        },
+        "training": {"epochs": epochs, "batch_size": batch_size},
+        "methods": METHODS | {"swag": {"epochs": max(5, min(20, epochs // 3))}},
+    }

@@ -1,0 +1,1 @@
+"""Logs finished studies to MLflow."""

@@ -1,0 +1,100 @@
+"""What each method's run holds, from the study's finished files."""
+
+import hashlib
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from uqstudy.core.training.record import Curve
+from uqstudy.evaluation.findings import Findings
+from uqstudy.storage import read_versioned
+from uqstudy.study.fingerprint import file_fingerprint
+from uqstudy.study.layout import EXPORT, REPORTS, plan_of
+
+MAX_VALUE = 6000  # MLflow's limit on a parameter
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    identity: str  # of all that decides its results. Timings vary, and are no part of it
+    edition: str  # of the report and the export, which change with the other methods too
+    params: dict[str, str]
+    origin: dict[str, str]  # tags that stay as first logged
+    standing: dict[str, str]  # tags that follow the latest comparison
+    metrics: dict[str, float]
+    curves: dict[str, list[float]]
+    settings: str  # as YAML
+    folders: dict[str, Path]
+
+
+def describe_runs(findings: Findings) -> list[Run]:
+    exported = findings.decision.choose(read_versioned(plan_of("export"))["method"])
+    data, evaluation = (read_versioned(plan_of(stage)) for stage in ("prepare", "evaluate"))
+    report, origin = file_fingerprint(REPORTS / "report.html"), _origin(findings)
+    runs = []
+    for key, method in findings.methods.items():
+        training = read_versioned(plan_of(f"train/{key}"))
+        settings = training["recipe"] | {
+            "data": data["data"],
+            "evaluation": evaluation["evaluation"],
+        }
+        settings["output"] = settings["output"] or {"kind": method.output}
+        decisive = [key, settings, findings.data.digest, training["code"], evaluation["code"]]
+        runs.append(
+            Run(
+                name=key,
+                identity=hashlib.sha256(json.dumps(decisive).encode()).hexdigest()[:16],
+                edition=f"{report}-{key == exported}",
+                params=_flattened(settings),
+                origin=origin,
+                standing={"recommended": str(key == findings.decision.method).lower()},
+                metrics=method.means | {"validation_nll_calibrated": method.validation_nll},
+                curves=_curves(method.curves),
+                settings=yaml.safe_dump(settings, allow_unicode=True, sort_keys=False),
+                folders={"reports": REPORTS} | ({"export": EXPORT} if key == exported else {}),
+            )
+        )
+    return runs
+
+
+def _origin(findings: Findings) -> dict[str, str]:
+    # A `--temp` copy's own commit is a throwaway one.
+    commit = os.environ.get("DVC_EXP_BASELINE_REV") or _git_commit()
+    tags = {
+        "mlflow.source.name": "dvc repro",
+        "mlflow.source.type": "LOCAL",
+        "mlflow.source.git.commit": commit,
+        "data": findings.data.description,
+        "data_hash": findings.data.digest,
+        "dvc_experiment": os.environ.get("DVC_EXP_NAME"),
+    }
+    return {name: value for name, value in tags.items() if value}
+
+
+def _git_commit() -> str:
+    command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
+    return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
+
+
+def _curves(phases: list[Curve]) -> dict[str, list[float]]:
+    return {
+        "train_loss": [loss for phase in phases for loss in phase.train],
+        "validation_loss": [loss for phase in phases for loss in phase.validation],
+    }
+
+
+def _flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    flat = {}
+    for key, value in settings.items():
+        # Column names stay in a value: MLflow allows few characters in a key.
+        if isinstance(value, dict) and key != "columns":
+            flat |= _flattened(value, f"{prefix}{key}.")
+        elif value not in (None, {}):
+            flat[prefix + key] = str(value)[:MAX_VALUE]
+    return flat
