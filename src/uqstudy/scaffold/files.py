@@ -9,6 +9,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from uqstudy.keys import AUTO
 from uqstudy.options import Options
+from uqstudy.study.layout import RAW
 from uqstudy.study.settings import Overrides, Settings
 
 STAGES = Path(__file__).with_name("template") / "stages.yaml"
@@ -37,12 +38,17 @@ IGNORED = {
     ],
     ".dvcignore": ["__pycache__/", "/mlruns/", "/.venv/"],
 }
+PLACEHOLDER = (
+    "This study uses built-in data. The `prepare` stage watches this folder, where\n"
+    "`uqstudy init --data` puts your own table.\n"
+)
 COMMENT_COLUMN = 28
 
 
 def study_files(settings: Settings) -> dict[str, str]:
     scripts = {f"pipeline/{stage}.py": _script(stage, job) for stage, job in SCRIPTS.items()}
-    return {"params.yaml": _params(settings), "dvc.yaml": STAGES.read_text("utf-8"), **scripts}
+    files = {"params.yaml": _params(settings), "dvc.yaml": STAGES.read_text("utf-8"), **scripts}
+    return files if settings.data.files() else files | {f"{RAW.as_posix()}/README.md": PLACEHOLDER}
 
 
 def _script(stage: str, job: str) -> str:

@@ -36,7 +36,8 @@ def refuse_if_taken(folder: Path) -> None:
 
 def create(folder: Path, draft: Draft) -> bool:
     """Returns whether the study was committed, which only a repository made here is."""
-    for name, text in study_files(draft.settings).items():
+    files = study_files(draft.settings)
+    for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8", newline="\n")
     inside = _succeeds(folder, "git", "rev-parse", "--is-inside-work-tree")
@@ -53,25 +54,13 @@ def create(folder: Path, draft: Draft) -> bool:
         shutil.copyfile(source, folder / place)
     if draft.copies:
         _run(folder, *DVC, "add", str(layout.RAW))
-    return own_repository and _commit(folder, bool(draft.copies))
+    data = [f"{layout.RAW}.dvc", "data/.gitignore"] if draft.copies else []
+    return own_repository and _commit(folder, [*files, *IGNORED, ".dvc/config", *data])
 
 
-def _commit(folder: Path, with_data: bool) -> bool:
+def _commit(folder: Path, files: list[str]) -> bool:
     """`dvc exp run` needs a first commit. Files that were in the folder before stay out of it."""
-    data = [f"{layout.RAW}.dvc", "data/.gitignore"] if with_data else []
-    scripts = (f"pipeline/{stage}.py" for stage in SCRIPTS)
-    _run(
-        folder,
-        "git",
-        "add",
-        "-f",
-        "params.yaml",
-        "dvc.yaml",
-        ".dvc/config",
-        *scripts,
-        *IGNORED,
-        *data,
-    )
+    _run(folder, "git", "add", "-f", *files)
     known = _succeeds(folder, "git", "var", "GIT_COMMITTER_IDENT")
     identity = [] if known else ["-c", "user.name=uqstudy", "-c", "user.email="]
     return _succeeds(folder, "git", *identity, "commit", "-m", "Start the study")

@@ -1,7 +1,5 @@
 """A method's folder under `models`: a model for each repeat, and what training cost."""
 
-from dataclasses import asdict
-
 from uqstudy.core.fitting import Fitted
 from uqstudy.core.model import load
 from uqstudy.core.training.record import Record
@@ -12,7 +10,7 @@ from uqstudy.study.layout import MODELS
 def save_trained(key: str, fitted: Fitted) -> None:
     for repeat, model in enumerate(fitted.models):
         model.save(MODELS / key / f"repeat_{repeat}")
-    write_versioned(MODELS / key / "training.json", asdict(fitted.record))
+    write_versioned(MODELS / key / "training.json", fitted.record.model_dump())
 
 
 def load_trained(key: str, repeats: int) -> Fitted:

@@ -1,24 +1,22 @@
 """What a training cost, and how it went."""
 
-from dataclasses import dataclass, field
+from pydantic import BaseModel
 
 
-@dataclass
-class Curve:
+class Curve(BaseModel):
     """The loss after each epoch of one phase, as a mean over members and repeats."""
 
     phase: str
-    train: list[float] = field(default_factory=list)
-    validation: list[float] = field(default_factory=list)
+    train: list[float] = []
+    validation: list[float] = []
 
 
-@dataclass
-class Record:
+class Record(BaseModel):
     """Costs are totals over all repeats."""
 
     seconds: float = 0.0
     flops: float = 0.0
-    curves: list[Curve] = field(default_factory=list)
+    curves: list[Curve] = []
 
     def include(self, other: "Record") -> None:
         self.seconds += other.seconds

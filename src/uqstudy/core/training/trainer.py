@@ -78,7 +78,7 @@ class Trainer:
         self, stack: Stack, seeds: Sequence[int], optimizer: Optimizer, phase: str
     ) -> Iterator[Tensor]:
         """Trains, and yields each member's validation NLL after every epoch."""
-        curve = Curve(phase)
+        curve = Curve(phase=phase)
         self.record.curves.append(curve)
         untrained = float(self.score(stack).mean())
         for train_loss in self.passes(stack, seeds, optimizer, phase):
