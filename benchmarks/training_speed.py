@@ -140,7 +140,15 @@ def main() -> None:
         for width, batch_size in ((16, 64), (128, 128))
         for members in (5, 25)
     ]
-    header = ["Network, batch", "Members", "Plain time", "Plain", "torchensemble", "vmap", "uqstudy"]
+    header = [
+        "Network, batch",
+        "Members",
+        "Plain time",
+        "Plain",
+        "torchensemble",
+        "vmap",
+        "uqstudy",
+    ]
     print("Speed-up over the plain loop (test NLL)\n")
     print(tabulate(rows, header, "github", disable_numparse=True))
 

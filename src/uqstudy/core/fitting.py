@@ -12,7 +12,8 @@ from uqstudy.core.networks.stack import Stack
 from uqstudy.core.training.job import Job, seeded
 from uqstudy.core.training.record import Record
 from uqstudy.core.training.settings import Training
-from uqstudy.core.training.trainer import Rows, Trainer
+from uqstudy.core.training.rows import Rows
+from uqstudy.core.training.trainer import Trainer
 from uqstudy.errors import SettingError
 
 Data = tuple[Tensor, Tensor]

@@ -13,7 +13,7 @@ METHODS: Raw = {
 REAL_OUTPUTS = [name for name, output in OUTPUTS.items() if output.task == "regression"]
 
 EXAMPLES: dict[str, Raw] = {
-    "digits": {"methods": METHODS},
+    "digits": {"training": {"epochs": 30}, "methods": METHODS},
     "synthetic": {
         "network": {"hidden": [16, 16]},
         "training": {

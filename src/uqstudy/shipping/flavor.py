@@ -22,7 +22,8 @@ def save_mlflow_model(export: Export, folder: Path) -> None:
         columns.ColSpec(columns.AnyType(), name, required=False)
         for name in [*schema.roles, *schema.identifiers]
     ]
-    answer = export.predict(pd.DataFrame([schema.example()]))
+    example = pd.DataFrame([schema.example()])
+    answer = export.predict(example)
     types = {"f": "double", "b": "boolean"}
     outputs = [
         columns.ColSpec(types.get(dtype.kind, "string"), n) for n, dtype in answer.dtypes.items()
@@ -35,6 +36,7 @@ def save_mlflow_model(export: Export, folder: Path) -> None:
             loader_module=__name__,
             data_path=str(contents),
             signature=mlflow.models.ModelSignature(columns.Schema(inputs), columns.Schema(outputs)),
+            input_example=example,
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS],
             metadata={"format_version": FORMAT_VERSION, "method": export.card.method},
         )

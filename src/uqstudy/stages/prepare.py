@@ -1,5 +1,6 @@
 """Reads, splits and encodes the data."""
 
+from uqstudy.data.prepared import PARTS
 from uqstudy.data.preparing import prepare
 from uqstudy.data.settings import DataSettings
 from uqstudy.storage import read_versioned
@@ -10,6 +11,6 @@ def main() -> None:
     plan = read_versioned(plan_of("prepare"))
     prepared = prepare(DataSettings(**plan["data"]), plan["seed"])
     prepared.save(PREPARED)
-    print("Rows: " + ", ".join(f"{len(part.y):,} {name}" for name, part in prepared.parts.items()))
+    print("Rows:", ", ".join(f"{len(prepared.parts[name].y):,} {name}" for name in PARTS))
     for note in prepared.summary.notes:
         print(f"Warning: {note}")

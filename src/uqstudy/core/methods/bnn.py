@@ -16,6 +16,7 @@ from uqstudy.core.training.job import Job, NewNetwork, seeded
 from uqstudy.errors import SettingError
 
 FIRST_SD = 0.01
+SD_PACE = 5  # at the pace of the means, the sds would end a short training near where they began
 
 
 class Bnn(Method):
@@ -62,8 +63,12 @@ class BayesianLinear(StackableLayer):
     def __init__(self, dense: nn.Linear) -> None:
         super().__init__()
         self.mean = dense.weight
-        self.log_sd = nn.Parameter(torch.full_like(dense.weight, math.log(FIRST_SD)))
+        self.spread = nn.Parameter(torch.full_like(dense.weight, math.log(FIRST_SD) / SD_PACE))
         self.bias = dense.bias
+
+    @property
+    def log_sd(self) -> Tensor:
+        return SD_PACE * self.spread
 
     def rows_last(self, x: Tensor, noise: Noise) -> Tensor:
         mean = self.mean @ x

@@ -11,7 +11,7 @@ from uqstudy.core.networks.flops import count_flops
 from uqstudy.core.networks.stack import Stack
 from uqstudy.core.networks.surgery import weighted_layers
 from uqstudy.core.training.job import Job, NewNetwork
-from uqstudy.core.training.trainer import Rows
+from uqstudy.core.training.rows import Rows
 from uqstudy.errors import SettingError
 
 

@@ -13,11 +13,12 @@ from uqstudy.core.methods.method import Members, Method
 from uqstudy.core.networks.stack import Stack
 from uqstudy.core.training.job import Job, NewNetwork
 from uqstudy.core.training.optimizers import Sgd
-from uqstudy.core.training.trainer import Rows, Trainer
+from uqstudy.core.training.rows import Rows
+from uqstudy.core.training.trainer import Trainer
 from uqstudy.errors import SettingError, UserError
 
 RATES = [0.1 / 3**step for step in range(9)]
-TOLERATED_RISE = 0.1  # in validation NLL, after an epoch at a rate on trial
+TOLERATED_RISE = 0.2  # in validation NLL, after an epoch at a rate on trial
 CLIP = 1.0  # a sharp likelihood has gradients that would throw SGD far from the optimum
 
 
@@ -29,6 +30,7 @@ class Swag(Method):
     lr: Annotated[float, Field(gt=0)] | Literal["auto"] = Field(
         "auto", description="auto takes the highest rate that keeps the validation NLL"
     )
+    weight_decay: float = Field(0.02, ge=0, description="keeps SGD moving after a perfect fit")
 
     def fit(self, job: Job) -> list[Stack]:
         return self.draw_around(job.trained_base(), job).split(self.samples)
@@ -49,12 +51,12 @@ class Swag(Method):
     def _explore(self, runs: Stack, trainer: Trainer, seeds: list[int]) -> "Posterior":
         trainer = _with_epochs(trainer, self.epochs)
         if self.lr == "auto":
-            rates = _highest_safe_rates(runs, _with_epochs(trainer, 1), seeds)
+            rates = _highest_safe_rates(runs, _with_epochs(trainer, 1), seeds, self.weight_decay)
         else:
             rates = torch.full((runs.size,), self.lr)
         posterior = Posterior(self.rank)
         try:
-            for _ in trainer.epochs(runs, seeds, Sgd(runs, rates), "snapshots"):
+            for _ in trainer.epochs(runs, seeds, Sgd(runs, rates, self.weight_decay), "snapshots"):
                 posterior.add(_weights(runs))
         except SettingError as diverged:
             raise SettingError("lr", diverged.problem) from None
@@ -97,14 +99,14 @@ def _with_epochs(trainer: Trainer, epochs: int) -> Trainer:
     return replace(trainer, settings=trainer.settings.model_copy(update=changes))
 
 
-def _highest_safe_rates(runs: Stack, trainer: Trainer, seeds: list[int]) -> Tensor:
+def _highest_safe_rates(runs: Stack, trainer: Trainer, seeds: list[int], decay: float) -> Tensor:
     """Tries falling rates on copies, for one epoch each, until every run has one."""
     limits = trainer.score(runs) + TOLERATED_RISE
     rates, open_runs = torch.empty(runs.size), list(range(runs.size))
     for rate in RATES:
         rates[open_runs] = rate
         trial = runs.select(open_runs)
-        optimizer = Sgd(trial, rates[open_runs])
+        optimizer = Sgd(trial, rates[open_runs], decay)
         next(trainer.passes(trial, [seeds[run] for run in open_runs], optimizer, "rate"))
         safe = (trainer.score(trial) <= limits[open_runs]).tolist()
         open_runs = [run for run, done in zip(open_runs, safe, strict=True) if not done]

@@ -11,9 +11,12 @@ from uqstudy.core.training.settings import Training
 
 
 class Optimizer(ABC):
+    """Decays weight matrices and kernels only: no bias, norm or per-member factor."""
+
     def __init__(self, stack: Stack) -> None:
-        self.named = {name: p for name, p in stack.named_parameters() if p.requires_grad}
-        self.parameters = list(self.named.values())
+        named = {name: p for name, p in stack.named_parameters() if p.requires_grad}
+        self.parameters = list(named.values())
+        self.decayed = [p.detach() for n, p in named.items() if n.endswith("weight") and p.ndim > 2]
         self.weights = [p.detach() for p in self.parameters]
 
     @abstractmethod
@@ -21,14 +24,9 @@ class Optimizer(ABC):
 
 
 class AdamW(Optimizer):
-    """Decays weight matrices and kernels only: no bias, norm or per-member factor."""
-
     def __init__(self, stack: Stack, training: Training) -> None:
         super().__init__(stack)
         self.training = training
-        self.decayed = [
-            p.detach() for name, p in self.named.items() if name.endswith("weight") and p.ndim > 2
-        ]
         self.means = [torch.zeros_like(w) for w in self.weights]
         self.squares = [torch.zeros_like(w) for w in self.weights]
         self.steps = self.weights[0].new_zeros((), dtype=torch.float32)
@@ -60,12 +58,15 @@ class AdamW(Optimizer):
 class Sgd(Optimizer):
     """With momentum 0.9, at a constant rate for each member."""
 
-    def __init__(self, stack: Stack, rates: Tensor) -> None:
+    def __init__(self, stack: Stack, rates: Tensor, decay: float) -> None:
         super().__init__(stack)
+        self.kept = [per_member(1 - decay * rates.to(w), w) for w in self.decayed]
         self.rates = [per_member(rates.to(w), w) for w in self.weights]
         self.velocities = [torch.zeros_like(w) for w in self.weights]
 
     def step(self, gradients: Sequence[Tensor], progress: float) -> None:
+        for weight, kept in zip(self.decayed, self.kept, strict=True):
+            weight.mul_(kept)
         for weight, gradient, velocity, rate in zip(
             self.weights, gradients, self.velocities, self.rates, strict=True
         ):

@@ -15,38 +15,11 @@ from uqstudy.core.outputs.output import Output
 from uqstudy.core.training.optimizers import AdamW, Optimizer, clip_each_member
 from uqstudy.core.training.progress import epochs_with_progress
 from uqstudy.core.training.record import Curve, Record
+from uqstudy.core.training.rows import Rows, batch_count
 from uqstudy.core.training.settings import Training
 from uqstudy.errors import SettingError
 
-ROWS_PER_PASS = 1024
 FLOPS_FOR_THREADS = 1e7  # a smaller step loses more in waking threads than it gains
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Inputs (sources, rows, features...) and targets (rows,).
-
-    A stack's members are dealt to the sources in equal runs. There is one source, unless the
-    inputs come from a trunk that differs between repeats.
-    """
-
-    x: Tensor
-    y: Tensor
-
-    def batch(self, index: Tensor) -> tuple[Tensor, Tensor]:
-        """Each member's own rows, from an index (members, rows)."""
-        sources, rows = self.x.shape[:2]
-        flat = index.reshape(sources, -1)
-        if sources > 1:
-            flat = flat + rows * torch.arange(sources, device=index.device)[:, None]
-        x = self.x.flatten(0, 1).index_select(0, flat.flatten())
-        return x.unflatten(0, index.shape), self.y.take(index)
-
-    def in_order(self, members: int, size: int = ROWS_PER_PASS) -> Iterator[tuple[Tensor, Tensor]]:
-        parts = _batch_count(len(self.y), size)
-        for x, y in zip(self.x.tensor_split(parts, 1), self.y.tensor_split(parts), strict=True):
-            shared = x.unsqueeze(1).expand(len(x), members // len(x), *x.shape[1:])
-            yield shared.flatten(0, 1), y.expand(members, -1)
 
 
 @dataclass(frozen=True)
@@ -98,17 +71,18 @@ class Trainer:
         """The bare loop: yields each member's mean training loss after every epoch."""
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
         rows, epochs = len(self.train.y), self.settings.epochs
-        batches = _batch_count(rows, self.settings.batch_size)
+        batches = batch_count(rows, self.settings.batch_size)
         flops = 3 * rows * self._flops_per_row(stack)  # a backward pass costs two forward ones
         for epoch in epochs_with_progress(epochs, phase):
             order = torch.stack([torch.randperm(rows, generator=g) for g in generators])
             losses = []
             with _training(stack, generators, threaded=flops / batches > FLOPS_FOR_THREADS):
-                for step, index in enumerate(
-                    order.to(self.train.y.device).tensor_split(batches, 1)
-                ):
+                shuffled = self.train.batches(
+                    order.to(self.train.y.device), self.settings.batch_size
+                )
+                for step, (x, y) in enumerate(shuffled):
                     progress = (epoch * batches + step + 0.5) / (epochs * batches)
-                    losses.append(self._step(stack, optimizer, index, progress))
+                    losses.append(self._step(stack, optimizer, x, y, progress))
             self.record.flops += flops
             yield torch.stack(losses).mean(0)
 
@@ -123,17 +97,18 @@ class Trainer:
     def nll(self, stack: Stack, x: Tensor, y: Tensor) -> Tensor:
         """(members,). A network that repeats its rows for members of its own gets their mean."""
         numbers = stack.each(x)
-        targets = y.unsqueeze(-1)
         if numbers.shape[1] > y.shape[1]:
-            targets = targets.repeat(1, numbers.shape[1] // y.shape[1], 1)
-        return -self.output.distribution(numbers).log_prob(targets).mean((1, 2))
+            y = y.repeat(1, numbers.shape[1] // y.shape[1], 1)
+        return -self.output.distribution(numbers).log_prob(y).mean((1, 2))
 
     def loss(self, stack: Stack, x: Tensor, y: Tensor) -> Tensor:
         nll = self.nll(stack, x, y)
         return nll + self.penalty(stack) if self.penalty else nll
 
-    def _step(self, stack: Stack, optimizer: Optimizer, index: Tensor, progress: float) -> Tensor:
-        loss = self.loss(stack, *self.train.batch(index))
+    def _step(
+        self, stack: Stack, optimizer: Optimizer, x: Tensor, y: Tensor, progress: float
+    ) -> Tensor:
+        loss = self.loss(stack, x, y)
         # Summed, not averaged: each member gets the gradient that it would get alone.
         gradients: Sequence[Tensor] = torch.autograd.grad(
             loss, optimizer.parameters, torch.ones_like(loss), materialize_grads=True
@@ -149,13 +124,10 @@ class Trainer:
         return stack.size * count_flops(twin.each, x[:1].clone()) / x.shape[1]
 
 
-def _batch_count(rows: int, size: int) -> int:
-    """Batches come out nearly equal, and never of one row, which batch norm refuses."""
-    return max(1, min(math.ceil(rows / size), rows // 2))
-
-
 @contextmanager
 def _training(stack: Stack, generators: list[torch.Generator], threaded: bool) -> Iterator[None]:
+    # Freeing one large block teaches glibc to keep memory, not fetch it anew in every step.
+    torch.empty(31 * 2**20, dtype=torch.uint8)
     threads = torch.get_num_threads()
     torch.set_num_threads(threads if threaded else 1)
     stack.train().noise = Noise(generators)

@@ -60,7 +60,10 @@ def _against_diagonal(findings: Findings, name: str, x: str, y: str) -> Figure:
     figure, (before, after) = style.side_by_side(2, 3.9, sharex=True, sharey=True)
     style.draw_lines(before, findings, name)
     style.draw_lines(after, findings, f"{name}_calibrated")
-    ends = [min(before.dataLim.min), max(before.dataLim.max)]
+    ends = [
+        min(*before.dataLim.min, *after.dataLim.min),
+        max(*before.dataLim.max, *after.dataLim.max),
+    ]
     for axes, title in ((before, "As trained"), (after, "Calibrated")):
         axes.plot(ends, ends, **style.GUIDE)
         axes.set(title=title, xlabel=x)

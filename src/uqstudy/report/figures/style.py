@@ -87,7 +87,7 @@ def use_log_scale(axis: Any) -> None:
     """With plain labels, because mathematical text is off."""
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})
     low, high = axis.get_data_interval()
-    narrow = low > 0 and high / low < 30
+    narrow = low > 0 and high / low < 50
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,)))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter("")
