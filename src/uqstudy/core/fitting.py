@@ -11,8 +11,8 @@ from uqstudy.core.model import Model, numbers_of
 from uqstudy.core.networks.stack import Stack
 from uqstudy.core.training.job import Job, seeded
 from uqstudy.core.training.record import Record
-from uqstudy.core.training.settings import Training
 from uqstudy.core.training.rows import Rows
+from uqstudy.core.training.settings import Training
 from uqstudy.core.training.trainer import Trainer
 from uqstudy.errors import SettingError
 
@@ -47,7 +47,7 @@ def fit_repeats(
         for x, y in (train, validation)
     )
     trainer = Trainer(design.output, train_rows, validation_rows, training)
-    job = Job(design.networks(factory), trainer, seed, repeats, base and _restack(base))
+    job = Job(design.networks(factory), trainer, seed, repeats, _restack(base) if base else None)
     with seeded(seed):
         models = [_finish(design, members, validation) for members in design.method.fit(job)]
     trainer.record.seconds += time.perf_counter() - start

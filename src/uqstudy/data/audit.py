@@ -42,8 +42,8 @@ def repeated_rows(parts: dict[str, Part]) -> list[str]:
     if not repeats:
         return []
     return [
-        f"{repeats:,} of {len(held_out):,} held-out rows repeat a training row. If they are copies, "
-        "they flatter every method: remove them, or split by data.group."
+        f"{repeats:,} of {len(held_out):,} held-out rows repeat a training row. If they are "
+        "copies, they flatter every method: remove them, or split by data.group."
     ]
 
 

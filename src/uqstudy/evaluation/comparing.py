@@ -20,7 +20,9 @@ from uqstudy.evaluation.shift import shift
 from uqstudy.evaluation.trial import CALIBRATED, Trial, run_trial
 from uqstudy.shipping.export import Export
 
-COLLAPSED_BELOW = 0.002  # epistemic share of the uncertainty, however far the rows are shifted
+# The epistemic share of the uncertainty, however far the rows are shifted. Linear heads reach
+# about 0.01 of the entropy; a target with two modes leaves sound members little of the variance.
+COLLAPSED_BELOW = {"classification": 0.015, "regression": 0.001}
 
 
 def compare(
@@ -68,7 +70,7 @@ def _sum_up(
     model, fixed = fitted.models[0], costs.fixed_costs(fitted)
     measured = [t.metrics | {"latency_ms": ms} for t, ms in zip(trials, latencies, strict=True)]
     margins = {name: margin([m[name] for m in measured if name in m]) for name in measured[0]}
-    members = len(model.weights)
+    members, share = len(model.weights), fmean(trial.epistemic_share for trial in trials)
     return MethodFindings(
         kind=model.design.method.kind,
         output=model.design.output.kind,
@@ -76,7 +78,7 @@ def _sum_up(
         repeats=[metrics | fixed for metrics in measured],
         margins={name: value for name, value in margins.items() if value is not None},
         validation_nll=fmean(trial.validation_nll.mean() for trial in trials),
-        collapsed=members > 1 and fmean(t.epistemic_share for t in trials) < COLLAPSED_BELOW,
+        collapsed=members > 1 and share < COLLAPSED_BELOW[model.design.target.task],
         bounds=Bounds(**trials[0].policy.model_dump()),
         class_coverage=_class_coverage(trials, data),
         lines=lines_of(trials),

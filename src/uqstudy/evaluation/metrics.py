@@ -11,7 +11,7 @@ def reliability(confidence: Values, right: Values) -> tuple[Values, Values, Valu
     """Mean confidence, accuracy and row count of each bin (0, 0.1], ..., (0.9, 1] that has rows."""
     bins = np.searchsorted(np.linspace(0, 1, CONFIDENCE_BINS + 1)[1:-1], confidence)
     _, bins, counts = np.unique(bins, return_inverse=True, return_counts=True)
-    return np.bincount(bins, confidence) / counts, np.bincount(bins, right) / counts, counts * 1.0
+    return np.bincount(bins, confidence) / counts, np.bincount(bins, right) / counts, counts.astype(float)
 
 
 def ece(confidence: Values, right: Values) -> float:
@@ -34,5 +34,5 @@ def aurc(doubt: Values, errors: Values) -> float:
 def auroc(familiar: Values, unfamiliar: Values) -> float:
     """The chance that an unfamiliar row scores above a familiar one. A tie counts half."""
     ranked = np.sort(familiar)
-    below, not_above = (np.searchsorted(ranked, unfamiliar, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    below, not_above = (np.searchsorted(ranked, unfamiliar, side) for side in ("left", "right"))
     return float((below + not_above).mean() / (2 * len(ranked)))

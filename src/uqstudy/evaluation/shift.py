@@ -18,7 +18,7 @@ class Shifted:
 
 
 def shift(data: Prepared, seed: int) -> Shifted:
-    """Adds `level` standard deviations of noise to numbers, and redraws `level / 2` of the codes."""
+    """Adds noise of `level` sds to numbers, and redraws a share `level / 2` of the codes."""
     random = torch.Generator().manual_seed(seed)
     test, sizes = data.parts["test"], torch.tensor(data.schema.category_sizes)
     rows = torch.randperm(len(test.y), generator=random)[:MAX_ROWS]

@@ -39,7 +39,8 @@ def run_trial(model: Model, data: Prepared, shifted: Shifted, settings: Evaluati
     policy = fit_policy(validation, calibration, settings)
     as_trained = policy.model_copy(update={"factor": 1.0, "bound": None})
     levels = [model.predict(x) for x in shifted.inputs]
-    scores, metrics = {}, {}
+    scores: Scores = {}
+    metrics: dict[str, float] = {}
     for suffix, rules in (("", as_trained), (CALIBRATED, policy)):
         rows = score_rows(rules.calibrate(test), y, rules)
         detection = auroc(*(rules.calibrate(levels[i]).unfamiliarity.numpy() for i in (0, -1)))

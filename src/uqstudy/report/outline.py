@@ -113,7 +113,7 @@ def _calibration(findings: Findings, pictures: Pictures) -> list[Block]:
 
 
 def _unfamiliar(findings: Findings, pictures: Pictures) -> list[Block]:
-    units = "variances, in the target's units squared; entropies are in nats"
+    units = "variances, and the entropies are in nats" if findings.real else "in nats"
     return [
         Heading("Unfamiliar inputs and shift"),
         Paragraph(
@@ -124,9 +124,7 @@ def _unfamiliar(findings: Findings, pictures: Pictures) -> list[Block]:
             "can be harder to detect."
         ),
         tables.uncertainty_table(findings),
-        _note(
-            f"Means on test rows. Aleatoric and epistemic are {units if findings.real else 'in nats'}."
-        ),
+        _note(f"Means on test rows. Aleatoric and epistemic are {units}."),
         *_shown(pictures, "unfamiliar", "shift"),
     ]
 

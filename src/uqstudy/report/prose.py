@@ -17,8 +17,9 @@ def finding(findings: Findings) -> str:
     best, base = findings.methods[ranking.best], findings.methods[BASE]
     other = "rmse" if findings.real else "accuracy"
     text = (
-        f"On {rows:,} test rows, {ranking.best} has the lowest NLL, {estimate(best, 'nll', False)}, "
-        f"at {'an RMSE' if findings.real else 'an accuracy'} of {estimate(best, other, False)}."
+        f"On {rows:,} test rows, {ranking.best} has the lowest NLL, "
+        f"{estimate(best, 'nll', False)}, at an {'RMSE' if findings.real else other} of "
+        f"{estimate(best, other, False)}."
     )
     if ranking.best != BASE:
         seconds, flops = (best.means[n] / base.means[n] for n in ("train_seconds", "predict_flops"))
@@ -56,14 +57,15 @@ def rejection(findings: Findings) -> str | None:
     else:
         rule, promise = (
             f"a confidence of at least {1 - threshold:.4f}",
-            f"{settings.max_error:.2%} are wrong",
+            f"{settings.max_error:.2%} of them are wrong",
         )
     text = (
         f"The model accepts {'every row' if threshold > 1e300 else f'rows with {rule}'}. With 95% "
-        f"confidence, at most {promise}. It accepts {shipped['accepted_share']:.1%} of the test rows"
+        f"confidence, at most {promise}. Of the test rows it accepts "
+        f"{shipped['accepted_share']:.1%}"
     )
     error = shipped.get("accepted_error")
-    return text + ("." if error is None else f", and {error:.2%} of those fail so.")
+    return text + ("." if error is None else f", and there that share is {error:.2%}.")
 
 
 def time_against_flops(findings: Findings) -> str:

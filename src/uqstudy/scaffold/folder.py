@@ -14,7 +14,7 @@ from uqstudy.study import layout
 DVC = [sys.executable, "-m", "dvc"]
 DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 # The stages replace their outputs, so those are as much at risk as the files written here.
-CLAIMED = [
+CLAIMED: list[str | Path] = [
     *("params.yaml", "dvc.yaml", "dvc.lock", f"{layout.RAW}.dvc"),
     *(f"pipeline/{stage}.py" for stage in SCRIPTS),
     *(layout.PLAN, layout.PREPARED, layout.MODELS, layout.REPORTS, layout.EXPORT, layout.RAW),

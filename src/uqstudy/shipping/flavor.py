@@ -3,6 +3,7 @@
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import pandas as pd
 
@@ -18,14 +19,14 @@ def save_mlflow_model(export: Export, folder: Path) -> None:
     columns = mlflow.types.schema
     # Typed inputs would make MLflow refuse whole numbers for a float, or null for a text.
     schema = export.card.inputs
-    inputs = [
+    inputs: list[Any] = [
         columns.ColSpec(columns.AnyType(), name, required=False)
         for name in [*schema.roles, *schema.identifiers]
     ]
     example = pd.DataFrame([schema.example()])
     answer = export.predict(example)
     types = {"f": "double", "b": "boolean"}
-    outputs = [
+    outputs: list[Any] = [
         columns.ColSpec(types.get(dtype.kind, "string"), n) for n, dtype in answer.dtypes.items()
     ]
     with TemporaryDirectory() as scratch:

@@ -90,7 +90,7 @@ def _curves(phases: list[Curve]) -> dict[str, list[float]]:
 
 
 def _flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in settings.items():
         # Column names stay in a value: MLflow allows few characters in a key.
         if isinstance(value, dict) and key != "columns":

@@ -63,7 +63,7 @@ class BatchEnsembleLinear(FoldedLinear):
 
 
 class BatchEnsembleMLP(nn.Sequential):
-    """`BatchEnsembleLinear` layers with ReLU between: (rows, inputs) -> (members, rows, outputs)."""
+    """`BatchEnsembleLinear` layers and ReLUs: (rows, inputs) -> (members, rows, outputs)."""
 
     def __init__(self, inputs: int, hidden: Sequence[int], outputs: int, *, members: int) -> None:
         layers: list[nn.Module] = []

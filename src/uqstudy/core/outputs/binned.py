@@ -4,8 +4,11 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from uqstudy.core.networks.layer import Noise
 from uqstudy.core.outputs.output import AppendConstants, RealDistribution, RealOutput
 from uqstudy.core.target import KNOTS, Target
+
+REACH = 3.0  # in bins
 
 
 class Binned(RealOutput):
@@ -17,7 +20,7 @@ class Binned(RealOutput):
 
     def last_layer(self, target: Target) -> nn.Module:
         chosen = self.choose_edges(len(target.knots), self.width(target) - 1)
-        return AppendConstants(torch.tensor(target.knots)[chosen])
+        return Bins(torch.tensor(target.knots)[chosen])
 
     def choose_edges(self, knots: int, edges: int) -> Tensor:
         return torch.linspace(0, knots - 1, edges).round().long()
@@ -25,6 +28,26 @@ class Binned(RealOutput):
     def distribution(self, numbers: Tensor) -> RealDistribution:
         logits, edges = numbers.tensor_split([numbers.shape[-1] // 2 + 1], -1)
         return Histogram(logits.log_softmax(-1), edges.detach().contiguous())
+
+
+class Bins(AppendConstants):
+    """Reads a network's numbers as a log-density, and gives the bins' logits and edges.
+
+    Each number also counts towards the bins nearby, so a bin learns from its neighbours' rows.
+    """
+
+    blur: Tensor
+    log_widths: Tensor
+
+    def __init__(self, edges: Tensor) -> None:
+        super().__init__(edges)
+        places = torch.arange(len(edges) + 1.0)
+        nearby = (-(((places - places[:, None]) / REACH) ** 2) / 2).exp()
+        self.register_buffer("blur", (nearby + torch.eye(len(places)) / 2) / 2)
+        self.register_buffer("log_widths", nn.functional.pad(edges.diff().log(), (1, 1))[:, None])
+
+    def rows_last(self, x: Tensor, noise: Noise) -> Tensor:
+        return super().rows_last(self.blur @ x + self.log_widths, noise)
 
 
 class Histogram(RealDistribution):

@@ -69,12 +69,13 @@ class Trainer:
         self, stack: Stack, seeds: Sequence[int], optimizer: Optimizer, phase: str
     ) -> Iterator[Tensor]:
         """The bare loop: yields each member's mean training loss after every epoch."""
-        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        shuffles = [torch.Generator().manual_seed(seed) for seed in seeds]
+        generators = [torch.Generator().manual_seed(~seed) for seed in seeds]  # for layers' noise
         rows, epochs = len(self.train.y), self.settings.epochs
         batches = batch_count(rows, self.settings.batch_size)
         flops = 3 * rows * self._flops_per_row(stack)  # a backward pass costs two forward ones
         for epoch in epochs_with_progress(epochs, phase):
-            order = torch.stack([torch.randperm(rows, generator=g) for g in generators])
+            order = torch.stack([torch.randperm(rows, generator=g) for g in shuffles])
             losses = []
             with _training(stack, generators, threaded=flops / batches > FLOPS_FOR_THREADS):
                 shuffled = self.train.batches(

@@ -1,0 +1,113 @@
+from copy import deepcopy
+
+import pytest
+import torch
+from problems import classes, fit, same_weights
+from torch import nn
+from torch.nn import functional as F
+
+from uqstudy.core.networks.flops import count_flops
+from uqstudy.core.networks.mlp import Inputs, Mlp
+from uqstudy.core.networks.stack import Stack
+from uqstudy.core.outputs.categorical import Categorical
+from uqstudy.core.outputs.point import Point
+from uqstudy.core.training import progress
+from uqstudy.core.training.job import Job
+from uqstudy.core.training.rows import Rows
+from uqstudy.core.training.settings import Training
+from uqstudy.core.training.trainer import Trainer
+from uqstudy.errors import SettingError
+
+
+def train_alone(network, x, y, settings, seed):
+    """The same recipe in plain PyTorch."""
+    matrices = [p for p in network.parameters() if p.ndim > 1]
+    others = [p for p in network.parameters() if p.ndim == 1]
+    groups = [{"params": matrices}, {"params": others, "weight_decay": 0}]
+    optimizer = torch.optim.AdamW(groups, weight_decay=settings.weight_decay)
+    shuffle = torch.Generator().manual_seed(seed)
+    orders = [torch.randperm(len(y), generator=shuffle) for _ in range(settings.epochs)]
+    batches = torch.cat(orders).split(settings.batch_size)
+    for step, rows in enumerate(batches):
+        for group in optimizer.param_groups:
+            group["lr"] = settings.rate((step + 0.5) / len(batches))
+        optimizer.zero_grad()
+        F.cross_entropy(network(x[rows]), y[rows]).backward()
+        nn.utils.clip_grad_norm_(network.parameters(), settings.clip)
+        optimizer.step()
+    return network
+
+
+@pytest.mark.parametrize("norm", [nn.Identity, nn.BatchNorm1d, nn.LayerNorm])
+def test_batched_training_gives_the_weights_of_torch_optim_on_each_member(norm, float64):
+    x, y = classes(200)
+    settings = Training(epochs=3, batch_size=50, clip=0.3, weight_decay=0.1, keep="last")
+    layers = lambda: (nn.Linear(4, 8), norm(8), nn.ReLU(), nn.Linear(8, 3))  # noqa: E731
+    networks = [nn.Sequential(*layers()) for _ in range(3)]
+    rows = Rows(x[None], y)
+    stack = Trainer(Categorical(), rows, rows, settings).fit(Stack.of(networks), [5, 6, 7], "")
+    for member, network in enumerate(networks):
+        expected = train_alone(deepcopy(network), x, y, settings, 5 + member).state_dict()
+        for name, weights in stack.member(member).state_dict().items():
+            if "num_batches" not in name:
+                torch.testing.assert_close(weights, expected[name], rtol=0, atol=1e-8)
+
+
+def test_more_members_leave_the_first_ones_as_they_were(float64):
+    two, four = (fit({"kind": "full_ensemble", "members": n}).models[0].members for n in (2, 4))
+    assert same_weights(two, four.select([0, 1]), 1e-9)
+
+
+def test_neighbouring_seeds_share_no_member():
+    seeds = [Job(None, None, seed, repeats=3).seeds("start", 5) for seed in (0, 1)]
+    assert len({*seeds[0], *seeds[1]}) == 30
+
+
+def test_members_at_minus_and_plus_one_have_a_squared_loss_of_one():
+    members = [nn.Sequential(nn.Linear(1, 1), Point().last_layer(None)) for _ in range(2)]
+    for member, mean in zip(members, (-1, 1), strict=True):
+        nn.init.constant_(member[0].bias, mean)
+    rows = Rows(torch.zeros(1, 4, 1), torch.zeros(4))
+    nll = Trainer(Point(), rows, rows, Training()).score(Stack.of(members))
+    squared = 2 * nll - torch.tensor(2 * torch.pi).log()
+    assert squared.tolist() == pytest.approx([1, 1], abs=1e-6)
+
+
+@pytest.mark.parametrize("rows", [40, 65])
+@pytest.mark.parametrize("batch_norm", [False, True])
+def test_a_short_last_batch_trains(rows, batch_norm):
+    data = classes(rows), classes(20, seed=1)
+    curve = fit("base", data=data, network={"batch_norm": batch_norm}).record.curves[0]
+    assert curve.train[-1] < 0.8 * curve.train[0]
+
+
+def test_the_best_epoch_is_the_one_kept():
+    x, y = classes(60, seed=1)
+    y = y.roll(1)  # so that learning makes the validation loss worse
+    fitted = fit("base", data=(classes(), (x, y)))
+    losses = fitted.record.curves[0].validation
+    assert min(losses) < losses[-1] - 0.1
+    assert -fitted.models[0].predict(x).log_prob(y).mean() == pytest.approx(min(losses), abs=1e-5)
+
+
+@pytest.mark.parametrize("output", ["categorical", "gaussian"])
+def test_divergence_names_the_rate(output):
+    with pytest.raises(SettingError, match=r"training\.lr: training diverged"):
+        fit("full_ensemble", output, training={"lr": 1e6})
+
+
+def test_flops_agree_with_torchs_counter():
+    from torch.utils.flop_counter import FlopCounterMode
+
+    network, x = Mlp(hidden=[16, 8]).build(Inputs(shape=[4]), 3), torch.zeros(1, 4)
+    with FlopCounterMode(display=False) as reference:
+        network(x)
+    assert count_flops(Stack.of([network] * 5), x) == 5 * reference.get_total_flops()
+
+
+def test_a_log_gets_a_few_plain_lines(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", -1)
+    assert len(list(progress.epochs_with_progress(1000, "heads"))) == 1000
+    lines = capsys.readouterr().err.splitlines()
+    assert 5 < len(lines) <= 10
+    assert all(line.startswith("heads: epoch") for line in lines)

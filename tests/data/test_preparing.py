@@ -1,0 +1,128 @@
+"""Roles, encoding and splits."""
+
+import numpy as np
+import pytest
+from customers import CITIES, customers, save_clean
+
+from uqstudy import UserError
+from uqstudy.data.preparing import prepare, read_source
+from uqstudy.data.settings import DataSettings
+
+FRAME = customers()
+ROW = np.arange(len(FRAME))
+
+
+@pytest.fixture
+def settings(tmp_path):
+    def make(frame=FRAME, **more):
+        path = str(save_clean(frame, tmp_path / "t.csv"))
+        return DataSettings(**{"source": "table", "path": path, "target": "churned"} | more)
+
+    return make
+
+
+def original(prepared, name, part):
+    """A number column's values in one part."""
+    place = list(prepared.schema.roles).index(name)
+    column = prepared.schema.columns[place]
+    start = sum(earlier.width for earlier in prepared.schema.columns[:place])
+    return (prepared.parts[part].x[:, start] * column.scale + column.centre).round()
+
+
+def test_roles_and_task_are_inferred(settings):
+    frame = FRAME.assign(row=ROW, same="x", note=[f"called on day {n} about it" for n in ROW])
+    data = read_source(settings(frame))
+    assert (data.task, data.classes) == ("classification", ["no", "yes"])
+    assert data.roles == {
+        "customer_id": "identifier",
+        "income": "number",
+        "größe": "number",
+        "city": "category",
+        "joined": "date",
+        "row": "identifier",
+        "same": "ignored",
+        "note": "ignored",
+    }
+    assert read_source(settings(target="income")).task == "regression"
+    assert read_source(settings(columns={"CITY": "ignored"})).roles["city"] == "ignored"
+
+
+def test_categories_are_text(settings):
+    assert sorted(prepare(settings(), 0).schema.categories[0].levels) == sorted(CITIES)
+
+
+def test_thousands_of_categories_take_one_input(settings):
+    frame = customers(40_000)[["income", "churned"]].assign(
+        shop=[f"s{n % 3000}" for n in range(40_000)]
+    )
+    prepared = prepare(settings(frame), 0)
+    assert prepared.schema.category_sizes[0] > 2500
+    assert prepared.parts["train"].x.shape[1] == 3
+
+
+def test_preprocessing_is_fitted_on_training_rows(settings):
+    frame = FRAME.assign(day=ROW // 2, city=np.where(ROW < 320, FRAME["city"], "Neustadt"))
+    prepared = prepare(settings(frame, time="day"), 0)
+    assert prepared.schema.columns[0].centre == pytest.approx(FRAME["income"][:240].mean())
+    assert prepared.schema.unknown(prepared.parts["test"].x).all()
+    spans = [original(prepared, "day", part) for part in prepared.parts]
+    assert sorted((days.min(), days.max()) for days in spans) == [
+        (0, 119),
+        (120, 139),
+        (140, 159),
+        (160, 199),
+    ]
+
+
+def test_the_default_split_is_stratified_and_takes_each_row_once(settings):
+    prepared = prepare(settings(FRAME.assign(n=3 * ROW, churned=ROW % 10 == 0)), 0)
+    assert {name: (len(p.y), p.y.mean()) for name, p in prepared.parts.items()} == {
+        "train": (240, 0.1),
+        "validation": (40, 0.1),
+        "calibration": (40, 0.1),
+        "test": (80, 0.1),
+    }
+    rows = np.concatenate([original(prepared, "n", part) for part in prepared.parts])
+    assert sorted(rows) == list(3 * ROW)
+
+
+def test_a_group_stays_in_one_part(settings):
+    prepared = prepare(settings(FRAME.assign(family=ROW % 37, n=ROW % 37), group="family"), 0)
+    groups = [set(original(prepared, "n", part)) for part in prepared.parts]
+    assert sum(map(len, groups)) == len(set.union(*groups)) == 37
+
+
+def test_a_separate_test_file_and_no_calibration_rows(settings, tmp_path):
+    test = customers(50, seed=1)
+    path = str(save_clean(test[test.columns[::-1]], tmp_path / "test.csv"))
+    prepared = prepare(settings(test_path=path, split={"calibration": 0}), 0)
+    assert [len(prepared.parts[name].y) for name in ("train", "calibration")] == [360, 0]
+    assert prepared.parts["test"].y.tolist() == (test["churned"] == "yes").tolist()
+
+
+@pytest.mark.parametrize(
+    ("frame", "warning"),
+    [
+        (FRAME.assign(refund=FRAME["churned"] == "yes"), "'refund' alone gives the target away"),
+        (FRAME.loc[ROW % 200], "held-out rows repeat a training row"),
+        (FRAME.assign(churned=FRAME["churned"].mask(ROW < 7)), "7 rows have no target"),
+        (FRAME, None),
+    ],
+)
+def test_warnings(settings, frame, warning):
+    notes = prepare(settings(frame), 0).summary.notes
+    assert [warning in note for note in notes] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize(
+    ("frame", "more", "message"),
+    [
+        (FRAME.assign(churned=2.5), {"task": "regression"}, "nothing to learn"),
+        (FRAME, {"target": "customer_id", "task": "classification"}, "400 classes"),
+        (FRAME[["customer_id", "churned"]], {}, "no column to predict from"),
+        (FRAME.assign(shop=ROW % 2), {"group": "shop"}, "too few rows are left"),
+    ],
+)
+def test_data_that_cannot_be_studied(settings, frame, more, message):
+    with pytest.raises(UserError, match=message):
+        prepare(settings(frame, **more), 0)

@@ -1,0 +1,105 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from uqstudy import ClassPredictive, RealPredictive
+from uqstudy.calibration import conformal
+from uqstudy.calibration.policy import fit_policy
+from uqstudy.calibration.rejection import Outcomes, certified_threshold
+from uqstudy.calibration.settings import Evaluation
+from uqstudy.calibration.softening import fit_factor
+from uqstudy.core.outputs.point import Point
+
+ONE = torch.ones(1).double()
+
+
+def overconfident_classes(rows):
+    z = torch.randn(rows, 8).double()
+    return ClassPredictive(3 * z[None], ONE), torch.multinomial(z.softmax(1), 1)[:, 0]
+
+
+def overconfident_values(rows, noise=torch.randn):
+    mean, sd = torch.randn(rows).double(), torch.rand(rows).double() + 0.1
+    numbers = torch.stack([mean, sd], 1)[None]
+    return RealPredictive(numbers, ONE, Point(), 0 * mean, 1.0), mean + 3 * sd * noise(rows)
+
+
+@pytest.mark.parametrize("make", [overconfident_classes, overconfident_values])
+def test_a_model_three_times_too_sure_is_softened_by_three(make):
+    assert fit_factor(*make(10_000)) == pytest.approx(3, rel=0.05)
+
+
+def test_conformal_bound():
+    assert conformal.bound(torch.arange(1.0, 20), 0.9) == 18
+    assert conformal.bound(torch.arange(1.0, 9), 0.9) == math.inf
+    policy = fit_policy(overconfident_classes(50), overconfident_classes(8), Evaluation())
+    assert policy.bound is None
+    assert "no finite conformal bound at 90% coverage: it takes 9" in policy.notes[0]
+
+
+def test_sets_and_intervals_cover_as_promised_over_many_data_sets():
+    def skewed(rows):
+        return overconfident_values(rows, lambda n: torch.empty(n).exponential_() - 1)
+
+    sets, intervals = [], []
+    for _ in range(300):
+        for make, covered in ((overconfident_classes, sets), (skewed, intervals)):
+            policy = fit_policy(make(30), make(39), Evaluation(coverage=0.8))
+            test, y = make(100)
+            if make is skewed:
+                lower, upper = policy.interval(policy.calibrate(test))
+                covered += ((lower <= y) & (y <= upper)).tolist()
+            else:
+                covered += policy.sets(policy.calibrate(test))[range(100), y].tolist()
+    assert [np.mean(sets), np.mean(intervals)] == pytest.approx([0.8, 0.8], abs=0.012)
+
+
+@pytest.mark.parametrize(("floor", "slope"), [(0, 0.2), (0.04, 0.04), (0.052, 0)])
+def test_the_reject_threshold_holds_at_95_percent_over_many_data_sets(floor, slope):
+    random = np.random.default_rng(0)
+
+    def outcomes():
+        doubt = random.random(2000)
+        return Outcomes(doubt, random.random(2000) < floor + slope * doubt)
+
+    found = [certified_threshold(outcomes(), outcomes(), 0.05) for _ in range(1000)]
+    true_errors = [floor + slope * min(t, 1) / 2 for t in found if t is not None]
+    broken = sum(error > 0.05 for error in true_errors)
+    assert stats.binomtest(broken, 1000, 0.05, "greater").pvalue > 0.01
+    if floor == 0:  # a guarantee that accepts nothing would hold too
+        assert len(true_errors) > 700
+        assert np.mean(true_errors) > 0.025
+
+
+@pytest.mark.parametrize("rows", [50, 298, 299])
+def test_an_error_of_one_percent_takes_299_error_free_rows(rows):
+    sure = ClassPredictive(torch.tensor([5.0, 0]).double().expand(1, rows, 2), ONE)
+    held_out = sure, torch.zeros(rows, dtype=torch.long)
+    policy = fit_policy(held_out, held_out, Evaluation(max_error=0.01))
+    assert policy.accepted(policy.calibrate(sure)).tolist() == [rows == 299] * rows
+    if rows < 299:
+        assert "cannot be certified" in policy.notes[0]
+        assert "299 calibration rows" in policy.notes[0]
+
+
+def test_a_real_targets_error_is_in_its_units():
+    settings = Evaluation(max_error=1.5, coverage=0.9)
+    policy = fit_policy(overconfident_values(5000), overconfident_values(5000), settings)
+    test, y = overconfident_values(50_000)
+    accepted = policy.accepted(policy.calibrate(test))
+    assert 0.06 < ((test.mean - y).abs()[accepted] > 1.5).double().mean() < 0.1
+
+
+def test_without_calibration_rows_the_guarantees_are_off():
+    policy = fit_policy(overconfident_classes(50), None, Evaluation())
+    assert policy.bound is None
+    assert "the guarantees are off" in policy.notes[0]
+
+
+def test_one_familiar_row_in_twenty_is_flagged():
+    policy = fit_policy(overconfident_classes(2000), overconfident_classes(4000), Evaluation())
+    flagged = policy.unfamiliar(policy.calibrate(overconfident_classes(20_000)[0]))
+    assert flagged.double().mean() == pytest.approx(0.05, abs=0.012)

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from sklearn import metrics as reference
+
+from uqstudy import ClassPredictive
+from uqstudy.calibration.policy import fit_policy
+from uqstudy.calibration.settings import Evaluation
+from uqstudy.evaluation.intervals import difference, margin, rank
+from uqstudy.evaluation.metrics import auroc, aurc, ece
+from uqstudy.evaluation.scores import score_rows, summarise
+
+RANDOM = np.random.default_rng(0)
+
+
+def test_a_confidence_of_one_is_in_the_last_bin():
+    assert ece(np.array([0.92, 1.0]), np.array([1.0, 0])) == pytest.approx(0.46)
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+def test_auroc_at_any_scale(scale):
+    assert auroc(scale * np.array([20, 30]), scale * np.array([25, 40])) == 0.75
+
+
+def test_auroc_with_ties_agrees_with_scikit_learn():
+    scores, unfamiliar = RANDOM.integers(5, size=200), RANDOM.random(200) < 0.3
+    expected = reference.roc_auc_score(unfamiliar, scores)
+    assert auroc(scores[~unfamiliar], scores[unfamiliar]) == pytest.approx(expected)
+
+
+def test_aurc():
+    errors = np.repeat([0.0, 1], [90, 10])
+    for order in (errors, errors[::-1], RANDOM.permutation(errors)):
+        assert aurc(np.ones(100), order) == pytest.approx(0.1)
+    assert aurc(np.array([3, 1, 2]), np.array([1.0, 0, 0])) == pytest.approx(1 / 9)
+
+
+def test_class_metrics_agree_with_scikit_learn():
+    predictive = ClassPredictive(torch.randn(3, 200, 4).double(), torch.ones(3).double() / 3)
+    y, probs = torch.randint(4, (200,)), predictive.probs.numpy()
+    ours = summarise(score_rows(predictive, y, fit_policy((predictive, y), None, Evaluation())))
+    assert ours["nll"] == pytest.approx(reference.log_loss(y, probs))
+    assert ours["brier"] == pytest.approx(reference.brier_score_loss(y, probs, scale_by_half=False))
+    assert ours["accuracy"] == reference.accuracy_score(y, probs.argmax(1))
+    assert ours["aleatoric"] + ours["epistemic"] == pytest.approx(
+        stats.entropy(probs, axis=1).mean()
+    )
+
+
+def test_intervals_over_repeats():
+    assert margin([1, 2, 3]) == pytest.approx(2.484, abs=1e-3)
+    assert margin([1]) is None
+
+
+def test_differences_are_paired():
+    one, other = RANDOM.normal(size=(2, 5, 50))
+    gap = difference(one, other)
+    for axis, ours in ((1, gap.over_reruns), (0, gap.over_rows)):
+        interval = stats.ttest_rel(one.mean(axis), other.mean(axis)).confidence_interval()
+        assert (gap.mean - ours, gap.mean + ours) == pytest.approx(tuple(interval))
+
+
+def test_a_lead_must_be_clear_over_both_reruns_and_rows():
+    best = np.zeros((3, 40))
+    one_row, one_rerun = best.copy(), best.copy()
+    one_row[:, 0] = one_rerun[0] = 1
+    scores = {"base": best + 0.01, "best": best, "one_row": one_row, "one_rerun": one_rerun}
+    ranking = rank(scores, higher_is_better=False)
+    assert (ranking.best, ranking.tied) == ("best", ["one_row", "one_rerun"])
