@@ -25,7 +25,7 @@ def original(prepared, name, part):
     """A number column's values in one part."""
     place = list(prepared.schema.roles).index(name)
     column = prepared.schema.columns[place]
-    start = sum(earlier.width for earlier in prepared.schema.columns[:place])
+    start = prepared.schema.places[name].start
     return (prepared.parts[part].x[:, start] * column.scale + column.centre).round()
 
 
@@ -64,7 +64,7 @@ def test_preprocessing_is_fitted_on_training_rows(settings):
     frame = FRAME.assign(day=ROW // 2, city=np.where(ROW < 320, FRAME["city"], "Neustadt"))
     prepared = prepare(settings(frame, time="day"), 0)
     assert prepared.schema.columns[0].centre == pytest.approx(FRAME["income"][:240].mean())
-    assert prepared.schema.unknown(prepared.parts["test"].x).all()
+    assert prepared.schema.unusual(prepared.parts["test"].x)[:, -1].all()
     spans = [original(prepared, "day", part) for part in prepared.parts]
     assert sorted((days.min(), days.max()) for days in spans) == [
         (0, 119),

@@ -8,7 +8,7 @@ from uqstudy import ClassPredictive
 from uqstudy.calibration.policy import fit_policy
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.evaluation.intervals import difference, margin, rank
-from uqstudy.evaluation.metrics import auroc, aurc, ece
+from uqstudy.evaluation.metrics import aurc, auroc, ece
 from uqstudy.evaluation.scores import score_rows, summarise
 
 RANDOM = np.random.default_rng(0)

@@ -52,7 +52,7 @@ def _synthetic(rows: int) -> Sample:
 
 def gap_truth(x: Values) -> tuple[Values, Values]:
     """The mean and the noise's standard deviation."""
-    return np.sin(1.5 * x) + 0.3 * x, 0.05 + 0.05 * (x + 4)
+    return np.cos(1.5 * x) + 0.3 * x, 0.05 + 0.05 * (x + 4)
 
 
 def _gap(rows: int) -> Sample:
@@ -65,7 +65,7 @@ def _gap_density(x: Values, y: Values) -> Values:
     return _normal_log_density(y, *gap_truth(x[:, 0]))
 
 
-def _two_modes(x: Values) -> tuple[Values, Values, Values]:
+def two_modes(x: Values) -> tuple[Values, Values, Values]:
     """The upper mode's weight, both modes' means (2, rows), and their standard deviation."""
     middle, apart = 1000 + 10 * np.sin(x), 12 + 3 * x
     return 0.5 + 0.1 * x, np.stack([middle + apart, middle - apart]), 2 + 0.4 * x
@@ -74,12 +74,12 @@ def _two_modes(x: Values) -> tuple[Values, Values, Values]:
 def _bimodal(rows: int) -> Sample:
     random = np.random.default_rng(0)
     x = random.uniform(-3, 3, rows)
-    weight, means, sd = _two_modes(x)
+    weight, means, sd = two_modes(x)
     return x[:, None], random.normal(np.where(random.random(rows) < weight, *means), sd)
 
 
 def _bimodal_density(x: Values, y: Values) -> Values:
-    weight, means, sd = _two_modes(x[:, 0])
+    weight, means, sd = two_modes(x[:, 0])
     upper, lower = _normal_log_density(y, means, sd)
     density: Values = np.logaddexp(np.log(weight) + upper, np.log1p(-weight) + lower)
     return density

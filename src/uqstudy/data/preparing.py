@@ -1,6 +1,5 @@
 """Reads a source, splits its rows and encodes them."""
 
-from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -111,10 +110,8 @@ def _read_test_file(
 
 
 def _audit(parts: dict[str, Part], schema: Schema, data: Labelled) -> list[str]:
-    ends = accumulate((column.width for column in schema.columns), initial=0)
-    inputs = {name: slice(*span) for name, span in zip(schema.roles, pairwise(ends), strict=True)}
     return [
-        *audit.giveaways(parts["train"], parts["validation"], inputs),
+        *audit.giveaways(parts["train"], parts["validation"], schema.places),
         *audit.repeated_rows(parts),
         *(audit.untrained_classes(parts["train"], data.classes) if data.classes else []),
     ]

@@ -12,7 +12,7 @@ from uqstudy.data.prepared import Prepared
 from uqstudy.evaluation import costs
 from uqstudy.evaluation.decision import Candidate, decide
 from uqstudy.evaluation.findings import DataFindings, Findings, MethodFindings
-from uqstudy.evaluation.intervals import margin, rank
+from uqstudy.evaluation.intervals import difference, margin, rank
 from uqstudy.evaluation.lines import lines_of
 from uqstudy.evaluation.metrics import Values
 from uqstudy.evaluation.portrait import portrait, training_points
@@ -71,13 +71,16 @@ def _sum_up(
     measured = [t.metrics | {"latency_ms": ms} for t, ms in zip(trials, latencies, strict=True)]
     margins = {name: margin([m[name] for m in measured if name in m]) for name in measured[0]}
     members, share = len(model.weights), fmean(trial.epistemic_share for trial in trials)
+    validation = np.stack([trial.validation_nll for trial in trials])
+    gain = difference(_guessing_nll(data)[None], validation)
     return MethodFindings(
         kind=model.design.method.kind,
         output=model.design.output.kind,
         members=members,
         repeats=[metrics | fixed for metrics in measured],
         margins={name: value for name, value in margins.items() if value is not None},
-        validation_nll=fmean(trial.validation_nll.mean() for trial in trials),
+        validation_nll=float(validation.mean()),
+        beats_guessing=gain.mean > gain.over_rows,
         collapsed=members > 1 and share < COLLAPSED_BELOW[model.design.target.task],
         bounds=Bounds(**trials[0].policy.model_dump()),
         class_coverage=_class_coverage(trials, data),
@@ -111,16 +114,15 @@ def _describe(data: Prepared) -> DataFindings:
         rows={name: len(part.y) for name, part in data.parts.items()},
         test_rows_by_class=counts or None,
         digest=data.digest(),
-        guessing_nll=_guessing_nll(data),
         points=training_points(data),
     )
 
 
-def _guessing_nll(data: Prepared) -> float:
-    """Of the training rows' class shares, or of a Gaussian with their mean and variance."""
+def _guessing_nll(data: Prepared) -> Values:
+    """Of each validation row, under the training rows' class shares or a Gaussian like them."""
     train, y = data.parts["train"].y, data.parts["validation"].y
     if data.schema.classes:
         counts = np.bincount(train, minlength=len(data.schema.classes)) + 0.5
-        return -float(np.log(counts / counts.sum())[y].mean())
+        return -np.log(counts / counts.sum())[y]
     z = (y - train.mean()) / train.std()
-    return float((z**2).mean() / 2 + np.log(train.std() * np.sqrt(2 * np.pi)))
+    return z**2 / 2 + np.log(train.std() * np.sqrt(2 * np.pi))

@@ -59,6 +59,7 @@ class MethodFindings(Options):
     margins: dict[str, float]  # half-widths of the 95% intervals over repeats
     validation_nll: float  # calibrated
     collapsed: bool
+    beats_guessing: bool  # clearly, on validation rows
     bounds: Bounds  # of the first repeat, which is the one exported
     class_coverage: dict[str, list[float]]  # before and after calibration
     lines: dict[str, Line]
@@ -89,7 +90,6 @@ class DataFindings(Summary):
     rows: dict[str, int]
     test_rows_by_class: dict[str, int] | None
     digest: str
-    guessing_nll: float  # on validation rows, of a model that ignores the inputs
     points: Line | None  # training rows, if there is one input
 
 

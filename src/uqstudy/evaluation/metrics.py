@@ -11,7 +11,11 @@ def reliability(confidence: Values, right: Values) -> tuple[Values, Values, Valu
     """Mean confidence, accuracy and row count of each bin (0, 0.1], ..., (0.9, 1] that has rows."""
     bins = np.searchsorted(np.linspace(0, 1, CONFIDENCE_BINS + 1)[1:-1], confidence)
     _, bins, counts = np.unique(bins, return_inverse=True, return_counts=True)
-    return np.bincount(bins, confidence) / counts, np.bincount(bins, right) / counts, counts.astype(float)
+    return (
+        np.bincount(bins, confidence) / counts,
+        np.bincount(bins, right) / counts,
+        counts.astype(float),
+    )
 
 
 def ece(confidence: Values, right: Values) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from uqstudy.evaluation.findings import Findings
 from uqstudy.keys import BASE
-from uqstudy.report.numbers import LABELS, estimate
+from uqstudy.report.numbers import estimate
 
 
 def listed(names: Sequence[str]) -> str:
@@ -97,14 +97,12 @@ def warnings(findings: Findings) -> list[str]:
 
 
 def _guessing(findings: Findings) -> list[str]:
-    floor = findings.data.guessing_nll
-    poor = [key for key, own in findings.methods.items() if own.validation_nll >= floor]
+    poor = [key for key, method in findings.methods.items() if not method.beats_guessing]
     if not poor:
         return []
     return [
-        f"On validation rows, {listed(poor)} did no better than ignoring the inputs "
-        f"({LABELS['nll']} {floor:.3f}). Check the columns, or change training.epochs or "
-        "training.lr."
+        f"On validation rows, {listed(poor)} did not clearly beat a guess that ignores the inputs. "
+        "Check the columns, add rows, or change training.epochs or training.lr."
     ]
 
 

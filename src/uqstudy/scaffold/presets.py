@@ -45,15 +45,18 @@ EXAMPLES: dict[str, Raw] = {
 
 
 def for_table(rows: int, real: bool) -> Raw:
-    """Larger tables get larger batches and fewer passes, so that a study stays within minutes."""
-    batch_size = min(1024, max(32, 2 ** round(math.log2(rows / 100))))
-    epochs = max(8, min(100, round(1_500_000 / rows)))
+    """Larger tables get larger batches and fewer epochs, so that a study stays within minutes."""
+    small = rows < 1000
+    rows_seen = 1_000_000 if real else 400_000  # a density takes longer to settle than classes do
+    training: Raw = {
+        "epochs": max(8, min(100, round(rows_seen / rows))),
+        "batch_size": max(32, min(512, 2 ** round(math.log2(rows / 100)))),
+    }
+    if real and small:
+        training |= {"lr": 0.01, "clip": 1.0}
     return {
-        "repeats": 5 if rows <= 5000 else 3,
-        "network": {
-            "hidden": [64, 64] if rows < 1000 else [128, 128],
-            "output": "mixture" if real else "auto",
-        },
-        "training": {"epochs": epochs, "batch_size": batch_size},
-        "methods": METHODS | {"swag": {"epochs": max(5, min(20, epochs // 3))}},
+        "repeats": 5 if rows <= 2000 else 3,
+        "network": {"hidden": [64 if small else 128] * 2, "output": "mixture" if real else "auto"},
+        "training": training,
+        "methods": METHODS | {"swag": {"epochs": max(6, min(20, training["epochs"] // 2))}},
     }

@@ -37,7 +37,7 @@ class Card(Options):
     method: str
     inputs: Schema
     policy: Policy
-    unknown_shares: list[float]  # of held-out rows with a rare or unseen level, by category column
+    unusual_shares: list[float]  # of held-out rows, for each column
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ class Export:
 
     @classmethod
     def of(cls, method: str, model: Model, policy: Policy, data: Prepared) -> "Export":
-        shares = data.schema.unknown(data.parts["validation"].x).mean(0).tolist()
+        shares = data.schema.unusual(data.parts["validation"].x).mean(0).tolist()
         return cls(
-            Card(method=method, inputs=data.schema, policy=policy, unknown_shares=shares), model
+            Card(method=method, inputs=data.schema, policy=policy, unusual_shares=shares), model
         )
 
     def predict(self, rows: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:

@@ -20,10 +20,10 @@ def score_file(export: Export, source: Path, target: Path, given: Spelling) -> l
         raise UserError(f"{target} is the input file. Choose another name for the output.")
     schema = export.card.inputs
     rows = unfamiliar = accepted = 0
-    unknown = np.zeros(len(schema.categories))
+    unusual = np.zeros(len(schema.columns))
 
     def answers() -> Iterator[Columns]:
-        nonlocal rows, unfamiliar, accepted, unknown, given
+        nonlocal rows, unfamiliar, accepted, unusual, given
         # A few rows cannot tell one code page from another, so training's is the only candidate.
         trained_on = schema.spelling.encoding
         page = trained_on if trained_on and trained_on not in UNICODE else CODE_PAGES[0]
@@ -34,7 +34,7 @@ def score_file(export: Export, source: Path, target: Path, given: Spelling) -> l
             rows += len(table)
             unfamiliar += int(answer["unfamiliar"].sum())
             accepted += int(answer["accepted"].sum())
-            unknown += schema.unknown(x).sum(0)
+            unusual += schema.unusual(x).sum(0)
             yield answer
 
     write_csv(target, answers())
@@ -46,12 +46,13 @@ def score_file(export: Export, source: Path, target: Path, given: Spelling) -> l
             f"{UNFAMILIAR_SHARE:.0%} in the study. The guarantees may not hold for this data."
         )
     for column, count, usual in zip(
-        schema.categories, unknown, export.card.unknown_shares, strict=True
+        schema.columns, unusual, export.card.unusual_shares, strict=True
     ):
         if _far_above(count, rows, usual):
+            what = "a rare or unseen category" if column.role == "category" else "a far-off value"
             lines.append(
-                f"Warning: {count / rows:.0%} of the rows have a rare or unseen category in "
-                f"'{column.name}', against {usual:.0%} in the study. Check its spelling."
+                f"Warning: {count / rows:.0%} of the rows have {what} in '{column.name}', against "
+                f"{usual:.0%} in the study. Check its spelling or its units."
             )
     return lines
 

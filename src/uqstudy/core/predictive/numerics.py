@@ -1,17 +1,46 @@
 """Quantiles, CRPS and entropies of any mixture, from its members' CDFs and moments."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from uqstudy.core.outputs.output import RealDistribution
-from uqstudy.core.predictive.splits import Split, average, entropy_split, variance_split
+from uqstudy.core.predictive.splits import average, entropy_split, variance_split
 
-QUANTILE_BITS = 34
+QUANTILE_BITS = 28
 FEW = 64
 FIRST_POINTS = 48
 REFINEMENTS = (32, 80)  # points that each further round adds to a row's grid
+
+
+class Survey(NamedTuple):
+    """The mixture's CDF on a grid (rows, points), and its entropy split (rows,)."""
+
+    grid: Tensor
+    cdf: Tensor
+    entropy: Tensor
+    information: Tensor
+
+    def crps(self, z: Tensor) -> Tensor:
+        """The integral of (F(t) - [t >= z])², with F linear between grid points."""
+        starts, ends, left, right = (
+            self.grid[:, :-1],
+            self.grid[:, 1:],
+            self.cdf[:, :-1],
+            self.cdf[:, 1:],
+        )
+        cut = z[:, None].clamp(starts, ends)
+        middle = left.lerp(right, (cut - starts) / (ends - starts).clamp(min=1e-300))
+        below = (cut - starts) * _mean_square(left, middle)
+        above = (ends - cut) * _mean_square(1 - middle, 1 - right)
+        return (below + above).sum(-1) + (z - z.clamp(starts[:, 0], ends[:, -1])).abs()
+
+
+def _mean_square(start: Tensor, end: Tensor) -> Tensor:
+    """Of a straight line between two values."""
+    return (start.square() + start * end + end.square()) / 3
 
 
 class StandardMixture:
@@ -42,24 +71,14 @@ class StandardMixture:
         chosen = torch.multinomial(self.weights, every[0].numel(), True, generator=generator)
         return every.gather(0, chosen.view_as(every[:1])).squeeze(0)
 
-    def crps(self, z: Tensor) -> Tensor:
-        """The integral of (F(t) - [t >= z])², with F linear between grid points."""
-        grid, cdfs = self._grid()
-        inside = z[:, None].clamp(grid[:, :1], grid[:, -1:])
-        grid, cdfs = self._with_points(grid, cdfs, inside)
-        cdf, step = average(cdfs, self.weights), (grid[:, :-1] >= inside).double()
-        left, right = cdf[:, :-1] - step, cdf[:, 1:] - step
-        area = (grid.diff() * (left.square() + left * right + right.square())).sum(-1) / 3
-        return area + (z - inside.squeeze(-1)).abs()
-
-    def entropy_split(self) -> Split:
-        """The split of the grid's cells as classes, corrected for the cells' widths."""
+    def survey(self) -> Survey:
+        """The entropies are those of the grid's cells as classes, corrected for their widths."""
         grid, cdfs = self._grid()
         masses = cdfs.diff().clamp(min=0)
         cells = entropy_split(masses, self.weights)
         log_widths = grid.diff().clamp(min=1e-300).log()
-        correction = (average(masses, self.weights) * log_widths).sum(-1)
-        return Split(cells.aleatoric + correction, cells.epistemic)
+        entropy = cells.aleatoric + (average(masses, self.weights) * log_widths).sum(-1)
+        return Survey(grid, average(cdfs, self.weights), entropy, cells.epistemic)
 
     def _grid(self) -> tuple[Tensor, Tensor]:
         """Points (rows, points) that crowd where the mass is, and each member's CDF there."""
@@ -75,10 +94,7 @@ class StandardMixture:
             cell = torch.searchsorted(ends, wanted)
             short = (ends.gather(-1, cell) - wanted) / need.gather(-1, cell)
             fresh = grid.gather(-1, cell + 1) - short * grid.diff().gather(-1, cell)
-            grid, cdfs = self._with_points(grid, cdfs, fresh)
+            grid, order = torch.cat([grid, fresh], -1).sort()
+            cdfs = torch.cat([cdfs, self.members.cdf(fresh)], -1)
+            cdfs = cdfs.gather(-1, order.expand_as(cdfs))
         return grid, cdfs
-
-    def _with_points(self, grid: Tensor, cdfs: Tensor, fresh: Tensor) -> tuple[Tensor, Tensor]:
-        grid, order = torch.cat([grid, fresh], -1).sort()
-        cdfs = torch.cat([cdfs, self.members.cdf(fresh)], -1)
-        return grid, cdfs.gather(-1, order.expand_as(cdfs))

@@ -16,6 +16,7 @@ from uqstudy.data.tables.table import Table, as_text, distinct
 from uqstudy.options import Options
 
 MAX_LEVELS = 10_000
+FAR = 5  # in standard deviations
 MAX_DISTANCE = 1e6  # in standard deviations; keeps a wild value from overflowing the network
 Values = NDArray[np.float64]
 
@@ -33,6 +34,9 @@ class Column(Options, ABC):
 
     @abstractmethod
     def example(self) -> float | str: ...
+
+    @abstractmethod
+    def unusual(self, first_input: NDArray[np.float32]) -> NDArray[np.bool_]: ...
 
 
 class NumberColumn(Column):
@@ -75,6 +79,9 @@ class NumberColumn(Column):
     def example(self) -> float | str:
         return self.centre
 
+    def unusual(self, first_input: NDArray[np.float32]) -> NDArray[np.bool_]:
+        return np.abs(first_input) > FAR
+
 
 class DateColumn(NumberColumn):
     """The moment as a number, and its place in the year, the week and the day."""
@@ -113,6 +120,9 @@ class CategoryColumn(Column):
 
     def example(self) -> str:
         return self.levels[0] if self.levels else ""
+
+    def unusual(self, first_input: NDArray[np.float32]) -> NDArray[np.bool_]:
+        return first_input == 0
 
     @cached_property
     def _codes(self) -> dict[str, int]:

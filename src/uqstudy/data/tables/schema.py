@@ -1,6 +1,7 @@
 """The saved way from a table's columns to network inputs."""
 
 from collections.abc import Mapping
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,12 @@ class Schema(Options):
     def roles(self) -> dict[str, Role]:
         return {column.name: column.role for column in self.columns}
 
+    @property
+    def places(self) -> dict[str, slice]:
+        """Where each column's inputs lie in an encoded row."""
+        ends = accumulate((column.width for column in self.columns), initial=0)
+        return {name: slice(*span) for name, span in zip(self.roles, pairwise(ends), strict=True)}
+
     def spelling_of(self, table: Table, given: Spelling) -> Spelling:
         """For a new file. What it leaves open is as in training, if it is separated alike."""
         absent = [column.name for column in self.columns if column.name not in table]
@@ -55,10 +62,10 @@ class Schema(Options):
         inputs = [column.encode(table, spelling).astype(np.float32) for column in self.columns]
         return np.hstack(inputs)
 
-    def unknown(self, x: NDArray[np.float32]) -> NDArray[np.bool_]:
-        """(rows, category columns): where encoded rows have a rare or unseen level."""
-        unknown: NDArray[np.bool_] = x[:, x.shape[1] - len(self.categories) :] == 0
-        return unknown
+    def unusual(self, x: NDArray[np.float32]) -> NDArray[np.bool_]:
+        """(rows, columns): where encoded rows have a far-off number, or a rare or unseen level."""
+        firsts = (x[:, place.start] for place in self.places.values())
+        return np.stack([c.unusual(own) for c, own in zip(self.columns, firsts, strict=True)], 1)
 
     def example(self) -> dict[str, float | str]:
         return {column.name: column.example() for column in self.columns}

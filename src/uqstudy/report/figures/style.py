@@ -11,8 +11,8 @@ from matplotlib.ticker import LogLocator
 
 from uqstudy.evaluation.findings import Findings, MethodFindings
 
-# Okabe and Ito's palette for colour-blind readers, less its yellow, after a grey for the base.
-COLOURS = ["#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+# For colour-blind readers: a grey for the base, Okabe and Ito's hues, and a wine red for yellow.
+COLOURS = ["#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255"]
 MARKERS = "osD^vPX*p"
 WIDTH = 10.5
 GUIDE: dict[str, Any] = {"color": "#888888", "linestyle": "--", "linewidth": 1, "zorder": 0}
@@ -66,9 +66,10 @@ def label_panels(figure: Figure, x: str, y: str) -> Figure:
 
 def with_legend(figure: Figure, findings: Findings) -> Figure:
     handles = [Line2D([], [], label=key, **look) for key, _, look in methods(findings)]
-    columns = min(len(handles), 110 // (max(map(len, findings.methods)) + 1), 7)
+    rows = math.ceil(len(handles) / min(7, 110 // (max(map(len, findings.methods)) + 1)))
+    columns = math.ceil(len(handles) / rows)
     figure.legend(handles=handles, loc="outside lower center", ncols=columns, columnspacing=1.2)
-    figure.set_figheight(figure.get_figheight() + 0.25 * math.ceil(len(handles) / columns))
+    figure.set_figheight(figure.get_figheight() + 0.25 * rows)
     return figure
 
 

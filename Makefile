@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+READY := .venv/.installed
+PORT ?= 5000
+
+export PATH := $(BIN):$(PATH)
+export MLFLOW_DISABLE_TELEMETRY := true
+
+.PHONY: study test ui bench
+
+study: $(READY)
+	"$(BIN)/dvc" repro
+
+test: $(READY)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/pytest" -n 2 --dist loadfile
+
+ui: $(READY)
+	@echo "Runs: http://127.0.0.1:$(PORT)/#/experiments/1/runs?workflowType=machine_learning"
+	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false "$(BIN)/mlflow" ui --workers 1 --port $(PORT)
+
+# torchensemble asks for torchvision, and does not need it here.
+bench: $(READY)
+	"$(BIN)/pip" install --quiet --no-deps torchensemble==0.2.0
+	"$(BIN)/python" benchmarks/training_speed.py
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Set PYTHON to Python 3.11 or later.")'
+	test -d .venv || $(PYTHON) -m venv .venv
+	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

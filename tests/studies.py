@@ -1,0 +1,123 @@
+"""A study folder, driven as a user drives it."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+import psutil
+from ruamel.yaml import YAML
+
+from uqstudy import stages
+from uqstudy.cli import main
+from uqstudy.quiet_mlflow import mlflow
+
+ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+LOOPBACK = build_opener(ProxyHandler({}))
+
+
+class Study:
+    def __init__(self, folder, *init_options):
+        main(["init", str(folder), *map(str, init_options)])
+        self.folder = folder
+
+    def set(self, **changes):
+        """A double underscore in a name stands for a dot."""
+        yaml = YAML()
+        params = yaml.load(self.folder / "params.yaml")
+        for name, value in changes.items():
+            *path, last = name.split("__")
+            block = params
+            for key in path:
+                block = block[key]
+            block[last] = value
+        yaml.dump(params, self.folder / "params.yaml")
+
+    def run(self, *command, succeeds=True, **environment):
+        result = subprocess.run(
+            command,
+            cwd=self.folder,
+            env=os.environ | ENVIRONMENT | environment,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        assert (result.returncode == 0) == succeeds, result.stdout
+        assert "Traceback" not in result.stdout, result.stdout
+        return result.stdout
+
+    def repro(self):
+        """Returns the stages that ran, apart from the two that always do."""
+        self.output = self.run("dvc", "repro")
+        return set(re.findall(r"Running stage '(.*)'", self.output)) - {"check", "track"}
+
+    def commit(self):
+        self.run("git", "add", "-A")
+        self.run("git", "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "Results")
+
+    def stages(self, *names):
+        """Runs stages in this process, which is quicker than DVC."""
+        with chdir(self.folder):
+            for name in names:
+                stages.run(*name.split())
+
+    def text(self, name):
+        return (self.folder / name).read_text("utf-8")
+
+    def json(self, name):
+        return json.loads(self.text(name))
+
+    def client(self):
+        return mlflow.MlflowClient(f"sqlite:///{self.folder}/mlflow.db")
+
+    def runs(self):
+        """The newest first."""
+        client = self.client()
+        return client.search_runs([client.get_experiment_by_name("uqstudy").experiment_id])
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def mlflow_server(folder, *arguments):
+    """Yields the address of an `mlflow` command that serves on loopback."""
+    port, log = free_port(), folder / "server.log"
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        *arguments,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+    ]
+    environment = os.environ | ENVIRONMENT | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with log.open("w") as file:
+        server = psutil.Popen(command, cwd=folder, env=environment, stdout=file, stderr=file)
+    try:
+        address = f"http://127.0.0.1:{port}"
+        assert any(_answers(address) for _ in range(240) if server.poll() is None), log.read_text()
+        yield address
+    finally:
+        if server.poll() is None:
+            for process in [*server.children(recursive=True), server]:
+                process.kill()
+        server.wait()
+
+
+def _answers(address):
+    try:
+        return LOOPBACK.open(f"{address}/health", timeout=5).status == 200
+    except OSError:
+        time.sleep(0.5)
+        return False

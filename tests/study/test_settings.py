@@ -1,0 +1,102 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from uqstudy import stages
+from uqstudy.study import fingerprint
+from uqstudy.study.settings import read_settings
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch):
+    """Runs the check stage, and returns each stage's plan."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(text):
+        Path("params.yaml").write_text(text, "utf-8")
+        stages.run("check")
+        return {path.stem: path.read_text() for path in Path("build/plan").rglob("*.json")}
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("training: {epocs: 3}", "training.epocs: unknown setting. Did you mean 'epochs'?"),
+        ("training: {lr: fast}", "training.lr: should be a valid number. It is 'fast'."),
+        ("training: {lr: .nan}", "training.lr: should be"),
+        ("repeats: true", "repeats: should be a valid integer"),
+        ("version: 2", "version: should be 1"),
+        ("network: {hidden: [0]}", "network.hidden: should be greater than or equal to 1"),
+        ("methods: {full_ensemble: {members: 0}}", "methods.full_ensemble.members: should be gr"),
+        (
+            "methods: {sub_ensemble: {head_layers: 40}}",
+            "sub_ensemble.head_layers: should be from 1 to 2",
+        ),
+        ("methods: {a: {kind: swog}}", "methods.a.kind: unknown kind 'swog'. Did you mean 'swag'?"),
+        (
+            "methods: {swag: {epochs: 1}}",
+            "methods.swag.epochs: should be greater than or equal to 2",
+        ),
+        ("methods: {swag: {lr: high}}", "methods.swag.lr: should be a valid number or 'auto'"),
+        ("methods: {mc_dropout: {rate: 0}}", "methods.mc_dropout.rate: should be greater than 0"),
+        ("methods: {bnn: {training: {epocs: 1}}}", "methods.bnn.training.epocs: unknown"),
+        (
+            "methods: {bnn: {output: flow}}",
+            "methods.bnn.output: 'flow' does not suit classification",
+        ),
+        ("network: {output: gaussian}", "network.output: 'gaussian' does not suit classification"),
+        ("methods: {base: {}}", "methods.base: this key is reserved"),
+        ("methods: {a;b: {kind: swag}}", "methods.a;b: a key is a letter"),
+        ("export: {method: swag}", "export.method: unknown method 'swag'"),
+        ("evaluation: {max_error: 5}", "evaluation.max_error: should be a share under 1"),
+        ("data: {source: digit}", "data.source: unknown source 'digit'"),
+        ("data: {source: table, path: a.csv, target: y}", "data.path: there is no file a.csv"),
+        ("data: {split: {test: 0.9}}", "data.split.test: the three shares"),
+    ],
+)
+def test_a_bad_setting_is_named(check, text, message):
+    with pytest.raises(SystemExit) as stop:
+        check(text)
+    assert message in stop.value.code
+    assert "\n" not in stop.value.code
+
+
+def test_yaml_is_read_as_dvc_reads_it(tmp_path):
+    (tmp_path / "p.yaml").write_text("seed: 010\ntraining: {lr: 1e-3}\nmethods: {no: {kind: swag}}")
+    settings = read_settings(tmp_path / "p.yaml")
+    assert (settings.seed, settings.training.lr, list(settings.methods)) == (10, 1e-3, ["no"])
+
+
+def test_a_method_overrules_single_training_settings(tmp_path):
+    text = "training: {lr: 0.5, epochs: 3}\nmethods: {bnn: {training: {epochs: 9}}, swag: }"
+    (tmp_path / "p.yaml").write_text(text)
+    base, bnn, swag = read_settings(tmp_path / "p.yaml").recipes().values()
+    assert (bnn.training.lr, bnn.training.epochs) == (0.5, 9)
+    assert (bnn.starts_from(base), swag.starts_from(base)) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("file", "affected"),
+    [
+        ("report/figures/style.py", {"plot"}),
+        ("evaluation/metrics.py", {"evaluate"}),
+        ("core/training/trainer.py", {"base"}),
+        ("data/splitting.py", {"prepare"}),
+    ],
+)
+def test_an_edit_to_the_code_changes_the_plan_of_its_stage(check, monkeypatch, file, affected):
+    monkeypatch.setattr(fingerprint, "PACKAGE", shutil.copytree(fingerprint.PACKAGE, Path("copy")))
+    before = check("")
+    with Path("copy", file).open("a") as source:
+        source.write("# edited\n")
+    assert {stage for stage, plan in check("").items() if plan != before[stage]} == affected
+
+
+def test_divergence_names_the_method_and_the_setting(check):
+    check("repeats: 1\ntraining: {epochs: 2}\nmethods: {bnn: {training: {lr: 1.0e+6}}}")
+    stages.run("prepare")
+    with pytest.raises(SystemExit, match=r"methods\.bnn\.training\.lr: training diverged"):
+        stages.run("train", "bnn")
