@@ -18,7 +18,7 @@ from uqstudy.core.training.trainer import Trainer
 from uqstudy.errors import SettingError, UserError
 
 RATES = [0.1 / 3**step for step in range(9)]
-TOLERATED_RISE = 0.2  # in validation NLL, after an epoch at a rate on trial
+TOLERATED_RISE = 0.1  # in the mean training loss, over an epoch at a rate on trial
 CLIP = 1.0  # a sharp likelihood has gradients that would throw SGD far from the optimum
 
 
@@ -28,7 +28,7 @@ class Swag(Method):
     epochs: int = Field(20, ge=2, le=100_000, description="of SGD, with a snapshot after each")
     rank: int = Field(20, ge=2, le=1000, description="snapshots in the low-rank part")
     lr: Annotated[float, Field(gt=0)] | Literal["auto"] = Field(
-        "auto", description="auto takes the highest rate that keeps the validation NLL"
+        "auto", description="auto takes the highest rate that keeps the fit"
     )
     weight_decay: float = Field(0.02, ge=0, description="keeps SGD moving after a perfect fit")
 
@@ -101,14 +101,17 @@ def _with_epochs(trainer: Trainer, epochs: int) -> Trainer:
 
 def _highest_safe_rates(runs: Stack, trainer: Trainer, seeds: list[int], decay: float) -> Tensor:
     """Tries falling rates on copies, for one epoch each, until every run has one."""
-    limits = trainer.score(runs) + TOLERATED_RISE
+
+    def mean_loss(chosen: list[int], rate: float) -> Tensor:
+        trial = runs.select(chosen)
+        optimizer = Sgd(trial, torch.full((trial.size,), rate), decay)
+        return next(trainer.passes(trial, [seeds[run] for run in chosen], optimizer, "rate"))
+
     rates, open_runs = torch.empty(runs.size), list(range(runs.size))
+    limits = mean_loss(open_runs, 0.0) + TOLERATED_RISE
     for rate in RATES:
         rates[open_runs] = rate
-        trial = runs.select(open_runs)
-        optimizer = Sgd(trial, rates[open_runs], decay)
-        next(trainer.passes(trial, [seeds[run] for run in open_runs], optimizer, "rate"))
-        safe = (trainer.score(trial) <= limits[open_runs]).tolist()
+        safe = (mean_loss(open_runs, rate) <= limits[open_runs]).tolist()
         open_runs = [run for run, done in zip(open_runs, safe, strict=True) if not done]
         if not open_runs:
             break
