@@ -107,7 +107,7 @@ def test_flops_agree_with_torchs_counter():
 
 def test_a_log_gets_a_few_plain_lines(monkeypatch, capsys):
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", -1)
-    assert len(list(progress.epochs_with_progress(1000, "heads"))) == 1000
+    assert len(list(progress.with_progress(range(1000), "heads"))) == 1000
     lines = capsys.readouterr().err.splitlines()
     assert 5 < len(lines) <= 10
     assert all(line.startswith("heads: epoch") for line in lines)

@@ -8,6 +8,7 @@ import numpy as np
 from uqstudy.calibration.bounds import Bounds
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.core.fitting import Fitted
+from uqstudy.core.training.progress import with_progress
 from uqstudy.data.prepared import Prepared
 from uqstudy.evaluation import costs
 from uqstudy.evaluation.decision import Candidate, decide
@@ -31,7 +32,7 @@ def compare(
     shifted = shift(data, seed)
     trials = {
         key: [run_trial(model, data, shifted, settings) for model in fitted.models]
-        for key, fitted in trained.items()
+        for key, fitted in with_progress(trained.items(), "evaluation", "method")
     }
     latencies = _latencies(trained, trials, data)
     methods = {key: _sum_up(trained[key], trials[key], latencies[key], data) for key in trained}

@@ -56,6 +56,8 @@ def _start(client: mlflow.MlflowClient, experiment: str, run: Run) -> str:
     ]
     params = [mlflow.entities.Param(name, value) for name, value in run.params.items()]
     client.log_batch(run_id, points, params)
+    data = mlflow.entities.Dataset(run.origin["data"], run.origin["data_hash"], "local", "{}")
+    client.log_inputs(run_id, [mlflow.entities.DatasetInput(data)])
     client.log_text(run_id, run.settings, "settings.yaml")
     return run_id
 

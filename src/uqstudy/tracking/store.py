@@ -13,6 +13,7 @@ from uqstudy.quiet_mlflow import mlflow
 
 SERVER = "MLFLOW_TRACKING_URI"
 EXPERIMENT = "uqstudy"  # in the study's own store, whatever its folder is called
+KIND = {"mlflow.experimentKind": "custom_model_development"}  # else the UI takes it for GenAI
 
 
 def study_root() -> Path:
@@ -42,7 +43,7 @@ def opened() -> Iterator[tuple[mlflow.MlflowClient, str]]:
         location = None if server else (root / "mlruns").as_uri()
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
-            yield client, client.create_experiment(name, location)
+            yield client, client.create_experiment(name, location, KIND)
             return
         if experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)

@@ -1,5 +1,8 @@
 """Weighted Gaussians: a mixture density network (Bishop 1994)."""
 
+import math
+from functools import cached_property
+
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -34,7 +37,8 @@ class NormalMixture(RealDistribution):
         return (self.log_weights + self.components.log_prob(y.unsqueeze(-2))).logsumexp(-2)
 
     def cdf(self, y: Tensor) -> Tensor:
-        return self.components.cdf(y.unsqueeze(-2)).mul_(self.log_weights.exp()).sum(-2)
+        weights, offsets, slopes = self._by_component
+        return torch.addcmul(offsets, slopes, y).erfc_().mul_(weights).sum(0)
 
     def moments(self) -> tuple[Tensor, Tensor]:
         weights = self.log_weights.squeeze(-1).exp()
@@ -47,3 +51,10 @@ class NormalMixture(RealDistribution):
         levels = torch.rand(draws[..., :1, :].shape, generator=generator, dtype=draws.dtype)
         chosen = (levels > self.log_weights.exp().cumsum(-2)[..., :-1, :]).sum(-2, keepdim=True)
         return draws.gather(-2, chosen).squeeze(-2)
+
+    @cached_property
+    def _by_component(self) -> tuple[Tensor, ...]:
+        """The CDF is asked for hundreds of times, so its constants are laid out for speed."""
+        slopes = 1 / (self.components.scale * math.sqrt(2))
+        parts = (self.log_weights.exp() / 2, self.components.mean * slopes, -slopes)
+        return tuple(part.movedim(-2, 0).contiguous() for part in parts)

@@ -2,24 +2,24 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import TypeVar
 
 from tqdm import tqdm
 
+T = TypeVar("T")
 SECONDS_BETWEEN_LINES = 15
+MAX_LINES = 10
 
 
-def epochs_with_progress(epochs: int, label: str) -> Iterator[int]:
+def with_progress(steps: Collection[T], label: str, unit: str = "epoch") -> Iterator[T]:
     if sys.stderr.isatty():
-        yield from tqdm(range(epochs), label, unit="epoch", leave=False, delay=0.5)
+        yield from tqdm(steps, label, unit=unit, leave=False, delay=0.5)
         return
-    start, lines = time.monotonic(), 0
-    for epoch in range(epochs):
-        yield epoch
+    start, line = time.monotonic(), 1
+    for done, step in enumerate(steps, 1):
+        yield step
         seconds = time.monotonic() - start
-        # At most ten lines, however long the work.
-        if seconds > SECONDS_BETWEEN_LINES * (lines + 1) and 10 * (epoch + 1) > epochs * (
-            lines + 1
-        ):
-            print(f"{label}: epoch {epoch + 1} of {epochs}, {seconds:.0f} s", file=sys.stderr)
-            lines += 1
+        if seconds > line * SECONDS_BETWEEN_LINES and done / len(steps) > line / MAX_LINES:
+            print(f"{label}: {unit} {done} of {len(steps)}, {seconds:.0f} s", file=sys.stderr)
+            line += 1

@@ -13,7 +13,7 @@ from uqstudy.core.networks.layer import Noise
 from uqstudy.core.networks.stack import Stack, tensors
 from uqstudy.core.outputs.output import Output
 from uqstudy.core.training.optimizers import AdamW, Optimizer, clip_each_member
-from uqstudy.core.training.progress import epochs_with_progress
+from uqstudy.core.training.progress import with_progress
 from uqstudy.core.training.record import Curve, Record
 from uqstudy.core.training.rows import Rows, batch_count
 from uqstudy.core.training.settings import Training
@@ -74,7 +74,7 @@ class Trainer:
         rows, epochs = len(self.train.y), self.settings.epochs
         batches = batch_count(rows, self.settings.batch_size)
         flops = 3 * rows * self._flops_per_row(stack)  # a backward pass costs two forward ones
-        for epoch in epochs_with_progress(epochs, phase):
+        for epoch in with_progress(range(epochs), phase):
             order = torch.stack([torch.randperm(rows, generator=g) for g in shuffles])
             losses = []
             with _training(stack, generators, threaded=flops / batches > FLOPS_FOR_THREADS):

@@ -1,0 +1,70 @@
+"""Takes a made-up table of 30 columns from `uqstudy init` to scored rows, as a user would.
+
+    python benchmarks/large_table.py [--rows 200000] [--target churned|spend]
+
+Needs `.venv` active, on Linux.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+from tabulate import tabulate
+
+
+def make_table(rows: int, target: str) -> pd.DataFrame:
+    random = np.random.default_rng(0)
+    x = random.normal(size=(rows, 21))
+    sizes = (2, 3, 5, 12, 50, 3000)
+    codes = np.stack([random.integers(size, size=rows) for size in sizes], 1)
+    signal = x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]) + x[:, 3] + codes[:, 2] / 2 - codes[:, 5] % 2
+    noisy = signal + random.normal(size=rows) * (0.3 + np.abs(x[:, 4]) / 2)
+    x[random.random(x.shape) < 0.01] = np.nan
+    return pd.DataFrame(
+        {
+            "customer_id": [f"C{row:07}" for row in range(rows)],
+            **{f"number_{n}": column.round(4) for n, column in enumerate(x.T)},
+            **{
+                f"kind_{n}": np.char.add("k", column.astype(str))
+                for n, column in enumerate(codes.T)
+            },
+            "joined": np.datetime64("2020-01-01") + random.integers(2000, size=rows),
+            target: noisy > 1 if target == "churned" else noisy.round(4),
+        }
+    )
+
+
+def measure(command: str, folder: Path) -> list[str]:
+    start = time.perf_counter()
+    process = subprocess.Popen(command.split(), cwd=folder)
+    _, status, usage = os.wait4(process.pid, 0)  # its peak includes the programs that it ran
+    if status:
+        raise SystemExit(f"{command} failed")
+    return [command, f"{time.perf_counter() - start:.0f} s", f"{usage.ru_maxrss / 1e6:.1f} GB"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=200_000)
+    parser.add_argument("--target", choices=["churned", "spend"], default="churned")
+    options = parser.parse_args()
+    with TemporaryDirectory() as scratch:
+        root, study = Path(scratch), Path(scratch, "study")
+        make_table(options.rows, options.target).to_csv(root / "table.csv", index=False)
+        rows = [
+            measure(f"uqstudy init study --data table.csv --target {options.target}", root),
+            measure("dvc repro", study),
+            measure("uqstudy predict export ../table.csv -o scored.csv", study),
+        ]
+        print("Exported:", json.loads((study / "reports/decision.json").read_text())["method"])
+    print(tabulate(rows, ["Command", "Time", "Peak memory"], "github"))
+
+
+if __name__ == "__main__":
+    main()
