@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import TextIOWrapper
 
 
 class UserError(ValueError):
@@ -23,6 +24,8 @@ class SettingError(UserError):
 @contextmanager
 def errors_as_messages() -> Iterator[None]:
     """Ends a command with a message, and no traceback, where the cause is not a bug."""
+    if isinstance(sys.stdout, TextIOWrapper):  # a console may lack a column name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
     except UserError as error:

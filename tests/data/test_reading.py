@@ -30,6 +30,7 @@ FORMS = {
     "windows.csv": written(TEXT.replace("\n", "\r\n"), "cp1252"),
     "spaces.csv": written(TEXT.replace(",", " , ")),
     "title.csv": written(f"Customers, by city\n\n\n{TEXT}\n\n"),
+    "totals.csv": written(f"{TEXT}Total,1080000,680,,,no\n"),
     "upper.csv": written(FRAME.rename(columns=str.upper).to_csv(index=False)),
     "american.csv": written(DATED.to_csv(index=False, date_format="%m/%d/%Y")),
     "months.csv": written(DATED.to_csv(index=False, date_format="%d %b %Y")),

@@ -41,7 +41,8 @@ def prepare(settings: DataSettings, seed: int, data: Labelled | None = None) -> 
     if settings.test_path:
         parts["test"], skipped = _read_test_file(Path(settings.test_path), data, schema, settings)
         how, unlabelled = f"{how}, with a separate test file", unlabelled + skipped
-    notes = [f"{unlabelled:,} rows have no target and are left out."] if unlabelled else []
+    left_out = f"{unlabelled:,} rows have no target, or only totals, and are left out."
+    notes = [left_out] if unlabelled else []
     built_in = BUILT_IN.get(settings.source)
     true_nll = None
     if built_in is None:

@@ -54,9 +54,11 @@ def for_table(rows: int, real: bool) -> Raw:
     }
     if real and small:
         training |= {"lr": 0.01, "clip": 1.0}
+    draws = {"samples": 15} if real and rows > 50_000 else {}  # scoring each one is dear
+    snapshots = {"epochs": max(6, min(20, training["epochs"] // 2))}
     return {
         "repeats": 5 if rows <= 2000 else 3,
         "network": {"hidden": [64 if small else 128] * 2, "output": "mixture" if real else "auto"},
         "training": training,
-        "methods": METHODS | {"swag": {"epochs": max(6, min(20, training["epochs"] // 2))}},
+        "methods": METHODS | {"swag": draws | snapshots, "mc_dropout": draws, "bnn": draws},
     }

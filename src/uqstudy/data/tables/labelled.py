@@ -11,10 +11,11 @@ from uqstudy.data.settings import DataSettings, Role, Spelling
 from uqstudy.data.tables.numbers import is_missing, parse_numbers
 from uqstudy.data.tables.roles import Guess, guess_role, guess_task
 from uqstudy.data.tables.schema import spelling_shown_by
-from uqstudy.data.tables.table import Table, distinct
+from uqstudy.data.tables.table import Table, distinct, is_text
 from uqstudy.errors import UserError
 
 MIN_ROWS, MAX_CLASSES = 30, 1000
+_TOTAL = re.compile(r"((grand )?totals?|sum|(gesamt)?summe|gesamt(ergebnis)?):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,14 @@ def with_target(table: Table, target: str, task: str) -> Table:
     texts, index = distinct(table[target])
     numeric = task == "regression" or all(is_missing(t) or t.lstrip("-").isdigit() for t in texts)
     present = np.array([not is_missing(text) if numeric else text != "" for text in texts])[index]
+    present[-1] &= not _ends_with_totals(table, target)
     return table if present.all() else table.take(present)
+
+
+def _ends_with_totals(table: Table, target: str) -> bool:
+    """A spreadsheet's closing sums would be one enormous outlier."""
+    columns = (cells for name, cells in table.columns.items() if is_text(cells) and name != target)
+    return any(_TOTAL.fullmatch(c[-1]) and (c == c[-1]).sum() == 1 for c in columns)
 
 
 def _classes(table: Table, target: str) -> list[str]:
