@@ -85,11 +85,11 @@ def torchensemble(work: Work) -> Probabilities:
         def __init__(self) -> None:
             super().__init__(work.network())
 
-    ensemble = VotingClassifier(Member, work.members, cuda=False)
+    ensemble = VotingClassifier(estimator=Member, n_estimators=work.members, cuda=False)
     ensemble.set_optimizer("Adam", lr=LR)
     with contextlib.redirect_stdout(io.StringIO()):
         ensemble.fit(work.loader(), work.epochs, save_model=False)
-    return ensemble.eval()  # type: ignore[no-any-return]
+    return ensemble.eval()
 
 
 def timed(way: Callable[[Work], Probabilities], work: Work) -> tuple[float, Probabilities]:
