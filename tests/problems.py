@@ -4,7 +4,8 @@ import torch
 
 from uqstudy.core.design import Design
 from uqstudy.core.fitting import fit_repeats
-from uqstudy.core.networks.mlp import Inputs, Mlp
+from uqstudy.core.networks.mlp import Mlp
+from uqstudy.core.networks.network import Inputs
 from uqstudy.core.outputs import OUTPUTS
 from uqstudy.core.target import Target
 from uqstudy.core.training.settings import Training

@@ -14,7 +14,9 @@ from uqstudy.study.settings import Settings, read_settings
 from uqstudy.study.vetting import vet
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
 
 
 def blocks(language):
@@ -65,4 +67,7 @@ def test_links_lead_somewhere():
             assert linked.exists(), (page.name, target)
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", PAGES[linked])
-                assert anchor in [h.lower().replace(" ", "-") for h in headings], (page.name, anchor)
+                assert anchor in [h.lower().replace(" ", "-") for h in headings], (
+                    page.name,
+                    anchor,
+                )

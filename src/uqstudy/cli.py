@@ -9,6 +9,18 @@ from pathlib import Path
 from uqstudy.errors import UserError, errors_as_messages
 
 SPELLING = ("encoding", "decimal", "date_order")
+DATA_KEYS = (
+    "path",
+    "test_path",
+    "target",
+    "task",
+    "group",
+    "time",
+    "columns",
+    "hold_out",
+    "unfamiliar_path",
+    *SPELLING,
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -25,11 +37,21 @@ def _parser() -> ArgumentParser:
     init = commands.add_parser("init", help="make a study, ready for `dvc repro`")
     init.set_defaults(command=_init)
     init.add_argument("folder", type=Path)
-    source = init.add_mutually_exclusive_group()
-    source.add_argument("--example", help="digits (the default), synthetic, diabetes, gap, bimodal")
-    source.add_argument("--data", dest="path", help="your table: CSV, TSV, Parquet or xlsx")
+    init.add_argument(
+        "--example", help="digits (the default), synthetic, diabetes, gap, bimodal or cifar10"
+    )
+    init.add_argument("--data", dest="path", help="a table, or a folder with one for each class")
+    init.add_argument(
+        "--hold-out",
+        action="append",
+        metavar="CLASS",
+        help="a class of images to detect, not learn",
+    )
+    init.add_argument(
+        "--unfamiliar-data", dest="unfamiliar_path", metavar="FOLDER", help="other images to detect"
+    )
     init.add_argument("--target", metavar="COLUMN", help="the column to predict")
-    init.add_argument("--test-data", dest="test_path", metavar="PATH", help="a separate test file")
+    init.add_argument("--test-data", dest="test_path", metavar="PATH", help="separate test data")
     init.add_argument("--task", choices=["classification", "regression"], help="else inferred")
     init.add_argument("--group", metavar="COLUMN", help="keep each of its values within one split")
     init.add_argument("--time", metavar="COLUMN", help="test on the latest rows by this column")
@@ -44,7 +66,8 @@ def _parser() -> ArgumentParser:
     predict = commands.add_parser("predict", help="score new rows with an export")
     predict.set_defaults(command=_predict)
     predict.add_argument("export", type=Path, help="a study's export folder")
-    predict.add_argument("input", type=Path, help="a table with the model's columns")
+    predict.add_argument("input", type=Path, help="a table, an image or a folder of images")
+    predict.add_argument("--network", metavar="FILE.py:FUNCTION", help="a custom network's factory")
     predict.add_argument("-o", "--output", type=Path, required=True, help="the CSV file to write")
 
     for command in (init, predict):
@@ -57,18 +80,22 @@ def _parser() -> ArgumentParser:
 def _init(options: Namespace) -> None:
     from uqstudy.scaffold import drafting, folder
 
-    keys = ("path", "target", "test_path", "task", "group", "time", "columns", *SPELLING)
-    given = {key: getattr(options, key) for key in keys if getattr(options, key) is not None}
-    if given and options.path is None:
-        raise UserError("These options describe your own table. Name it with --data.")
-    if options.path is not None and options.target is None:
-        raise UserError("--target is needed with --data: name the column to predict.")
+    given = {key: getattr(options, key) for key in DATA_KEYS if getattr(options, key) is not None}
     if options.columns:
         given["columns"] = dict(pair.rpartition("=")[::2] for pair in options.columns)
     folder.refuse_if_taken(options.folder)
-    draft = (
-        drafting.from_table(given) if given else drafting.from_example(options.example or "digits")
-    )
+    if options.example or not given:
+        draft = drafting.from_example(options.example or "digits", given)
+    elif options.path is None:
+        raise UserError("These options describe your own data. Name it with --data.")
+    elif not Path(options.path).exists():
+        raise UserError(f"There is no file or folder {options.path}. Check the path.")
+    elif Path(options.path).is_dir():
+        draft = drafting.from_images(given)
+    elif options.target is None:
+        raise UserError("--target is needed with a table: name the column to predict.")
+    else:
+        draft = drafting.from_table(given)
     committed = folder.create(options.folder, draft)
     print(*draft.summary, f"Made a study in {options.folder}.", sep="\n")
     if not committed:
@@ -77,12 +104,13 @@ def _init(options: Namespace) -> None:
 
 
 def _predict(options: Namespace) -> None:
+    from uqstudy.core.networks.custom import import_factory
     from uqstudy.data.settings import Spelling
     from uqstudy.options import parse
     from uqstudy.shipping.export import load_export
     from uqstudy.shipping.scoring import score_file
 
     spelling = parse(Spelling, {key: getattr(options, key) for key in SPELLING})
-    print(
-        *score_file(load_export(options.export), options.input, options.output, spelling), sep="\n"
-    )
+    network = import_factory(options.network, Path.cwd()) if options.network else None
+    export = load_export(options.export, network)
+    print(*score_file(export, options.input, options.output, spelling), sep="\n")

@@ -47,14 +47,14 @@ def suggest(wrong: object, allowed: Iterable[str]) -> str:
     return (f"Did you mean '{nearest[0]}'? " if nearest else "") + f"Allowed: {listing}."
 
 
-def by_kind(table: Mapping[str, type[Options]]) -> BeforeValidator:
+def by_kind(table: Mapping[str, type[Options]], default: str | None = None) -> BeforeValidator:
     """Reads `name` or `{kind: name, ...}` as the class that `table` has under that name."""
 
     def choose(raw: Any) -> Any:
         if isinstance(raw, Options):
             return raw
-        block = raw if isinstance(raw, dict) else {"kind": raw}
-        kind = block.get("kind")
+        block = raw if isinstance(raw, dict) else {"kind": raw or default}
+        kind = block.get("kind", default)
         if not isinstance(kind, str) or kind not in table:
             raise refusal("kind", f"unknown kind {kind!r}. {suggest(kind, table)}")
         return table[kind].model_validate(block)

@@ -111,7 +111,7 @@ def test_bnn_loss_is_mean_nll_plus_kl_over_all_rows(batch):
     with torch.no_grad():
         layer.mean.fill_(math.sqrt(500))  # two weights at the prior's sd: a KL of 500
         layer.spread.zero_()
-        layer.bias.copy_(torch.tensor([math.exp(-0.7), 1 - math.exp(-0.7)]).log())
+        layer.plain.bias.copy_(torch.tensor([math.exp(-0.7), 1 - math.exp(-0.7)]).log())
     rows = Rows(torch.zeros(1, 1000, 1), torch.zeros(1000, dtype=torch.long))
     method = Bnn(beta=1, prior_sd=1)
     trainer = Trainer(

@@ -7,7 +7,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from uqstudy.core.networks.flops import count_flops
-from uqstudy.core.networks.mlp import Inputs, Mlp
+from uqstudy.core.networks.mlp import Mlp
+from uqstudy.core.networks.network import Inputs
 from uqstudy.core.networks.stack import Stack
 from uqstudy.core.outputs.categorical import Categorical
 from uqstudy.core.outputs.point import Point

@@ -77,7 +77,7 @@ def test_on_digits_every_method_is_accurate_and_the_ensemble_beats_the_base():
     assert means["full_ensemble"]["predict_flops"] == 5 * 2 * 128 * (64 + 128 + 10)
     assert means["sub_ensemble"]["predict_flops"] == 2 * 128 * (64 + 5 * (128 + 10))
     assert means["base"]["train_flops"] == 3 * 30 * 1078 * means["base"]["predict_flops"]
-    accuracy = findings.methods["base"].lines["shift_accuracy"].y
+    accuracy = findings.methods["base"].lines["shift_noise_accuracy"].y
     assert accuracy[0] == pytest.approx(means["base"]["accuracy"])
     assert accuracy[-1] < accuracy[0] - 0.2
     assert not prose.warnings(findings)

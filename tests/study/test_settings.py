@@ -54,6 +54,10 @@ def check(tmp_path, monkeypatch):
         ("evaluation: {max_error: 5}", "evaluation.max_error: should be a share under 1"),
         ("data: {source: digit}", "data.source: unknown source 'digit'"),
         ("data: {source: table, path: a.csv, target: y}", "data.path: there is no file a.csv"),
+        ("data: {target: y}", "data.target: does not apply to the source digits"),
+        ("training: {flip: true}", "training.flip: applies to images only"),
+        ("network: {kind: cnn}", "network.kind: cnn needs images"),
+        ("network: {kind: custom, factory: a.py:b}", "network.factory: there is no file"),
         ("data: {split: {test: 0.9}}", "data.split.test: the three shares"),
     ],
 )

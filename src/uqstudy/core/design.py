@@ -1,19 +1,17 @@
 """The recipe of a model: everything about it but its weights."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
 from uqstudy.core.methods import AnyMethod
-from uqstudy.core.networks.mlp import Inputs, Mlp
+from uqstudy.core.networks.custom import Factory, build_with
+from uqstudy.core.networks.kinds import AnyNetwork
+from uqstudy.core.networks.network import Inputs
 from uqstudy.core.outputs import AnyOutput
 from uqstudy.core.target import Target
 from uqstudy.core.training.job import NewNetwork, seeded
 from uqstudy.errors import UserError
 from uqstudy.options import Options
-
-Factory = Callable[[int], nn.Module]  # from the number of outputs to a fresh network
 
 
 class Design(Options):
@@ -21,7 +19,7 @@ class Design(Options):
     output: AnyOutput
     target: Target
     inputs: Inputs
-    network: Mlp | None = None  # None where the user's own factory makes it
+    network: AnyNetwork | None = None  # None in a model from `uqstudy.fit`
 
     def networks(self, factory: Factory | None = None) -> NewNetwork:
         """A maker of fresh networks, each ending in the output's last layer."""
@@ -29,13 +27,12 @@ class Design(Options):
 
         def new_network() -> nn.Sequential:
             if factory is not None:
-                body = factory(width)
+                body = build_with(factory, self.inputs, width)
             elif self.network is not None:
                 body = self.network.build(self.inputs, width)
             else:
                 raise UserError("This model was made with your own network. Pass its factory.")
-            layers = list(body) if type(body) is nn.Sequential else [body]
-            network = nn.Sequential(*layers, self.output.last_layer(self.target))
+            network = nn.Sequential(*body, self.output.last_layer(self.target))
             return network.to("cpu", torch.get_default_dtype())
 
         return new_network

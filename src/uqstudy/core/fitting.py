@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from uqstudy.core.design import Design, Factory
+from uqstudy.core.design import Design
 from uqstudy.core.model import Model, numbers_of
+from uqstudy.core.networks.custom import Factory
 from uqstudy.core.networks.stack import Stack
+from uqstudy.core.training.augmentation import AugmentedImages
 from uqstudy.core.training.job import Job, seeded
 from uqstudy.core.training.record import Record
 from uqstudy.core.training.rows import Rows
@@ -38,14 +40,14 @@ def fit_repeats(
     base: Fitted | None = None,
 ) -> Fitted:
     """Trains all repeats at once. `base` is the base network, if trained with these settings."""
+    training.suit(design.inputs)
     start, place = time.perf_counter(), choose_device(device)
     train_rows, validation_rows = (
-        Rows(
-            x.to(place, torch.get_default_dtype())[None].contiguous(),
-            design.target.standardise(y).to(place),
-        )
+        Rows(_compact(x).to(place)[None], design.target.standardise(y).to(place))
         for x, y in (train, validation)
     )
+    if training.flip or training.shift:
+        train_rows = AugmentedImages(train_rows.x, train_rows.y, training.flip, training.shift)
     trainer = Trainer(design.output, train_rows, validation_rows, training)
     job = Job(design.networks(factory), trainer, seed, repeats, _restack(base) if base else None)
     with seeded(seed):
@@ -62,6 +64,10 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
+def _compact(x: Tensor) -> Tensor:
+    return (x if x.dtype == torch.uint8 else x.to(torch.get_default_dtype())).contiguous()
+
+
 def _restack(base: Fitted) -> tuple[Stack, Record]:
     stacks = (model.members for model in base.models if isinstance(model.members, Stack))
     return Stack.of([stack.member(0) for stack in stacks]), base.record
@@ -70,11 +76,9 @@ def _restack(base: Fitted) -> tuple[Stack, Record]:
 def _finish(design: Design, members: nn.Module, validation: Data) -> Model:
     x, y = validation
     members = members.cpu().eval()
-    numbers = numbers_of(members, x.to("cpu", torch.get_default_dtype()))
-    design.output.finish(members, numbers, design.target.standardise(y))
-    model = Model(
-        design, members, torch.full((len(numbers),), 1 / len(numbers), dtype=torch.float64)
-    )
+    design.output.finish(members, lambda: numbers_of(members, x), design.target.standardise(y))
+    count = len(numbers_of(members, x[:1]))
+    model = Model(design, members, torch.full((count,), 1 / count, dtype=torch.float64))
     if design.method.combine == "softmax":
         return replace(model, weights=mixture_weights(model.predict(x).member_log_prob(y)))
     return model

@@ -5,13 +5,14 @@ from typing import Any
 
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor, nn
+from torch import Tensor
 
-from uqstudy.core.design import Design, Factory
+from uqstudy.core.design import Design
 from uqstudy.core.fitting import Data, fit_repeats
 from uqstudy.core.methods import AnyMethod
 from uqstudy.core.model import Model
-from uqstudy.core.networks.mlp import Inputs
+from uqstudy.core.networks.custom import Factory, try_out
+from uqstudy.core.networks.network import Inputs
 from uqstudy.core.outputs import AnyOutput, output_for
 from uqstudy.core.target import Target, Task
 from uqstudy.core.training.job import seeded
@@ -70,7 +71,9 @@ def fit(
         target=Target.of_values(y) if task == "regression" else _classes(y, held_out[1]),
         inputs=Inputs(shape=list(x.shape[1:])),
     )
-    _try_out(network, design)
+    with seeded(0):
+        try_out(network, design.inputs, design.output.width(design.target))
+    design.untrained(network)
     fitted = fit_repeats(
         design, train, held_out, chosen.training, seed=seed, device=device, factory=network
     )
@@ -113,18 +116,3 @@ def _classes(*labels: Tensor) -> Target:
             "For a real target, pass floats or choose an output such as 'gaussian'."
         )
     return Target(classes=int(y.max()) + 1)
-
-
-def _try_out(network: Factory, design: Design) -> None:
-    """Stops the usual slips in a factory before any training."""
-    width = design.output.width(design.target)
-    with seeded(0), torch.no_grad():
-        if isinstance(network, nn.Module) or network(width) is network(width):
-            raise UserError("network should be a function that returns a new module on each call.")
-        module = network(width).to("cpu", torch.get_default_dtype()).eval()
-        shape = tuple(module(design.blank_rows(2)).shape)
-    if shape != (2, width):
-        raise UserError(
-            f"network({width}) should map 2 rows to the shape (2, {width}). It gives {shape}."
-        )
-    design.untrained(network)

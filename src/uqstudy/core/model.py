@@ -10,7 +10,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from uqstudy.core.design import Design, Factory
+from uqstudy.core.design import Design
+from uqstudy.core.networks.custom import Factory
+from uqstudy.core.networks.network import as_floats, rows_per_pass
 from uqstudy.core.outputs.output import RealOutput
 from uqstudy.core.predictive.classes import ClassPredictive
 from uqstudy.core.predictive.predictive import Predictive
@@ -18,7 +20,6 @@ from uqstudy.core.predictive.real import RealPredictive
 from uqstudy.errors import UserError
 from uqstudy.storage import damaged, read_model, write_versioned
 
-ROWS_PER_PASS = 512
 DESIGN_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
 
 
@@ -30,7 +31,7 @@ class Model:
 
     def predict(self, x: Tensor | ArrayLike) -> Predictive:
         """The predictive distribution of each row of `x` (rows, features...)."""
-        rows = torch.as_tensor(x).to("cpu", torch.get_default_dtype())
+        rows = torch.as_tensor(x).cpu()
         if list(rows.shape[1:]) != self.design.inputs.shape or not len(rows):
             wanted = ", ".join(map(str, ["rows", *self.design.inputs.shape]))
             raise UserError(f"x should have the shape ({wanted}). It has {tuple(rows.shape)}.")
@@ -71,4 +72,4 @@ def load(folder: str | PathLike[str], network: Factory | None = None) -> Model:
 @torch.no_grad()
 def numbers_of(members: nn.Module, x: Tensor) -> Tensor:
     """(members, rows, outputs)."""
-    return torch.cat([members(rows) for rows in x.split(ROWS_PER_PASS)], 1)
+    return torch.cat([members(as_floats(rows)) for rows in x.split(rows_per_pass(x))], 1)

@@ -35,7 +35,7 @@ def giveaways(train: Part, validation: Part, inputs: dict[str, slice]) -> list[s
     return notes
 
 
-def repeated_rows(parts: dict[str, Part]) -> list[str]:
+def repeated_rows(parts: dict[str, Part], remedy: str) -> list[str]:
     known = set(_hashes(parts["train"]))
     held_out = [h for name, part in parts.items() if name != "train" for h in _hashes(part)]
     repeats = sum(h in known for h in held_out)
@@ -43,7 +43,7 @@ def repeated_rows(parts: dict[str, Part]) -> list[str]:
         return []
     return [
         f"{repeats:,} of {len(held_out):,} held-out rows repeat a training row. If they are "
-        "copies, they flatter every method: remove them, or split by data.group."
+        f"copies, they flatter every method: {remedy}."
     ]
 
 

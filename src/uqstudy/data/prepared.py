@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from uqstudy.data.images.schema import ImageSchema
 from uqstudy.data.tables.schema import Schema
 from uqstudy.options import Options
 from uqstudy.storage import read_model, write_versioned
 
 PARTS = ("train", "validation", "calibration", "test")
+AnySchema = Schema | ImageSchema
 
 
 @dataclass(frozen=True)
 class Part:
-    x: NDArray[np.float32]
+    x: NDArray[Any]  # encoded columns in float32, or images as bytes
     y: NDArray[Any]  # class codes, or real targets in float64
 
 
@@ -26,13 +28,15 @@ class Summary(Options):
     split: str
     notes: list[str]
     true_nll: float | None = None  # of the test rows, where the density is known
+    novel: str | None = None  # where the novel images are from
 
 
 @dataclass(frozen=True)
 class Prepared:
     parts: dict[str, Part]
-    schema: Schema
+    schema: AnySchema
     summary: Summary
+    novel: NDArray[np.uint8] | None = None  # images of no training class
 
     def save(self, folder: Path) -> None:
         write_versioned(folder / "schema.json", self.schema.model_dump())
@@ -40,16 +44,20 @@ class Prepared:
         for name, part in self.parts.items():
             np.save(folder / f"{name}_x.npy", part.x)
             np.save(folder / f"{name}_y.npy", part.y)
+        if self.novel is not None:
+            np.save(folder / "novel.npy", self.novel)
 
     @classmethod
     def load(cls, folder: Path) -> "Prepared":
         def array(name: str) -> Any:
             return np.load(folder / f"{name}.npy", mmap_mode="c")
 
+        summary = read_model(folder / "summary.json", Summary)
         return cls(
             {name: Part(array(f"{name}_x"), array(f"{name}_y")) for name in PARTS},
-            read_model(folder / "schema.json", Schema),
-            read_model(folder / "summary.json", Summary),
+            read_model(folder / "schema.json", AnySchema),  # type: ignore[arg-type]
+            summary,
+            array("novel") if summary.novel else None,
         )
 
     def digest(self) -> str:

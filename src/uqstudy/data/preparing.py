@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from uqstudy.data import audit, splitting
 from uqstudy.data.builtin import BUILT_IN
+from uqstudy.data.images.preparing import prepare_images
 from uqstudy.data.prepared import Part, Prepared, Summary
 from uqstudy.data.settings import DataSettings
 from uqstudy.data.tables.dates import parse_dates
@@ -22,11 +23,11 @@ from uqstudy.errors import UserError
 
 def prepare(settings: DataSettings, seed: int, data: Labelled | None = None) -> Prepared:
     """`data` is the source, if the caller has read it already."""
+    if settings.of_images:
+        return prepare_images(settings, seed)
     data = data or read_source(settings)
     table, y = data.table, data.labels(data.table, data.spelling)
-    shares = {name: getattr(settings.split, name) for name in ("test", "calibration", "validation")}
-    if settings.test_path:
-        shares["test"] = 0
+    shares = settings.split.shares(bool(settings.test_path))
     how, take = _way_to_split(data, y, settings, seed)
     rows = splitting.split_rows(len(table), shares, take)
     if y[rows["train"]].min() == y[rows["train"]].max():
@@ -113,6 +114,6 @@ def _read_test_file(
 def _audit(parts: dict[str, Part], schema: Schema, data: Labelled) -> list[str]:
     return [
         *audit.giveaways(parts["train"], parts["validation"], schema.places),
-        *audit.repeated_rows(parts),
+        *audit.repeated_rows(parts, "remove them, or split by data.group"),
         *(audit.untrained_classes(parts["train"], data.classes) if data.classes else []),
     ]

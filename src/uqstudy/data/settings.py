@@ -1,9 +1,9 @@
 """The `data` block of `params.yaml`."""
 
 import codecs
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from uqstudy.data.builtin import BUILT_IN
 from uqstudy.options import Options, refusal, suggest
@@ -11,6 +11,21 @@ from uqstudy.options import Options, refusal, suggest
 Role = Literal["number", "category", "date", "identifier", "ignored"]
 DateOrder = Literal["dmy", "mdy"]
 Decimal = Literal["point", "comma"]
+_OF_IMAGES = {"image_size", "channels", "hold_out", "unfamiliar_path"}
+KEYS_OF_SOURCE = {
+    "table": {
+        "test_path",
+        "target",
+        "group",
+        "time",
+        "columns",
+        "encoding",
+        "decimal",
+        "date_order",
+    },
+    "images": {"test_path", *_OF_IMAGES},
+    "cifar10": _OF_IMAGES,
+}
 
 
 class Split(Options):
@@ -23,6 +38,11 @@ class Split(Options):
         if self.validation + self.calibration + self.test > 0.95:
             raise refusal("test", "the three shares should add up to at most 0.95. Lower one.")
         return self
+
+    def shares(self, separate_test: bool) -> dict[str, float]:
+        """In the order in which they are taken."""
+        test = 0 if separate_test else self.test
+        return {"test": test, "calibration": self.calibration, "validation": self.validation}
 
 
 class Spelling(Options):
@@ -43,10 +63,10 @@ class Spelling(Options):
 
 
 class DataSettings(Spelling):
-    source: str = Field("digits", description="a built-in set, or table")
+    source: str = Field("digits", description="a built-in set, table or images")
     rows: int | None = Field(None, ge=50, le=10_000_000, description="of a generated set")
-    path: str = Field("data/raw", description="your file; built-in sets leave it unused")
-    test_path: str | None = Field(None, description="a separate test file, in place of split.test")
+    path: str = Field("data/raw", description="your file or folder; built-in sets leave it unused")
+    test_path: str | None = Field(None, description="separate test data, in place of split.test")
     target: str | None = None
     task: Literal["auto", "classification", "regression"] = Field(
         "auto", description="classification or regression"
@@ -56,7 +76,25 @@ class DataSettings(Spelling):
     columns: dict[str, Role] = Field(
         {}, description="number, category, date, identifier or ignored"
     )
+    image_size: int = Field(32, ge=4, le=512, description="every image is squeezed to this square")
+    channels: Literal[1, 3] = Field(3, description="1 for grey, 3 for colour")
+    hold_out: list[Annotated[str, BeforeValidator(str)]] = Field(
+        [], description="classes kept from training, to measure their detection"
+    )
+    unfamiliar_path: str | None = Field(None, description="a folder of other images, likewise")
     split: Split = Split()
+
+    @property
+    def of_images(self) -> bool:
+        return self.source in ("images", "cifar10")
+
+    def unused_keys(self) -> set[str]:
+        """Those that apply to other sources only."""
+        used = KEYS_OF_SOURCE.get(self.source, {"rows"} if self._generated() else set())
+        return {"rows"}.union(*KEYS_OF_SOURCE.values()) - used
+
+    def _generated(self) -> bool:
+        return self.source in BUILT_IN and BUILT_IN[self.source].rows is not None
 
     @model_validator(mode="after")
     def _split_one_way(self) -> Self:
@@ -66,24 +104,26 @@ class DataSettings(Spelling):
 
     @model_validator(mode="after")
     def _suit_the_source(self) -> Self:
-        built_in = BUILT_IN.get(self.source)
-        if built_in is None and self.source != "table":
-            allowed = suggest(self.source, [*BUILT_IN, "table"])
+        if self.source not in [*BUILT_IN, *KEYS_OF_SOURCE]:
+            allowed = suggest(self.source, [*BUILT_IN, *KEYS_OF_SOURCE])
             raise refusal("source", f"unknown source '{self.source}'. {allowed}")
-        if self.rows and not (built_in and built_in.rows):
-            raise refusal("rows", f"{self.source} is not a generated set. Set this to null.")
-        if built_in is None:
-            if self.target is None:
-                raise refusal("target", "is needed: name the column to predict.")
-            return self
-        for key in ("test_path", "target", "group", "time", "columns"):
-            if getattr(self, key):
-                raise refusal(key, "applies to your own file only. Set data.source to table.")
-        if self.task not in ("auto", built_in.task):
-            raise refusal("task", f"should be auto or {built_in.task} for {self.source}.")
+        for key in sorted(self.unused_keys()):
+            if getattr(self, key) != DataSettings.model_fields[key].default:
+                raise refusal(key, f"does not apply to the source {self.source}. Remove it.")
+        if self.source == "table" and self.target is None:
+            raise refusal("target", "is needed: name the column to predict.")
+        if self.task != "auto" and self.known_task() not in (None, self.task):
+            raise refusal("task", f"should be auto or {self.known_task()} for {self.source}.")
         return self
 
+    def known_task(self) -> Literal["classification", "regression"] | None:
+        """Without a look at the data."""
+        if self.source in BUILT_IN:
+            return BUILT_IN[self.source].task
+        return "classification" if self.of_images else None if self.task == "auto" else self.task
+
     def files(self) -> dict[str, str]:
-        """The user's files, by the key that names them."""
-        named = {"path": self.path, "test_path": self.test_path}
-        return {} if self.source in BUILT_IN else {k: path for k, path in named.items() if path}
+        """The user's files and folders, by the key that names them."""
+        own = self.path if self.source in ("table", "images") else None
+        named = {"path": own, "test_path": self.test_path, "unfamiliar_path": self.unfamiliar_path}
+        return {key: path for key, path in named.items() if path}

@@ -13,12 +13,14 @@ from uqstudy.data.prepared import Prepared
 from uqstudy.evaluation import costs
 from uqstudy.evaluation.decision import Candidate, decide
 from uqstudy.evaluation.findings import DataFindings, Findings, MethodFindings
+from uqstudy.evaluation.gallery import gallery
 from uqstudy.evaluation.intervals import difference, margin, rank
 from uqstudy.evaluation.lines import lines_of
 from uqstudy.evaluation.metrics import Values
 from uqstudy.evaluation.portrait import portrait, training_points
 from uqstudy.evaluation.shift import shift
 from uqstudy.evaluation.trial import CALIBRATED, Trial, run_trial
+from uqstudy.keys import BASE
 from uqstudy.shipping.export import Export
 
 # The epistemic share of the uncertainty, however far the rows are shifted. Linear heads reach
@@ -41,15 +43,17 @@ def compare(
         for key, own in methods.items()
     ]
     ranked = ("nll", "accuracy" if data.schema.classes else "crps")
+    decision = decide(candidates, settings.max_latency_ms)
     return Findings(
-        data=_describe(data),
+        data=_describe(data, list(shifted.series)),
         settings=settings,
         methods=methods,
         rankings={
             name: rank({key: _rows(own, name) for key, own in trials.items()}, name == "accuracy")
             for name in ranked
         },
-        decision=decide(candidates, settings.max_latency_ms),
+        decision=decision,
+        gallery=gallery(trials[decision.method or BASE][0], data),
     )
 
 
@@ -105,13 +109,16 @@ def _class_coverage(trials: Sequence[Trial], data: Prepared) -> dict[str, list[f
     }
 
 
-def _describe(data: Prepared) -> DataFindings:
+def _describe(data: Prepared, shifts: list[str]) -> DataFindings:
     classes, y = data.schema.classes, data.parts["test"].y
     counts = {name: int((y == code).sum()) for code, name in enumerate(classes or ())}
+    shape = list(data.parts["test"].x.shape[1:])
     return DataFindings(
         **data.summary.model_dump(),
         target=data.schema.target,
-        inputs=list(data.schema.roles),
+        inputs=list(data.schema.example()),
+        image_shape=shape if len(shape) == 3 else None,
+        shifts=shifts,
         rows={name: len(part.y) for name, part in data.parts.items()},
         test_rows_by_class=counts or None,
         digest=data.digest(),

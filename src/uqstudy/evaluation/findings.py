@@ -51,6 +51,13 @@ class Portrait(Options):
     epistemic_sd: list[float] | None
 
 
+class Exhibit(Options):
+    png: str  # in base64
+    truth: str
+    prediction: str
+    confidence: float
+
+
 class MethodFindings(Options):
     kind: str
     output: str
@@ -89,6 +96,8 @@ class DataFindings(Summary):
     inputs: list[str]
     rows: dict[str, int]
     test_rows_by_class: dict[str, int] | None
+    image_shape: list[int] | None
+    shifts: list[str]
     digest: str
     points: Line | None  # training rows, if there is one input
 
@@ -99,6 +108,7 @@ class Findings(Options):
     methods: dict[str, MethodFindings]
     rankings: dict[str, Ranking]  # by metric, on test rows
     decision: Decision
+    gallery: dict[str, list[Exhibit]]  # of the recommended method or, failing one, the base
 
     @property
     def real(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from uqstudy.evaluation import metrics, shift
+from uqstudy.evaluation import metrics
 from uqstudy.evaluation.findings import Line
 from uqstudy.evaluation.metrics import Values
 from uqstudy.evaluation.scores import rmse
@@ -16,13 +16,9 @@ ROWS_FOR_A_POINT = 5
 
 
 def lines_of(trials: Sequence[Trial]) -> dict[str, Line]:
-    counts = list(trials[0].nll_by_members)
-    lines = {
-        "members": line(counts, np.mean([list(t.nll_by_members.values()) for t in trials], 0)),
-        "risk": _risk(trials),
-    }
+    lines = {"members": _mean([trial.nll_by_members for trial in trials]), "risk": _risk(trials)}
     for name in trials[0].by_shift:
-        lines[f"shift_{name}"] = line(shift.LEVELS, np.mean([t.by_shift[name] for t in trials], 0))
+        lines[f"shift_{name}"] = _mean([trial.by_shift[name] for trial in trials])
     for place, name in enumerate(("familiar", "unfamiliar")):
         scores = np.concatenate([trial.unfamiliarity[place] for trial in trials])
         lines[name] = line(QUANTILES, np.quantile(scores, QUANTILES))
@@ -35,6 +31,10 @@ def line(x: Any, y: Any) -> Line:
     x, y = np.asarray(x, dtype=float), np.asarray(y, dtype=float)
     finite = np.isfinite(x) & np.isfinite(y)
     return Line(x=x[finite].tolist(), y=y[finite].tolist())
+
+
+def _mean(repeats: Sequence[dict[Any, float]]) -> Line:
+    return line(list(repeats[0]), np.mean([list(own.values()) for own in repeats], 0))
 
 
 def _risk(trials: Sequence[Trial]) -> Line:

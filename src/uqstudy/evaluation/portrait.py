@@ -6,6 +6,7 @@ import torch
 from uqstudy.core.model import Model
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.tables.columns import NumberColumn
+from uqstudy.data.tables.schema import Schema
 from uqstudy.evaluation.findings import Line, Portrait
 from uqstudy.evaluation.lines import line
 
@@ -40,9 +41,10 @@ def portrait(model: Model, data: Prepared) -> Portrait | None:
 
 
 def _only_input(data: Prepared) -> NumberColumn | None:
-    column = data.schema.columns[0]
-    single = data.parts["train"].x.shape[1] == 1 and data.schema.classes is None
-    return column if single and isinstance(column, NumberColumn) else None
+    if data.schema.classes or data.parts["train"].x.shape[1] > 1:
+        return None
+    column = data.schema.columns[0] if isinstance(data.schema, Schema) else None
+    return column if isinstance(column, NumberColumn) else None
 
 
 def _span(values: np.ndarray, points: int) -> torch.Tensor:

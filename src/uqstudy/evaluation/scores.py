@@ -37,6 +37,7 @@ def score_rows(predictive: Predictive, y: Tensor, policy: Policy) -> Scores:
             "brier": probs.square().sum(1) - 2 * probs.gather(1, y[:, None])[:, 0] + 1,
             "coverage": sets.gather(1, y[:, None])[:, 0],
             "set_size": sets.sum(1),
+            "_prediction": predictive.prediction,
         }
     scores |= {
         "aleatoric": predictive.aleatoric,

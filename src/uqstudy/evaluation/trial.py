@@ -27,7 +27,7 @@ class Trial:
     scores: Scores  # of each test row, as trained and calibrated
     metrics: dict[str, float]
     nll_by_members: dict[int, float]
-    by_shift: dict[str, list[float]]
+    by_shift: dict[str, dict[float, float]]  # by kind of shift and metric, then by level
     unfamiliarity: tuple[Values, Values]  # of familiar and of unfamiliar rows
     epistemic_share: float  # of the whole uncertainty, where it is highest
 
@@ -38,13 +38,23 @@ def run_trial(model: Model, data: Prepared, shifted: Shifted, settings: Evaluati
     calibration = _predict(model, held_back) if len(held_back.y) else None
     policy = fit_policy(validation, calibration, settings)
     as_trained = policy.model_copy(update={"factor": 1.0, "bound": None})
-    levels = [model.predict(x) for x in shifted.inputs]
+    familiar = model.predict(shifted.x)
+    series = {
+        kind: {0.0: familiar} | {level: model.predict(x) for level, x in levels.items()}
+        for kind, levels in shifted.series.items()
+    }
+    strangers = {"ood_auroc": [levels[max(levels)] for levels in series.values()]}
+    if data.novel is not None:
+        strangers["novel_auroc"] = [model.predict(torch.from_numpy(data.novel))]
     scores: Scores = {}
     metrics: dict[str, float] = {}
     for suffix, rules in (("", as_trained), (CALIBRATED, policy)):
         rows = score_rows(rules.calibrate(test), y, rules)
-        detection = auroc(*(rules.calibrate(levels[i]).unfamiliarity.numpy() for i in (0, -1)))
-        summary = summarise(rows) | {"ood_auroc": detection}
+        known = _unfamiliarity([familiar], rules)
+        detection = {
+            name: auroc(known, _unfamiliarity(own, rules)) for name, own in strangers.items()
+        }
+        summary = summarise(rows) | detection
         scores |= {name + suffix: values for name, values in rows.items()}
         metrics |= {name + suffix: value for name, value in summary.items()}
     if settings.max_error is not None:
@@ -55,9 +65,12 @@ def run_trial(model: Model, data: Prepared, shifted: Shifted, settings: Evaluati
         scores=scores,
         metrics={name: value for name, value in metrics.items() if math.isfinite(value)},
         nll_by_members=_nll_by_members(test, y),
-        by_shift=_quality_by_shift(levels, shifted.y),
-        unfamiliarity=(levels[0].unfamiliarity.numpy(), levels[-1].unfamiliarity.numpy()),
-        epistemic_share=max(map(_epistemic_share, levels)),
+        by_shift=_quality_by_shift(series, shifted.y),
+        unfamiliarity=(
+            _unfamiliarity([familiar], as_trained),
+            _unfamiliarity(strangers["ood_auroc"], as_trained),
+        ),
+        epistemic_share=max(_epistemic_share(p) for own in series.values() for p in own.values()),
     )
 
 
@@ -79,12 +92,21 @@ def _nll_by_members(test: Predictive, y: Tensor) -> dict[int, float]:
     return {count: -float(test.first(count).log_prob(y).mean()) for count in counts}
 
 
-def _quality_by_shift(levels: list[Predictive], y: Tensor) -> dict[str, list[float]]:
-    nll = [-float(level.log_prob(y).mean()) for level in levels]
-    misses = [errors(level, y).numpy() for level in levels]
-    if isinstance(levels[0], RealPredictive):
-        return {"rmse": list(map(rmse, misses)), "nll": nll}
-    return {"accuracy": [1 - float(wrong.mean()) for wrong in misses], "nll": nll}
+def _unfamiliarity(groups: list[Predictive], policy: Policy) -> Values:
+    return torch.cat([policy.calibrate(group).unfamiliarity for group in groups]).numpy()
+
+
+def _quality_by_shift(
+    series: dict[str, dict[float, Predictive]], y: Tensor
+) -> dict[str, dict[float, float]]:
+    found: dict[str, dict[float, float]] = {}
+    for kind, levels in series.items():
+        for level, predictive in levels.items():
+            misses, real = errors(predictive, y).numpy(), isinstance(predictive, RealPredictive)
+            quality = {"rmse": rmse(misses)} if real else {"accuracy": 1 - float(misses.mean())}
+            for name, value in (quality | {"nll": -float(predictive.log_prob(y).mean())}).items():
+                found.setdefault(f"{kind}_{name}", {})[level] = value
+    return found
 
 
 def _epistemic_share(predictive: Predictive) -> float:

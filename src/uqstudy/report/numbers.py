@@ -22,6 +22,7 @@ LABELS = {
     "aleatoric_entropy": "Aleatoric entropy",
     "epistemic_entropy": "Mutual information",
     "ood_auroc": "OOD AUROC",
+    "novel_auroc": "Novel AUROC",
     "accepted_share": "Share accepted",
     "accepted_error": "Error when accepted",
     "train_seconds": "Training (s)",

@@ -117,28 +117,48 @@ def _unfamiliar(findings: Findings, pictures: Pictures) -> list[Block]:
     return [
         Heading("Unfamiliar inputs and shift"),
         Paragraph(
-            "Shifted rows are up to 2,000 test rows with Gaussian noise of 0.25, 0.5, 1 and 2 "
-            "training standard deviations added to every numeric input, and each category redrawn "
-            "with half that probability. Those at 2 count as unfamiliar. A row's score is its "
-            "epistemic uncertainty or, for a single network, its whole uncertainty. Real shifts "
-            "can be harder to detect."
+            f"{_how_shifted(findings)} A row's score is its epistemic uncertainty or, for a single "
+            "network, its whole uncertainty. Real shifts can be harder to detect."
         ),
         tables.uncertainty_table(findings),
         _note(f"Means on test rows. Aleatoric and epistemic are {units}."),
-        *_shown(pictures, "unfamiliar", "shift"),
+        *_shown(pictures, "unfamiliar", "shift", "gallery"),
     ]
+
+
+def _how_shifted(findings: Findings) -> str:
+    if findings.data.image_shape is None:
+        return (
+            "Shifted rows are up to 2,000 test rows with Gaussian noise of 0.25, 0.5, 1 and 2 "
+            "training standard deviations added to every numeric input, and each category redrawn "
+            "with half that probability. Those at 2 count as unfamiliar."
+        )
+    novel = findings.data.novel and f" Novel AUROC is for the images of {findings.data.novel}."
+    return (
+        "Up to 1,000 test images get Gaussian noise, a Gaussian blur or a rotation, each at three "
+        f"levels. Those at the three highest count as unfamiliar.{novel or ''}"
+    )
 
 
 def _method(findings: Findings, pictures: Pictures) -> list[Block]:
     data = findings.data
-    rows = prose.listed([f"{count:,} for {use}" for use, count in data.rows.items() if count])
+    uses = {
+        "training": "train",
+        "validation": "validation",
+        "calibration": "calibration",
+        "testing": "test",
+    }
+    rows = prose.listed([f"{data.rows[part]:,} for {use}" for use, part in uses.items()])
+    inputs = f"{len(data.inputs):,} column{'s' * (len(data.inputs) > 1)}"
+    if data.image_shape:
+        channels, size, _ = data.image_shape
+        inputs = f"{'grey' if channels == 1 else 'colour'} images of {size} × {size} pixels"
     designs = [[key, m.kind, m.output, str(m.members)] for key, m in findings.methods.items()]
     return [
         Heading("Data and training"),
         Paragraph(
-            f"The target is '{data.target}', predicted from {len(data.inputs):,} "
-            f"column{'s' * (len(data.inputs) > 1)}. Rows were split {data.split}: "
-            f"{rows.replace('for train', 'for training')}. All repeats share this split."
+            f"The target is '{data.target}', predicted from {inputs}. Rows were split "
+            f"{data.split}: {rows}. All repeats share this split."
         ),
         Table(["Method", "Kind", "Output", "Members"], designs),
         *_shown(pictures, "learning"),

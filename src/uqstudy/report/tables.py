@@ -41,7 +41,8 @@ def quality_table(findings: Findings) -> Table:
 
 def uncertainty_table(findings: Findings) -> Table:
     entropies = ["aleatoric_entropy", "epistemic_entropy"] if findings.real else []
-    return metric_table(findings, ["aleatoric", "epistemic", *entropies, "ood_auroc"])
+    novel = ["novel_auroc"] if findings.data.novel else []
+    return metric_table(findings, ["aleatoric", "epistemic", *entropies, "ood_auroc", *novel])
 
 
 def differences_table(findings: Findings, name: str) -> Table:

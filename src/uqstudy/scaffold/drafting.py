@@ -1,20 +1,29 @@
-"""Drafts a study's settings from the user's table, and tries them before anything is written."""
+"""Drafts a study's settings from the user's data, and tries them before anything is written."""
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
+import numpy as np
 from tabulate import tabulate
 
+from uqstudy.data.images.decoding import opened, pixels_of
+from uqstudy.data.images.folders import read_folder
+from uqstudy.data.images.preparing import kept_classes
 from uqstudy.data.preparing import prepare, read_source
 from uqstudy.data.settings import DataSettings
 from uqstudy.data.tables.labelled import Labelled
 from uqstudy.errors import UserError
 from uqstudy.options import parse, suggest
-from uqstudy.scaffold.presets import EXAMPLES, Raw, for_table
+from uqstudy.scaffold.presets import EXAMPLES, Raw, for_images, for_table
 from uqstudy.study.layout import RAW
 from uqstudy.study.settings import Settings
 
 COLUMNS_LISTED = 60
+IMAGES_SAMPLED = 100
+LARGEST_CHOSEN = 64  # pixels; larger images are slow on a CPU
 
 
 @dataclass(frozen=True)
@@ -24,10 +33,15 @@ class Draft:
     summary: list[str]
 
 
-def from_example(name: str) -> Draft:
+def from_example(name: str, data: Raw | None = None) -> Draft:
     if name not in EXAMPLES:
         raise UserError(f"--example: unknown example '{name}'. {suggest(name, EXAMPLES)}")
-    return Draft(parse(Settings, {"data": {"source": name}, **EXAMPLES[name]}), {}, [])
+    block = {"source": name, **EXAMPLES[name].get("data", {}), **(data or {})}
+    if "path" in block and name != "cifar10":
+        raise UserError(f"The example {name} has its own data. Leave out --data or --example.")
+    if "path" in block:
+        return from_images(block | {"source": "images"}, EXAMPLES[name])
+    return _draft(parse(DataSettings, block, "data"), {}, EXAMPLES[name], [])
 
 
 def from_table(given: Raw) -> Draft:
@@ -35,17 +49,49 @@ def from_table(given: Raw) -> Draft:
     wishes = parse(DataSettings, {"source": "table", **given}, "data")
     data = read_source(wishes)
     prepared = prepare(wishes, seed=0, data=data)
-    places = {key: RAW / Path(path).name for key, path in wishes.files().items()}
-    if places.get("test_path") == places["path"]:
-        places["test_path"] = RAW / f"test_{places['path'].name}"
     found = {"target": data.target, "task": data.task, "columns": data.roles}
-    block = wishes.model_dump() | found | {key: place.as_posix() for key, place in places.items()}
     preset = for_table(len(prepared.parts["train"].y), data.task == "regression")
-    return Draft(
-        parse(Settings, {"data": block, **preset}),
-        {places[key]: Path(path) for key, path in wishes.files().items()},
-        [*_summary(data), *(f"Warning: {note}" for note in prepared.summary.notes)],
+    warnings = [f"Warning: {note}" for note in prepared.summary.notes]
+    return _draft(wishes, found, preset, [*_summary(data), *warnings])
+
+
+def from_images(given: Raw, preset: Raw | None = None) -> Draft:
+    """Looks at a sample. Reading every image is left to the `prepare` stage."""
+    wishes = parse(DataSettings, {"source": "images", **given}, "data")
+    folder = read_folder(Path(wishes.path), Path(wishes.test_path) if wishes.test_path else None)
+    classes = kept_classes(folder.train, wishes)
+    files = [file for name in classes for file in folder.train[name]]
+    size, channels = _usual_look(files[:: 1 + len(files) // IMAGES_SAMPLED])
+    rows = round(len(files) * (1 - sum(wishes.split.shares(bool(folder.test)).values())))
+    tests = f", and {sum(map(len, folder.test.values())):,} to test on" if folder.test else ""
+    summary = (
+        f"{wishes.path}: {len(files):,} images of {len(classes)} classes{tests}. They will be read "
+        f"in {'grey' if channels == 1 else 'colour'} at {size} × {size} pixels."
     )
+    found = {"image_size": size, "channels": channels}
+    return _draft(wishes, found, preset or for_images(rows, size), [summary])
+
+
+def _usual_look(files: list[Path]) -> tuple[int, int]:
+    sides, colourful = [], False
+    for file in files:
+        with suppress(UserError), opened(file) as image:
+            colourful |= bool(np.ptp(pixels_of(image, 16, 3), axis=0).max() > 8)
+            sides.append(math.sqrt(image.width * image.height))
+    return max(8, min(LARGEST_CHOSEN, round(median(sides or [0])))), 3 if colourful else 1
+
+
+def _draft(wishes: DataSettings, found: Raw, preset: Raw, summary: list[str]) -> Draft:
+    copies: dict[Path, Path] = {}
+    block = wishes.model_dump() | found
+    for key, path in wishes.files().items():
+        source = Path(path)
+        if not source.exists():
+            raise UserError(f"There is no file or folder {source}. Check the path.")
+        name = source.resolve().name if source.is_dir() else source.name
+        place = RAW / (f"{key}_{name}" if RAW / name in copies else name)
+        block[key], copies[place] = place.as_posix(), source
+    return Draft(parse(Settings, preset | {"data": block}), copies, summary)
 
 
 def _summary(data: Labelled) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
+from uqstudy.data.settings import DataSettings
 from uqstudy.keys import AUTO
 from uqstudy.options import Options
 from uqstudy.study.layout import RAW
@@ -40,7 +41,7 @@ IGNORED = {
 }
 PLACEHOLDER = (
     "This study uses built-in data. The `prepare` stage watches this folder, where\n"
-    "`uqstudy init --data` puts your own table.\n"
+    "`uqstudy init --data` puts your own.\n"
 )
 COMMENT_COLUMN = 28
 
@@ -73,7 +74,8 @@ def _params(settings: Settings) -> str:
 
 def _block(options: Options) -> CommentedMap:
     block, fields = CommentedMap(), type(options).model_fields
-    for key in sorted(fields, key=_place):
+    unused = options.unused_keys() if isinstance(options, DataSettings) else set()
+    for key in sorted((key for key in fields if key not in unused), key=_place):
         value = getattr(options, key)
         if isinstance(options, Overrides) and key in ("output", "training") and not value:
             continue  # the study's own apply

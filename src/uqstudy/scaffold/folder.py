@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from uqstudy.data.images.folders import images_under
 from uqstudy.errors import UserError
 from uqstudy.scaffold.drafting import Draft
 from uqstudy.scaffold.files import IGNORED, SCRIPTS, study_files
@@ -50,8 +51,10 @@ def create(folder: Path, draft: Draft) -> bool:
         _run(folder, *DVC, "init", *([] if (folder / ".git").exists() else ["--subdir"]))
         (folder / ".dvc/config").write_text(DVC_CONFIG, encoding="utf-8")
     for place, source in draft.copies.items():
-        (folder / place).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, folder / place)
+        for file in images_under(source) if source.is_dir() else [source]:
+            copy = folder / place / file.relative_to(source)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
     if draft.copies:
         _run(folder, *DVC, "add", str(layout.RAW))
     data = [f"{layout.RAW}.dvc", "data/.gitignore"] if draft.copies else []

@@ -41,6 +41,19 @@ EXAMPLES: dict[str, Raw] = {
         "network": {"hidden": [64, 64], "output": "mixture"},
         "methods": {name: {"kind": "full_ensemble", "output": name} for name in REAL_OUTPUTS},
     },
+    "cifar10": {
+        "repeats": 1,
+        "data": {"split": {"validation": 0.05, "calibration": 0.05}},
+        "network": {"kind": "cnn"},
+        "training": {
+            "epochs": 10,
+            "batch_size": 128,
+            "lr": 6e-3,
+            "weight_decay": 0.1,
+            "flip": True,
+        },
+        "methods": {"full_ensemble": {}, "sub_ensemble": {"head_layers": 3}},
+    },
 }
 
 
@@ -61,4 +74,29 @@ def for_table(rows: int, real: bool) -> Raw:
         "network": {"hidden": [64 if small else 128] * 2, "output": "mixture" if real else "auto"},
         "training": training,
         "methods": METHODS | {"swag": draws | snapshots, "mc_dropout": draws, "bnn": draws},
+    }
+
+
+def for_images(images: int, size: int) -> Raw:
+    """Pools until about four pixels are left. Mirroring is off, as it ruins digits and text."""
+    pools = max(1, round(math.log2(size / 4)))
+    widths = [24, 48, 96, 96, 96, 96, 96, 96][: pools + 1]
+    epochs = max(8, min(40, round(40_000 / images)))
+    draws = {"samples": 10}
+    return {
+        "repeats": 3 if images * size**2 < 500_000 else 1,
+        "network": {"kind": "cnn", "blocks": [*(f"{w} pool" for w in widths[:-1]), widths[-1]]},
+        "training": {
+            "epochs": epochs,
+            "batch_size": max(32, min(128, 2 ** round(math.log2(images / 100)))),
+            "lr": 6e-3,
+            "weight_decay": 0.1,
+        },
+        "methods": METHODS
+        | {
+            "sub_ensemble": {"head_layers": min(3, pools + 1)},
+            "swag": draws | {"epochs": max(4, epochs // 3)},
+            "mc_dropout": draws,
+            "bnn": draws,
+        },
     }

@@ -14,13 +14,11 @@ from numpy.typing import NDArray
 
 from uqstudy.calibration.policy import Policy
 from uqstudy.core.model import Model, load
+from uqstudy.core.networks.custom import Factory
 from uqstudy.core.predictive.classes import ClassPredictive
 from uqstudy.core.predictive.real import RealPredictive
-from uqstudy.data.prepared import Prepared
-from uqstudy.data.settings import Spelling
-from uqstudy.data.tables.reading import from_frame
+from uqstudy.data.prepared import AnySchema, Prepared
 from uqstudy.data.tables.schema import Schema
-from uqstudy.data.tables.table import Table, as_text
 from uqstudy.errors import UserError
 from uqstudy.options import Options
 from uqstudy.storage import read_model, write_versioned
@@ -35,9 +33,9 @@ class Card(Options):
     """All that an export holds beside the model."""
 
     method: str
-    inputs: Schema
+    inputs: AnySchema
     policy: Policy
-    unusual_shares: list[float]  # of held-out rows, for each column
+    unusual_shares: list[float]  # of held-out rows, for each column of a table
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,8 @@ class Export:
 
     @classmethod
     def of(cls, method: str, model: Model, policy: Policy, data: Prepared) -> "Export":
-        shares = data.schema.unusual(data.parts["validation"].x).mean(0).tolist()
+        x = data.parts["validation"].x
+        shares = data.schema.unusual(x).mean(0).tolist() if isinstance(data.schema, Schema) else []
         return cls(
             Card(method=method, inputs=data.schema, policy=policy, unusual_shares=shares), model
         )
@@ -57,28 +56,21 @@ class Export:
         frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows)
         if not len(frame):
             raise UserError("The data frame has no rows.")
-        table, schema = from_frame(frame, "The data frame"), self.card.inputs
-        x = schema.encode(table, schema.spelling_of(table, Spelling()))
-        return pd.DataFrame(self.answer(table, x), index=frame.index)
+        return pd.DataFrame(self.answer(*self.card.inputs.read_frame(frame)), index=frame.index)
 
-    def answer(self, table: Table, x: NDArray[np.float32]) -> Columns:
-        """The table's identifiers, then the predictions for its encoded rows."""
+    def answer(self, identifiers: Columns, x: NDArray[Any]) -> Columns:
+        """The identifiers, then the predictions for the encoded rows."""
         parts = [self._score(rows) for rows in torch.from_numpy(x).split(ROWS_PER_PASS)]
         scores = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        identifiers = {
-            f"input_{name}" if name in scores else name: as_text(table[name]).astype(object)
-            for name in self.card.inputs.identifiers
-            if name in table
-        }
-        return identifiers | scores
+        return {f"input_{n}" if n in scores else n: v for n, v in identifiers.items()} | scores
 
     def save(self, folder: Path) -> None:
         self.model.save(folder)
         write_versioned(folder / "card.json", self.card.model_dump())
 
     @classmethod
-    def load(cls, folder: Path) -> "Export":
-        return cls(read_model(folder / "card.json", Card), load(folder))
+    def load(cls, folder: Path, network: Factory | None) -> "Export":
+        return cls(read_model(folder / "card.json", Card), load(folder, network))
 
     def _score(self, x: torch.Tensor) -> Columns:
         policy = self.card.policy
@@ -118,11 +110,11 @@ class Export:
         return {name: np.asarray(values) for name, values in (columns | flags).items()}
 
 
-def load_export(folder: str | PathLike[str]) -> Export:
-    """Opens a study's `export` folder, wherever it was copied to."""
+def load_export(folder: str | PathLike[str], network: Factory | None = None) -> Export:
+    """Opens a study's `export` folder, wherever it is. A custom network needs its factory."""
     root = Path(folder)
     if (root / NOTHING_EXPORTED).is_file():
         raise UserError((root / NOTHING_EXPORTED).read_text(encoding="utf-8").strip())
     if not (root / CONTENTS).is_dir():
         raise UserError(f"{root} is not an export: it has no {CONTENTS}. `dvc repro` makes one.")
-    return Export.load(root / CONTENTS)
+    return Export.load(root / CONTENTS, network)

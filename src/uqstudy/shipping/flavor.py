@@ -1,5 +1,6 @@
 """An export as an MLflow model. Exports name this module, so its path must not change."""
 
+import os
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -7,12 +8,14 @@ from typing import Any
 
 import pandas as pd
 
+from uqstudy.core.networks.custom import import_factory
 from uqstudy.quiet_mlflow import mlflow
 from uqstudy.shipping.export import CONTENTS, Export
 from uqstudy.storage import FORMAT_VERSION
 
 # uqstudy itself is left out: it is not on PyPI, where its name could fetch a stranger's package.
-REQUIREMENTS = ("torch", "numpy", "pandas", "pydantic", "safetensors", "zuko")
+REQUIREMENTS = ("torch", "numpy", "pandas", "pillow", "pydantic", "safetensors", "zuko")
+FACTORY = "UQSTUDY_NETWORK"  # file.py:function; MLflow has no other way to pass it
 
 
 def save_mlflow_model(export: Export, folder: Path) -> None:
@@ -20,8 +23,7 @@ def save_mlflow_model(export: Export, folder: Path) -> None:
     # Typed inputs would make MLflow refuse whole numbers for a float, or null for a text.
     schema = export.card.inputs
     inputs: list[Any] = [
-        columns.ColSpec(columns.AnyType(), name, required=False)
-        for name in [*schema.roles, *schema.identifiers]
+        columns.ColSpec(columns.AnyType(), name, required=False) for name in schema.names
     ]
     example = pd.DataFrame([schema.example()])
     answer = export.predict(example)
@@ -44,4 +46,5 @@ def save_mlflow_model(export: Export, folder: Path) -> None:
 
 
 def _load_pyfunc(path: str) -> Export:
-    return Export.load(Path(path))
+    name = os.environ.get(FACTORY)
+    return Export.load(Path(path), import_factory(name, Path.cwd()) if name else None)

@@ -1,17 +1,26 @@
-"""Scores a file in chunks, and watches for data unlike the training rows."""
+"""Scores a file or a folder in chunks, and watches for data unlike the training rows."""
 
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from uqstudy.calibration.bounds import UNFAMILIAR_SHARE
+from uqstudy.data.images.decoding import decode_into, refuse_faults
+from uqstudy.data.images.folders import some_images_under
+from uqstudy.data.images.schema import ImageSchema
 from uqstudy.data.settings import Spelling
 from uqstudy.data.tables.reading import CODE_PAGES, UNICODE, read_chunks
+from uqstudy.data.tables.schema import Schema
 from uqstudy.errors import UserError
 from uqstudy.shipping.export import Columns, Export
 from uqstudy.spreadsheet import write_csv
+
+IMAGES_PER_CHUNK = 512
+Chunks = Iterator[tuple[Columns, NDArray[Any]]]  # identifiers, and encoded rows
 
 
 def score_file(export: Export, source: Path, target: Path, given: Spelling) -> list[str]:
@@ -20,21 +29,18 @@ def score_file(export: Export, source: Path, target: Path, given: Spelling) -> l
         raise UserError(f"{target} is the input file. Choose another name for the output.")
     schema = export.card.inputs
     rows = unfamiliar = accepted = 0
-    unusual = np.zeros(len(schema.columns))
+    columns = schema.columns if isinstance(schema, Schema) else []
+    chunks = _rows(schema, source, given) if isinstance(schema, Schema) else _images(schema, source)
+    unusual = np.zeros(len(columns))
 
     def answers() -> Iterator[Columns]:
-        nonlocal rows, unfamiliar, accepted, unusual, given
-        # A few rows cannot tell one code page from another, so training's is the only candidate.
-        trained_on = schema.spelling.encoding
-        page = trained_on if trained_on and trained_on not in UNICODE else CODE_PAGES[0]
-        for table in read_chunks(source, schema.roles, given.encoding, [page]):
-            given = schema.spelling_of(table, given)
-            x = schema.encode(table, given)
-            answer = export.answer(table, x)
-            rows += len(table)
+        nonlocal rows, unfamiliar, accepted, unusual
+        for names, x in chunks:
+            answer = export.answer(names, x)
+            rows += len(x)
             unfamiliar += int(answer["unfamiliar"].sum())
             accepted += int(answer["accepted"].sum())
-            unusual += schema.unusual(x).sum(0)
+            unusual += schema.unusual(x).sum(0) if isinstance(schema, Schema) else 0
             yield answer
 
     write_csv(target, answers())
@@ -45,9 +51,7 @@ def score_file(export: Export, source: Path, target: Path, given: Spelling) -> l
             f"Warning: {unfamiliar / rows:.0%} of the rows are unfamiliar, against "
             f"{UNFAMILIAR_SHARE:.0%} in the study. The guarantees may not hold for this data."
         )
-    for column, count, usual in zip(
-        schema.columns, unusual, export.card.unusual_shares, strict=True
-    ):
+    for column, count, usual in zip(columns, unusual, export.card.unusual_shares, strict=True):
         if _far_above(count, rows, usual):
             what = "a rare or unseen category" if column.role == "category" else "a far-off value"
             lines.append(
@@ -55,6 +59,29 @@ def score_file(export: Export, source: Path, target: Path, given: Spelling) -> l
                 f"{usual:.0%} in the study. Check its spelling or its units."
             )
     return lines
+
+
+def _rows(schema: Schema, source: Path, given: Spelling) -> Chunks:
+    # A few rows cannot tell one code page from another, so training's is the only candidate.
+    trained_on = schema.spelling.encoding
+    page = trained_on if trained_on and trained_on not in UNICODE else CODE_PAGES[0]
+    for table in read_chunks(source, schema.roles, given.encoding, [page]):
+        given = schema.spelling_of(table, given)
+        yield schema.identify(table), schema.encode(table, given)
+
+
+def _images(schema: ImageSchema, source: Path) -> Chunks:
+    if not source.exists():
+        raise UserError(f"There is no file or folder {source}. Check the path.")
+    root = source if source.is_dir() else source.parent
+    files, faults = some_images_under(source) if source.is_dir() else [source], []
+    for start in range(0, len(files), IMAGES_PER_CHUNK):
+        chosen = files[start : start + IMAGES_PER_CHUNK]
+        x = schema.blank(len(chosen))
+        faults += decode_into(x, chosen)
+        if not faults:  # else the rest is read only to name all of them
+            yield {"file": [file.relative_to(root).as_posix() for file in chosen]}, x
+    refuse_faults(faults)
 
 
 def _far_above(count: float, rows: int, usual_share: float) -> bool:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from uqstudy.core.networks.custom import Custom
 from uqstudy.storage import write_versioned
 from uqstudy.study.fingerprint import code_fingerprint, file_fingerprint
 from uqstudy.study.layout import PARAMS, RAW, plan_of
@@ -15,10 +16,13 @@ def main() -> None:
     vet(settings)
     recipes = {key: recipe.model_dump() for key, recipe in settings.recipes().items()}
     files = (Path(path) for path in settings.data.files().values())
-    unwatched = [file_fingerprint(path) for path in files if path.parent != RAW]
+    unwatched = [file_fingerprint(path) for path in files if not path.is_relative_to(RAW)]
     _plan("prepare", data=settings.data.model_dump(), seed=settings.seed, files=unwatched)
+    own_code = (
+        file_fingerprint(settings.network.file) if isinstance(settings.network, Custom) else None
+    )
     for key, recipe in recipes.items():
-        _plan(f"train/{key}", recipe=recipe)
+        _plan(f"train/{key}", recipe=recipe, own_code=own_code)
     _plan(
         "evaluate",
         methods=list(recipes),

@@ -1,10 +1,13 @@
 """Writes the chosen model, with all that it needs, as one folder."""
 
+import os
+
 from uqstudy.calibration.policy import Policy
+from uqstudy.core.networks.custom import Custom
 from uqstudy.data.prepared import Prepared
 from uqstudy.evaluation.findings import Findings
 from uqstudy.shipping.export import NOTHING_EXPORTED, Export
-from uqstudy.shipping.flavor import save_mlflow_model
+from uqstudy.shipping.flavor import FACTORY, save_mlflow_model
 from uqstudy.storage import read_model, read_versioned
 from uqstudy.study.layout import EXPORT, FINDINGS, PREPARED, plan_of
 from uqstudy.study.trained import load_trained
@@ -21,5 +24,7 @@ def main() -> None:
         return
     model = load_trained(key, 1).models[0]
     policy = Policy(**findings.methods[key].bounds.model_dump())
+    if isinstance(model.design.network, Custom):  # MLflow loads the model to try its example
+        os.environ[FACTORY] = model.design.network.factory
     save_mlflow_model(Export.of(key, model, policy, Prepared.load(PREPARED)), EXPORT)
     print(f"Exported {key} to {EXPORT}")

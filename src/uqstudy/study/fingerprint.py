@@ -24,5 +24,11 @@ def code_fingerprint(stage: str) -> str:
 
 
 def file_fingerprint(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    """Of a file, or of the names and contents of all the files in a folder."""
+    digest = hashlib.sha256()
+    for file in sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]:
+        with file.open("rb") as content:
+            digest.update(
+                bytes(file.relative_to(path)) + hashlib.file_digest(content, "sha256").digest()
+            )
+    return digest.hexdigest()[:16]

@@ -10,7 +10,7 @@ from ruamel.yaml.error import YAMLError
 
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.core.methods import METHODS
-from uqstudy.core.networks.mlp import Mlp
+from uqstudy.core.networks.kinds import NETWORKS
 from uqstudy.core.outputs import AnyOutput
 from uqstudy.core.training.settings import Training
 from uqstudy.data.settings import DataSettings
@@ -24,6 +24,7 @@ _KEY = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
 
 
 class WithOutput(Options):
+    kind: str
     output: Annotated[
         AnyOutput | None, BeforeValidator(lambda raw: None if raw == AUTO else raw)
     ] = Field(None, description="the kind of distribution that it predicts")
@@ -32,12 +33,7 @@ class WithOutput(Options):
 class Overrides(WithOutput):
     """What a method's block may hold beside the method's own settings."""
 
-    kind: str
     training: dict[str, Any] = {}
-
-
-class Network(WithOutput, Mlp):
-    pass
 
 
 class ExportSettings(Options):
@@ -51,6 +47,7 @@ class Compute(Options):
 
 
 _BLOCKS = {kind: type(kind, (method, Overrides), {}) for kind, method in METHODS.items()}
+_NETWORKS = {kind: type(kind, (network, WithOutput), {}) for kind, network in NETWORKS.items()}
 
 
 class Settings(Options):
@@ -58,7 +55,9 @@ class Settings(Options):
     seed: int = Field(0, ge=0, lt=2**32)
     repeats: int = Field(5, ge=1, le=100, description="reruns of every method, for the intervals")
     data: DataSettings = DataSettings()
-    network: Network = Field(Network(), description="every method is built from this one")
+    network: Annotated[SerializeAsAny[WithOutput], by_kind(_NETWORKS, "mlp")] = Field(
+        _NETWORKS["mlp"](kind="mlp"), description="every method is built from this one"
+    )
     training: Training = Training()
     methods: dict[str, Annotated[SerializeAsAny[Overrides], by_kind(_BLOCKS)]] = Field(
         {}, max_length=MAX_METHODS, description="each key names a row of the report"
@@ -99,7 +98,7 @@ class Settings(Options):
         return Recipe(
             method=METHODS[block.kind](**block.model_dump(exclude={"output", "training"})),
             output=block.output or self.network.output,
-            network=Mlp(**self.network.model_dump(exclude={"output"})),
+            network=NETWORKS[self.network.kind](**self.network.model_dump(exclude={"output"})),
             training=parse(Training, training, f"methods.{key}.training"),
             seed=self.seed,
             repeats=self.repeats,

@@ -3,8 +3,13 @@
 from uqstudy.core.fitting import Fitted
 from uqstudy.core.model import load
 from uqstudy.core.training.record import Record
-from uqstudy.storage import read_model, write_versioned
-from uqstudy.study.layout import MODELS
+from uqstudy.storage import read_model, read_versioned, write_versioned
+from uqstudy.study.layout import MODELS, plan_of
+from uqstudy.study.recipe import Recipe
+
+
+def planned_recipe(key: str) -> Recipe:
+    return Recipe(**read_versioned(plan_of(f"train/{key}"))["recipe"])
 
 
 def save_trained(key: str, fitted: Fitted) -> None:
@@ -14,5 +19,6 @@ def save_trained(key: str, fitted: Fitted) -> None:
 
 
 def load_trained(key: str, repeats: int) -> Fitted:
-    models = [load(MODELS / key / f"repeat_{repeat}") for repeat in range(repeats)]
+    factory = planned_recipe(key).factory()
+    models = [load(MODELS / key / f"repeat_{repeat}", factory) for repeat in range(repeats)]
     return Fitted(models, read_model(MODELS / key / "training.json", Record))

@@ -5,24 +5,31 @@ from pathlib import Path
 import torch
 
 from uqstudy.core.fitting import choose_device
-from uqstudy.core.networks.mlp import Inputs
-from uqstudy.core.target import Target, Task
-from uqstudy.data.builtin import BUILT_IN
+from uqstudy.core.networks.custom import try_out
+from uqstudy.core.networks.network import Inputs
+from uqstudy.core.target import Target
+from uqstudy.data.preparing import prepare
 from uqstudy.errors import SettingError
-from uqstudy.study.recipe import blamed_on
+from uqstudy.keys import BASE
+from uqstudy.study.recipe import blamed_on, shape_of
 from uqstudy.study.settings import Settings
 
 
 def vet(settings: Settings) -> None:
     _vet_files(settings)
-    task, max_error = _task(settings), settings.evaluation.max_error
-    if task == "classification" and max_error is not None and max_error >= 1:
+    recipes, max_error = settings.recipes(), settings.evaluation.max_error
+    factory = recipes[BASE].factory()
+    target, inputs = _stand_ins(settings, exact=factory is not None)
+    if target.classes and max_error is not None and max_error >= 1:
         problem = f"should be a share under 1, such as 0.05 for 5%. It is {max_error:g}."
         raise SettingError("evaluation.max_error", problem)
-    stand_in = Target(classes=2) if task == "classification" else Target.of_values(torch.arange(9))
-    for key, recipe in settings.recipes().items():
+    for key, recipe in recipes.items():
         with blamed_on(key):
-            recipe.design(stand_in, Inputs(shape=[1])).untrained()
+            recipe.training.suit(inputs)
+            design = recipe.design(target, inputs)
+            if factory:
+                try_out(factory, inputs, design.output.width(target))
+            design.untrained(factory)
     try:
         choose_device(settings.compute.device)
     except SettingError as error:
@@ -30,18 +37,19 @@ def vet(settings: Settings) -> None:
 
 
 def _vet_files(settings: Settings) -> None:
+    kind, exists = ("folder", Path.is_dir) if settings.data.of_images else ("file", Path.is_file)
     for key, path in settings.data.files().items():
-        if not Path(path).is_file():
-            problem = f"there is no file {path}. Check the path, or fetch the file with `dvc pull`."
+        if not exists(Path(path)):
+            problem = f"there is no {kind} {path}. Check the path, or fetch it with `dvc pull`."
             raise SettingError(f"data.{key}", problem)
 
 
-def _task(settings: Settings) -> Task:
-    data = settings.data
-    if data.source in BUILT_IN:
-        return BUILT_IN[data.source].task
-    if data.task != "auto":
-        return data.task
-    from uqstudy.data.preparing import read_source
-
-    return read_source(data).task
+def _stand_ins(settings: Settings, exact: bool) -> tuple[Target, Inputs]:
+    """Like enough to the data to try the networks on. Reading it is slow, and seldom needed."""
+    data, task = settings.data, settings.data.known_task()
+    if data.of_images:
+        return Target(classes=2), Inputs(shape=[data.channels, data.image_size, data.image_size])
+    if exact or task is None:
+        return shape_of(prepare(data, settings.seed))
+    target = Target(classes=2) if task == "classification" else Target.of_values(torch.arange(9))
+    return target, Inputs(shape=[1])

@@ -45,7 +45,7 @@ def describe_runs(findings: Findings) -> list[Run]:
             "evaluation": evaluation["evaluation"],
         }
         settings["output"] = settings["output"] or {"kind": method.output}
-        decisive = [key, settings, findings.data.digest, training["code"], evaluation["code"]]
+        decisive = [key, settings, findings.data.digest, training, evaluation["code"]]
         runs.append(
             Run(
                 name=key,

@@ -26,8 +26,9 @@ class BatchEnsemble(Method):
         return Unfold(self._convert(new_network()))
 
     def _convert(self, network: nn.Sequential) -> nn.Sequential:
-        if not replace_layers(network, nn.Linear, lambda dense: FoldedLinear(dense, self.members)):
-            raise SettingError("kind", f"{self.kind} needs a network with an nn.Linear layer.")
+        dense = replace_layers(network, nn.Linear, lambda layer: FoldedLinear(layer, self.members))
+        if not dense + replace_layers(network, nn.Conv2d, lambda c: FoldedConv(c, self.members)):
+            raise SettingError("kind", f"{self.kind} needs an nn.Linear or nn.Conv2d layer.")
         return nn.Sequential(Repeat(self.members), *network)
 
 
@@ -47,6 +48,26 @@ class FoldedLinear(StackableLayer):
         by_member = (self.r.shape[-2], -1)
         shared = self.weight @ (x.unflatten(-1, by_member) * r).flatten(-2)
         return torch.addcmul(bias, shared.unflatten(-1, by_member), s).flatten(-2).clone()
+
+
+class FoldedConv(nn.Module):
+    """The same for channels. Random signs would leave the members no filter in common."""
+
+    def __init__(self, convolution: nn.Conv2d, members: int) -> None:
+        super().__init__()
+        self.r = nn.Parameter(1 + torch.randn(members, 1, convolution.in_channels, 1, 1) / 2)
+        self.s = nn.Parameter(1 + torch.randn(members, 1, convolution.out_channels, 1, 1) / 2)
+        bias, self.bias = convolution.bias, None
+        if bias is not None:
+            self.bias = nn.Parameter(bias.detach()[:, None, None].expand_as(self.s).clone())
+        self.shared = convolution
+        convolution.bias = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        by_member = (len(self.r), -1)
+        shared = self.shared((x.unflatten(0, by_member) * self.r).flatten(0, 1))
+        own = shared.unflatten(0, by_member) * self.s
+        return (own if self.bias is None else own + self.bias).flatten(0, 1)
 
 
 class BatchEnsembleLinear(FoldedLinear):

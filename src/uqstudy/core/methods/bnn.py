@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 from pydantic import Field
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from uqstudy.core.methods.method import Members, Method
 from uqstudy.core.networks.layer import Noise, StackableLayer
@@ -39,54 +40,69 @@ class Bnn(Method):
         return self._draw(self._convert(new_network()))
 
     def penalty(self, stack: Stack, rows: int) -> Tensor:
-        layers = (layer for layer in stack.modules() if isinstance(layer, BayesianLinear))
+        layers = (layer for layer in stack.modules() if isinstance(layer, Bayesian))
         return self.beta / rows * torch.stack([layer.kl(self.prior_sd) for layer in layers]).sum(0)
 
     def _convert(self, network: nn.Sequential) -> nn.Sequential:
-        if not replace_layers(network, nn.Linear, BayesianLinear):
-            raise SettingError("kind", f"{self.kind} needs a network with an nn.Linear layer.")
+        dense = replace_layers(network, nn.Linear, BayesianLinear)
+        if not dense + replace_layers(network, nn.Conv2d, BayesianConv):
+            raise SettingError("kind", f"{self.kind} needs an nn.Linear or nn.Conv2d layer.")
         return network
 
     def _draw(self, posterior: nn.Module) -> Stack:
         networks = [deepcopy(posterior) for _ in range(self.samples)]
         for network in networks:
-            replace_layers(network, BayesianLinear, BayesianLinear.draw)
+            for kind in (BayesianLinear, BayesianConv):
+                replace_layers(network, kind, Bayesian.draw)
         return Stack.of(networks)
 
 
-class BayesianLinear(StackableLayer):
+class Bayesian(nn.Module):
     """Trains by drawing activations, not weights, for quieter gradients (Kingma et al. 2015).
 
     The bias is a point estimate. Outside training the layer uses its mean weights.
     """
 
-    def __init__(self, dense: nn.Linear) -> None:
+    def __init__(self, plain: nn.Linear | nn.Conv2d) -> None:
         super().__init__()
-        self.mean = dense.weight
-        self.spread = nn.Parameter(torch.full_like(dense.weight, math.log(FIRST_SD) / SD_PACE))
-        self.bias = dense.bias
+        self.plain, self.axes = plain, tuple(range(-plain.weight.ndim, 0))
+        self.mean = plain.weight
+        plain.register_parameter("weight", None)  # so renamed, it gets no decay beside the prior
+        self.spread = nn.Parameter(torch.full_like(self.mean, math.log(FIRST_SD) / SD_PACE))
 
     @property
     def log_sd(self) -> Tensor:
         return SD_PACE * self.spread
 
+    def kl(self, prior_sd: float) -> Tensor:
+        second_moment = (self.mean.square() + (2 * self.log_sd).exp()) / prior_sd**2
+        return (second_moment / 2 - self.log_sd + (math.log(prior_sd) - 0.5)).sum(self.axes)
+
+    @torch.no_grad()
+    def draw(self) -> nn.Module:
+        """Uses this layer up."""
+        self.plain.weight = nn.Parameter(torch.normal(self.mean, self.log_sd.exp()))
+        return self.plain
+
+
+class BayesianLinear(Bayesian, StackableLayer):
     def rows_last(self, x: Tensor, noise: Noise) -> Tensor:
         mean = self.mean @ x
-        if self.bias is not None:
-            mean = mean + self.bias.unsqueeze(-1)
+        if self.plain.bias is not None:
+            mean = mean + self.plain.bias.unsqueeze(-1)
         if not self.training:
             return mean
         sd = ((2 * self.log_sd).exp() @ x.square() + 1e-12).sqrt()
         return torch.addcmul(mean, sd, noise.like(mean, torch.randn))
 
-    def kl(self, prior_sd: float) -> Tensor:
-        second_moment = (self.mean.square() + (2 * self.log_sd).exp()) / prior_sd**2
-        return (second_moment / 2 - self.log_sd + (math.log(prior_sd) - 0.5)).sum((-2, -1))
 
-    @torch.no_grad()
-    def draw(self) -> nn.Linear:
-        outputs, inputs = self.mean.shape
-        dense = nn.Linear(inputs, outputs, bias=False)
-        dense.weight.copy_(torch.normal(self.mean, self.log_sd.exp()))
-        dense.bias = self.bias
-        return dense
+class BayesianConv(Bayesian):
+    def forward(self, x: Tensor) -> Tensor:
+        mean = self._convolve(x, self.mean, self.plain.bias)
+        if not self.training:
+            return mean
+        sd = (self._convolve(x.square(), (2 * self.log_sd).exp(), None) + 1e-12).sqrt()
+        return torch.addcmul(mean, sd, torch.randn_like(mean))
+
+    def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return functional_call(self.plain, {"weight": weight, "bias": bias}, (x,))  # type: ignore[dict-item]

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from uqstudy.core.methods.method import Members, Method
 from uqstudy.core.networks.folded import Repeat, Unfold
+from uqstudy.core.networks.network import as_floats
 from uqstudy.core.networks.surgery import replace_layers, weighted_layers
 from uqstudy.core.training.job import Job, NewNetwork, seeded
 from uqstudy.errors import SettingError
@@ -44,8 +45,11 @@ class McDropout(Method):
     @torch.no_grad()
     def _fix_masks(self, network: nn.Module, row: Tensor) -> Unfold:
         replace_layers(network, nn.Dropout, lambda _: FixedMasks(self.rate, self.samples))
-        members = Unfold(nn.Sequential(Repeat(self.samples), network)).eval()
-        members(row.cpu())  # shows each layer the shapes that it must draw
+        assert isinstance(network, nn.Sequential)
+        masked = [any(isinstance(m, FixedMasks) for m in layer.modules()) for layer in network]
+        network.insert(masked.index(True), Repeat(self.samples))  # what comes before runs once
+        members = Unfold(network).eval()
+        members(as_floats(row.cpu()))  # shows each layer the shapes that it must draw
         for layer in members.modules():
             if isinstance(layer, FixedMasks):
                 layer.drawing = False

@@ -10,8 +10,8 @@ from uqstudy.core.methods.method import Members, Method
 from uqstudy.core.networks.flops import count_flops
 from uqstudy.core.networks.stack import Stack
 from uqstudy.core.networks.surgery import weighted_layers
+from uqstudy.core.training.features import LiveFeatures, cached_features
 from uqstudy.core.training.job import Job, NewNetwork
-from uqstudy.core.training.rows import Rows
 from uqstudy.errors import SettingError
 
 
@@ -19,6 +19,7 @@ class SubEnsemble(Method):
     kind: str = "sub_ensemble"
     heads: Members = 5
     head_layers: int = Field(2, ge=1, description="layers with weights in each head")
+    cache_mb: int = Field(4000, ge=0, description="for the trunk's features; past it, none is kept")
 
     def fit(self, job: Job) -> list[nn.Module]:
         base = job.trained_base()
@@ -39,10 +40,19 @@ class SubEnsemble(Method):
     def _train_heads(self, job: Job, trunks: Stack) -> Stack:
         """Phase 2 sees the trunk's features only, so nothing in the trunk can move."""
         train, validation = job.trainer.train, job.trainer.validation
-        job.trainer.record.flops += len(train.y) * count_flops(trunks.eval(), train.x[0, :1])
-        trainer = replace(
-            job.trainer, train=_features(trunks, train), validation=_features(trunks, validation)
-        )
+        row, _ = next(train.in_order(trunks.eval().size, 2))
+        with torch.no_grad():
+            row_bytes = trunks.each(row).nbytes / row.shape[1]
+        if row_bytes * (train.views * len(train.y) + len(validation.y)) <= self.cache_mb * 1e6:
+            passes, features = (
+                train.views,
+                [cached_features(trunks, r) for r in (train, validation)],
+            )
+        else:
+            passes = job.trainer.settings.epochs
+            features = [LiveFeatures(r.x, r.y, trunks, r) for r in (train, validation)]
+        job.trainer.record.flops += passes * len(train.y) * count_flops(trunks.each, row[:, :1])
+        trainer = replace(job.trainer, train=features[0], validation=features[1])
         return replace(job, trainer=trainer).train(
             lambda: self._cut(job.new_network())[1], self.heads - 1, "heads"
         )
@@ -64,11 +74,6 @@ class SubEnsemble(Method):
             )
         cut = starts[-self.head_layers]
         return nn.Sequential(*layers[:cut]), nn.Sequential(*layers[cut:])
-
-
-@torch.no_grad()
-def _features(trunks: Stack, rows: Rows) -> Rows:
-    return Rows(torch.cat([trunks.each(x) for x, _ in rows.in_order(trunks.size)], 1), rows.y)
 
 
 def _assemble(trunk: nn.Module, heads: list[nn.Module]) -> nn.Module:

@@ -19,6 +19,7 @@ from uqstudy.errors import SettingError, UserError
 
 RATES = [0.1 / 3**step for step in range(9)]
 TOLERATED_RISE = 0.1  # in the mean training loss, over an epoch at a rate on trial
+NORM_ROWS = 4096  # enough for a mean and a variance
 CLIP = 1.0  # a sharp likelihood has gradients that would throw SGD far from the optimum
 
 
@@ -136,8 +137,10 @@ def _refresh_batch_norm(draws: Stack, train: Rows) -> None:
     if not norms:
         return
     # A fixed shuffle, because batches of sorted rows would understate the variance.
-    order = torch.randperm(len(train.y), generator=torch.Generator().manual_seed(0))
-    for seen, (x, _) in enumerate(Rows(train.x[:, order], train.y).in_order(draws.size, 256)):
+    order = torch.randperm(len(train.y), generator=torch.Generator().manual_seed(0))[:NORM_ROWS]
+    for seen, (x, _) in enumerate(
+        Rows(train.x[:, order], train.y[order]).in_order(draws.size, 256)
+    ):
         for norm in norms:
             norm.train().momentum = 1 / (seen + 1)
         draws.each(x)

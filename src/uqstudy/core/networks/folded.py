@@ -21,7 +21,7 @@ class Repeat(StackableLayer):
 
 
 class Unfold(nn.Module):
-    """Gives a network that starts with `Repeat` its member axis."""
+    """Gives a network that holds a `Repeat` its member axis."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()

@@ -1,5 +1,6 @@
 """The built-in dense network."""
 
+import math
 from typing import Annotated, Literal
 
 import torch
@@ -7,20 +8,13 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from uqstudy.core.networks.layer import Noise, StackableLayer
-from uqstudy.options import Options
+from uqstudy.core.networks.network import Inputs, Network
 
 EMBEDDING_WIDTH = 8
 
 
-class Inputs(Options):
-    """What one row looks like."""
-
-    shape: list[int]
-    categories: list[int] = []  # the last columns hold codes; this many values each
-
-
-class Mlp(Options):
-    kind: Literal["mlp"] = "mlp"
+class Mlp(Network):
+    kind: str = "mlp"
     hidden: list[Annotated[int, Field(ge=1, le=16384)]] = Field(
         [128, 128], max_length=64, description="width of each hidden layer"
     )
@@ -29,10 +23,9 @@ class Mlp(Options):
     dropout: float = Field(0.0, ge=0, lt=1, description="during training only")
 
     def build(self, inputs: Inputs, outputs: int) -> nn.Sequential:
-        network = nn.Sequential()
-        width = inputs.shape[0] + len(inputs.categories) * (EMBEDDING_WIDTH - 1)
-        if inputs.categories:
-            network.append(CategoryEmbedding(inputs.categories))
+        network, width = embedded(inputs)
+        if len(inputs.shape) > 1:
+            network, width = nn.Sequential(nn.Flatten()), math.prod(inputs.shape)
         for size in self.hidden:
             network.append(nn.Linear(width, size))
             if self.batch_norm:
@@ -41,6 +34,12 @@ class Mlp(Options):
             network.append(nn.Dropout(self.dropout))
             width = size
         return network.append(nn.Linear(width, outputs))
+
+
+def embedded(inputs: Inputs) -> tuple[nn.Sequential, int]:
+    """The start of a network, and the features or channels that it passes on."""
+    layers = [CategoryEmbedding(inputs.categories)] if inputs.categories else []
+    return nn.Sequential(*layers), inputs.shape[0] + len(inputs.categories) * (EMBEDDING_WIDTH - 1)
 
 
 class CategoryEmbedding(StackableLayer):

@@ -1,6 +1,7 @@
 """Independent networks of one shape, run as one batched program."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from itertools import chain
 from typing import Any
@@ -47,6 +48,9 @@ class Stack(nn.Module):
 
     def each(self, x: Tensor) -> Tensor:
         """Gives each member rows of its own: (members, rows, features...)."""
+        if x.ndim > 3:  # convolutions are bound by arithmetic, and gain nothing from batching
+            with torch.autocast("cuda", torch.bfloat16) if x.is_cuda else nullcontext():
+                return _one_by_one(self.network, x, self.noise).to(x.dtype)
         return _run(self.network, x.movedim(1, -1), self.noise).movedim(-1, 1)
 
 
@@ -72,15 +76,20 @@ def _run(layer: nn.Module, x: Tensor, noise: Noise) -> Tensor:
 
 
 def _in_turn(layer: nn.Module, x: Tensor, noise: Noise) -> Tensor:
-    """Runs any layer, one member after another."""
+    return _one_by_one(layer, x.movedim(-1, 1), noise).movedim(1, -1)
+
+
+def _one_by_one(layer: nn.Module, x: Tensor, noise: Noise) -> Tensor:
+    """Runs any layer on (members, rows, features...), one member after another."""
     named = {name: t.unbind() for name, t in chain(layer.named_parameters(), layer.named_buffers())}
     results = []
-    for member, rows in enumerate(x.movedim(-1, 1)):
+    for member, rows in enumerate(x):
         if layer.training and noise.generators:
             _reseed(noise.generators[member], x.device)
         weights = {name: parts[member] for name, parts in named.items()}
-        results.append(functional_call(layer, weights, (rows.clone(),)))  # it may work in place
-    return torch.stack(results).movedim(1, -1)
+        own = rows.clone(memory_format=torch.contiguous_format)  # it may be viewed, or changed
+        results.append(functional_call(layer, weights, (own,)))
+    return torch.stack(results)
 
 
 def _reseed(source: torch.Generator, device: torch.device) -> None:

@@ -1,6 +1,7 @@
 """What every output provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar
 
 import torch
@@ -53,7 +54,7 @@ class Output(Options, ABC):
     @abstractmethod
     def distribution(self, numbers: Tensor) -> Distribution: ...
 
-    def finish(self, members: nn.Module, numbers: Tensor, y: Tensor) -> None:
+    def finish(self, members: nn.Module, numbers: Callable[[], Tensor], y: Tensor) -> None:
         """Fits what training left open, given the trained members' numbers on validation rows."""
 
 

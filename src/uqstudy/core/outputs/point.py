@@ -1,5 +1,7 @@
 """A mean, trained by squared error, with one noise scale for all rows and members."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -20,9 +22,9 @@ class Point(RealOutput):
     def distribution(self, numbers: Tensor) -> RealDistribution:
         return Normal(*numbers.split(1, -1))
 
-    def finish(self, members: nn.Module, numbers: Tensor, y: Tensor) -> None:
+    def finish(self, members: nn.Module, numbers: Callable[[], Tensor], y: Tensor) -> None:
         """Sets the scale that gives the members' mixture its highest likelihood, by EM."""
-        errors = (numbers[..., 0].double() - y).square()
+        errors = (numbers()[..., 0].double() - y).square()
         variance = errors.mean()
         for _ in range(100):
             variance = variance.clamp(min=MIN_SCALE**2)

@@ -1,49 +1,74 @@
 """Rows as a stack reads them: each member its own."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count, pairwise
 
 import torch
 from torch import Tensor
 
-ROWS_PER_PASS = 1024
+from uqstudy.core.networks.network import as_floats, rows_per_pass
+
 NUMBERS_GATHERED = 2**19  # at once, for several steps; it fits a processor's cache
 Batch = tuple[Tensor, Tensor]  # inputs (members, rows, features...), targets (members, rows, 1)
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Inputs (sources, rows, features...) and targets (rows,).
+    """Inputs (sources, views × rows, features...) and targets (rows,).
 
     A stack's members are dealt to the sources in equal runs. There is one source, unless the
-    inputs come from a trunk that differs between repeats.
+    inputs come from a trunk that differs between repeats. A second view is the mirror image.
     """
 
     x: Tensor
     y: Tensor
 
-    def batches(self, order: Tensor, size: int) -> Iterator[Batch]:
-        """An epoch in each member's own `order` (members, rows)."""
+    @property
+    def views(self) -> int:
+        return self.x.shape[1] // len(self.y)
+
+    def orders(self, generator: torch.Generator) -> Iterator[Tensor]:
+        """A member's shuffle for each epoch, as `row + rows * view`.
+
+        A row's views take turns, which wastes none on a repeat (Jordan 2024, cifar10-airbench).
+        """
+        rows = len(self.y)
+        first = torch.randint(2, (rows,), generator=generator) if self.views > 1 else None
+        for epoch in count():
+            order = torch.randperm(rows, generator=generator)
+            yield order if first is None else order + rows * ((first[order] + epoch) % 2)
+
+    def batches(self, orders: Sequence[Tensor], size: int) -> Iterator[Batch]:
+        """An epoch in each member's own order."""
+        order = torch.stack(list(orders)).to(self.y.device)
         parts = order.tensor_split(batch_count(len(self.y), size), 1)
         steps = max(1, NUMBERS_GATHERED // (parts[0].numel() * self.x[0, 0].numel()))
         for start in range(0, len(parts), steps):
             chosen = parts[start : start + steps]
-            x, y = self._gather(torch.cat(chosen, 1))
-            sizes = [part.shape[1] for part in chosen]
+            index, sizes = torch.cat(chosen, 1), [part.shape[1] for part in chosen]
+            x, y = as_floats(self._gather(index)), self.y[index % len(self.y), None]
             yield from zip(x.split(sizes, 1), y.split(sizes, 1), strict=True)
 
-    def in_order(self, members: int, size: int = ROWS_PER_PASS) -> Iterator[Batch]:
-        parts = batch_count(len(self.y), size)
-        for x, y in zip(self.x.tensor_split(parts, 1), self.y.tensor_split(parts), strict=True):
-            shared = x.unsqueeze(1).expand(len(x), members // len(x), *x.shape[1:])
-            yield shared.flatten(0, 1), y[:, None].expand(members, -1, 1)
+    def in_order(self, members: int, size: int | None = None) -> Iterator[Batch]:
+        """Every row once, as it is."""
+        rows = len(self.y)
+        parts = batch_count(rows, size or rows_per_pass(self.x[0]))
+        for start, stop in pairwise(rows * part // parts for part in range(parts + 1)):
+            x = for_each_member(as_floats(self.x[:, start:stop]), members)
+            yield x, self.y[start:stop, None].expand(members, -1, 1)
 
-    def _gather(self, index: Tensor) -> Batch:
+    def _gather(self, index: Tensor) -> Tensor:
         sources, rows = self.x.shape[:2]
         starts = rows * torch.arange(sources, device=index.device)[:, None]
         x = self.x.flatten(0, 1).index_select(0, (index.reshape(sources, -1) + starts).flatten())
-        return x.unflatten(0, index.shape), self.y.take(index).unsqueeze(-1)
+        return x.unflatten(0, index.shape)
+
+
+def for_each_member(x: Tensor, members: int) -> Tensor:
+    """(sources, rows, features...) -> (members, rows, features...)."""
+    return x.unsqueeze(1).expand(len(x), members // len(x), *x.shape[1:]).flatten(0, 1)
 
 
 def batch_count(rows: int, size: int) -> int:

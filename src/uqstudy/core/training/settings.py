@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from uqstudy.core.networks.network import Inputs
+from uqstudy.errors import SettingError
 from uqstudy.options import Options
 
 WARM_UP = 0.1
@@ -22,6 +24,13 @@ class Training(Options):
     keep: Literal["best", "last"] = Field(
         "best", description="each member's best epoch on validation rows, or its last"
     )
+    flip: bool = Field(False, description="images only: mirror them left to right")
+    shift: int = Field(0, ge=0, le=64, description="images only: move them by up to so many pixels")
+
+    def suit(self, inputs: Inputs) -> None:
+        if (self.flip or self.shift) and len(inputs.shape) != 3:
+            key, off = ("flip", "false") if self.flip else ("shift", "0")
+            raise SettingError(f"training.{key}", f"applies to images only. Set it to {off}.")
 
     def rate(self, progress: float) -> float:
         """The rate at this share of the way through training."""

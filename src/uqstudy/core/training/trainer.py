@@ -69,18 +69,15 @@ class Trainer:
         self, stack: Stack, seeds: Sequence[int], optimizer: Optimizer, phase: str
     ) -> Iterator[Tensor]:
         """The bare loop: yields each member's mean training loss after every epoch."""
-        shuffles = [torch.Generator().manual_seed(seed) for seed in seeds]
+        shuffles = [self.train.orders(torch.Generator().manual_seed(seed)) for seed in seeds]
         generators = [torch.Generator().manual_seed(~seed) for seed in seeds]  # for layers' noise
         rows, epochs = len(self.train.y), self.settings.epochs
         batches = batch_count(rows, self.settings.batch_size)
         flops = 3 * rows * self._flops_per_row(stack)  # a backward pass costs two forward ones
         for epoch in with_progress(range(epochs), phase):
-            order = torch.stack([torch.randperm(rows, generator=g) for g in shuffles])
+            shuffled = self.train.batches(list(map(next, shuffles)), self.settings.batch_size)
             losses = []
             with _training(stack, generators, threaded=flops / batches > FLOPS_FOR_THREADS):
-                shuffled = self.train.batches(
-                    order.to(self.train.y.device), self.settings.batch_size
-                )
                 for step, (x, y) in enumerate(shuffled):
                     progress = (epoch * batches + step + 0.5) / (epochs * batches)
                     losses.append(self._step(stack, optimizer, x, y, progress))

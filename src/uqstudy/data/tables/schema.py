@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import accumulate, pairwise
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +11,14 @@ from uqstudy.data.settings import Role, Spelling
 from uqstudy.data.tables.columns import COLUMNS, AnyColumn, CategoryColumn
 from uqstudy.data.tables.dates import order_shown_by
 from uqstudy.data.tables.numbers import mark_shown_by
-from uqstudy.data.tables.table import Table, distinct
+from uqstudy.data.tables.reading import from_frame
+from uqstudy.data.tables.table import Table, as_text, distinct
 from uqstudy.errors import UserError
 from uqstudy.options import Options
 
 
 class Schema(Options):
+    kind: Literal["table"] = "table"
     target: str
     classes: list[str] | None
     columns: list[AnyColumn]  # categories last, where the network looks for codes
@@ -40,6 +43,17 @@ class Schema(Options):
         """Where each column's inputs lie in an encoded row."""
         ends = accumulate((column.width for column in self.columns), initial=0)
         return {name: slice(*span) for name, span in zip(self.roles, pairwise(ends), strict=True)}
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.roles, *self.identifiers]
+
+    def read_frame(self, frame: Any) -> tuple[dict[str, Any], NDArray[np.float32]]:
+        table = from_frame(frame, "The data frame")
+        return self.identify(table), self.encode(table, self.spelling_of(table, Spelling()))
+
+    def identify(self, table: Table) -> dict[str, Any]:
+        return {n: as_text(table[n]).astype(object) for n in self.identifiers if n in table}
 
     def spelling_of(self, table: Table, given: Spelling) -> Spelling:
         """For a new file. What it leaves open is as in training, if it is separated alike."""

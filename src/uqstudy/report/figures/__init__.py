@@ -26,11 +26,13 @@ FOR_ONE_INPUT = [one_input.density, one_input.bands]
 
 def draw_figures(findings: Findings, folder: Path) -> dict[str, Picture]:
     wanted = FOR_ALL + (FOR_REAL_TARGETS if findings.real else FOR_CLASSES)
+    wanted += FOR_ONE_INPUT if findings.data.points else []
+    wanted += [novelty.gallery] if findings.gallery else []
     folder.mkdir(parents=True, exist_ok=True)
     pictures = {}
     with matplotlib.rc_context(style.SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for draw in wanted + (FOR_ONE_INPUT if findings.data.points else []):
+        for draw in wanted:
             path = folder / f"{draw.__name__}.png"
             draw(findings).savefig(path, dpi=130, metadata={"Software": None})
             title, _, caption = cleandoc(draw.__doc__ or "").partition(".\n\n")

@@ -1,14 +1,24 @@
 """Figures of inputs unlike the training rows."""
 
+from base64 import b64decode
+from io import BytesIO
+from itertools import product
+
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from PIL import Image
 
 from uqstudy.evaluation.findings import Findings
 from uqstudy.report.figures import style
 from uqstudy.report.numbers import LABELS
 
 DECADES_SHOWN = 8
+SHIFTS = {
+    "noise": "Noise, in standard deviations",
+    "blur": "Blur, in % of the width",
+    "rotation": "Rotation, in degrees",
+}
 
 
 def unfamiliar(findings: Findings) -> Figure:
@@ -45,13 +55,38 @@ def unfamiliar(findings: Findings) -> Figure:
 def shift(findings: Findings) -> Figure:
     """Quality under growing shift.
 
-    The targets stay while the inputs get noisier.
+    The targets stay while the inputs are corrupted.
     """
-    figure, panels = style.side_by_side(2)
-    for axes, name in zip(panels, ("rmse" if findings.real else "accuracy", "nll"), strict=True):
-        style.draw_lines(axes, findings, f"shift_{name}")
-        axes.set(xlabel="Noise, in standard deviations", ylabel=LABELS[name])
-    if panels[1].dataLim.y1 > 30 + panels[1].dataLim.y0:
-        panels[1].set_yscale("symlog", linthresh=10)
-        panels[1].yaxis.set_major_formatter("{x:g}")
+    kinds, names = findings.data.shifts, ("rmse" if findings.real else "accuracy", "nll")
+    if len(kinds) == 1:
+        figure, panels = style.side_by_side(2)
+    else:
+        figure = Figure((style.WIDTH, 5.6), layout="constrained")
+        panels = list(figure.subplots(2, len(kinds), sharey="row").flat)
+    for axes, (name, kind) in zip(panels, product(names, kinds), strict=True):
+        style.draw_lines(axes, findings, f"shift_{kind}_{name}")
+        axes.set(xlabel=SHIFTS[kind], ylabel=LABELS[name])
+        if name == "nll" and axes.dataLim.height > 30:
+            axes.set_yscale("symlog", linthresh=10)
+            axes.yaxis.set_major_formatter("{x:g}")
     return style.with_legend(figure, findings)
+
+
+def gallery(findings: Findings) -> Figure:
+    """Test images.
+
+    Under each is the recommended model's answer and its calibrated confidence, then the true class
+    if that differs.
+    """
+    figure = Figure((style.WIDTH, 5.8), layout="constrained")
+    width = max(map(len, findings.gallery.values()))
+    rows = figure.subfigures(len(findings.gallery), 1, squeeze=False).flat
+    for row, (title, exhibits) in zip(rows, findings.gallery.items(), strict=True):
+        row.suptitle(title if exhibits else f"{title}: none", x=0.005, ha="left", fontsize=11)
+        for place, exhibit in enumerate(exhibits, 1):
+            axes, wrong = row.add_subplot(1, width, place), exhibit.truth != exhibit.prediction
+            axes.imshow(Image.open(BytesIO(b64decode(exhibit.png))).convert("RGB"))
+            truth = f"is {exhibit.truth[:14]}" if wrong else " "
+            axes.set_xlabel(f"{exhibit.prediction[:12]} {exhibit.confidence:.2f}\n{truth}", size=9)
+            axes.set(xticks=[], yticks=[], frame_on=False)
+    return figure

@@ -1,0 +1,48 @@
+"""Rows as frozen trunks see them, one trunk for each repeat."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from uqstudy.core.networks.stack import Stack
+from uqstudy.core.training.rows import Batch, Rows, for_each_member
+
+
+@torch.no_grad()
+def cached_features(trunks: Stack, rows: Rows) -> Rows:
+    """Computed once. Of the augmentation, only the mirror image can be kept."""
+    total, done = rows.views * len(rows.y), 0
+    for view in range(rows.views):
+        for x, _ in rows.in_order(trunks.size):
+            features = trunks.each(x.flip(-1) if view else x)
+            if not done:
+                cache = features.new_empty(trunks.size, total, *features.shape[2:])
+            cache[:, done : done + x.shape[1]] = features
+            done += x.shape[1]
+    return Rows(cache, rows.y)
+
+
+@dataclass(frozen=True)
+class LiveFeatures(Rows):
+    """Computed once for each batch, so all heads of a trunk follow its first head's shuffle."""
+
+    trunks: Stack
+    source: Rows
+
+    def orders(self, generator: torch.Generator) -> Iterator[Tensor]:
+        return self.source.orders(generator)
+
+    def batches(self, orders: Sequence[Tensor], size: int) -> Iterator[Batch]:
+        firsts = orders[:: len(orders) // self.trunks.size]
+        return self._through_trunks(self.source.batches(firsts, size), len(orders))
+
+    def in_order(self, members: int, size: int | None = None) -> Iterator[Batch]:
+        return self._through_trunks(self.source.in_order(self.trunks.size, size), members)
+
+    def _through_trunks(self, batches: Iterator[Batch], heads: int) -> Iterator[Batch]:
+        for x, y in batches:
+            with torch.no_grad():
+                features = self.trunks.each(x)
+            yield for_each_member(features, heads), for_each_member(y, heads)

@@ -1,0 +1,72 @@
+"""Turns image files into small square arrays of bytes."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from uqstudy.errors import UserError
+
+Pixels = NDArray[np.uint8]
+Source = Path | IO[bytes]
+FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+MAX_PIXELS = 150_000_000
+FILES_NAMED = 50
+
+
+@contextmanager
+def opened(source: Source) -> Iterator[Image.Image]:
+    """Reads only the header. Whatever is wrong with the image comes as a `UserError`."""
+    too_large = UserError(f"over the limit of {MAX_PIXELS // 10**6} million pixels")
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(source, formats=FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            yield image
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except UserError:
+        raise
+    except (OSError, ValueError, SyntaxError, EOFError):
+        raise UserError("damaged, cut short or not an image") from None
+
+
+def pixels_of(image: Image.Image, size: int, channels: int) -> Pixels:
+    """(channels, size, size): upright, on white where transparent, and squeezed to a square."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them
+        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("L" if channels == 1 else "RGB").resize((size, size), reducing_gap=3)
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+
+
+def as_image(pixels: Pixels) -> Image.Image:
+    return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+
+
+def decode_into(array: Pixels, pictures: Sequence[Path | Pixels]) -> list[str]:
+    """Returns a line for each file that it could not read."""
+    faults = []
+    for row, file in enumerate(pictures):
+        try:
+            with opened(file) if isinstance(file, Path) else as_image(file) as image:
+                array[row] = pixels_of(image, array.shape[-1], array.shape[1])
+        except UserError as fault:
+            faults.append(f"{file}: {fault}")
+    return faults
+
+
+def refuse_faults(faults: list[str]) -> None:
+    if faults:
+        more = [f"... and {len(faults) - FILES_NAMED:,} more"] * (len(faults) > FILES_NAMED)
+        listing = "\n  ".join(faults[:FILES_NAMED] + more)
+        raise UserError(
+            f"{len(faults):,} images cannot be read. Replace or remove them:\n  {listing}"
+        )

@@ -1,0 +1,112 @@
+"""Decodes every image once, and splits them."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import numpy as np
+
+from uqstudy.data import audit, splitting
+from uqstudy.data.images.decoding import Pixels, decode_into, refuse_faults
+from uqstudy.data.images.folders import ByClass, read_folder, some_images_under
+from uqstudy.data.images.schema import ImageSchema
+from uqstudy.data.prepared import Part, Prepared, Summary
+from uqstudy.data.settings import DataSettings
+from uqstudy.errors import SettingError, UserError
+from uqstudy.options import suggest
+
+MIN_IMAGES, MAX_CLASSES = 30, 1000
+MAX_UNFAMILIAR = 5000
+Picture = Path | Pixels
+Pictures = dict[str, Sequence[Picture]]  # by class
+
+
+def prepare_images(settings: DataSettings, seed: int) -> Prepared:
+    train, test = _cifar10() if settings.source == "cifar10" else _folder(settings)
+    classes = kept_classes(train, settings)
+    schema = ImageSchema(classes=classes, size=settings.image_size, channels=settings.channels)
+    pictures, y = _listed(train, classes)
+    rows = splitting.split_rows(
+        len(y), settings.split.shares(bool(test)), splitting.stratified(y, seed)
+    )
+    chosen = {name: ([pictures[row] for row in index], y[index]) for name, index in rows.items()}
+    if test:
+        chosen["test"] = _listed(test, classes)
+    if len(chosen["test"][1]) < 2:
+        raise UserError("There must be at least two test images of the training classes. Add some.")
+    faults: list[str] = []
+    parts = {name: Part(_decoded(own, schema, faults), y) for name, (own, y) in chosen.items()}
+    novel = _decoded(_novel(train, test, settings), schema, faults)
+    refuse_faults(sorted(faults))
+    summary = Summary(
+        description="CIFAR-10" if settings.source == "cifar10" else Path(settings.path).name,
+        split="at random, stratified by class" + (", with separate test images" if test else ""),
+        notes=audit.repeated_rows(parts, "remove them"),
+        novel=_novel_described(settings),
+    )
+    return Prepared(parts, schema, summary, novel if len(novel) else None)
+
+
+def kept_classes(train: Pictures | ByClass, settings: DataSettings) -> list[str]:
+    for name in settings.hold_out:
+        if name not in train:
+            raise SettingError(
+                "data.hold_out", f"there is no class '{name}'. {suggest(name, train)}"
+            )
+    classes = [name for name in train if name not in settings.hold_out]
+    images = sum(len(train[name]) for name in classes)
+    if not 2 <= len(classes) <= MAX_CLASSES or images < MIN_IMAGES:
+        raise UserError(
+            f"{settings.path} leaves {images:,} images of {len(classes):,} classes to study. It "
+            f"takes at least {MIN_IMAGES} images, and 2 to {MAX_CLASSES:,} classes."
+        )
+    return classes
+
+
+def _folder(settings: DataSettings) -> tuple[Pictures, Pictures]:
+    found = read_folder(
+        Path(settings.path), Path(settings.test_path) if settings.test_path else None
+    )
+    return dict(found.train), dict(found.test or {})
+
+
+def _cifar10() -> tuple[Pictures, Pictures]:
+    from uqstudy.data.images.cifar import CLASSES, fetch_cifar10
+
+    train, test = (
+        {name: list(part.x[part.y == code]) for code, name in enumerate(CLASSES)}
+        for part in fetch_cifar10()
+    )
+    return dict(train), dict(test)
+
+
+def _listed(by_class: Pictures, classes: list[str]) -> tuple[list[Picture], np.ndarray]:
+    groups = [by_class.get(name, ()) for name in classes]
+    labels = np.repeat(np.arange(len(classes)), list(map(len, groups)))
+    return [picture for group in groups for picture in group], labels
+
+
+def _novel(train: Pictures, test: Pictures, settings: DataSettings) -> list[Picture]:
+    """Images of the held-out classes and of the second folder."""
+    found = [p for name in settings.hold_out for p in test.get(name) or train[name]]
+    if settings.unfamiliar_path:
+        found += some_images_under(Path(settings.unfamiliar_path))
+    return found[:: max(1, math.ceil(len(found) / MAX_UNFAMILIAR))]
+
+
+def _novel_described(settings: DataSettings) -> str | None:
+    sources = [f"the held-out class '{name}'" for name in settings.hold_out]
+    if settings.unfamiliar_path:
+        sources.append(f"the folder '{Path(settings.unfamiliar_path).name}'")
+    return ", ".join(sources) or None
+
+
+def _decoded(pictures: Sequence[Picture], schema: ImageSchema, faults: list[str]) -> Pixels:
+    """In a file beside the study, so that the images need not fit in memory."""
+    if not pictures:
+        return schema.blank(0)
+    with TemporaryFile(dir=".") as file:
+        array = np.memmap(file, np.uint8, "w+", shape=(len(pictures), *schema.blank(0).shape[1:]))
+    faults += decode_into(array, pictures)
+    return array

@@ -1,0 +1,72 @@
+"""The saved way from images to network inputs."""
+
+from base64 import b64decode, b64encode
+from io import BytesIO
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from PIL import Image
+
+from uqstudy.data.images.decoding import Pixels, as_image, opened, pixels_of
+from uqstudy.errors import UserError
+from uqstudy.options import Options
+
+COLUMN = "image"
+
+
+class ImageSchema(Options):
+    kind: Literal["images"] = "images"
+    classes: list[str]
+    size: int
+    channels: int
+
+    @property
+    def target(self) -> str:
+        return "class"
+
+    @property
+    def names(self) -> list[str]:
+        return [COLUMN]
+
+    @property
+    def category_sizes(self) -> list[int]:
+        return []
+
+    def blank(self, rows: int) -> Pixels:
+        return np.zeros((rows, self.channels, self.size, self.size), np.uint8)
+
+    def read_frame(self, frame: Any) -> tuple[dict[str, Any], Pixels]:
+        """No identifiers, and the pixels of the frame's `image` column."""
+        if COLUMN not in frame:
+            raise UserError(f"The data frame needs a column '{COLUMN}'.")
+        x = self.blank(len(frame))
+        for row, value in enumerate(frame[COLUMN]):
+            try:
+                x[row] = self._pixels(value)
+            except ValueError as fault:
+                raise UserError(
+                    f"The data frame, row {row + 1}: {fault}. Give each image as a PIL image, a "
+                    "pathlib.Path, or its file's bytes, plain or in base64."
+                ) from None
+        return {}, x
+
+    def example(self) -> dict[str, str]:
+        return {COLUMN: as_base64(self.blank(1)[0])}
+
+    def _pixels(self, value: Any) -> Pixels:
+        if isinstance(value, Image.Image):
+            return pixels_of(value, self.size, self.channels)
+        # Text is never a path: it may come over HTTP, from someone who must not read our files.
+        content = b64decode(value) if isinstance(value, str) else value
+        if not isinstance(content, bytes | bytearray | Path):
+            raise UserError("not an image")
+        with opened(content if isinstance(content, Path) else BytesIO(content)) as image:
+            return pixels_of(image, self.size, self.channels)
+
+
+def as_base64(pixels: Pixels) -> str:
+    """A PNG file of (channels, height, width)."""
+    file = BytesIO()
+    as_image(pixels).save(file, "PNG")
+    return b64encode(file.getvalue()).decode()
