@@ -68,9 +68,11 @@ def _reason(winner: Candidate, best: Candidate, tied: int, fitting: int) -> str:
         return f"It has {lowest}, clearly below every other candidate's."
     if winner is best:
         return f"It has {lowest}, and no method tied with it is cheaper."
+    repeats, rows = winner.nll.shape
+    evidence = f"{rows:,} rows" + (f" and {repeats} repeats" if repeats > 1 else "")
     return (
-        f"{best.key} has {lowest}, but {winner.nll.shape[1]:,} rows cannot tell it from "
-        f"{winner.key} ({winner.score:.3f}), the cheapest of {tied} tied methods."
+        f"{best.key} has {lowest}, but {evidence} cannot tell it from {winner.key} "
+        f"({winner.score:.3f}), the cheapest of {tied} tied methods."
     )
 
 

@@ -82,8 +82,8 @@ def _cost(findings: Findings, pictures: Pictures) -> list[Block]:
         Paragraph(prose.time_against_flops(findings)),
         _note(
             "Latency is the median time on this study's CPU from one raw row to its calibrated "
-            "answer, preprocessing included. FLOPs count matrix products, two for each "
-            "multiply-add; prediction FLOPs are for one row."
+            "answer, preprocessing included. FLOPs count matrix products and convolutions, two "
+            "for each multiply-add; prediction FLOPs are for one row."
         ),
     ]
 
