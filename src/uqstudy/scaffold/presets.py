@@ -48,9 +48,10 @@ EXAMPLES: dict[str, Raw] = {
         "training": {
             "epochs": 10,
             "batch_size": 128,
-            "lr": 6e-3,
-            "weight_decay": 0.1,
+            "lr": 0.012,
+            "weight_decay": 0.15,
             "flip": True,
+            "shift": 1,
         },
         "methods": {"full_ensemble": {}, "sub_ensemble": {"head_layers": 3}},
     },

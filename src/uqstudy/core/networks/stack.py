@@ -42,6 +42,17 @@ class Stack(nn.Module):
     def split(self, size: int) -> list["Stack"]:
         return [self.select(range(start, start + size)) for start in range(0, self.size, size)]
 
+    def views(self) -> list["Stack"]:
+        """A stack for each member, on this one's memory and with its share of the noise."""
+        views = []
+        for index in range(self.size):
+            own = slice(index, index + 1)
+            views.append(
+                Stack(_copy_with(self.network, (t[own] for t in tensors(self.network))), 1)
+            )
+            views[-1].noise = Noise(self.noise.generators[own])
+        return views
+
     def forward(self, x: Tensor) -> Tensor:
         """(rows, features...) -> (members, rows, outputs)."""
         return self.each(x.expand(self.size, *x.shape))

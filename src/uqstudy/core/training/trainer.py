@@ -20,6 +20,7 @@ from uqstudy.core.training.settings import Training
 from uqstudy.errors import SettingError
 
 FLOPS_FOR_THREADS = 1e7  # a smaller step loses more in waking threads than it gains
+Step = tuple[Tensor, Sequence[Tensor]]  # each member's loss, and the gradients
 
 
 @dataclass(frozen=True)
@@ -73,14 +74,23 @@ class Trainer:
         generators = [torch.Generator().manual_seed(~seed) for seed in seeds]  # for layers' noise
         rows, epochs = len(self.train.y), self.settings.epochs
         batches = batch_count(rows, self.settings.batch_size)
+        images = next(self.train.in_order(stack.size, 2))[0].ndim > 3
         flops = 3 * rows * self._flops_per_row(stack)  # a backward pass costs two forward ones
         for epoch in with_progress(range(epochs), phase):
             shuffled = self.train.batches(list(map(next, shuffles)), self.settings.batch_size)
             losses = []
             with _training(stack, generators, threaded=flops / batches > FLOPS_FOR_THREADS):
+                # One member's activations at a time stay in the cache, and bound the memory.
+                views = stack.views() if images and stack.size > 1 else None
                 for step, (x, y) in enumerate(shuffled):
-                    progress = (epoch * batches + step + 0.5) / (epochs * batches)
-                    losses.append(self._step(stack, optimizer, x, y, progress))
+                    if views:
+                        loss, gradients = self._gradients_in_turn(views, x, y)
+                    else:
+                        loss, gradients = self._gradients(stack, optimizer.parameters, x, y)
+                    if self.settings.clip:
+                        gradients = clip_each_member(gradients, self.settings.clip)
+                    optimizer.step(gradients, (epoch * batches + step + 0.5) / (epochs * batches))
+                    losses.append(loss)
             self.record.flops += flops
             yield torch.stack(losses).mean(0)
 
@@ -103,18 +113,19 @@ class Trainer:
         nll = self.nll(stack, x, y)
         return nll + self.penalty(stack) if self.penalty else nll
 
-    def _step(
-        self, stack: Stack, optimizer: Optimizer, x: Tensor, y: Tensor, progress: float
-    ) -> Tensor:
+    def _gradients(self, stack: Stack, weights: Sequence[Tensor], x: Tensor, y: Tensor) -> Step:
         loss = self.loss(stack, x, y)
         # Summed, not averaged: each member gets the gradient that it would get alone.
-        gradients: Sequence[Tensor] = torch.autograd.grad(
-            loss, optimizer.parameters, torch.ones_like(loss), materialize_grads=True
+        ones = torch.ones_like(loss)
+        return loss.detach(), torch.autograd.grad(loss, weights, ones, materialize_grads=True)
+
+    def _gradients_in_turn(self, views: list[Stack], x: Tensor, y: Tensor) -> Step:
+        steps = (
+            self._gradients(view, [p for p in view.parameters() if p.requires_grad], *batch)
+            for view, *batch in zip(views, x.split(1), y.split(1), strict=True)
         )
-        if self.settings.clip:
-            gradients = clip_each_member(gradients, self.settings.clip)
-        optimizer.step(gradients, progress)
-        return loss.detach()
+        losses, gradients = zip(*steps, strict=True)
+        return torch.cat(losses), [torch.cat(same) for same in zip(*gradients, strict=True)]
 
     def _flops_per_row(self, stack: Stack) -> float:
         x, _ = next(self.train.in_order(stack.size, 2))
