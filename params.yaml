@@ -3,22 +3,13 @@ seed: 0
 repeats: 5                  # reruns of every method, for the intervals
 
 data:
-  source: digits            # a built-in set, or table
-  rows: null                # of a generated set
-  path: data/raw            # your file; built-in sets leave it unused
-  test_path: null           # a separate test file, in place of split.test
-  target: null
+  source: digits            # a built-in set, table or images
+  path: data/raw            # your file or folder; built-in sets leave it unused
   task: auto                # classification or regression
-  group: null               # a column whose values stay within one split
-  time: null                # a column to split by: the latest rows test
-  columns: {}               # number, category, date, identifier or ignored
   split:
     validation: 0.1         # chooses epochs and the method
     calibration: 0.1        # sets the guarantees; 0 turns them off
     test: 0.2               # only reports
-  encoding: null            # such as cp1252; null detects it
-  decimal: null             # point or comma, if 1.234 is ambiguous
-  date_order: null          # dmy or mdy, if 01/02/2024 is
 
 network:                    # every method is built from this one
   kind: mlp
@@ -36,6 +27,8 @@ training:
   weight_decay: 0.01
   clip: null                # limit on each member's gradient norm
   keep: best                # each member's best epoch on validation rows, or its last
+  flip: false               # images only: mirror them left to right
+  shift: 0                  # images only: move them by up to so many pixels
 
 methods:                    # each key names a row of the report
   full_ensemble:
@@ -46,6 +39,7 @@ methods:                    # each key names a row of the report
     kind: sub_ensemble
     heads: 5
     head_layers: 2          # layers with weights in each head
+    cache_mb: 4000          # for the trunk's features; past it, none is kept
     combine: equal          # member weights: equal, or softmax to learn them
   batch_ensemble:
     kind: batch_ensemble
@@ -56,7 +50,7 @@ methods:                    # each key names a row of the report
     samples: 30             # networks drawn for prediction
     epochs: 20              # of SGD, with a snapshot after each
     rank: 20                # snapshots in the low-rank part
-    lr: auto                # auto takes the highest rate that keeps the validation NLL
+    lr: auto                # auto takes the highest rate that keeps the fit
     weight_decay: 0.02      # keeps SGD moving after a perfect fit
     combine: equal          # member weights: equal, or softmax to learn them
   mc_dropout:
