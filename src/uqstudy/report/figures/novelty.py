@@ -78,7 +78,7 @@ def gallery(findings: Findings) -> Figure:
     Under each is the recommended model's answer and its calibrated confidence, then the true class
     if that differs.
     """
-    figure = Figure((style.WIDTH, 5.8), layout="constrained")
+    figure = Figure((style.WIDTH, 6.4), layout="constrained")
     width = max(map(len, findings.gallery.values()))
     rows = figure.subfigures(len(findings.gallery), 1, squeeze=False).flat
     for row, (title, exhibits) in zip(rows, findings.gallery.items(), strict=True):
