@@ -24,8 +24,8 @@ from uqstudy.keys import BASE
 from uqstudy.shipping.export import Export
 
 # The epistemic share of the uncertainty, however far the rows are shifted. Linear heads reach
-# about 0.01 of the entropy; a target with two modes leaves sound members little of the variance.
-COLLAPSED_BELOW = {"classification": 0.015, "regression": 0.001}
+# up to 0.025 of the entropy; a target with two modes leaves sound members little of the variance.
+COLLAPSED_BELOW = {"classification": 0.025, "regression": 0.001}
 
 
 def compare(
