@@ -82,7 +82,7 @@ def for_images(images: int, size: int) -> Raw:
     """Pools until about four pixels are left. Mirroring is off, as it ruins digits and text."""
     pools = max(1, round(math.log2(size / 4)))
     widths = [24, 48, 96, 96, 96, 96, 96, 96][: pools + 1]
-    epochs = max(8, min(40, round(40_000 / images)))
+    epochs = max(8, min(40, round(32_000 / images)))
     draws = {"samples": 10}
     return {
         "repeats": 3 if images * size**2 < 500_000 else 1,
@@ -93,11 +93,11 @@ def for_images(images: int, size: int) -> Raw:
             "lr": 6e-3,
             "weight_decay": 0.1,
         },
-        "methods": METHODS
-        | {
+        "methods": {  # no bnn: on a CPU it adds the time of another full ensemble
+            "full_ensemble": {},
+            "batch_ensemble": {},
             "sub_ensemble": {"head_layers": min(3, pools + 1)},
             "swag": draws | {"epochs": max(4, epochs // 3)},
             "mc_dropout": draws,
-            "bnn": draws,
         },
     }
