@@ -15,6 +15,7 @@ test: $(READY)
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
+	"$(BIN)/lint-imports" --no-cache
 	"$(BIN)/pytest" -n 2 --dist loadfile
 
 ui: $(READY)

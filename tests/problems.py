@@ -6,15 +6,12 @@ from uqstudy.core.design import Design
 from uqstudy.core.fitting import fit_repeats
 from uqstudy.core.networks.mlp import Mlp
 from uqstudy.core.networks.network import Inputs
-from uqstudy.core.outputs import OUTPUTS
 from uqstudy.core.target import Target
 from uqstudy.core.training.settings import Training
 from uqstudy.data.preparing import prepare
 from uqstudy.evaluation.comparing import compare
 from uqstudy.options import parse
 from uqstudy.study.settings import Settings
-
-REAL_OUTPUTS = [name for name, output in OUTPUTS.items() if output.task == "regression"]
 
 
 def classes(rows=200, seed=0):

@@ -3,11 +3,12 @@
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
 import time
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -51,6 +52,31 @@ class Study:
         assert (result.returncode == 0) == succeeds, result.stdout
         assert "Traceback" not in result.stdout, result.stdout
         return result.stdout
+
+    @contextmanager
+    def running(self, *command, until, **environment):
+        """Yields the command, in a process group of its own, as soon as `until()` holds."""
+        with (self.folder / "running.log").open("w") as log:
+            process = subprocess.Popen(
+                command,
+                cwd=self.folder,
+                env=os.environ | ENVIRONMENT | {"PYTHONUNBUFFERED": "1"} | environment,
+                stdout=log,
+                stderr=log,
+                process_group=0,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+        try:
+            deadline = time.monotonic() + 300
+            while not until():
+                assert process.poll() is None, self.text("running.log")
+                assert time.monotonic() < deadline, self.text("running.log")
+                time.sleep(0.005)
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
 
     def repro(self):
         """Returns the stages that ran, apart from the two that always do."""

@@ -1,7 +1,6 @@
 """Writes CSV that is safe to open in a spreadsheet."""
 
 import csv
-import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,27 +9,22 @@ from typing import Any
 import numpy as np
 
 from uqstudy.errors import UserError
+from uqstudy.storage import replacing
 
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*\.?\d*$)")
 
 
 def write_csv(path: Path, chunks: Iterable[Mapping[str, Any]]) -> None:
     """Writes chunks of columns. An earlier file stays as it was unless all goes well."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("w", encoding="utf-8", newline="") as file:
+        with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
             for number, columns in enumerate(chunks):
                 if number == 0:
                     writer.writerow(map(_cell, columns))
                 writer.writerows(zip(*map(_cells, columns.values()), strict=True))
-        draft.replace(path)
     except OSError as error:
         raise UserError(f"{path} cannot be written: {error.strerror}.") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
 
 
 def _cells(values: Any) -> Iterable[Any]:

@@ -1,7 +1,9 @@
 """The contract and the known answers, on images."""
 
 from copy import deepcopy
+from dataclasses import replace
 
+import problems
 import pytest
 import torch
 from pictures import stripes
@@ -15,17 +17,14 @@ from uqstudy.core.methods import METHODS
 from uqstudy.core.methods.batch_ensemble import FoldedConv
 from uqstudy.core.methods.bnn import BayesianConv
 from uqstudy.core.networks.cnn import Cnn
-from uqstudy.core.networks.mlp import Mlp
 from uqstudy.core.networks.network import Inputs
 from uqstudy.core.networks.stack import Stack
-from uqstudy.core.outputs.categorical import Categorical
 from uqstudy.core.target import Target
+from uqstudy.core.training import course
 from uqstudy.core.training.augmentation import AugmentedImages
 from uqstudy.core.training.features import LiveFeatures, cached_features
-from uqstudy.core.training.optimizers import AdamW
-from uqstudy.core.training.rows import Rows
 from uqstudy.core.training.settings import Training
-from uqstudy.core.training.trainer import Trainer
+from uqstudy.core.training.site import Site
 
 TRAIN, HELD_OUT = (tuple(map(torch.from_numpy, stripes(n, seed=n))) for n in (96, 30))
 CNN, INPUTS = Cnn(blocks=["6 pool", "8 stride", 8]), Inputs(shape=[1, 12, 12])
@@ -80,7 +79,7 @@ def test_the_trunk_stays_frozen_with_and_without_the_cache(cache_mb):
 def test_cached_and_live_features_are_the_same_with_both_flips():
     trunks = Stack.of([CNN.build(INPUTS, 3)[:2] for _ in range(2)]).eval()
     rows = AugmentedImages(TRAIN[0][None], TRAIN[1], flip=True, shift=0)
-    first, second = (next(rows.orders(torch.Generator().manual_seed(seed))) for seed in (0, 1))
+    first, second = (rows.order(torch.Generator().manual_seed(seed), 0) for seed in (0, 1))
     sources = cached_features(trunks, rows), LiveFeatures(rows.x, rows.y, trunks, rows)
     cached, live = (list(s.batches([first, first, second, second], 32)) for s in sources)
     torch.testing.assert_close(cached, live)
@@ -90,9 +89,9 @@ def test_augmentation_mirrors_in_turn_and_moves_within_the_limit():
     x = torch.zeros(1, 400, 1, 7, 7, dtype=torch.uint8)
     x[..., 3, 1] = 255
     rows = AugmentedImages(x, torch.arange(400), flip=True, shift=1)
-    orders, mirrored = rows.orders(torch.Generator()), torch.zeros(400)
-    for _ in range(2):
-        ((images, labels),) = rows.batches([next(orders)], 400)
+    generator, mirrored = torch.Generator(), torch.zeros(400)
+    for epoch in range(2):
+        ((images, labels),) = rows.batches([rows.order(generator, epoch)], 400)
         places = images[0, :, 0].nonzero()[:, 1:]
         assert {*map(tuple, places.tolist())} == {
             (r, c) for r in (2, 3, 4) for c in (0, 1, 2, 4, 5, 6)
@@ -119,15 +118,24 @@ def test_a_bayesian_convolution_trains_on_the_spread_of_its_draws():
     assert noisy.mean().item() == pytest.approx(draws.mean().item(), abs=0.005)
 
 
-@pytest.mark.parametrize("kind", ["base", "batch_ensemble", "bnn", "mc_dropout"])
+@pytest.mark.parametrize("kind", METHODS)
 @pytest.mark.parametrize("images", [True, False])
-def test_a_training_step_makes_no_tensor_on_another_device(kind, images):
-    method, x = METHODS[kind](), (TRAIN[0] if images else torch.randn(96, 4)).to("meta")
-
-    network = CNN.build(INPUTS, 3) if images else Mlp().build(Inputs(shape=[4], categories=[3]), 3)
-    convert = getattr(method, "_convert", getattr(method, "_with_dropout", lambda plain: plain))
-    stack, y = Stack.of([convert(network)] * 2).to("meta"), TRAIN[1].to("meta")
-    rows = AugmentedImages(x[None], y, True, 1) if images else Rows(x[None], y)
-    trainer = Trainer(Categorical(), rows, rows, Training(clip=1))
-    losses = next(trainer.passes(stack, [0, 1], AdamW(stack, trainer.settings), ""))
-    assert (losses.device.type, trainer.score(stack).device.type) == ("meta", "meta")
+def test_training_makes_no_tensor_on_another_device(kind, images, monkeypatch):
+    """Every lesson of the method is run again on `meta`, which refuses to mix with the CPU."""
+    lessons, teach = {}, Site.teach
+    monkeypatch.setattr(
+        Site, "teach", lambda site, own: lessons.update({own.phase: own}) or teach(site, own)
+    )
+    if images:
+        fit(kind, epochs=1, changes={"cache_mb": 0})
+    else:
+        method = {"kind": kind} | dict.fromkeys(METHODS[kind]().counts, 2)
+        options = {"epochs": 1, "clip": 1, "average": 1, "optimizer": "muon"}
+        problems.fit(method, "mixture", network={"periodic": 2}, training=options)
+    monkeypatch.setattr(course, "all_finite", lambda losses: True)
+    assert lessons
+    for lesson in lessons.values():
+        short = replace(lesson, trainer=lesson.trainer.changed(epochs=1, batch_size=100))
+        own = short.course(short._group(range(lesson.stack.size), torch.device("meta")))
+        list(own.steps(images))
+        assert {tensor.device.type for tensor in own.outcome()} == {"meta"}

@@ -64,13 +64,16 @@ def test_batch_ensemble_factors_get_no_weight_decay():
 
 @pytest.mark.parametrize("rank", [3, 20])
 def test_swag_draws_have_the_stated_covariance(rank):
-    snapshots, posterior = torch.randn(6, 4) @ torch.randn(4, 4), Posterior(rank)
-    for snapshot in snapshots:
-        posterior.add(snapshot[None])
+    snapshots, posterior = (
+        torch.randn(6, 4) @ torch.randn(4, 4),
+        Posterior.empty(torch.zeros(1, 4), rank),
+    )
+    for number, snapshot in enumerate(snapshots, 1):
+        posterior.add(snapshot[None], number)
     deviations = (snapshots - snapshots.cumsum(0) / torch.arange(1, 7)[:, None])[-rank:]
     low_rank = deviations.T @ deviations / (len(deviations) - 1)
     expected = (snapshots.var(0, correction=0).diag() + low_rank) / 2
-    draws = posterior.draw(200_000, [torch.Generator().manual_seed(0)])[0]
+    draws = posterior.draw(6, 200_000, [torch.Generator().manual_seed(0)])[0]
     torch.testing.assert_close(draws.T.cov(), expected, rtol=0.02, atol=0.02)
     torch.testing.assert_close(draws.mean(0), snapshots.mean(0), rtol=0, atol=0.02)
 
@@ -82,10 +85,10 @@ def test_swag_draws_are_correlated_between_layers():
 
 
 def test_swag_needs_two_snapshots():
-    posterior = Posterior(5)
-    posterior.add(torch.zeros(1, 3))
+    posterior = Posterior.empty(torch.zeros(1, 3), 5)
+    posterior.add(torch.zeros(1, 3), 1)
     with pytest.raises(UserError, match="two snapshots"):
-        posterior.draw(1, [torch.Generator()])
+        posterior.draw(1, 1, [torch.Generator()])
 
 
 def test_each_swag_draw_has_its_own_batch_norm_statistics():

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from problems import REAL_OUTPUTS, fit, values
+from problems import fit, values
 from scipy import stats
 
 from uqstudy import ClassPredictive, RealPredictive, entropy_split, variance_split
@@ -12,6 +12,7 @@ from uqstudy.core.outputs import OUTPUTS
 from uqstudy.core.outputs.binned import Binned
 from uqstudy.core.outputs.point import Point
 from uqstudy.core.target import Target
+from uqstudy.scaffold.presets import REAL_OUTPUTS
 
 pytestmark = pytest.mark.usefixtures("float64")
 

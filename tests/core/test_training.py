@@ -6,16 +6,20 @@ from problems import classes, fit, same_weights
 from torch import nn
 from torch.nn import functional as F
 
-from uqstudy.core.networks.flops import count_flops
+from uqstudy import progress
 from uqstudy.core.networks.mlp import Mlp
 from uqstudy.core.networks.network import Inputs
-from uqstudy.core.networks.stack import Stack
+from uqstudy.core.networks.stack import Stack, tensors
+from uqstudy.core.networks.tally import tally
 from uqstudy.core.outputs.categorical import Categorical
 from uqstudy.core.outputs.point import Point
-from uqstudy.core.training import progress
+from uqstudy.core.training.descent import Descent
 from uqstudy.core.training.job import Job
+from uqstudy.core.training.lesson import Lesson
+from uqstudy.core.training.optimizers import Muon
 from uqstudy.core.training.rows import Rows
 from uqstudy.core.training.settings import Training
+from uqstudy.core.training.site import Site
 from uqstudy.core.training.trainer import Trainer
 from uqstudy.errors import SettingError
 
@@ -39,6 +43,14 @@ def train_alone(network, x, y, settings, seed):
     return network
 
 
+def descend(trainer, networks, seeds):
+    stack = Stack.of(networks)
+    _, _, *kept = Site().teach(Lesson("", Descent, trainer, stack, seeds))
+    for weights, trained in zip(tensors(stack), kept, strict=True):
+        weights.copy_(trained)
+    return stack
+
+
 @pytest.mark.parametrize("norm", [nn.Identity, nn.BatchNorm1d, nn.LayerNorm])
 def test_batched_training_gives_the_weights_of_torch_optim_on_each_member(norm, float64):
     x, y = classes(200)
@@ -46,12 +58,38 @@ def test_batched_training_gives_the_weights_of_torch_optim_on_each_member(norm, 
     layers = lambda: (nn.Linear(4, 8), norm(8), nn.ReLU(), nn.Linear(8, 3))  # noqa: E731
     networks = [nn.Sequential(*layers()) for _ in range(3)]
     rows = Rows(x[None], y)
-    stack = Trainer(Categorical(), rows, rows, settings).fit(Stack.of(networks), [5, 6, 7], "")
+    stack = descend(Trainer(Categorical(), rows, rows, settings), networks, [5, 6, 7])
     for member, network in enumerate(networks):
         expected = train_alone(deepcopy(network), x, y, settings, 5 + member).state_dict()
         for name, weights in stack.member(member).state_dict().items():
             if "num_batches" not in name:
                 torch.testing.assert_close(weights, expected[name], rtol=0, atol=1e-8)
+
+
+def test_muon_steps_as_torchs_does():
+    network = nn.Sequential(nn.Linear(12, 20), nn.Linear(20, 8), nn.Linear(8, 3))
+    stack, hidden = Stack.of([network] * 2), [layer.weight for layer in network[:2]]
+    before = [weight.detach().clone() for weight in hidden]
+    ours = Muon(stack, Training(lr=0.01, weight_decay=2, schedule="constant"))
+    theirs = torch.optim.Muon(hidden, 0.01, 2, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    for _ in range(4):
+        gradients = [torch.randn_like(p) for p in ours.parameters]
+        hidden[0].grad, hidden[1].grad = gradients[0][1], gradients[2][1]
+        ours.step(gradients, 0.5)
+        theirs.step()
+    for layer, expected, start in zip(stack.member(1), hidden, before, strict=False):
+        # torch orthogonalises in bfloat16.
+        assert (layer.weight - expected).norm() < 0.03 * (expected - start).norm()
+
+
+def test_averaged_weights_are_the_running_mean_of_the_epochs(float64):
+    def weights(**training):
+        settings = {"schedule": "constant", "keep": "last", **training}
+        return fit("base", training=settings).models[0].members.network[0].weight
+
+    first, second, third = (weights(epochs=epochs) for epochs in (1, 2, 3))
+    expected = first.lerp(second, 3 / 4).lerp(third, 3 / 5)
+    torch.testing.assert_close(weights(epochs=3, average=1), expected)
 
 
 def test_more_members_leave_the_first_ones_as_they_were(float64):
@@ -103,12 +141,15 @@ def test_flops_agree_with_torchs_counter():
     network, x = Mlp(hidden=[16, 8]).build(Inputs(shape=[4]), 3), torch.zeros(1, 4)
     with FlopCounterMode(display=False) as reference:
         network(x)
-    assert count_flops(Stack.of([network] * 5), x) == 5 * reference.get_total_flops()
+    assert tally(Stack.of([network] * 5), x).flops == 5 * reference.get_total_flops()
 
 
 def test_a_log_gets_a_few_plain_lines(monkeypatch, capsys):
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", -1)
-    assert len(list(progress.with_progress(range(1000), "heads"))) == 1000
+    with progress.Progress("heads", "step", 1000, {"first": 1000, "second": 0}) as shown:
+        for done in range(1000):
+            shown.of("second")(done + 1)
     lines = capsys.readouterr().err.splitlines()
     assert 5 < len(lines) <= 10
-    assert all(line.startswith("heads: epoch") for line in lines)
+    assert all(line.startswith("heads: ") for line in lines)
+    assert lines[0].startswith("heads: 50%")

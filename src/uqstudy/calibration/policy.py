@@ -55,6 +55,11 @@ def errors(predictive: Predictive, y: Tensor) -> Tensor:
     return (predictive.mean.argmax(-1) != y).double()
 
 
+def wrong(predictive: Predictive, y: Tensor, max_error: float) -> Tensor:
+    """The rows that count against `evaluation.max_error`."""
+    return errors(predictive, y) > (max_error if isinstance(predictive, RealPredictive) else 0)
+
+
 def fit_policy(validation: HeldOut, calibration: HeldOut | None, settings: Evaluation) -> Policy:
     factor = fit_factor(*validation)
     validation = validation[0].softened(factor), validation[1]
@@ -107,10 +112,9 @@ def _fit_threshold(
 ) -> tuple[float | None, list[str]]:
     # No sample can bound the mean of an unbounded error, so a real target's is held to
     # `max_error` in a share `coverage` of the accepted rows.
-    real = isinstance(validation[0], RealPredictive)
-    tolerance, rate = (max_error, 1 - settings.coverage) if real else (0, max_error)
+    rate = 1 - settings.coverage if isinstance(validation[0], RealPredictive) else max_error
     tuning, testing = (
-        rejection.Outcomes(doubt(predictive).numpy(), (errors(predictive, y) > tolerance).numpy())
+        rejection.Outcomes(doubt(predictive).numpy(), wrong(predictive, y, max_error).numpy())
         for predictive, y in (validation, calibration)
     )
     threshold = rejection.certified_threshold(tuning, testing, rate)

@@ -15,8 +15,8 @@ from uqstudy.core.training.job import Job, seeded
 from uqstudy.core.training.record import Record
 from uqstudy.core.training.rows import Rows
 from uqstudy.core.training.settings import Training
+from uqstudy.core.training.site import Site
 from uqstudy.core.training.trainer import Trainer
-from uqstudy.errors import SettingError
 
 Data = tuple[Tensor, Tensor]
 
@@ -35,33 +35,26 @@ def fit_repeats(
     *,
     seed: int = 0,
     repeats: int = 1,
-    device: str = "cpu",
+    site: Site | None = None,
     factory: Factory | None = None,
     base: Fitted | None = None,
 ) -> Fitted:
     """Trains all repeats at once. `base` is the base network, if trained with these settings."""
     training.suit(design.inputs)
-    start, place = time.perf_counter(), choose_device(device)
+    start, site, target = time.perf_counter(), site or Site(), design.target
     train_rows, validation_rows = (
-        Rows(_compact(x).to(place)[None], design.target.standardise(y).to(place))
+        Rows(_compact(x).to(site.device)[None], target.standardise(y).to(site.device))
         for x, y in (train, validation)
     )
     if training.flip or training.shift:
         train_rows = AugmentedImages(train_rows.x, train_rows.y, training.flip, training.shift)
-    trainer = Trainer(design.output, train_rows, validation_rows, training)
-    job = Job(design.networks(factory), trainer, seed, repeats, _restack(base) if base else None)
+    trainer = Trainer(design.output, train_rows, validation_rows, training, jitter=target.step)
+    start_from = _restack(base) if base else None
+    job = Job(design.networks(factory), trainer, seed, repeats, start_from, site)
     with seeded(seed):
         models = [_finish(design, members, validation) for members in design.method.fit(job)]
-    trainer.record.seconds += time.perf_counter() - start
-    return Fitted(models, trainer.record)
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cuda" and not torch.cuda.is_available():
-        raise SettingError("device", "torch finds no CUDA device here. Use cpu or auto.")
-    return torch.device(name)
+    job.record.seconds += time.perf_counter() - start + site.checkpoints.seconds_recovered
+    return Fitted(models, job.record)
 
 
 def _compact(x: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from uqstudy.core.outputs import AnyOutput, output_for
 from uqstudy.core.target import Target, Task
 from uqstudy.core.training.job import seeded
 from uqstudy.core.training.settings import Training
+from uqstudy.core.training.site import Site, choose_device
 from uqstudy.errors import UserError
 from uqstudy.options import Options, parse
 
@@ -74,8 +75,9 @@ def fit(
     with seeded(0):
         try_out(network, design.inputs, design.output.width(design.target))
     design.untrained(network)
+    site = Site(choose_device(device))
     fitted = fit_repeats(
-        design, train, held_out, chosen.training, seed=seed, device=device, factory=network
+        design, train, held_out, chosen.training, seed=seed, site=site, factory=network
     )
     return fitted.models[0]
 

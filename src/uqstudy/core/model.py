@@ -39,7 +39,8 @@ class Model:
         output, target = self.design.output, self.design.target
         if isinstance(output, RealOutput):
             centre = numbers.new_full((len(rows),), target.centre)
-            return RealPredictive(numbers, self.weights, output, centre, target.scale)
+            step = target.step * target.scale
+            return RealPredictive(numbers, self.weights, output, centre, target.scale, step)
         return ClassPredictive(numbers, self.weights)
 
     def save(self, folder: str | PathLike[str]) -> None:

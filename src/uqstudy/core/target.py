@@ -5,6 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from uqstudy.core.ties import step_between
 from uqstudy.errors import UserError
 from uqstudy.options import Options
 
@@ -18,6 +19,7 @@ class Target(Options):
     centre: float = 0.0
     scale: float = 1.0
     knots: list[float] = []  # standardised cut points, with training rows between any two
+    step: float = 0.0  # between the standardised values, if there are few
 
     @classmethod
     def of_values(cls, y: Tensor) -> "Target":
@@ -28,7 +30,8 @@ class Target(Options):
                 "Choose a target that varies."
             )
         centre, scale = float(y.mean()), float(y.std())
-        return cls(centre=centre, scale=scale, knots=_knots((y - centre) / scale))
+        z = (y - centre) / scale
+        return cls(centre=centre, scale=scale, knots=_knots(z), step=step_between(z.numpy()))
 
     @property
     def task(self) -> Task:

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from uqstudy.core.ties import step_between
 from uqstudy.data.prepared import Part
 
 GIVEAWAY = 0.995
+COMMON = 0.05  # a share of the rows
 ROWS_EXAMINED = 10_000
 
 
@@ -51,6 +53,23 @@ def untrained_classes(train: Part, classes: list[str]) -> list[str]:
     counts = np.bincount(train.y, minlength=len(classes))
     absent = ", ".join(f"'{classes[code]}'" for code in np.flatnonzero(counts == 0)[:10])
     return [f"No training row has the class {absent}, so no method can learn it."] if absent else []
+
+
+def ties(train: Part, target: str) -> list[str]:
+    values, counts = np.unique(train.y, return_counts=True)
+    if step := step_between(train.y):
+        return [
+            f"The target '{target}' has only {len(values)} distinct values. So that no density "
+            f"wins by spiking on them, each counts as a range {step:.3g} wide, in training and in "
+            "the NLL. If they are labels, set data.task to classification."
+        ]
+    if counts.max() < max(10, COMMON * len(train.y)):
+        return []
+    return [
+        f"The target '{target}' is {values[counts.argmax()]:g} in "
+        f"{counts.max() / len(train.y):.0%} of the training rows. A flexible density lowers its "
+        "NLL by spiking there, so compare the methods by CRPS too."
+    ]
 
 
 def _thinned(part: Part) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -14,6 +14,7 @@ from uqstudy.options import Options
 from uqstudy.storage import read_model, write_versioned
 
 PARTS = ("train", "validation", "calibration", "test")
+MAX_CLASSES = 1000
 AnySchema = Schema | ImageSchema
 
 
@@ -37,6 +38,10 @@ class Prepared:
     schema: AnySchema
     summary: Summary
     novel: NDArray[np.uint8] | None = None  # images of no training class
+
+    @property
+    def rows(self) -> dict[str, int]:
+        return {name: len(part.y) for name, part in self.parts.items()}
 
     def save(self, folder: Path) -> None:
         write_versioned(folder / "schema.json", self.schema.model_dump())
@@ -65,4 +70,6 @@ class Prepared:
         for name in PARTS:
             digest.update(self.parts[name].x.data)
             digest.update(self.parts[name].y.data)
+        if self.novel is not None:
+            digest.update(self.novel.data)
         return digest.hexdigest()[:16]

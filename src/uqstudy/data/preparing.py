@@ -64,7 +64,7 @@ def read_source(settings: DataSettings) -> Labelled:
     x, y = built_in.make(settings.rows or built_in.rows or 0)
     inputs = {f"x{place}" if x.shape[1] > 1 else "x": column for place, column in enumerate(x.T)}
     table = Table(settings.source, inputs | {"y": y}, np.arange(len(y)) + 1)
-    known = {"task": built_in.task, "columns": dict.fromkeys(inputs, "number")}
+    known = {"target": "y", "task": built_in.task, "columns": dict.fromkeys(inputs, "number")}
     return label(table, settings.model_copy(update=known))
 
 
@@ -116,4 +116,5 @@ def _audit(parts: dict[str, Part], schema: Schema, data: Labelled) -> list[str]:
         *audit.giveaways(parts["train"], parts["validation"], schema.places),
         *audit.repeated_rows(parts, "remove them, or split by data.group"),
         *(audit.untrained_classes(parts["train"], data.classes) if data.classes else []),
+        *([] if data.classes else audit.ties(parts["train"], data.target)),
     ]

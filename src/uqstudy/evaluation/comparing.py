@@ -1,14 +1,15 @@
 """Puts every method through the same trials."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from statistics import fmean
 
 import numpy as np
 
 from uqstudy.calibration.bounds import Bounds
 from uqstudy.calibration.settings import Evaluation
+from uqstudy.checkpoints import Checkpoints
 from uqstudy.core.fitting import Fitted
-from uqstudy.core.training.progress import with_progress
 from uqstudy.data.prepared import Prepared
 from uqstudy.evaluation import costs
 from uqstudy.evaluation.decision import Candidate, decide
@@ -18,10 +19,12 @@ from uqstudy.evaluation.intervals import difference, margin, rank
 from uqstudy.evaluation.lines import lines_of
 from uqstudy.evaluation.metrics import Values
 from uqstudy.evaluation.portrait import portrait, training_points
+from uqstudy.evaluation.resuming import recalled_or_run
 from uqstudy.evaluation.shift import shift
 from uqstudy.evaluation.trial import CALIBRATED, Trial, run_trial
 from uqstudy.keys import BASE
-from uqstudy.shipping.export import Export
+from uqstudy.progress import Progress
+from uqstudy.shipping.export import Card, Export
 
 # The epistemic share of the uncertainty, however far the rows are shifted. Linear heads reach
 # up to 0.025 of the entropy; a target with two modes leaves sound members little of the variance.
@@ -29,13 +32,21 @@ COLLAPSED_BELOW = {"classification": 0.025, "regression": 0.001}
 
 
 def compare(
-    trained: Mapping[str, Fitted], data: Prepared, settings: Evaluation, seed: int
+    trained: Mapping[str, Fitted],
+    data: Prepared,
+    settings: Evaluation,
+    seed: int,
+    checkpoints: Checkpoints | None = None,
 ) -> Findings:
-    shifted = shift(data, seed)
-    trials = {
-        key: [run_trial(model, data, shifted, settings) for model in fitted.models]
-        for key, fitted in with_progress(trained.items(), "evaluation", "method")
-    }
+    shifted, checkpoints = shift(data, seed), checkpoints or Checkpoints()
+    trials: dict[str, list[Trial]] = {key: [] for key in trained}
+    repeats = len(trained[BASE].models)
+    with Progress("evaluation", "model", repeats, dict.fromkeys(trained, 0)) as progress:
+        for key, fitted in trained.items():
+            for repeat, model in enumerate(fitted.models):
+                run = partial(run_trial, model, data, shifted, settings)
+                trials[key].append(recalled_or_run(checkpoints, f"{key}-{repeat}", run))
+                progress.of(key)(repeat + 1)
     latencies = _latencies(trained, trials, data)
     methods = {key: _sum_up(trained[key], trials[key], latencies[key], data) for key in trained}
     candidates = [
@@ -61,7 +72,7 @@ def _latencies(
     trained: Mapping[str, Fitted], trials: Mapping[str, list[Trial]], data: Prepared
 ) -> dict[str, list[float]]:
     exports = [
-        Export.of(key, model, trial.policy, data)
+        Export(Card(method=key, inputs=data.schema, policy=trial.policy, unusual_shares=[]), model)
         for key in trained
         for model, trial in zip(trained[key].models, trials[key], strict=True)
     ]
@@ -119,7 +130,7 @@ def _describe(data: Prepared, shifts: list[str]) -> DataFindings:
         inputs=list(data.schema.example()),
         image_shape=shape if len(shape) == 3 else None,
         shifts=shifts,
-        rows={name: len(part.y) for name, part in data.parts.items()},
+        rows=data.rows,
         test_rows_by_class=counts or None,
         digest=data.digest(),
         points=training_points(data),

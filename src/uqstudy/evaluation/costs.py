@@ -7,7 +7,7 @@ from time import perf_counter
 import pandas as pd
 
 from uqstudy.core.fitting import Fitted
-from uqstudy.core.networks.flops import count_flops
+from uqstudy.core.networks.tally import tally
 from uqstudy.shipping.export import Export
 
 TIMED_CALLS = 60  # for each method, shared among its repeats
@@ -18,7 +18,7 @@ def fixed_costs(fitted: Fitted) -> dict[str, float]:
     return {
         "train_seconds": fitted.record.seconds / repeats,
         "train_flops": fitted.record.flops / repeats,
-        "predict_flops": count_flops(model.members, model.design.blank_rows(1)),
+        "predict_flops": tally(model.members, model.design.blank_rows(1)).flops,
         "parameters": sum(weights.numel() for weights in model.members.parameters()),
     }
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from torch import Tensor
 
-from uqstudy.calibration.policy import Policy, doubt, errors
+from uqstudy.calibration.policy import Policy, doubt, errors, wrong
 from uqstudy.core.predictive.classes import ClassPredictive
 from uqstudy.core.predictive.predictive import Predictive
 from uqstudy.core.predictive.real import RealPredictive
@@ -45,6 +45,9 @@ def score_rows(predictive: Predictive, y: Tensor, policy: Policy) -> Scores:
         "_doubt": doubt(predictive),
         "_error": errors(predictive, y),
     }
+    if policy.max_error is not None:
+        scores["_accepted"] = policy.accepted(predictive)
+        scores["_wrong"] = wrong(predictive, y, policy.max_error)
     return {name: rows.double().numpy() for name, rows in scores.items() if rows is not None}
 
 

@@ -18,6 +18,7 @@ from uqstudy.evaluation.scores import Scores, rmse, score_rows, summarise
 from uqstudy.evaluation.shift import Shifted
 
 CALIBRATED = "_calibrated"
+NUMBERS_AT_ONCE = 2**22  # of test rows, so that their count does not decide the memory
 
 
 @dataclass(frozen=True)
@@ -33,63 +34,79 @@ class Trial:
 
 
 def run_trial(model: Model, data: Prepared, shifted: Shifted, settings: Evaluation) -> Trial:
-    validation, (test, y) = (_predict(model, data.parts[name]) for name in ("validation", "test"))
-    held_back = data.parts["calibration"]
-    calibration = _predict(model, held_back) if len(held_back.y) else None
-    policy = fit_policy(validation, calibration, settings)
-    as_trained = policy.model_copy(update={"factor": 1.0, "bound": None})
+    policy, validation_nll = _calibrate(model, data, settings)
+    rules = {"": policy.model_copy(update={"factor": 1.0, "bound": None}), CALIBRATED: policy}
+    scores, nll_by_members = _score(model, data.parts["test"], rules)
     familiar = model.predict(shifted.x)
     series = {
         kind: {0.0: familiar} | {level: model.predict(x) for level, x in levels.items()}
         for kind, levels in shifted.series.items()
     }
-    strangers = {"ood_auroc": [levels[max(levels)] for levels in series.values()]}
+    groups = {"known": [familiar], "ood_auroc": [own[max(own)] for own in series.values()]}
     if data.novel is not None:
-        strangers["novel_auroc"] = [model.predict(torch.from_numpy(data.novel))]
-    scores: Scores = {}
+        groups["novel_auroc"] = [model.predict(torch.from_numpy(data.novel))]
     metrics: dict[str, float] = {}
-    for suffix, rules in (("", as_trained), (CALIBRATED, policy)):
-        rows = score_rows(rules.calibrate(test), y, rules)
-        known = _unfamiliarity([familiar], rules)
-        detection = {
-            name: auroc(known, _unfamiliarity(own, rules)) for name, own in strangers.items()
-        }
-        summary = summarise(rows) | detection
-        scores |= {name + suffix: values for name, values in rows.items()}
+    unfamiliarity = {}
+    for suffix, own in scores.items():
+        strangers = {name: _unfamiliarity(group, rules[suffix]) for name, group in groups.items()}
+        known = strangers.pop("known")
+        unfamiliarity[suffix] = known, strangers["ood_auroc"]
+        summary = summarise(own) | {name: auroc(known, rows) for name, rows in strangers.items()}
         metrics |= {name + suffix: value for name, value in summary.items()}
     if settings.max_error is not None:
-        metrics |= _rejection(policy.calibrate(test), y, policy, settings.max_error)
+        metrics |= _rejection(scores[CALIBRATED])
     return Trial(
         policy=policy,
-        validation_nll=-policy.calibrate(validation[0]).log_prob(validation[1]).numpy(),
-        scores=scores,
+        validation_nll=validation_nll,
+        scores={name + suffix: v for suffix, own in scores.items() for name, v in own.items()},
         metrics={name: value for name, value in metrics.items() if math.isfinite(value)},
-        nll_by_members=_nll_by_members(test, y),
+        nll_by_members=nll_by_members,
         by_shift=_quality_by_shift(series, shifted.y),
-        unfamiliarity=(
-            _unfamiliarity([familiar], as_trained),
-            _unfamiliarity(strangers["ood_auroc"], as_trained),
-        ),
+        unfamiliarity=unfamiliarity[""],
         epistemic_share=max(_epistemic_share(p) for own in series.values() for p in own.values()),
     )
+
+
+def _calibrate(model: Model, data: Prepared, settings: Evaluation) -> tuple[Policy, Values]:
+    (validation, y), held_back = (
+        _predict(model, data.parts["validation"]),
+        data.parts["calibration"],
+    )
+    calibration = _predict(model, held_back) if len(held_back.y) else None
+    policy = fit_policy((validation, y), calibration, settings)
+    return policy, -policy.calibrate(validation).log_prob(y).numpy()
+
+
+def _score(
+    model: Model, test: Part, rules: dict[str, Policy]
+) -> tuple[dict[str, Scores], dict[int, float]]:
+    """Each row's scores under each policy, and the mean NLL of the first few members."""
+    members = len(model.weights)
+    counts = np.unique(np.geomspace(1, members, 16).round().astype(int)).tolist()
+    nlls = dict.fromkeys(counts, 0.0)
+    parts: dict[str, list[Scores]] = {suffix: [] for suffix in rules}
+    step = max(1, NUMBERS_AT_ONCE // (members * model.design.output.width(model.design.target)))
+    for rows in (slice(start, start + step) for start in range(0, len(test.y), step)):
+        predictive, y = _predict(model, Part(test.x[rows], test.y[rows]))
+        for suffix, policy in rules.items():
+            parts[suffix].append(score_rows(policy.calibrate(predictive), y, policy))
+        for count in counts:
+            nlls[count] -= float(predictive.first(count).log_prob(y).sum()) / len(test.y)
+    joined = {
+        suffix: {name: np.concatenate([part[name] for part in own]) for name in own[0]}
+        for suffix, own in parts.items()
+    }
+    return joined, nlls
 
 
 def _predict(model: Model, part: Part) -> HeldOut:
     return model.predict(torch.from_numpy(part.x)), torch.from_numpy(part.y)
 
 
-def _rejection(calibrated: Predictive, y: Tensor, policy: Policy, limit: float) -> dict[str, float]:
-    accepted = policy.accepted(calibrated)
-    wrong = errors(calibrated, y) > (limit if isinstance(calibrated, RealPredictive) else 0)
-    return {
-        "accepted_share": float(accepted.double().mean()),
-        "accepted_error": float(wrong[accepted].double().mean()),
-    }
-
-
-def _nll_by_members(test: Predictive, y: Tensor) -> dict[int, float]:
-    counts = np.unique(np.geomspace(1, len(test.weights), 16).round().astype(int)).tolist()
-    return {count: -float(test.first(count).log_prob(y).mean()) for count in counts}
+def _rejection(scores: Scores) -> dict[str, float]:
+    accepted = scores["_accepted"] > 0
+    error = float(scores["_wrong"][accepted].mean()) if accepted.any() else math.nan
+    return {"accepted_share": float(accepted.mean()), "accepted_error": error}
 
 
 def _unfamiliarity(groups: list[Predictive], policy: Policy) -> Values:

@@ -69,10 +69,14 @@ def rejection(findings: Findings) -> str | None:
 
 
 def time_against_flops(findings: Findings) -> str:
-    text = (
+    batching = (
         "Members and repeats train as one batched program, and the time is divided by the repeats. "
         "A small network's time goes on the number of steps more than on arithmetic, so more "
-        "members cost less than their FLOPs suggest, and a method with two phases pays for both. "
+        "members cost less than their FLOPs suggest, and a method with two phases pays for both."
+    )
+    in_turn = "On images, members train in turn, and the time is divided by the repeats."
+    text = (
+        f"{in_turn if findings.data.image_shape else batching} "
         "A method that starts from the base network includes its cost."
     )
     costs = {key: method.means for key, method in findings.methods.items() if key != BASE}

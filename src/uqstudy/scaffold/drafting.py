@@ -50,7 +50,9 @@ def from_table(given: Raw) -> Draft:
     data = read_source(wishes)
     prepared = prepare(wishes, seed=0, data=data)
     found = {"target": data.target, "task": data.task, "columns": data.roles}
-    preset = for_table(len(prepared.parts["train"].y), data.task == "regression")
+    rows, inputs = prepared.parts["train"].x.shape
+    numbers = inputs - len(prepared.schema.category_sizes)
+    preset = for_table(rows, numbers, data.task == "regression")
     warnings = [f"Warning: {note}" for note in prepared.summary.notes]
     return _draft(wishes, found, preset, [*_summary(data), *warnings])
 

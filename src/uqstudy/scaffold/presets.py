@@ -48,6 +48,7 @@ EXAMPLES: dict[str, Raw] = {
         "training": {
             "epochs": 10,
             "batch_size": 128,
+            "optimizer": "muon",
             "lr": 0.012,
             "weight_decay": 0.15,
             "flip": True,
@@ -58,22 +59,32 @@ EXAMPLES: dict[str, Raw] = {
 }
 
 
-def for_table(rows: int, real: bool) -> Raw:
-    """Larger tables get larger batches and fewer epochs, so that a study stays within minutes."""
-    small = rows < 1000
-    rows_seen = 1_000_000 if real else 400_000  # a density takes longer to settle than classes do
-    training: Raw = {
-        "epochs": max(8, min(100, round(rows_seen / rows))),
-        "batch_size": max(32, min(512, 2 ** round(math.log2(rows / 100)))),
-    }
-    if real and small:
-        training |= {"lr": 0.01, "clip": 1.0}
+def for_table(rows: int, numbers: int, real: bool) -> Raw:
+    """The recipe, from the count of training rows and of numeric inputs.
+
+    Larger tables get larger batches and fewer epochs, so that a study stays within minutes.
+    """
+    rows_seen = min(1_000_000, 6000 * math.sqrt(rows)) if real else min(400_000, 60 * rows)
+    epochs = max(8, min(400, round(rows_seen / rows)))
+    waves = min(12, (256 if rows <= 20_000 else 128) // max(1, numbers))
     draws = {"samples": 15} if real and rows > 50_000 else {}  # scoring each one is dear
-    snapshots = {"epochs": max(6, min(20, training["epochs"] // 2))}
+    snapshots = {"epochs": max(6, min(20, epochs // 2))}
     return {
-        "repeats": 5 if rows <= 2000 else 3,
-        "network": {"hidden": [64 if small else 128] * 2, "output": "mixture" if real else "auto"},
-        "training": training,
+        "repeats": 5 if rows <= 2000 and not real else 3,
+        "network": {
+            "hidden": [64 if rows < 2000 else 128] * 2,
+            "periodic": waves if waves >= 4 else 0,
+            "activation": "silu",
+            "output": "mixture" if real else "auto",
+        },
+        "training": {
+            "epochs": epochs,
+            "batch_size": max(32, min(512, 2 ** round(math.log2(1.8 * math.sqrt(rows))))),
+            "lr": 0.01,
+            "weight_decay": 0.05,
+            "clip": 1.0,
+            "average": 0.05,
+        },
         "methods": METHODS | {"swag": draws | snapshots, "mc_dropout": draws, "bnn": draws},
     }
 

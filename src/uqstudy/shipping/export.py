@@ -18,7 +18,6 @@ from uqstudy.core.networks.custom import Factory
 from uqstudy.core.predictive.classes import ClassPredictive
 from uqstudy.core.predictive.real import RealPredictive
 from uqstudy.data.prepared import AnySchema, Prepared
-from uqstudy.data.tables.schema import Schema
 from uqstudy.errors import UserError
 from uqstudy.options import Options
 from uqstudy.storage import read_model, write_versioned
@@ -46,7 +45,7 @@ class Export:
     @classmethod
     def of(cls, method: str, model: Model, policy: Policy, data: Prepared) -> "Export":
         x = data.parts["validation"].x
-        shares = data.schema.unusual(x).mean(0).tolist() if isinstance(data.schema, Schema) else []
+        shares = data.schema.unusual(x).mean(0).tolist()
         return cls(
             Card(method=method, inputs=data.schema, policy=policy, unusual_shares=shares), model
         )

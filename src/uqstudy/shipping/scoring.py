@@ -29,8 +29,10 @@ def score_file(export: Export, source: Path, target: Path, given: Spelling) -> l
         raise UserError(f"{target} is the input file. Choose another name for the output.")
     schema = export.card.inputs
     rows = unfamiliar = accepted = 0
-    columns = schema.columns if isinstance(schema, Schema) else []
-    chunks = _rows(schema, source, given) if isinstance(schema, Schema) else _images(schema, source)
+    if isinstance(schema, Schema):
+        columns, chunks = schema.columns, _rows(schema, source, given)
+    else:
+        columns, chunks = [], _images(schema, source)
     unusual = np.zeros(len(columns))
 
     def answers() -> Iterator[Columns]:
@@ -40,7 +42,7 @@ def score_file(export: Export, source: Path, target: Path, given: Spelling) -> l
             rows += len(x)
             unfamiliar += int(answer["unfamiliar"].sum())
             accepted += int(answer["accepted"].sum())
-            unusual += schema.unusual(x).sum(0) if isinstance(schema, Schema) else 0
+            unusual += schema.unusual(x).sum(0)
             yield answer
 
     write_csv(target, answers())

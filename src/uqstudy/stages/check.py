@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from uqstudy.core.networks.custom import Custom
+from uqstudy.fingerprint import code_fingerprint, file_fingerprint
 from uqstudy.storage import write_versioned
-from uqstudy.study.fingerprint import code_fingerprint, file_fingerprint
 from uqstudy.study.layout import PARAMS, RAW, plan_of
 from uqstudy.study.settings import read_settings
 from uqstudy.study.vetting import vet

@@ -1,20 +1,24 @@
 """Calibrates and scores every method, and recommends one."""
 
 from uqstudy.calibration.settings import Evaluation
+from uqstudy.checkpoints import Checkpoints
+from uqstudy.compute.settings import Compute
 from uqstudy.data.prepared import Prepared
 from uqstudy.evaluation.comparing import compare
+from uqstudy.fingerprint import file_fingerprint
 from uqstudy.spreadsheet import write_csv
-from uqstudy.storage import read_versioned, write_json, write_versioned
-from uqstudy.study.layout import FINDINGS, PREPARED, REPORTS, plan_of
+from uqstudy.storage import read_model, read_versioned, write_json, write_versioned
+from uqstudy.study.layout import CHECKPOINTS, FINDINGS, MODELS, PREPARED, REPORTS, plan_of
 from uqstudy.study.trained import load_trained
 
 
 def main() -> None:
     plan = read_versioned(plan_of("evaluate"))
     trained = {key: load_trained(key, plan["repeats"]) for key in plan["methods"]}
-    findings = compare(
-        trained, Prepared.load(PREPARED), Evaluation(**plan["evaluation"]), plan["seed"]
-    )
+    data, compute = Prepared.load(PREPARED), read_model(plan_of("compute"), Compute)
+    work = [plan, data.digest(), file_fingerprint(MODELS)]
+    checkpoints = Checkpoints.keyed(CHECKPOINTS / "evaluate", work, compute.checkpoint_seconds)
+    findings = compare(trained, data, Evaluation(**plan["evaluation"]), plan["seed"], checkpoints)
     write_versioned(FINDINGS, findings.model_dump())
     write_versioned(REPORTS / "decision.json", findings.decision.model_dump())
     write_json(REPORTS / "metrics.json", {key: m.means for key, m in findings.methods.items()})

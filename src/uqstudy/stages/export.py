@@ -10,7 +10,7 @@ from uqstudy.shipping.export import NOTHING_EXPORTED, Export
 from uqstudy.shipping.flavor import FACTORY, save_mlflow_model
 from uqstudy.storage import read_model, read_versioned
 from uqstudy.study.layout import EXPORT, FINDINGS, PREPARED, plan_of
-from uqstudy.study.trained import load_trained
+from uqstudy.study.trained import load_trained, planned_recipe
 
 
 def main() -> None:
@@ -24,7 +24,8 @@ def main() -> None:
         return
     model = load_trained(key, 1).models[0]
     policy = Policy(**findings.methods[key].bounds.model_dump())
-    if isinstance(model.design.network, Custom):  # MLflow loads the model to try its example
-        os.environ[FACTORY] = model.design.network.factory
+    network = planned_recipe(key).network
+    if isinstance(network, Custom):  # MLflow loads the model to try its example
+        os.environ[FACTORY] = network.factory
     save_mlflow_model(Export.of(key, model, policy, Prepared.load(PREPARED)), EXPORT)
     print(f"Exported {key} to {EXPORT}")

@@ -6,6 +6,7 @@ PARAMS = Path("params.yaml")
 RAW = Path("data/raw")
 PLAN = Path("build/plan")
 PREPARED = Path("build/data")
+CHECKPOINTS = Path("build/checkpoints")  # no output of a stage, which DVC would delete
 FINDINGS = Path("build/findings.json")
 MODELS = Path("models")
 REPORTS = Path("reports")

@@ -15,6 +15,7 @@ from uqstudy.core.networks.network import Inputs
 from uqstudy.core.outputs import AnyOutput, output_for
 from uqstudy.core.target import Target
 from uqstudy.core.training.settings import Training
+from uqstudy.core.training.site import Site
 from uqstudy.data.prepared import Prepared
 from uqstudy.errors import SettingError
 from uqstudy.keys import BASE
@@ -38,7 +39,7 @@ class Recipe(Options):
             network=self.network,
         )
 
-    def fit(self, data: Prepared, device: str = "cpu", base: Fitted | None = None) -> Fitted:
+    def fit(self, data: Prepared, site: Site | None = None, base: Fitted | None = None) -> Fitted:
         train, validation = (
             (torch.from_numpy(part.x), torch.from_numpy(part.y))
             for part in (data.parts["train"], data.parts["validation"])
@@ -50,7 +51,7 @@ class Recipe(Options):
             self.training,
             seed=self.seed,
             repeats=self.repeats,
-            device=device,
+            site=site,
             factory=self.factory(),
             base=base,
         )

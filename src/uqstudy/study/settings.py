@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from uqstudy.calibration.settings import Evaluation
+from uqstudy.compute.settings import Compute
 from uqstudy.core.methods import METHODS
 from uqstudy.core.networks.kinds import NETWORKS
 from uqstudy.core.outputs import AnyOutput
@@ -40,12 +41,6 @@ class ExportSettings(Options):
     method: str = Field(AUTO, description="auto takes the recommended one")
 
 
-class Compute(Options):
-    device: Literal["auto", "cpu", "cuda"] = Field(
-        "auto", description="auto, cpu or cuda; changing it retrains nothing"
-    )
-
-
 _BLOCKS = {kind: type(kind, (method, Overrides), {}) for kind, method in METHODS.items()}
 _NETWORKS = {kind: type(kind, (network, WithOutput), {}) for kind, network in NETWORKS.items()}
 
@@ -64,7 +59,7 @@ class Settings(Options):
     )
     evaluation: Evaluation = Evaluation()
     export: ExportSettings = ExportSettings()
-    compute: Compute = Compute()
+    compute: Compute = Field(Compute(), description="changing it retrains nothing")
 
     @field_validator("methods", mode="before")
     @classmethod

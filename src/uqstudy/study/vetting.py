@@ -4,13 +4,15 @@ from pathlib import Path
 
 import torch
 
-from uqstudy.core.fitting import choose_device
+from uqstudy.compute.sites import vet_site
 from uqstudy.core.networks.custom import try_out
 from uqstudy.core.networks.network import Inputs
 from uqstudy.core.target import Target
+from uqstudy.data.prepared import PARTS
 from uqstudy.data.preparing import prepare
 from uqstudy.errors import SettingError
 from uqstudy.keys import BASE
+from uqstudy.study.memory import Footprint, needs, room_to_train
 from uqstudy.study.recipe import blamed_on, shape_of
 from uqstudy.study.settings import Settings
 
@@ -23,17 +25,20 @@ def vet(settings: Settings) -> None:
     if target.classes and max_error is not None and max_error >= 1:
         problem = f"should be a share under 1, such as 0.05 for 5%. It is {max_error:g}."
         raise SettingError("evaluation.max_error", problem)
+    designs = {}
     for key, recipe in recipes.items():
         with blamed_on(key):
             recipe.training.suit(inputs)
-            design = recipe.design(target, inputs)
+            designs[key] = recipe.design(target, inputs)
             if factory:
-                try_out(factory, inputs, design.output.width(target))
+                try_out(factory, inputs, designs[key].output.width(target))
+    # Without its rows, this is the least that the study needs.
+    footprints = [Footprint.of(key, recipes[key], design) for key, design in designs.items()]
+    room_to_train(needs(footprints, dict.fromkeys(PARTS, 1), 0), settings.compute)
+    for key, design in designs.items():
+        with blamed_on(key):
             design.untrained(factory)
-    try:
-        choose_device(settings.compute.device)
-    except SettingError as error:
-        raise error.within("compute") from None
+    vet_site(settings.compute)
 
 
 def _vet_files(settings: Settings) -> None:

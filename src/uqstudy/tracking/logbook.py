@@ -4,19 +4,21 @@ import time
 
 from uqstudy.quiet_mlflow import mlflow
 from uqstudy.tracking.runs import Run
-from uqstudy.tracking.store import opened, store_name
+from uqstudy.tracking.store import on_server, opened, store_name
 
 IDENTITY, EDITION = "uqstudy.identity", "uqstudy.edition"
 POINTS_PER_CURVE = 1000
+SECONDS_TO_LOG = 3600  # at the very most
 
 
 def log_runs(runs: list[Run]) -> str:
     """Returns a line for the user. A store that fails costs the study nothing else."""
     try:
         with opened() as (client, experiment):
+            _clear_unfinished(client, experiment, runs)
             added = sum(_bring_up_to_date(client, experiment, run) for run in runs)
     except Exception as error:  # each kind of store and artifact backend raises its own
-        cause = type(error).__name__ if "://" in store_name() else str(error).partition("\n")[0]
+        cause = type(error).__name__ if on_server() else str(error).partition("\n")[0]
         return (
             f"Warning: nothing was logged, because MLflow at {store_name()} failed or cannot be "
             f"reached ({cause:.200}). The models and the report are kept. Run `dvc repro` again "
@@ -28,15 +30,21 @@ def log_runs(runs: list[Run]) -> str:
     )
 
 
-def _bring_up_to_date(client: mlflow.MlflowClient, experiment: str, run: Run) -> bool:
-    """Returns whether the run is new."""
-    stored = None
-    for found in client.search_runs([experiment], f"tags.`{IDENTITY}` = '{run.identity}'"):
-        if found.info.status == "FINISHED":
-            stored = found
-        else:  # left by an interruption
+def _clear_unfinished(client: mlflow.MlflowClient, experiment: str, runs: list[Run]) -> None:
+    """Left by an interruption. On a server, a colleague may be logging others right now."""
+    own = {run.identity for run in runs}
+    query = f"tags.`{IDENTITY}` LIKE '%' AND attributes.status != 'FINISHED'"
+    for found in client.search_runs([experiment], query):
+        abandoned = time.time() - found.info.start_time / 1000 > SECONDS_TO_LOG
+        if found.data.tags[IDENTITY] in own or abandoned or not on_server():
             client.set_terminated(found.info.run_id, "KILLED")
             client.delete_run(found.info.run_id)
+
+
+def _bring_up_to_date(client: mlflow.MlflowClient, experiment: str, run: Run) -> bool:
+    """Returns whether the run is new."""
+    found = client.search_runs([experiment], f"tags.`{IDENTITY}` = '{run.identity}'")
+    stored = found[0] if found else None
     if stored is None:
         run_id = _start(client, experiment, run)
         _log_results(client, run_id, run)

@@ -12,8 +12,8 @@ import yaml
 
 from uqstudy.core.training.record import Curve
 from uqstudy.evaluation.findings import Findings
+from uqstudy.fingerprint import file_fingerprint
 from uqstudy.storage import read_versioned
-from uqstudy.study.fingerprint import file_fingerprint
 from uqstudy.study.layout import EXPORT, REPORTS, plan_of
 
 MAX_VALUE = 6000  # MLflow's limit on a parameter

@@ -1,15 +1,18 @@
 """Opens the MLflow store: the study's own SQLite file, or a server."""
 
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 from filelock import FileLock
 
 from uqstudy.quiet_mlflow import mlflow
+from uqstudy.storage import replacing
 
 SERVER = "MLFLOW_TRACKING_URI"
 EXPERIMENT = "uqstudy"  # in the study's own store, whatever its folder is called
@@ -21,9 +24,13 @@ def study_root() -> Path:
     return Path(os.environ.get("DVC_ROOT", ".")).resolve()
 
 
+def on_server() -> bool:
+    return bool(os.environ.get(SERVER))
+
+
 def store_name() -> str:
     """For messages, so without any password."""
-    if not os.environ.get(SERVER):
+    if not on_server():
         return "mlflow.db"
     address = urlsplit(os.environ[SERVER])
     return f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
@@ -38,7 +45,9 @@ def opened() -> Iterator[tuple[mlflow.MlflowClient, str]]:
             # MLflow's own patience with a server that is down runs to minutes.
             os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
             os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
-        client = mlflow.MlflowClient(server or f"sqlite:///{root.as_posix()}/mlflow.db")
+        elif not (root / "mlflow.db").exists():
+            _create(root / "mlflow.db")
+        client = mlflow.MlflowClient(server or _address(root / "mlflow.db"))
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or (root.name if server else EXPERIMENT)
         location = None if server else (root / "mlruns").as_uri()
         experiment = client.get_experiment_by_name(name)
@@ -50,6 +59,17 @@ def opened() -> Iterator[tuple[mlflow.MlflowClient, str]]:
         if location and experiment.artifact_location != location:
             _follow_move(root / "mlflow.db", experiment.artifact_location, location)
         yield client, experiment.experiment_id
+
+
+def _address(store: Path) -> str:
+    return f"sqlite:///{store.as_posix()}"
+
+
+def _create(store: Path) -> None:
+    """Elsewhere first: a store whose creation is cut short never opens again."""
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch, replacing(store) as draft:
+        mlflow.MlflowClient(_address(Path(scratch, store.name))).search_experiments()
+        shutil.copyfile(Path(scratch, store.name), draft)
 
 
 def _follow_move(store: Path, old: str, new: str) -> None:

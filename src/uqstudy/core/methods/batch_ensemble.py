@@ -16,6 +16,7 @@ from uqstudy.errors import SettingError
 
 class BatchEnsemble(Method):
     kind: str = "batch_ensemble"
+    shares_weights = True
     members: Members = 5
 
     def fit(self, job: Job) -> list[Unfold]:

@@ -14,6 +14,7 @@ from uqstudy.errors import SettingError
 
 class McDropout(Method):
     kind: str = "mc_dropout"
+    shares_weights = True
     samples: Members = Field(30, description="masks drawn for prediction")
     rate: float = Field(0.1, gt=0, lt=1, description="share of units dropped")
 

@@ -1,8 +1,9 @@
 """What every method provides."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from uqstudy.core.training.job import Job, NewNetwork
 from uqstudy.options import Options
 
-Members = Annotated[int, Field(ge=1, le=1000)]
+Members = Annotated[int, Field(ge=1, le=1000), "members"]
 
 
 class Method(Options, ABC):
@@ -23,6 +24,21 @@ class Method(Options, ABC):
     combine: Literal["equal", "softmax"] = Field(
         "equal", description="member weights: equal, or softmax to learn them"
     )
+    shares_weights: ClassVar[bool] = False  # whether all members together are one network
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The settings of type `Members`."""
+        fields = type(self).model_fields.items()
+        return {name: getattr(self, name) for name, field in fields if "members" in field.metadata}
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.counts.values())
+
+    def cache_bytes(self, activations: float) -> float:
+        """The most that it keeps of these bytes of activations, those of all training rows."""
+        return 0
 
     @abstractmethod
     def fit(self, job: Job) -> Sequence[nn.Module]:

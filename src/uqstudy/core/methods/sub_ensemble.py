@@ -7,9 +7,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from uqstudy.core.methods.method import Members, Method
-from uqstudy.core.networks.flops import count_flops
 from uqstudy.core.networks.stack import Stack
 from uqstudy.core.networks.surgery import weighted_layers
+from uqstudy.core.networks.tally import tally
 from uqstudy.core.training.features import LiveFeatures, cached_features
 from uqstudy.core.training.job import Job, NewNetwork
 from uqstudy.errors import SettingError
@@ -19,6 +19,7 @@ class SubEnsemble(Method):
     kind: str = "sub_ensemble"
     heads: Members = 5
     head_layers: int = Field(2, ge=1, description="layers with weights in each head")
+    head_share: float = Field(1.0, gt=0, le=10, description="of the epochs, for the later heads")
     cache_mb: int = Field(4000, ge=0, description="for the trunk's features; past it, none is kept")
 
     def fit(self, job: Job) -> list[nn.Module]:
@@ -37,9 +38,13 @@ class SubEnsemble(Method):
         trunk, head = self._cut(new_network())
         return _assemble(trunk, [head] * self.heads)
 
+    def cache_bytes(self, activations: float) -> float:
+        return min(activations / 2, self.cache_mb * 1e6)
+
     def _train_heads(self, job: Job, trunks: Stack) -> Stack:
         """Phase 2 sees the trunk's features only, so nothing in the trunk can move."""
         train, validation = job.trainer.train, job.trainer.validation
+        epochs = max(1, round(self.head_share * job.trainer.settings.epochs))
         row, _ = next(train.in_order(trunks.eval().size, 2))
         with torch.no_grad():
             row_bytes = trunks.each(row).nbytes / row.shape[1]
@@ -49,10 +54,12 @@ class SubEnsemble(Method):
                 [cached_features(trunks, r) for r in (train, validation)],
             )
         else:
-            passes = job.trainer.settings.epochs
+            passes = epochs
             features = [LiveFeatures(r.x, r.y, trunks, r) for r in (train, validation)]
-        job.trainer.record.flops += passes * len(train.y) * count_flops(trunks.each, row[:, :1])
-        trainer = replace(job.trainer, train=features[0], validation=features[1])
+        job.record.flops += passes * len(train.y) * tally(trunks.each, row[:, :1]).flops
+        trainer = replace(
+            job.trainer.changed(epochs=epochs), train=features[0], validation=features[1]
+        )
         return replace(job, trainer=trainer).train(
             lambda: self._cut(job.new_network())[1], self.heads - 1, "heads"
         )

@@ -1,9 +1,8 @@
 """A Gaussian fitted to the path of SGD around a trained network (Maddox et al. 2019)."""
 
 import math
-from collections import deque
-from dataclasses import replace
-from typing import Annotated, Literal
+from functools import partial
+from typing import Annotated, Literal, NamedTuple
 
 import torch
 from pydantic import Field
@@ -11,10 +10,11 @@ from torch import Tensor, nn
 
 from uqstudy.core.methods.method import Members, Method
 from uqstudy.core.networks.stack import Stack
+from uqstudy.core.training.course import Course, Group
 from uqstudy.core.training.job import Job, NewNetwork
+from uqstudy.core.training.lesson import Lesson
 from uqstudy.core.training.optimizers import Sgd
 from uqstudy.core.training.rows import Rows
-from uqstudy.core.training.trainer import Trainer
 from uqstudy.errors import SettingError, UserError
 
 RATES = [0.1 / 3**step for step in range(9)]
@@ -42,81 +42,100 @@ class Swag(Method):
     def draw_around(self, runs: Stack, job: Job) -> Stack:
         """`samples` networks for each of the trained ones, run by run."""
         per_repeat = runs.size // job.repeats
-        posterior = self._explore(runs, job.trainer, job.seeds("swag", per_repeat))
+        posterior = self._explore(runs, job, job.seeds("swag", per_repeat))
         generators = [torch.Generator().manual_seed(s) for s in job.seeds("draw", per_repeat)]
         draws = runs.select([run for run in range(runs.size) for _ in range(self.samples)])
-        _set_weights(draws, posterior.draw(self.samples, generators).flatten(0, 1))
+        _set_weights(draws, posterior.draw(self.epochs, self.samples, generators).flatten(0, 1))
         _refresh_batch_norm(draws, job.trainer.train)
         return draws
 
-    def _explore(self, runs: Stack, trainer: Trainer, seeds: list[int]) -> "Posterior":
-        trainer = _with_epochs(trainer, self.epochs)
+    def _explore(self, runs: Stack, job: Job, seeds: list[int]) -> "Posterior":
         if self.lr == "auto":
-            rates = _highest_safe_rates(runs, _with_epochs(trainer, 1), seeds, self.weight_decay)
+            rates = self._highest_safe_rates(runs, job, seeds)
         else:
             rates = torch.full((runs.size,), self.lr)
-        posterior = Posterior(self.rank)
         try:
-            for _ in trainer.epochs(runs, seeds, Sgd(runs, rates, self.weight_decay), "snapshots"):
-                posterior.add(_weights(runs))
+            return Posterior(
+                *job.teach(self._walk("snapshots", self.epochs, job, runs, seeds, rates))
+            )
         except SettingError as diverged:
             raise SettingError("lr", diverged.problem) from None
-        return posterior
+
+    def _highest_safe_rates(self, runs: Stack, job: Job, seeds: list[int]) -> Tensor:
+        """Tries falling rates, for one epoch each, until every run has one."""
+
+        def mean_loss(chosen: list[int], rate: float) -> Tensor:
+            own, rates = [seeds[run] for run in chosen], torch.full((len(chosen),), rate)
+            return job.try_out(self._walk("rate", 1, job, runs.select(chosen), own, rates))[0][:, 0]
+
+        rates, open_runs = torch.empty(runs.size), list(range(runs.size))
+        limits = mean_loss(open_runs, 0.0) + TOLERATED_RISE
+        for rate in RATES:
+            rates[open_runs] = rate
+            safe = (mean_loss(open_runs, rate) <= limits[open_runs]).tolist()
+            open_runs = [run for run, done in zip(open_runs, safe, strict=True) if not done]
+            if not open_runs:
+                break
+        return rates
+
+    def _walk(
+        self, phase: str, epochs: int, job: Job, runs: Stack, seeds: list[int], rates: Tensor
+    ) -> Lesson:
+        trainer = job.trainer.changed(epochs=epochs, clip=job.trainer.settings.clip or CLIP)
+        rank = min(self.rank, epochs)
+        course = partial(Walk, rates=rates, decay=self.weight_decay, rank=rank)
+        return Lesson(phase, course, trainer, runs, seeds, extra_copies=2 * rank)
 
 
-class Posterior:
+class Walk(Course):
+    """SGD at a constant rate for each run, with a snapshot after every epoch."""
+
+    def __init__(self, group: Group, rates: Tensor, decay: float, rank: int) -> None:
+        super().__init__(group, Sgd(group.stack, rates[list(group.members)], decay))
+        self.posterior = Posterior.empty(_weights(group.stack), rank)
+
+    @property
+    def kept(self) -> list[Tensor]:
+        return list(self.posterior)
+
+    def end_epoch(self, epoch: int) -> Tensor:
+        self.posterior.add(_weights(self.stack), epoch + 1)
+        return self.trainer.score(self.stack)
+
+
+class Posterior(NamedTuple):
     """N(mean, (diagonal + D Dᵀ / (K - 1)) / 2) for each run, over all its weights at once.
 
     D's columns are the last K snapshots' deviations from the running mean.
     """
 
-    def __init__(self, rank: int) -> None:
-        self.count = 0
-        self.mean = self.squares = torch.zeros(())
-        self.deviations: deque[Tensor] = deque(maxlen=rank)
+    mean: Tensor  # (runs, weights)
+    squares: Tensor
+    deviations: Tensor  # (runs, rank, weights)
 
-    def add(self, snapshot: Tensor) -> None:
-        """Welford's update: E[w²] - E[w]² would cancel to noise. `snapshot` is (runs, weights)."""
-        self.count += 1
+    @classmethod
+    def empty(cls, like: Tensor, rank: int) -> "Posterior":
+        deviations = like.new_zeros(len(like), rank, like.shape[1])
+        return cls(torch.zeros_like(like), torch.zeros_like(like), deviations)
+
+    def add(self, snapshot: Tensor, number: int) -> None:
+        """Welford's update: E[w²] - E[w]² would cancel to noise. Snapshots count from 1."""
         before = snapshot - self.mean
-        self.mean = self.mean + before / self.count
-        self.deviations.append(snapshot - self.mean)
-        self.squares = self.squares + before * self.deviations[-1]
+        after = snapshot - self.mean.add_(before / number)
+        self.deviations[:, (number - 1) % self.deviations.shape[1]] = after
+        self.squares.add_(before * after)
 
-    def draw(self, samples: int, generators: list[torch.Generator]) -> Tensor:
+    def draw(self, snapshots: int, samples: int, generators: list[torch.Generator]) -> Tensor:
         """(runs, samples, weights)."""
-        if self.count < 2:
+        if snapshots < 2:
             raise UserError("SWAG needs at least two snapshots. Raise its `epochs`.")
-        rank, size = len(self.deviations), self.mean.shape[1]
+        deviations = self.deviations[:, :snapshots]
+        _, rank, size = deviations.shape
         noise = torch.stack([torch.randn(samples, rank + size, generator=g) for g in generators])
         shared, own = noise.to(self.mean).split([rank, size], -1)
-        low_rank = shared @ torch.stack(list(self.deviations), 1) / math.sqrt(rank - 1)
-        diagonal = own * (self.squares.clamp(min=0) / self.count).sqrt()[:, None]
-        return self.mean[:, None] + (diagonal + low_rank) / math.sqrt(2)
-
-
-def _with_epochs(trainer: Trainer, epochs: int) -> Trainer:
-    changes = {"epochs": epochs, "clip": trainer.settings.clip or CLIP}
-    return replace(trainer, settings=trainer.settings.model_copy(update=changes))
-
-
-def _highest_safe_rates(runs: Stack, trainer: Trainer, seeds: list[int], decay: float) -> Tensor:
-    """Tries falling rates on copies, for one epoch each, until every run has one."""
-
-    def mean_loss(chosen: list[int], rate: float) -> Tensor:
-        trial = runs.select(chosen)
-        optimizer = Sgd(trial, torch.full((trial.size,), rate), decay)
-        return next(trainer.passes(trial, [seeds[run] for run in chosen], optimizer, "rate"))
-
-    rates, open_runs = torch.empty(runs.size), list(range(runs.size))
-    limits = mean_loss(open_runs, 0.0) + TOLERATED_RISE
-    for rate in RATES:
-        rates[open_runs] = rate
-        safe = (mean_loss(open_runs, rate) <= limits[open_runs]).tolist()
-        open_runs = [run for run, done in zip(open_runs, safe, strict=True) if not done]
-        if not open_runs:
-            break
-    return rates
+        own *= (self.squares.clamp(min=0) / snapshots).sqrt()[:, None]
+        own += shared @ deviations / math.sqrt(rank - 1)
+        return own.div_(math.sqrt(2)).add_(self.mean[:, None])
 
 
 def _weights(stack: Stack) -> Tensor:

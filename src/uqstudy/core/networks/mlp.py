@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from uqstudy.core.networks.layer import Noise, StackableLayer
 from uqstudy.core.networks.network import Inputs, Network
+from uqstudy.core.networks.periodic import Periodic
+from uqstudy.errors import SettingError
 
 EMBEDDING_WIDTH = 8
 
@@ -18,6 +20,7 @@ class Mlp(Network):
     hidden: list[Annotated[int, Field(ge=1, le=16384)]] = Field(
         [128, 128], max_length=64, description="width of each hidden layer"
     )
+    periodic: int = Field(0, ge=0, le=256, description="learned waves of each numeric input")
     activation: Literal["relu", "silu"] = Field("relu", description="relu or silu")
     batch_norm: bool = False
     dropout: float = Field(0.0, ge=0, lt=1, description="during training only")
@@ -26,6 +29,11 @@ class Mlp(Network):
         network, width = embedded(inputs)
         if len(inputs.shape) > 1:
             network, width = nn.Sequential(nn.Flatten()), math.prod(inputs.shape)
+        if self.periodic and len(inputs.shape) > 1:
+            raise SettingError("network.periodic", "applies to tables only. Set it to 0.")
+        if self.periodic and (numbers := inputs.shape[0] - len(inputs.categories)):
+            network.append(Periodic(numbers, self.periodic))
+            width += numbers * self.periodic
         for size in self.hidden:
             network.append(nn.Linear(width, size))
             if self.batch_norm:

@@ -22,6 +22,7 @@ class RealPredictive(Predictive):
     _output: RealOutput
     _shift: Tensor  # (rows,)
     _scale: float
+    _step: float = 0.0  # between the values of a target that has few
 
     @property
     def mean(self) -> Tensor:
@@ -36,8 +37,8 @@ class RealPredictive(Predictive):
         return self.variance.sqrt()
 
     def member_log_prob(self, y: Tensor) -> Tensor:
-        members = self._output.distribution(self._numbers)
-        return members.log_prob(self._standardise(y)[:, None]).squeeze(-1) - math.log(self._scale)
+        z, step = self._standardise(y), self._step / self._scale
+        return self._standard.member_log_prob(z, step) - math.log(self._scale)
 
     def cdf(self, y: Tensor) -> Tensor:
         z = self._standardise(y)

@@ -1,6 +1,5 @@
 """Images that are mirrored and moved as each batch is gathered."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -20,10 +19,10 @@ class AugmentedImages(Rows):
     def views(self) -> int:
         return 1 + self.flip
 
-    def orders(self, generator: torch.Generator) -> Iterator[Tensor]:
-        for order in super().orders(generator):
-            moves = torch.randint((2 * self.shift + 1) ** 2, order.shape, generator=generator)
-            yield order + 2 * len(self.y) * moves
+    def order(self, generator: torch.Generator, epoch: int) -> Tensor:
+        order = super().order(generator, epoch)
+        moves = torch.randint((2 * self.shift + 1) ** 2, order.shape, generator=generator)
+        return order + 2 * len(self.y) * moves
 
     def _gather(self, index: Tensor) -> Tensor:
         """One lookup does it all. What moves in from outside repeats the edge."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -30,13 +31,23 @@ class LiveFeatures(Rows):
 
     trunks: Stack
     source: Rows
+    inseparable: ClassVar[bool] = True
 
-    def orders(self, generator: torch.Generator) -> Iterator[Tensor]:
-        return self.source.orders(generator)
+    @property
+    def sources(self) -> int:
+        return self.trunks.size
 
-    def batches(self, orders: Sequence[Tensor], size: int) -> Iterator[Batch]:
+    def of_sources(self, sources: range, device: torch.device) -> "LiveFeatures":
+        source = self.source.of_sources(range(1), device)
+        trunks = self.trunks.select(sources).to(device).eval()
+        return LiveFeatures(source.x, source.y, trunks, source)
+
+    def order(self, generator: torch.Generator, epoch: int) -> Tensor:
+        return self.source.order(generator, epoch)
+
+    def batches(self, orders: Sequence[Tensor], size: int, skip: int = 0) -> Iterator[Batch]:
         firsts = orders[:: len(orders) // self.trunks.size]
-        return self._through_trunks(self.source.batches(firsts, size), len(orders))
+        return self._through_trunks(self.source.batches(firsts, size, skip), len(orders))
 
     def in_order(self, members: int, size: int | None = None) -> Iterator[Batch]:
         return self._through_trunks(self.source.in_order(self.trunks.size, size), members)

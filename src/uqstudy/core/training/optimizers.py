@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
 from uqstudy.core.networks.stack import Stack
 from uqstudy.core.training.settings import Training
@@ -13,11 +14,18 @@ from uqstudy.core.training.settings import Training
 class Optimizer(ABC):
     """Decays weight matrices and kernels only: no bias, norm or per-member factor."""
 
+    state: list[Tensor]
+
     def __init__(self, stack: Stack) -> None:
         named = {name: p for name, p in stack.named_parameters() if p.requires_grad}
         self.parameters = list(named.values())
-        self.decayed = [p.detach() for n, p in named.items() if n.endswith("weight") and p.ndim > 2]
         self.weights = [p.detach() for p in self.parameters]
+        self.matrices = [
+            place
+            for place, (name, p) in enumerate(named.items())
+            if name.endswith("weight") and p.ndim > 2
+        ]
+        self.decayed = [self.weights[place] for place in self.matrices]
 
     @abstractmethod
     def step(self, gradients: Sequence[Tensor], progress: float) -> None: ...
@@ -30,29 +38,70 @@ class AdamW(Optimizer):
         self.means = [torch.zeros_like(w) for w in self.weights]
         self.squares = [torch.zeros_like(w) for w in self.weights]
         self.steps = self.weights[0].new_zeros((), dtype=torch.float32)
+        self.state = [*self.means, *self.squares, self.steps]
+        self.others = [p for p in range(len(self.weights)) if p not in self.matrices]
 
     def step(self, gradients: Sequence[Tensor], progress: float) -> None:
-        rate = self.training.rate(progress)
-        if self.training.weight_decay:
-            for weight in self.decayed:
-                weight.mul_(1 - rate * self.training.weight_decay)
+        rate, decay = self.training.rate(progress), self.training.weight_decay
         self.steps.add_(1)
+        if decay:
+            self.update(self.matrices, gradients, rate, decay)
+        self.update(self.others if decay else range(len(gradients)), gradients, rate, 0.0)
+
+    def update(
+        self, places: Sequence[int], gradients: Sequence[Tensor], rate: float, decay: float
+    ) -> None:
+        if not places:
+            return
         # The project's one private torch call. A test holds it to `torch.optim.AdamW`.
         torch._fused_adamw_(
-            self.weights,
-            [gradient.contiguous() for gradient in gradients],
-            self.means,
-            self.squares,
+            [self.weights[place] for place in places],
+            [gradients[place].contiguous() for place in places],
+            [self.means[place] for place in places],
+            [self.squares[place] for place in places],
             [],
-            [self.steps] * len(self.weights),
+            [self.steps] * len(places),
             lr=rate,
             beta1=0.9,
             beta2=0.999,
-            weight_decay=0.0,
+            weight_decay=decay,
             eps=1e-8,
             amsgrad=False,
             maximize=False,
         )
+
+
+class Muon(AdamW):
+    """Steps hidden matrices and kernels along their orthogonalised momentum (Jordan et al. 2024).
+
+    The steps are scaled to AdamW's size (Liu et al. 2025), so one rate serves all weights.
+    """
+
+    def step(self, gradients: Sequence[Tensor], progress: float) -> None:
+        rate, decay = self.training.rate(progress), self.training.weight_decay
+        self.steps.add_(1)
+        self.update(self.others, gradients, rate, 0.0)
+        self.update(self.matrices[-1:], gradients, rate, decay)
+        for place in self.matrices[:-1]:
+            weight, gradient = self.weights[place], gradients[place]
+            ahead = gradient.lerp(self.means[place].lerp_(gradient, 0.1), 0.9).flatten(2)
+            size = 0.2 * max(ahead.shape[1:]) ** 0.5
+            step = _orthogonalised(ahead).reshape(weight.shape)
+            weight.mul_(1 - rate * decay).sub_(step, alpha=rate * size)
+
+
+def _orthogonalised(x: Tensor) -> Tensor:
+    """Five Newton-Schulz rounds bring the singular values of each matrix near 1."""
+    if x.shape[1] > x.shape[2]:
+        return _orthogonalised(x.mT).mT
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
+
+
+OPTIMIZERS = {"adamw": AdamW, "muon": Muon}
 
 
 class Sgd(Optimizer):
@@ -62,7 +111,7 @@ class Sgd(Optimizer):
         super().__init__(stack)
         self.kept = [per_member(1 - decay * rates.to(w), w) for w in self.decayed]
         self.rates = [per_member(rates.to(w), w) for w in self.weights]
-        self.velocities = [torch.zeros_like(w) for w in self.weights]
+        self.state = self.velocities = [torch.zeros_like(w) for w in self.weights]
 
     def step(self, gradients: Sequence[Tensor], progress: float) -> None:
         for weight, kept in zip(self.decayed, self.kept, strict=True):
@@ -75,7 +124,8 @@ class Sgd(Optimizer):
 
 
 def clip_each_member(gradients: Sequence[Tensor], limit: float) -> list[Tensor]:
-    norms = torch.stack([g.reshape(len(g), -1).norm(dim=1) for g in gradients]).norm(dim=0)
+    parts = [vector_norm(g.reshape(len(g), -1), dim=1) for g in gradients]
+    norms = vector_norm(torch.stack(parts), dim=0)
     shrink = (limit / (norms + 1e-6)).clamp(max=1)
     return [g * per_member(shrink, g) for g in gradients]
 

@@ -1,6 +1,10 @@
 """What a training cost, and how it went."""
 
+import math
+
 from pydantic import BaseModel
+
+from uqstudy.errors import SettingError
 
 
 class Curve(BaseModel):
@@ -9,6 +13,19 @@ class Curve(BaseModel):
     phase: str
     train: list[float] = []
     validation: list[float] = []
+
+    def refuse_divergence(self, untrained: float) -> None:
+        """`untrained` is the validation loss before the first epoch."""
+        losses = enumerate(zip(self.train, self.validation, strict=True), 1)
+        epoch = next((epoch for epoch, pair in losses if not math.isfinite(sum(pair))), None)
+        exploded = max(self.train) > 50 * max(1, abs(untrained))
+        if epoch or (exploded and self.train[-1] > untrained - 0.1 * abs(untrained)):
+            epoch = epoch or len(self.train)
+            raise SettingError(
+                "training.lr",
+                f"training diverged ({self.phase}, epoch {epoch}, loss "
+                f"{self.train[epoch - 1]:.3g}). Lower this rate, for example tenfold.",
+            )
 
 
 class Record(BaseModel):

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import count, pairwise
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -24,28 +25,39 @@ class Rows:
 
     x: Tensor
     y: Tensor
+    inseparable: ClassVar[bool] = False  # whether a source's members must train together
+
+    @property
+    def sources(self) -> int:
+        return len(self.x)
 
     @property
     def views(self) -> int:
         return self.x.shape[1] // len(self.y)
 
-    def orders(self, generator: torch.Generator) -> Iterator[Tensor]:
-        """A member's shuffle for each epoch, as `row + rows * view`.
+    def of_sources(self, sources: range, device: torch.device) -> Self:
+        return replace(self, x=self.x[sources.start : sources.stop].to(device), y=self.y.to(device))
+
+    def order(self, generator: torch.Generator, epoch: int) -> Tensor:
+        """A member's next shuffle, as `row + rows * view`.
 
         A row's views take turns, which wastes none on a repeat (Jordan 2024, cifar10-airbench).
         """
         rows = len(self.y)
-        first = torch.randint(2, (rows,), generator=generator) if self.views > 1 else None
-        for epoch in count():
-            order = torch.randperm(rows, generator=generator)
-            yield order if first is None else order + rows * ((first[order] + epoch) % 2)
+        if self.views == 1:
+            return torch.randperm(rows, generator=generator)
+        # Each row's first view is the generator's first draw, which later epochs draw again.
+        anew = torch.Generator().manual_seed(generator.initial_seed()) if epoch else generator
+        first = torch.randint(2, (rows,), generator=anew)
+        order = torch.randperm(rows, generator=generator)
+        return order + rows * ((first[order] + epoch) % 2)
 
-    def batches(self, orders: Sequence[Tensor], size: int) -> Iterator[Batch]:
-        """An epoch in each member's own order."""
+    def batches(self, orders: Sequence[Tensor], size: int, skip: int = 0) -> Iterator[Batch]:
+        """An epoch in each member's own order, without its first `skip` batches."""
         order = torch.stack(list(orders)).to(self.y.device)
         parts = order.tensor_split(batch_count(len(self.y), size), 1)
         steps = max(1, NUMBERS_GATHERED // (parts[0].numel() * self.x[0, 0].numel()))
-        for start in range(0, len(parts), steps):
+        for start in range(skip, len(parts), steps):
             chosen = parts[start : start + steps]
             index, sizes = torch.cat(chosen, 1), [part.shape[1] for part in chosen]
             x, y = as_floats(self._gather(index)), self.y[index % len(self.y), None]

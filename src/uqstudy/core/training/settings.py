@@ -15,12 +15,16 @@ WARM_UP = 0.1
 class Training(Options):
     epochs: int = Field(60, ge=1, le=100_000)
     batch_size: int = Field(64, ge=2)
-    lr: float = Field(3e-3, gt=0, description="AdamW's rate, at its peak")
+    optimizer: Literal["adamw", "muon"] = Field("adamw", description="adamw or muon")
+    lr: float = Field(3e-3, gt=0, description="the rate, at its peak")
     schedule: Literal["one_cycle", "constant"] = Field(
         "one_cycle", description="one_cycle or constant"
     )
     weight_decay: float = Field(0.01, ge=0)
     clip: float | None = Field(None, gt=0, description="limit on each member's gradient norm")
+    average: float = Field(
+        0.0, ge=0, le=1, description="weights are averaged over this share of the epochs"
+    )
     keep: Literal["best", "last"] = Field(
         "best", description="each member's best epoch on validation rows, or its last"
     )

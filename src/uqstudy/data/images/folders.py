@@ -80,8 +80,8 @@ def _by_class(parents: list[Path]) -> ByClass:
     for folder in (child for parent in parents for child in _folders_in(parent)):
         name = spelling.setdefault(folder.name.casefold(), folder.name)
         found.setdefault(name, []).extend(some_images_under(folder))
-    for parent in parents if not found else ():
-        raise UserError(f"{parent} has no class folders. Put each class's images in its own.")
+    if parents and not found:
+        raise UserError(f"{parents[0]} has no class folders. Put each class's images in its own.")
     return found
 
 

@@ -11,12 +11,12 @@ from uqstudy.data import audit, splitting
 from uqstudy.data.images.decoding import Pixels, decode_into, refuse_faults
 from uqstudy.data.images.folders import ByClass, read_folder, some_images_under
 from uqstudy.data.images.schema import ImageSchema
-from uqstudy.data.prepared import Part, Prepared, Summary
+from uqstudy.data.prepared import MAX_CLASSES, Part, Prepared, Summary
 from uqstudy.data.settings import DataSettings
 from uqstudy.errors import SettingError, UserError
 from uqstudy.options import suggest
 
-MIN_IMAGES, MAX_CLASSES = 30, 1000
+MIN_IMAGES = 30
 MAX_UNFAMILIAR = 5000
 Picture = Path | Pixels
 Pictures = dict[str, Sequence[Picture]]  # by class

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from uqstudy.data.images.decoding import Pixels, as_image, opened, pixels_of
@@ -32,6 +33,10 @@ class ImageSchema(Options):
     @property
     def category_sizes(self) -> list[int]:
         return []
+
+    def unusual(self, x: Pixels) -> NDArray[np.bool_]:
+        """(rows, 0): an image has no columns to be unusual in."""
+        return np.zeros((len(x), 0), np.bool_)
 
     def blank(self, rows: int) -> Pixels:
         return np.zeros((rows, self.channels, self.size, self.size), np.uint8)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from uqstudy.data.prepared import MAX_CLASSES
 from uqstudy.data.settings import DataSettings, Role, Spelling
 from uqstudy.data.tables.numbers import is_missing, parse_numbers
 from uqstudy.data.tables.roles import Guess, guess_role, guess_task
@@ -14,7 +15,7 @@ from uqstudy.data.tables.schema import spelling_shown_by
 from uqstudy.data.tables.table import Table, distinct, is_text
 from uqstudy.errors import UserError
 
-MIN_ROWS, MAX_CLASSES = 30, 1000
+MIN_ROWS = 30
 _TOTAL = re.compile(r"((grand )?totals?|sum|(gesamt)?summe|gesamt(ergebnis)?):?", re.IGNORECASE)
 
 
@@ -46,7 +47,8 @@ class Labelled:
 
 def label(table: Table, settings: DataSettings) -> Labelled:
     """Follows the settings, and infers what they leave out."""
-    target = table.find(settings.target or list(table.columns)[-1])
+    assert settings.target
+    target = table.find(settings.target)
     task = guess_task(table[target]) if settings.task == "auto" else settings.task
     kept = with_target(table, target, task)
     if len(kept) < MIN_ROWS:

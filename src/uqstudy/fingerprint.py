@@ -1,12 +1,13 @@
 """Hashes of code and data, by which DVC notices an edit or an upgrade."""
 
 import hashlib
+from functools import cache
 from pathlib import Path
 
-PACKAGE = Path(__file__).parents[1]
+PACKAGE = Path(__file__).parent
 # Named narrowly, so that an edit to a figure retrains nothing.
 CODE_OF_STAGE = {
-    "prepare": ["data", "stages/prepare.py"],
+    "prepare": ["data", "core/ties.py", "stages/prepare.py"],
     "train": ["core", "study/recipe.py", "study/trained.py", "stages/train.py"],
     "evaluate": ["calibration", "evaluation", "shipping/export.py", "stages/evaluate.py"],
     "plot": ["report", "stages/plot.py"],
@@ -14,6 +15,7 @@ CODE_OF_STAGE = {
 }
 
 
+@cache
 def code_fingerprint(stage: str) -> str:
     digest = hashlib.sha256()
     for place in (PACKAGE / name for name in CODE_OF_STAGE[stage]):

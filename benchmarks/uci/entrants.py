@@ -1,0 +1,84 @@
+"""What is run on a split: the product's methods, changes to its recipe, and two references."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from protocol import Scores, Split
+from scipy.stats import norm
+
+from uqstudy.calibration.policy import Policy
+from uqstudy.data.preparing import prepare
+from uqstudy.evaluation.scores import score_rows, summarise
+from uqstudy.options import parse
+from uqstudy.scaffold.drafting import from_table
+from uqstudy.scaffold.presets import METHODS
+from uqstudy.study.settings import Settings
+
+AS_TRAINED = Policy(
+    factor=1, coverage=0.9, bound=None, max_error=None, threshold=None, unfamiliar_above=0, notes=[]
+)
+
+
+def ours(split: Split, method: str = "full_ensemble", **changes: dict[str, Any]) -> Scores:
+    """Repeat 0 of the study that `uqstudy init` writes, with `split.calibration: 0`."""
+    files = {"path": str(split.train), "test_path": str(split.test)}
+    raw = from_table(files | {"target": "y", "task": "regression"}).settings.model_dump()
+    raw["data"] |= files | {"split": raw["data"]["split"] | {"calibration": 0.0}}
+    raw |= {block: raw[block] | own for block, own in changes.items()}
+    settings = parse(Settings, raw | {"repeats": 1})
+    data = prepare(settings.data, settings.seed)
+    fitted, test = settings.recipes()[method].fit(data), data.parts["test"]
+    rows = score_rows(fitted.models[0].predict(test.x), torch.from_numpy(test.y), AS_TRAINED)
+    return summarise(rows) | {"seconds": fitted.record.seconds}
+
+
+def deep_ensemble_2017(split: Split) -> Scores:
+    """Lakshminarayanan et al., on our trainer."""
+    network = {"hidden": [50], "periodic": 0, "activation": "relu", "output": "gaussian"}
+    training = {"epochs": 40, "batch_size": 100, "lr": 0.1, "schedule": "constant"}
+    plain = {"weight_decay": 0.0, "clip": None, "average": 0.0, "keep": "last"}
+    return ours(split, network=network, training=training | plain)
+
+
+def ngboost(split: Split) -> Scores:
+    """Duan et al. 2020: a fifth of the rows chooses the count of trees, and then all rows fit."""
+    from ngboost import NGBRegressor
+    from sklearn.model_selection import train_test_split
+
+    train, test = (np.loadtxt(f, delimiter=",", skiprows=1) for f in (split.train, split.test))
+    new = partial(NGBRegressor, learning_rate=0.01, verbose=False, random_state=0)
+    start, (most, held) = (
+        time.perf_counter(),
+        train_test_split(train, test_size=0.2, random_state=0),
+    )
+    trial = new(n_estimators=2000).fit(
+        most[:, :-1], most[:, -1], held[:, :-1], held[:, -1], early_stopping_rounds=200
+    )
+    model = new(n_estimators=trial.best_val_loss_itr + 1).fit(train[:, :-1], train[:, -1])
+    seconds, normal = time.perf_counter() - start, model.pred_dist(test[:, :-1])
+    z, sd = (test[:, -1] - normal.loc) / normal.scale, normal.scale
+    return {
+        "nll": np.mean(np.log(sd) - norm.logpdf(z)),
+        "rmse": np.mean((z * sd) ** 2) ** 0.5,
+        "crps": np.mean(sd * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5)),
+        "coverage": np.mean(np.abs(z) <= norm.ppf(0.95)),
+        "seconds": seconds,
+    }
+
+
+Entrants = dict[str, Callable[[Split], Scores]]
+MAIN: Entrants = {"full_ensemble": ours, "2017": deep_ensemble_2017, "ngboost": ngboost}
+OTHER_METHODS: Entrants = {
+    key: partial(ours, method=key) for key in ("base", *METHODS) if key not in MAIN
+}
+ABLATIONS: Entrants = {
+    "no_waves": partial(ours, network={"periodic": 0}),
+    "no_mixture": partial(ours, network={"output": "gaussian"}),
+    "no_average": partial(ours, training={"average": 0.0}),
+    "10_members": partial(ours, methods={"full_ensemble": {"members": 10}}),
+}
+ALL = MAIN | OTHER_METHODS | ABLATIONS

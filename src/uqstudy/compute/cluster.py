@@ -1,0 +1,112 @@
+"""Trains groups of members as Ray tasks. Only a study with an address imports this module."""
+
+import logging
+import math
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+
+import ray
+import ray.cloudpickle
+import torch
+
+from uqstudy.checkpoints import Checkpoints
+from uqstudy.compute.settings import Compute
+from uqstudy.core.training.lesson import Lesson, Snapshot
+from uqstudy.core.training.site import Site, Starts
+from uqstudy.errors import SettingError
+from uqstudy.fingerprint import code_fingerprint
+from uqstudy.progress import Progress
+
+KEY = "compute.address"
+
+
+@dataclass
+class Cluster(Site):
+    """A task trains until a checkpoint is due and hands its state back, so it shares no disk.
+
+    If its worker dies, Ray runs it again from that state.
+    """
+
+    slots: int = 1
+    on_gpus: bool = False
+
+    def group_size(self, lesson: Lesson) -> int:
+        return min(super().group_size(lesson), math.ceil(lesson.stack.size / self.slots))
+
+    def work(
+        self, lesson: Lesson, starts: Starts, progress: Progress
+    ) -> Iterator[tuple[range, Snapshot]]:
+        shared, code = ray.put(lesson), code_fingerprint("train")
+        task = ray.remote(num_cpus=1, num_gpus=int(self.on_gpus))(_work)
+        device, seconds = "cuda" if self.on_gpus else "cpu", self.checkpoints.seconds
+
+        def submit(group: range, start: Snapshot | None) -> Any:
+            return task.remote(shared, group, start, device, seconds, code)
+
+        running = {submit(group, start): group for group, start in starts.items()}
+        while running:
+            (ready,), _ = ray.wait(list(running))
+            group, snapshot = running.pop(ready), ray.get(ready)
+            if not snapshot.finished:
+                running[submit(group, snapshot)] = group
+            progress.of(group)(snapshot.done)
+            yield group, snapshot
+
+
+def _work(
+    lesson: Lesson, members: range, start: Snapshot | None, device: str, seconds: float, code: str
+) -> Snapshot:
+    if code_fingerprint("train") != code:
+        raise RuntimeError("it has another version of uqstudy. Install the same on every node")
+    return next(lesson.work(members, start, torch.device(device), seconds))
+
+
+@contextmanager
+def connected(compute: Compute, memory: float, checkpoints: Checkpoints) -> Iterator[Cluster]:
+    assert compute.address
+    _knock(compute.address)
+    _send_own_modules()
+    try:
+        ray.init(compute.address, log_to_driver=False, logging_level=logging.ERROR)
+        resources = ray.cluster_resources()
+        on_gpus = compute.device != "cpu" and "GPU" in resources
+        if compute.device == "cuda" and not on_gpus:
+            raise SettingError("compute.device", "the cluster has no GPU. Use cpu or auto.")
+        slots = int(resources.get("GPU" if on_gpus else "CPU", 0))
+        if not slots:
+            raise SettingError(KEY, "the cluster has no worker. Add one with `ray start`.")
+        yield Cluster(memory=memory, checkpoints=checkpoints, slots=slots, on_gpus=on_gpus)
+    except (ray.exceptions.RayError, ConnectionError) as error:
+        cause = str(getattr(error, "cause", error)).strip().splitlines()[-1].rstrip(".")
+        problem = f"the cluster failed: {cause:.300}. `dvc repro` goes on from the last checkpoint."
+        raise SettingError(KEY, problem) from None
+    finally:
+        ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray itself waits for minutes."""
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    except OSError:
+        problem = f"nothing answers at {address}. Start the cluster, or set this to null."
+        raise SettingError(KEY, problem) from None
+
+
+def _send_own_modules() -> None:
+    """Workers cannot import the study's own files, so their classes travel with the network."""
+    study = Path.cwd()
+    for name, module in list(sys.modules.items()):
+        file = Path(vars(module).get("__file__") or "")
+        installed = "site-packages" in file.parts or name.partition(".")[0] == "uqstudy"
+        if file.is_relative_to(study) and not installed:
+            ray.cloudpickle.register_pickle_by_value(module)

@@ -1,0 +1,34 @@
+"""The `compute` block of `params.yaml`."""
+
+from typing import Annotated, Literal, Self
+
+import psutil
+from pydantic import Field, model_validator
+
+from uqstudy.options import Options, refusal
+
+SHARE_OF_MACHINE = 0.8
+
+
+class Compute(Options):
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto, cpu or cuda")
+    memory_gb: Annotated[float, Field(gt=0)] | Literal["auto"] = Field(
+        "auto", description="the budget; auto is 80% of this machine's"
+    )
+    checkpoint_seconds: float = Field(20.0, gt=0, description="what an interruption may lose")
+    address: str | None = Field(None, description="host:port of a Ray cluster to train on")
+
+    @model_validator(mode="after")
+    def _name_a_host_and_port(self) -> Self:
+        host, _, port = (self.address or "").rpartition(":")
+        valid = host and "/" not in host and port.isdecimal() and int(port) < 2**16
+        if self.address is not None and not valid:
+            raise refusal("address", "should be host:port, as `ray start --head` prints it.")
+        return self
+
+    @property
+    def budget(self) -> float:
+        """In bytes."""
+        if isinstance(self.memory_gb, str):
+            return SHARE_OF_MACHINE * psutil.virtual_memory().total
+        return 1e9 * self.memory_gb

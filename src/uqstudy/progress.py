@@ -1,0 +1,46 @@
+"""A bar on a terminal, and a plain line now and then in a log."""
+
+import sys
+from collections.abc import Callable, Hashable, Mapping
+from time import monotonic
+from typing import Any, Self
+
+from tqdm import tqdm
+
+SECONDS_BETWEEN_LINES = 15
+MAX_LINES = 10
+
+
+class Progress:
+    """Of work in several parts, each of `steps` steps. `done` has each part's steps so far."""
+
+    def __init__(self, label: str, unit: str, steps: int, done: Mapping[Any, int]) -> None:
+        self.label, self.done, self.total = label, dict(done), steps * len(done)
+        self.sum, self.start, self.lines = sum(done.values()), monotonic(), 0
+        self.bar = None
+        if sys.stderr.isatty():
+            self.bar = tqdm(None, label, self.total, False, unit=unit, initial=self.sum, delay=0.5)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+    def of(self, part: Hashable) -> Callable[[int], None]:
+        """What to tell how many steps that part has done."""
+        return lambda done: self._advance(part, done)
+
+    def _advance(self, part: Hashable, done: int) -> None:
+        gain, self.done[part] = done - self.done[part], done
+        self.sum += gain
+        if self.bar is not None:
+            self.bar.update(gain)
+        elif self.sum * MAX_LINES > (self.lines + 1) * self.total:
+            seconds = monotonic() - self.start
+            if seconds > (self.lines + 1) * SECONDS_BETWEEN_LINES:
+                print(
+                    f"{self.label}: {self.sum / self.total:.0%}, {seconds:.0f} s", file=sys.stderr
+                )
+                self.lines += 1

@@ -1,0 +1,114 @@
+"""Estimates the memory that a study needs, before any of it is taken."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+
+from uqstudy.compute.settings import Compute
+from uqstudy.core.design import Design
+from uqstudy.core.networks.custom import Factory, build_with
+from uqstudy.core.networks.stack import tensors
+from uqstudy.core.networks.tally import COPIES, tally
+from uqstudy.core.training.job import seeded
+from uqstudy.core.training.lesson import training_bytes
+from uqstudy.errors import SettingError
+from uqstudy.keys import BASE
+from uqstudy.study.recipe import Recipe
+
+LIBRARIES = 0.7e9
+SCORES_OF_A_ROW = 200  # bytes, in each repeat of each method
+SAFE_TO_TRY = 2e8  # bytes of weights
+Needs = dict[str, float]  # bytes, by what would lower them
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Of one method, in bytes."""
+
+    key: str
+    recipe: Recipe
+    weights: int  # of one network
+    activations: int  # of one row
+    outputs: int  # of one row and member
+
+    @classmethod
+    def of(cls, key: str, recipe: Recipe, design: Design) -> "Footprint":
+        width = design.output.width(design.target)
+        return cls(key, recipe, *_one_network(design, width, recipe.factory()), 8 * width)
+
+    @property
+    def models(self) -> float:
+        method = self.recipe.method
+        return self.recipe.repeats * self.weights * (1 if method.shares_weights else method.size)
+
+    @property
+    def remedy(self) -> str:
+        counts = [f"methods.{self.key}.{name}" for name in self.recipe.method.counts]
+        return f"Lower {' or '.join([*counts, 'repeats'])}, or make the network smaller"
+
+    def training(self, rows: int) -> Needs:
+        """With one member at a time."""
+        method, batch = self.recipe.method, self.recipe.training.batch_size
+        activations = self.activations * (method.size if method.shares_weights else 1)
+        step = training_bytes(self.weights, activations, rows, batch)
+        own = "" if self.key == BASE else f"methods.{self.key}."
+        cache = method.cache_bytes(self.recipe.repeats * rows * self.activations / COPIES)
+        return {
+            self.remedy: 3 * self.models,  # the start, the outcome and what is saved
+            "Lower training.batch_size, or make the network smaller": step,
+            f"Lower {own}cache_mb": cache,
+        }
+
+
+def needs(footprints: list[Footprint], rows: Mapping[str, int], data: int) -> Needs:
+    """What the hungriest stage holds. `data` is the bytes of the prepared rows."""
+    stages = [footprint.training(rows["train"]) for footprint in footprints]
+    stages.append(_evaluation(footprints, rows))
+    held = max(stages, key=lambda stage: sum(stage.values()))
+    return held | {"Use fewer rows or columns": data}
+
+
+def room_to_train(needs: Needs, compute: Compute) -> float:
+    """The bytes that are left for more members at once. Refuses a study that cannot fit."""
+    total = LIBRARIES + sum(needs.values())
+    if total > compute.budget:
+        remedy = max(needs, key=needs.__getitem__)
+        raise SettingError(
+            "compute.memory_gb",
+            f"this study needs about {math.ceil(total / 1e8) / 10:,.1f} GB, and the budget is "
+            f"{compute.budget / 1e9:,.3g} GB. "
+            + (f"{remedy}, or raise" if compute.budget > LIBRARIES else "Raise")
+            + " the budget.",
+        )
+    return compute.budget - total
+
+
+def _evaluation(footprints: list[Footprint], rows: Mapping[str, int]) -> Needs:
+    """All models at once, and one's numbers for the rows that calibrate it."""
+    largest = max(footprints, key=lambda footprint: footprint.models)
+    outputs = max(footprint.outputs * footprint.recipe.method.size for footprint in footprints)
+    trials = sum(footprint.recipe.repeats for footprint in footprints)
+    held_out = 2 * outputs * (rows["validation"] + rows["calibration"])
+    return {
+        largest.remedy: sum(footprint.models for footprint in footprints),
+        "Lower the shares in data.split, or the methods' samples": (
+            held_out + trials * SCORES_OF_A_ROW * rows["test"]
+        ),
+    }
+
+
+def _one_network(design: Design, width: int, factory: Factory | None) -> tuple[int, int]:
+    with seeded(0):
+        if factory is None and design.network is not None:
+            with torch.device("meta"):  # which holds no memory
+                weights = sum(t.nbytes for t in tensors(design.network.build(design.inputs, width)))
+            if weights > SAFE_TO_TRY:
+                return weights, 0
+            network = design.network.build(design.inputs, width)
+        else:
+            assert factory is not None
+            network = build_with(factory, design.inputs, width).float()
+    weights = sum(t.nbytes for t in tensors(network))
+    return weights, tally(network.eval(), design.blank_rows(1)).bytes
