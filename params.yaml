@@ -14,6 +14,7 @@ data:
 network:                    # every method is built from this one
   kind: mlp
   hidden: [128, 128]        # width of each hidden layer
+  periodic: 0               # learned waves of each numeric input
   activation: relu          # relu or silu
   batch_norm: false
   dropout: 0.0              # during training only
@@ -22,10 +23,12 @@ network:                    # every method is built from this one
 training:
   epochs: 30
   batch_size: 64
-  lr: 0.003                 # AdamW's rate, at its peak
+  optimizer: adamw          # adamw or muon
+  lr: 0.003                 # the rate, at its peak
   schedule: one_cycle       # one_cycle or constant
   weight_decay: 0.01
   clip: null                # limit on each member's gradient norm
+  average: 0.0              # weights are averaged over this share of the epochs
   keep: best                # each member's best epoch on validation rows, or its last
   flip: false               # images only: mirror them left to right
   shift: 0                  # images only: move them by up to so many pixels
@@ -39,6 +42,7 @@ methods:                    # each key names a row of the report
     kind: sub_ensemble
     heads: 5
     head_layers: 2          # layers with weights in each head
+    head_share: 1.0         # of the epochs, for the later heads
     cache_mb: 4000          # for the trunk's features; past it, none is kept
     combine: equal          # member weights: equal, or softmax to learn them
   batch_ensemble:
@@ -73,5 +77,8 @@ evaluation:
 export:
   method: auto              # auto takes the recommended one
 
-compute:
-  device: auto              # auto, cpu or cuda; changing it retrains nothing
+compute:                    # changing it retrains nothing
+  device: auto              # auto, cpu or cuda
+  memory_gb: auto           # the budget; auto is 80% of this machine's
+  checkpoint_seconds: 20.0  # what an interruption may lose
+  address: null             # host:port of a Ray cluster to train on

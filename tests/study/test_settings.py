@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from uqstudy import stages
-from uqstudy.study import fingerprint
+from uqstudy import fingerprint, stages
 from uqstudy.study.settings import read_settings
 
 

@@ -54,7 +54,13 @@ EXAMPLES: dict[str, Raw] = {
             "flip": True,
             "shift": 1,
         },
-        "methods": {"full_ensemble": {}, "sub_ensemble": {"head_layers": 3}},
+        "methods": {
+            "full_ensemble": {},
+            "sub_ensemble": {"head_layers": 3, "head_share": 0.6},
+            "batch_ensemble": {},
+            "swag": {"samples": 10, "epochs": 4},
+            "mc_dropout": {"samples": 10},
+        },
     },
 }
 

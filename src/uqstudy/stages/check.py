@@ -21,8 +21,10 @@ def main() -> None:
     own_code = (
         file_fingerprint(settings.network.file) if isinstance(settings.network, Custom) else None
     )
+    code = code_fingerprint("train")
     for key, recipe in recipes.items():
-        _plan(f"train/{key}", recipe=recipe, own_code=own_code)
+        plan = {"code": code, "recipe": recipe, "own_code": own_code}
+        write_versioned(plan_of(f"train/{key}"), plan)
     _plan(
         "evaluate",
         methods=list(recipes),
@@ -37,4 +39,4 @@ def main() -> None:
 
 
 def _plan(name: str, **content: Any) -> None:
-    write_versioned(plan_of(name), {"code": code_fingerprint(name.split("/")[0]), **content})
+    write_versioned(plan_of(name), {"code": code_fingerprint(name), **content})
