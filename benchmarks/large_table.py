@@ -1,8 +1,8 @@
 """Takes a made-up table of 30 columns from `uqstudy init` to scored rows, as a user would.
 
-    python benchmarks/large_table.py [--rows 200000] [--target churned|spend]
+    python benchmarks/large_table.py [--rows 200000] [--target churned|spend] [--copies 1]
 
-Needs `.venv` active, on Linux.
+`predict` scores so many copies of the table. Needs `.venv` active, on Linux.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import json
 import os
 import subprocess
 import time
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -53,14 +54,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=200_000)
     parser.add_argument("--target", choices=["churned", "spend"], default="churned")
+    parser.add_argument("--copies", type=int, default=1)
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
         root, study = Path(scratch), Path(scratch, "study")
         make_table(options.rows, options.target).to_csv(root / "table.csv", index=False)
+        with (root / "new.csv").open("w") as new:
+            for copy in range(options.copies):
+                with (root / "table.csv").open() as table:
+                    new.writelines(islice(table, bool(copy), None))
         rows = [
             measure(f"uqstudy init study --data table.csv --target {options.target}", root),
             measure("dvc repro", study),
-            measure("uqstudy predict export ../table.csv -o scored.csv", study),
+            measure("uqstudy predict export ../new.csv -o scored.csv", study),
         ]
         print("Exported:", json.loads((study / "reports/decision.json").read_text())["method"])
     print(tabulate(rows, ["Command", "Time", "Peak memory"], "github"))

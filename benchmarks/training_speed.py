@@ -2,7 +2,8 @@
 
     python benchmarks/training_speed.py
 
-Needs the `bench` extra. The ways take turns, and each figure is the median of its rounds.
+`make bench` installs what it needs.
+The ways take turns, and each figure is the median of its rounds.
 """
 
 import argparse

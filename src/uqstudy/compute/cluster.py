@@ -72,10 +72,9 @@ def _work(
 @contextmanager
 def connected(compute: Compute, memory: float, checkpoints: Checkpoints) -> Iterator[Cluster]:
     assert compute.address
-    _knock(compute.address)
     _send_own_modules()
     try:
-        ray.init(compute.address, log_to_driver=False, logging_level=logging.ERROR)
+        _join(compute.address)
         resources = ray.cluster_resources()
         on_gpus = compute.device != "cpu" and "GPU" in resources
         if compute.device == "cuda" and not on_gpus:
@@ -85,21 +84,29 @@ def connected(compute: Compute, memory: float, checkpoints: Checkpoints) -> Iter
             raise SettingError(KEY, "the cluster has no worker. Add one with `ray start`.")
         yield Cluster(memory=memory, checkpoints=checkpoints, slots=slots, on_gpus=on_gpus)
     except (ray.exceptions.RayError, ConnectionError) as error:
-        cause = str(getattr(error, "cause", error)).strip().splitlines()[-1].rstrip(".")
-        problem = f"the cluster failed: {cause:.300}. `dvc repro` goes on from the last checkpoint."
+        problem = f"the cluster failed: {_gist(error)}. `dvc repro` goes on from its checkpoints."
         raise SettingError(KEY, problem) from None
     finally:
         ray.shutdown()
 
 
-def _knock(address: str) -> None:
-    """Ray itself waits for minutes."""
+def _join(address: str) -> None:
     host, _, port = address.rpartition(":")
-    try:
+    try:  # Ray itself would wait for minutes
         socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
     except OSError:
         problem = f"nothing answers at {address}. Start the cluster, or set this to null."
         raise SettingError(KEY, problem) from None
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except Exception as error:  # a wrong token, version or machine: each raises its own
+        remedy = "Run the study on one of its machines, with its version of Ray and its token."
+        raise SettingError(KEY, f"cannot join the cluster: {_gist(error)}. {remedy}") from None
+
+
+def _gist(error: Exception) -> str:
+    cause = getattr(error, "cause", error)
+    return f"{type(cause).__name__}: {cause}".partition("\n")[0].rstrip(".")[:300]
 
 
 def _send_own_modules() -> None:

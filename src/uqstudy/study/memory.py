@@ -4,11 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import torch
-
 from uqstudy.compute.settings import Compute
 from uqstudy.core.design import Design
-from uqstudy.core.networks.custom import Factory, build_with
 from uqstudy.core.networks.stack import tensors
 from uqstudy.core.networks.tally import COPIES, tally
 from uqstudy.core.training.job import seeded
@@ -36,7 +33,13 @@ class Footprint:
     @classmethod
     def of(cls, key: str, recipe: Recipe, design: Design) -> "Footprint":
         width = design.output.width(design.target)
-        return cls(key, recipe, *_one_network(design, width, recipe.factory()), 8 * width)
+        weights, activations = 4 * recipe.network.least_weights, 0
+        if weights < SAFE_TO_TRY:
+            with seeded(0):
+                network = design.networks(recipe.factory())().eval()
+            weights = sum(t.nbytes for t in tensors(network))
+            activations = tally(network, design.blank_rows(1)).bytes
+        return cls(key, recipe, weights, activations, 8 * width)
 
     @property
     def models(self) -> float:
@@ -97,18 +100,3 @@ def _evaluation(footprints: list[Footprint], rows: Mapping[str, int]) -> Needs:
             held_out + trials * SCORES_OF_A_ROW * rows["test"]
         ),
     }
-
-
-def _one_network(design: Design, width: int, factory: Factory | None) -> tuple[int, int]:
-    with seeded(0):
-        if factory is None and design.network is not None:
-            with torch.device("meta"):  # which holds no memory
-                weights = sum(t.nbytes for t in tensors(design.network.build(design.inputs, width)))
-            if weights > SAFE_TO_TRY:
-                return weights, 0
-            network = design.network.build(design.inputs, width)
-        else:
-            assert factory is not None
-            network = build_with(factory, design.inputs, width).float()
-    weights = sum(t.nbytes for t in tensors(network))
-    return weights, tally(network.eval(), design.blank_rows(1)).bytes

@@ -1,5 +1,6 @@
 """The built-in convolutional network."""
 
+from itertools import pairwise
 from typing import Annotated
 
 import torch
@@ -20,6 +21,11 @@ class Cnn(Network):
         max_length=64,
         description="channels of each, then pool or stride to halve the image",
     )
+
+    @property
+    def least_weights(self) -> int:
+        widths = (int(block.split()[0]) for block in self.blocks)
+        return 9 * sum(before * after for before, after in pairwise(widths))
 
     def build(self, inputs: Inputs, outputs: int) -> nn.Sequential:
         if len(inputs.shape) != 3:

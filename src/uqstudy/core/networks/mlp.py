@@ -1,6 +1,7 @@
 """The built-in dense network."""
 
 import math
+from itertools import pairwise
 from typing import Annotated, Literal
 
 import torch
@@ -24,6 +25,10 @@ class Mlp(Network):
     activation: Literal["relu", "silu"] = Field("relu", description="relu or silu")
     batch_norm: bool = False
     dropout: float = Field(0.0, ge=0, lt=1, description="during training only")
+
+    @property
+    def least_weights(self) -> int:
+        return sum(before * after for before, after in pairwise(self.hidden))
 
     def build(self, inputs: Inputs, outputs: int) -> nn.Sequential:
         network, width = embedded(inputs)

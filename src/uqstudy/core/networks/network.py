@@ -22,6 +22,11 @@ class Network(Options, ABC):
     def build(self, inputs: Inputs, outputs: int) -> nn.Sequential:
         """A fresh network. Raises `SettingError` if it does not suit these inputs."""
 
+    @property
+    def least_weights(self) -> int:
+        """Known without building it, which a vast network would not survive."""
+        return 0
+
 
 def as_floats(x: Tensor) -> Tensor:
     """Images are kept as bytes until the last moment, and networks see them from 0 to 1."""
