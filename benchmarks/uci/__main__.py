@@ -17,6 +17,7 @@ from entrants import ABLATIONS, ALL, MAIN, OTHER_METHODS
 from protocol import SPLITS, Scores, splits
 from tabulate import tabulate
 
+from uqstudy.errors import errors_as_messages
 from uqstudy.storage import replacing, write_json
 
 METRICS = ("nll", "rmse", "crps", "coverage")
@@ -64,4 +65,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with errors_as_messages():
+        main()

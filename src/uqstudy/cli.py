@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from uqstudy.errors import UserError, errors_as_messages
+from uqstudy.errors import UserError, errors_as_messages, existing
 
 SPELLING = ("encoding", "decimal", "date_order")
 DATA_KEYS = (
@@ -88,9 +88,7 @@ def _init(options: Namespace) -> None:
         draft = drafting.from_example(options.example or "digits", given)
     elif options.path is None:
         raise UserError("These options describe your own data. Name it with --data.")
-    elif not Path(options.path).exists():
-        raise UserError(f"There is no file or folder {options.path}. Check the path.")
-    elif Path(options.path).is_dir():
+    elif existing(options.path).is_dir():
         draft = drafting.from_images(given)
     elif options.target is None:
         raise UserError("--target is needed with a table: name the column to predict.")

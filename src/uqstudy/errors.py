@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
+from pathlib import Path
 
 
 class UserError(ValueError):
@@ -19,6 +20,12 @@ class SettingError(UserError):
 
     def within(self, section: str) -> "SettingError":
         return SettingError(f"{section}.{self.key}", self.problem)
+
+
+def existing(path: str | Path) -> Path:
+    if not Path(path).exists():
+        raise UserError(f"There is no file or folder {path}. Check the path.")
+    return Path(path)
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """Groups and checkpoints change no weight."""
 
+from functools import partial
+
 import pytest
 import torch
 from pictures import stripes
@@ -12,9 +14,9 @@ from uqstudy.core.methods import METHODS
 from uqstudy.core.networks.cnn import Cnn
 from uqstudy.core.networks.network import Inputs
 from uqstudy.core.target import Target
+from uqstudy.core.training import course
 from uqstudy.core.training.settings import Training
 from uqstudy.core.training.site import Site
-from uqstudy.core.training.trainer import Trainer
 
 BUSY = {
     "network": {"batch_norm": True, "dropout": 0.1, "periodic": 2},
@@ -53,16 +55,16 @@ class Groups(Site):
 
 @pytest.fixture
 def steps(monkeypatch):
-    """Counts gradients, and interrupts the one numbered `stop`."""
-    counted, gradients = {"done": 0, "stop": None}, Trainer.gradients
+    """Counts steps, and interrupts the one numbered `stop`."""
+    counted, quickest_way = {"done": 0, "stop": None}, course.quickest_way
 
-    def counting(*arguments):
+    def counting(gradients, *batch):
         counted["done"] += 1
         if counted["done"] == counted["stop"]:
             raise KeyboardInterrupt
-        return gradients(*arguments)
+        return gradients(*batch)
 
-    monkeypatch.setattr(Trainer, "gradients", counting)
+    monkeypatch.setattr(course, "quickest_way", lambda *a: partial(counting, quickest_way(*a)))
     return counted
 
 

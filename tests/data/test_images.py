@@ -57,11 +57,11 @@ def test_every_form_gives_the_same_pixels(name, image, options, channels, tmp_pa
 
 
 def test_clutter_changes_nothing(tmp_path):
-    clean = prepared(save_stripes(tmp_path, 60)).digest()
+    clean = prepared(save_stripes(tmp_path, 60)).digest
     for name in ("down/Thumbs.db", "down/._1.png", "__MACOSX/1.png", ".git/1.png", "README.txt"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("clutter")
-    assert prepared(tmp_path).digest() == clean
+    assert prepared(tmp_path).digest == clean
 
 
 def test_a_class_that_the_test_folder_lacks_shifts_no_label(tmp_path):

@@ -56,7 +56,7 @@ def column(tmp_path, *cells, separator="\t"):
 def test_every_form_gives_the_clean_files_rows(name, tmp_path):
     FORMS[name](tmp_path / name)
     clean, other = prepared(save_clean(FRAME, tmp_path / "clean.csv")), prepared(tmp_path / name)
-    assert other.digest() == clean.digest()
+    assert other.digest == clean.digest
     assert other.schema.categories[0].levels == clean.schema.categories[0].levels
 
 

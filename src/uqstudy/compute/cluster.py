@@ -71,10 +71,9 @@ def _work(
 
 @contextmanager
 def connected(compute: Compute, memory: float, checkpoints: Checkpoints) -> Iterator[Cluster]:
-    assert compute.address
     _send_own_modules()
     try:
-        _join(compute.address)
+        _join(compute)
         resources = ray.cluster_resources()
         on_gpus = compute.device != "cpu" and "GPU" in resources
         if compute.device == "cuda" and not on_gpus:
@@ -90,10 +89,10 @@ def connected(compute: Compute, memory: float, checkpoints: Checkpoints) -> Iter
         ray.shutdown()
 
 
-def _join(address: str) -> None:
-    host, _, port = address.rpartition(":")
+def _join(compute: Compute) -> None:
+    address, (host, port) = compute.address, compute.endpoint
     try:  # Ray itself would wait for minutes
-        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        socket.create_connection((host, int(port)), timeout=10).close()
     except OSError:
         problem = f"nothing answers at {address}. Start the cluster, or set this to null."
         raise SettingError(KEY, problem) from None

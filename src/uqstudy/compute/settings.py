@@ -20,11 +20,16 @@ class Compute(Options):
 
     @model_validator(mode="after")
     def _name_a_host_and_port(self) -> Self:
-        host, _, port = (self.address or "").rpartition(":")
+        host, port = self.endpoint
         valid = host and "/" not in host and port.isdecimal() and int(port) < 2**16
         if self.address is not None and not valid:
             raise refusal("address", "should be host:port, as `ray start --head` prints it.")
         return self
+
+    @property
+    def endpoint(self) -> tuple[str, str]:
+        host, _, port = (self.address or "").rpartition(":")
+        return host.strip("[]"), port
 
     @property
     def budget(self) -> float:

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +66,7 @@ class Prepared:
             array("novel") if summary.novel else None,
         )
 
+    @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256()
         for name in PARTS:

@@ -132,7 +132,7 @@ def _describe(data: Prepared, shifts: list[str]) -> DataFindings:
         shifts=shifts,
         rows=data.rows,
         test_rows_by_class=counts or None,
-        digest=data.digest(),
+        digest=data.digest,
         points=training_points(data),
     )
 

@@ -68,10 +68,8 @@ def run_trial(model: Model, data: Prepared, shifted: Shifted, settings: Evaluati
 
 
 def _calibrate(model: Model, data: Prepared, settings: Evaluation) -> tuple[Policy, Values]:
-    (validation, y), held_back = (
-        _predict(model, data.parts["validation"]),
-        data.parts["calibration"],
-    )
+    validation, y = _predict(model, data.parts["validation"])
+    held_back = data.parts["calibration"]
     calibration = _predict(model, held_back) if len(held_back.y) else None
     policy = fit_policy((validation, y), calibration, settings)
     return policy, -policy.calibrate(validation).log_prob(y).numpy()
@@ -90,8 +88,10 @@ def _score(
         predictive, y = _predict(model, Part(test.x[rows], test.y[rows]))
         for suffix, policy in rules.items():
             parts[suffix].append(score_rows(policy.calibrate(predictive), y, policy))
+        sums = (predictive.member_log_prob(y) + model.weights.log()[:, None]).logcumsumexp(0)
+        log_probs = sums - model.weights.cumsum(0).log()[:, None]
         for count in counts:
-            nlls[count] -= float(predictive.first(count).log_prob(y).sum()) / len(test.y)
+            nlls[count] -= float(log_probs[count - 1].sum()) / len(test.y)
     joined = {
         suffix: {name: np.concatenate([part[name] for part in own]) for name in own[0]}
         for suffix, own in parts.items()

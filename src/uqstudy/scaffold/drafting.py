@@ -15,7 +15,7 @@ from uqstudy.data.images.preparing import kept_classes
 from uqstudy.data.preparing import prepare, read_source
 from uqstudy.data.settings import DataSettings
 from uqstudy.data.tables.labelled import Labelled
-from uqstudy.errors import UserError
+from uqstudy.errors import UserError, existing
 from uqstudy.options import parse, suggest
 from uqstudy.scaffold.presets import EXAMPLES, Raw, for_images, for_table
 from uqstudy.study.layout import RAW
@@ -87,9 +87,7 @@ def _draft(wishes: DataSettings, found: Raw, preset: Raw, summary: list[str]) ->
     copies: dict[Path, Path] = {}
     block = wishes.model_dump() | found
     for key, path in wishes.files().items():
-        source = Path(path)
-        if not source.exists():
-            raise UserError(f"There is no file or folder {source}. Check the path.")
+        source = existing(path)
         name = source.resolve().name if source.is_dir() else source.name
         place = RAW / (f"{key}_{name}" if RAW / name in copies else name)
         block[key], copies[place] = place.as_posix(), source

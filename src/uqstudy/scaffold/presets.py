@@ -74,11 +74,12 @@ def for_table(rows: int, numbers: int, real: bool) -> Raw:
     epochs = max(8, min(400, round(rows_seen / rows)))
     waves = min(12, (256 if rows <= 20_000 else 128) // max(1, numbers))
     draws = {"samples": 15} if real and rows > 50_000 else {}  # scoring each one is dear
+    masks = {"rate": 0.03} if real else {}  # more would drown a target with little noise
     snapshots = {"epochs": max(6, min(20, epochs // 2))}
     return {
         "repeats": 5 if rows <= 2000 and not real else 3,
         "network": {
-            "hidden": [64 if rows < 2000 else 128] * 2,
+            "hidden": [64 if rows < 2000 else 128] * (3 if real and rows > 20_000 else 2),
             "periodic": waves if waves >= 4 else 0,
             "activation": "silu",
             "output": "mixture" if real else "auto",
@@ -91,7 +92,7 @@ def for_table(rows: int, numbers: int, real: bool) -> Raw:
             "clip": 1.0,
             "average": 0.05,
         },
-        "methods": METHODS | {"swag": draws | snapshots, "mc_dropout": draws, "bnn": draws},
+        "methods": METHODS | {"swag": draws | snapshots, "mc_dropout": draws | masks, "bnn": draws},
     }
 
 

@@ -15,7 +15,7 @@ from uqstudy.data.images.schema import ImageSchema
 from uqstudy.data.settings import Spelling
 from uqstudy.data.tables.reading import CODE_PAGES, UNICODE, read_chunks
 from uqstudy.data.tables.schema import Schema
-from uqstudy.errors import UserError
+from uqstudy.errors import UserError, existing
 from uqstudy.shipping.export import Columns, Export
 from uqstudy.spreadsheet import write_csv
 
@@ -73,9 +73,7 @@ def _rows(schema: Schema, source: Path, given: Spelling) -> Chunks:
 
 
 def _images(schema: ImageSchema, source: Path) -> Chunks:
-    if not source.exists():
-        raise UserError(f"There is no file or folder {source}. Check the path.")
-    root = source if source.is_dir() else source.parent
+    root = source if existing(source).is_dir() else source.parent
     files, faults = some_images_under(source) if source.is_dir() else [source], []
     for start in range(0, len(files), IMAGES_PER_CHUNK):
         chosen = files[start : start + IMAGES_PER_CHUNK]

@@ -1,5 +1,6 @@
 """The stages of `dvc.yaml`. Studies call `run`, so its arguments must keep their meaning."""
 
+import gc
 import os
 from importlib import import_module
 
@@ -13,5 +14,11 @@ def run(stage: str, *arguments: str) -> None:
     # torch's threads spin for milliseconds as they wait for each other. Beside another busy
     # process, that takes the core from the very thread that they wait for.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    # The libraries make a million objects and no garbage. Searching them, while they load and
+    # again at exit, is a fifth of a short stage.
+    gc.disable()
+    module = import_module(f"{__name__}.{stage}")
+    gc.freeze()
+    gc.enable()
     with errors_as_messages():
-        import_module(f"{__name__}.{stage}").main(*arguments)
+        module.main(*arguments)

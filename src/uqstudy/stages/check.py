@@ -21,10 +21,8 @@ def main() -> None:
     own_code = (
         file_fingerprint(settings.network.file) if isinstance(settings.network, Custom) else None
     )
-    code = code_fingerprint("train")
     for key, recipe in recipes.items():
-        plan = {"code": code, "recipe": recipe, "own_code": own_code}
-        write_versioned(plan_of(f"train/{key}"), plan)
+        _plan(f"train/{key}", recipe=recipe, own_code=own_code)
     _plan(
         "evaluate",
         methods=list(recipes),
@@ -39,4 +37,5 @@ def main() -> None:
 
 
 def _plan(name: str, **content: Any) -> None:
-    write_versioned(plan_of(name), {"code": code_fingerprint(name), **content})
+    stage = name.partition("/")[0]
+    write_versioned(plan_of(name), {"code": code_fingerprint(stage), **content})

@@ -16,7 +16,7 @@ def main() -> None:
     plan = read_versioned(plan_of("evaluate"))
     trained = {key: load_trained(key, plan["repeats"]) for key in plan["methods"]}
     data, compute = Prepared.load(PREPARED), read_model(plan_of("compute"), Compute)
-    work = [plan, data.digest(), file_fingerprint(MODELS)]
+    work = [plan, data.digest, file_fingerprint(MODELS)]
     checkpoints = Checkpoints.keyed(CHECKPOINTS / "evaluate", work, compute.checkpoint_seconds)
     findings = compare(trained, data, Evaluation(**plan["evaluation"]), plan["seed"], checkpoints)
     write_versioned(FINDINGS, findings.model_dump())

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from uqstudy.compute.settings import Compute
 from uqstudy.core.design import Design
-from uqstudy.core.networks.stack import tensors
+from uqstudy.core.networks.network import Inputs
+from uqstudy.core.networks.stack import weight_bytes
 from uqstudy.core.networks.tally import COPIES, tally
+from uqstudy.core.target import Target
 from uqstudy.core.training.job import seeded
 from uqstudy.core.training.lesson import training_bytes
 from uqstudy.errors import SettingError
-from uqstudy.keys import BASE
 from uqstudy.study.recipe import Recipe
 
 LIBRARIES = 0.7e9
@@ -30,17 +31,6 @@ class Footprint:
     activations: int  # of one row
     outputs: int  # of one row and member
 
-    @classmethod
-    def of(cls, key: str, recipe: Recipe, design: Design) -> "Footprint":
-        width = design.output.width(design.target)
-        weights, activations = 4 * recipe.network.least_weights, 0
-        if weights < SAFE_TO_TRY:
-            with seeded(0):
-                network = design.networks(recipe.factory())().eval()
-            weights = sum(t.nbytes for t in tensors(network))
-            activations = tally(network, design.blank_rows(1)).bytes
-        return cls(key, recipe, weights, activations, 8 * width)
-
     @property
     def models(self) -> float:
         method = self.recipe.method
@@ -56,13 +46,34 @@ class Footprint:
         method, batch = self.recipe.method, self.recipe.training.batch_size
         activations = self.activations * (method.size if method.shares_weights else 1)
         step = training_bytes(self.weights, activations, rows, batch)
-        own = "" if self.key == BASE else f"methods.{self.key}."
-        cache = method.cache_bytes(self.recipe.repeats * rows * self.activations / COPIES)
+        caches = method.caches(self.recipe.repeats * rows * self.activations / COPIES)
         return {
             self.remedy: 3 * self.models,  # the start, the outcome and what is saved
             "Lower training.batch_size, or make the network smaller": step,
-            f"Lower {own}cache_mb": cache,
+            **{f"Lower methods.{self.key}.{name}": size for name, size in caches.items()},
         }
+
+
+def footprints_of(recipes: Mapping[str, Recipe], target: Target, inputs: Inputs) -> list[Footprint]:
+    """Methods that share a network and an output have it weighed once."""
+    weighed: dict[str, tuple[int, int]] = {}
+    footprints = []
+    for key, recipe in recipes.items():
+        design = recipe.design(target, inputs)
+        shape = design.model_dump_json(exclude={"method"})
+        if shape not in weighed:
+            weighed[shape] = _weigh(recipe, design)
+        footprints.append(Footprint(key, recipe, *weighed[shape], 8 * design.output.width(target)))
+    return footprints
+
+
+def _weigh(recipe: Recipe, design: Design) -> tuple[int, int]:
+    """The bytes of one network, and of a row's activations. A vast one is not built to find out."""
+    if (least := 4 * recipe.network.least_weights) >= SAFE_TO_TRY:
+        return least, 0
+    with seeded(0):
+        network = design.networks(recipe.factory())().eval()
+    return weight_bytes(network), tally(network, design.blank_rows(1)).bytes
 
 
 def needs(footprints: list[Footprint], rows: Mapping[str, int], data: int) -> Needs:

@@ -12,7 +12,7 @@ from uqstudy.data.prepared import PARTS
 from uqstudy.data.preparing import prepare
 from uqstudy.errors import SettingError
 from uqstudy.keys import BASE
-from uqstudy.study.memory import Footprint, needs, room_to_train
+from uqstudy.study.memory import footprints_of, needs, room_to_train
 from uqstudy.study.recipe import blamed_on, shape_of
 from uqstudy.study.settings import Settings
 
@@ -33,7 +33,7 @@ def vet(settings: Settings) -> None:
             if factory:
                 try_out(factory, inputs, designs[key].output.width(target))
     # Without its rows, this is the least that the study needs.
-    footprints = [Footprint.of(key, recipes[key], design) for key, design in designs.items()]
+    footprints = footprints_of(recipes, target, inputs)
     room_to_train(needs(footprints, dict.fromkeys(PARTS, 1), 0), settings.compute)
     for key, design in designs.items():
         with blamed_on(key):

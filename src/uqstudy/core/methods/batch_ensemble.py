@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from uqstudy.core.methods.method import Members, Method
 from uqstudy.core.networks.folded import Repeat, Unfold
-from uqstudy.core.networks.layer import Noise, StackableLayer
+from uqstudy.core.networks.layer import Pullback, TracedLayer
 from uqstudy.core.networks.surgery import replace_layers
 from uqstudy.core.training.job import Job, NewNetwork
 from uqstudy.errors import SettingError
@@ -33,7 +33,7 @@ class BatchEnsemble(Method):
         return nn.Sequential(Repeat(self.members), *network)
 
 
-class FoldedLinear(StackableLayer):
+class FoldedLinear(TracedLayer):
     """s_m * W(r_m * x) + b_m, on rows that `Repeat` has laid end to end."""
 
     def __init__(self, dense: nn.Linear, members: int) -> None:
@@ -44,11 +44,23 @@ class FoldedLinear(StackableLayer):
         self.s = nn.Parameter(_random_signs(members, dense.out_features))
         self.bias = nn.Parameter(bias.repeat(members, 1))
 
-    def rows_last(self, x: Tensor, noise: Noise) -> Tensor:
+    def trace(self, x: Tensor) -> tuple[Tensor, Pullback]:
         r, s, bias = (t.mT.unsqueeze(-1) for t in (self.r, self.s, self.bias))
-        by_member = (self.r.shape[-2], -1)
-        shared = self.weight @ (x.unflatten(-1, by_member) * r).flatten(-2)
-        return torch.addcmul(bias, shared.unflatten(-1, by_member), s).flatten(-2).clone()
+        weight, by_member = self.weight, (r.shape[-2], -1)
+        x = x.unflatten(-1, by_member)
+        scaled = (x * r).flatten(-2)
+        shared = (weight @ scaled).unflatten(-1, by_member)
+
+        def pullback(g: Tensor, further: bool) -> list[Tensor]:
+            g = g.unflatten(-1, by_member)
+            of_bias, of_s = g.sum(-1).mT, shared.mul_(g).sum(-1).mT
+            of_shared = g.mul_(s).flatten(-2)
+            of_weight = of_shared @ scaled.mT
+            of_scaled = (weight.mT @ of_shared).unflatten(-1, by_member)
+            of_r = (of_scaled * x).sum(-1).mT
+            return [of_scaled.mul_(r).flatten(-2), of_weight, of_r, of_s, of_bias]
+
+        return (shared * s).add_(bias).flatten(-2), pullback
 
 
 class FoldedConv(nn.Module):

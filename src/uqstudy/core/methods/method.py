@@ -36,9 +36,9 @@ class Method(Options, ABC):
     def size(self) -> int:
         return math.prod(self.counts.values())
 
-    def cache_bytes(self, activations: float) -> float:
-        """The most that it keeps of these bytes of activations, those of all training rows."""
-        return 0
+    def caches(self, activations: float) -> dict[str, float]:
+        """What it keeps of these bytes of activations, by the setting that limits it."""
+        return {}
 
     @abstractmethod
     def fit(self, job: Job) -> Sequence[nn.Module]:

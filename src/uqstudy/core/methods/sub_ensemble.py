@@ -38,8 +38,8 @@ class SubEnsemble(Method):
         trunk, head = self._cut(new_network())
         return _assemble(trunk, [head] * self.heads)
 
-    def cache_bytes(self, activations: float) -> float:
-        return min(activations / 2, self.cache_mb * 1e6)
+    def caches(self, activations: float) -> dict[str, float]:
+        return {"cache_mb": min(activations / 2, self.cache_mb * 1e6)}
 
     def _train_heads(self, job: Job, trunks: Stack) -> Stack:
         """Phase 2 sees the trunk's features only, so nothing in the trunk can move."""

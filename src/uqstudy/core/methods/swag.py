@@ -18,7 +18,7 @@ from uqstudy.core.training.rows import Rows
 from uqstudy.errors import SettingError, UserError
 
 RATES = [0.1 / 3**step for step in range(9)]
-TOLERATED_RISE = 0.1  # in the mean training loss, over an epoch at a rate on trial
+TOLERATED_RISE = 0.1  # at least, in the mean training loss over an epoch at a rate on trial
 NORM_ROWS = 4096  # enough for a mean and a variance
 CLIP = 1.0  # a sharp likelihood has gradients that would throw SGD far from the optimum
 
@@ -64,15 +64,17 @@ class Swag(Method):
     def _highest_safe_rates(self, runs: Stack, job: Job, seeds: list[int]) -> Tensor:
         """Tries falling rates, for one epoch each, until every run has one."""
 
-        def mean_loss(chosen: list[int], rate: float) -> Tensor:
+        def trial(chosen: list[int], rate: float) -> list[Tensor]:
             own, rates = [seeds[run] for run in chosen], torch.full((len(chosen),), rate)
-            return job.try_out(self._walk("rate", 1, job, runs.select(chosen), own, rates))[0][:, 0]
+            return job.try_out(self._walk("rate", 1, job, runs.select(chosen), own, rates))
 
         rates, open_runs = torch.empty(runs.size), list(range(runs.size))
-        limits = mean_loss(open_runs, 0.0) + TOLERATED_RISE
+        train, validation = (losses[:, 0] for losses in trial(open_runs, 0.0)[:2])
+        # A run that fits its own rows better than others can spare that lead.
+        limits = train + (validation - train).clamp(min=TOLERATED_RISE)
         for rate in RATES:
             rates[open_runs] = rate
-            safe = (mean_loss(open_runs, rate) <= limits[open_runs]).tolist()
+            safe = (trial(open_runs, rate)[0][:, 0] <= limits[open_runs]).tolist()
             open_runs = [run for run, done in zip(open_runs, safe, strict=True) if not done]
             if not open_runs:
                 break
@@ -97,6 +99,9 @@ class Walk(Course):
     @property
     def kept(self) -> list[Tensor]:
         return list(self.posterior)
+
+    def changing(self) -> list[Tensor]:
+        return [*super().changing(), *self.posterior]
 
     def end_epoch(self, epoch: int) -> Tensor:
         self.posterior.add(_weights(self.stack), epoch + 1)

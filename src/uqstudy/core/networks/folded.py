@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from uqstudy.core.networks.layer import Noise, StackableLayer
+from uqstudy.core.networks.layer import Pullback, TracedLayer
 
 
-class Repeat(StackableLayer):
+class Repeat(TracedLayer):
     """Lays a copy of the rows for each member end to end, which any layer can process."""
 
     def __init__(self, members: int) -> None:
@@ -16,8 +16,11 @@ class Repeat(StackableLayer):
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([x] * self.members)
 
-    def rows_last(self, x: Tensor, noise: Noise) -> Tensor:
-        return torch.cat([x] * self.members, -1)
+    def trace(self, x: Tensor) -> tuple[Tensor, Pullback]:
+        def pullback(g: Tensor, further: bool) -> list[Tensor]:
+            return [g.unflatten(-1, (self.members, -1)).sum(-2) if further else g]
+
+        return torch.cat([x] * self.members, -1), pullback
 
 
 class Unfold(nn.Module):

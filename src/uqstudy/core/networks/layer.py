@@ -7,6 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+# From the gradient of a layer's result, which it may overwrite, to that of its input and then
+# those of its parameters. The input's is right only if the flag asks for it.
+Pullback = Callable[[Tensor, bool], list[Tensor]]
+
 
 @dataclass(frozen=True)
 class Noise:
@@ -29,3 +33,14 @@ class StackableLayer(nn.Module, ABC):
     def forward(self, x: Tensor) -> Tensor:
         flat = self.rows_last(x.flatten(0, -2).mT, Noise()).mT
         return flat.unflatten(0, x.shape[:-1])
+
+
+class TracedLayer(StackableLayer):
+    """A layer whose gradients are written out, which is quicker than autograd."""
+
+    @abstractmethod
+    def trace(self, x: Tensor) -> tuple[Tensor, Pullback]:
+        """As `rows_last`, with the way back."""
+
+    def rows_last(self, x: Tensor, noise: Noise) -> Tensor:
+        return self.trace(x)[0]

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from uqstudy.core.networks.layer import Noise, StackableLayer
+from uqstudy.core.networks.layer import Pullback, TracedLayer
 from uqstudy.core.networks.network import Inputs, Network
 from uqstudy.core.networks.periodic import Periodic
 from uqstudy.errors import SettingError
@@ -55,7 +55,7 @@ def embedded(inputs: Inputs) -> tuple[nn.Sequential, int]:
     return nn.Sequential(*layers), inputs.shape[0] + len(inputs.categories) * (EMBEDDING_WIDTH - 1)
 
 
-class CategoryEmbedding(StackableLayer):
+class CategoryEmbedding(TracedLayer):
     """Replaces the codes in a row's last columns by learned vectors."""
 
     starts: Tensor
@@ -65,8 +65,17 @@ class CategoryEmbedding(StackableLayer):
         self.table = nn.Parameter(0.1 * torch.randn(EMBEDDING_WIDTH, sum(sizes)))
         self.register_buffer("starts", torch.tensor([0, *sizes[:-1]]).cumsum(0)[:, None])
 
-    def rows_last(self, x: Tensor, noise: Noise) -> Tensor:
+    def trace(self, x: Tensor) -> tuple[Tensor, Pullback]:
         columns, rows = self.starts.shape[-2], x.shape[-1]
-        codes = (x[..., -columns:, :].long() + self.starts).flatten(-2)
-        vectors = self.table.take_along_dim(codes.unsqueeze(-2), -1)
-        return torch.cat([x[..., :-columns, :], vectors.reshape(*x.shape[:-2], -1, rows)], -2)
+        plain, codes = x.split([x.shape[-2] - columns, columns], -2)
+        places = (codes.long() + self.starts).flatten(-2).unsqueeze(-2)
+        places = places.expand(*x.shape[:-2], EMBEDDING_WIDTH, -1)
+        vectors = self.table.gather(-1, places).reshape(*x.shape[:-2], -1, rows)
+
+        def pullback(g: Tensor, further: bool) -> list[Tensor]:
+            of_plain, of_vectors = g.split([plain.shape[-2], vectors.shape[-2]], -2)
+            of_table = torch.zeros_like(self.table)
+            of_table.scatter_add_(-1, places, of_vectors.reshape(places.shape))
+            return [torch.cat([of_plain, torch.zeros_like(codes)], -2) if further else g, of_table]
+
+        return torch.cat([plain, vectors], -2), pullback

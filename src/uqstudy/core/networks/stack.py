@@ -69,6 +69,10 @@ def tensors(module: nn.Module) -> list[Tensor]:
     return [t.detach() for t in chain(module.parameters(), module.buffers())]
 
 
+def weight_bytes(module: nn.Module) -> int:
+    return sum(t.nbytes for t in tensors(module))
+
+
 def _copy_with(module: nn.Module, values: Iterable[Tensor]) -> nn.Module:
     memo = {
         id(old): nn.Parameter(new, old.requires_grad) if isinstance(old, nn.Parameter) else new
@@ -118,8 +122,9 @@ def _sequential(layers: nn.Sequential, x: Tensor, noise: Noise) -> Tensor:
 def _linear(layer: nn.Linear, x: Tensor, noise: Noise) -> Tensor:
     if x.ndim != 3:
         return _in_turn(layer, x, noise)
-    product = torch.bmm(layer.weight, x)
-    return product if layer.bias is None else product.add_(layer.bias.unsqueeze(2))
+    weight, bias = layer.weight, layer.bias
+    product = torch.bmm(weight, x)
+    return product if bias is None else product.add_(bias.unsqueeze(2))
 
 
 def _batch_norm(layer: nn.BatchNorm1d, x: Tensor, noise: Noise) -> Tensor:
@@ -134,9 +139,11 @@ def _batch_norm(layer: nn.BatchNorm1d, x: Tensor, noise: Noise) -> Tensor:
 
 
 def _dropout(layer: nn.Dropout, x: Tensor, noise: Noise) -> Tensor:
-    if not layer.training or layer.p == 0:
-        return x
-    return x * noise.like(x, torch.rand).ge_(layer.p).div_(1 - layer.p)
+    return x * dropout_mask(layer, x, noise) if layer.training and layer.p else x
+
+
+def dropout_mask(layer: nn.Dropout, x: Tensor, noise: Noise) -> Tensor:
+    return noise.like(x, torch.rand).ge_(layer.p).div_(1 - layer.p)
 
 
 def _elementwise(layer: nn.Module, x: Tensor, noise: Noise) -> Tensor:

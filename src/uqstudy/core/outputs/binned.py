@@ -4,7 +4,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from uqstudy.core.networks.layer import Noise
+from uqstudy.core.networks.layer import Pullback
 from uqstudy.core.outputs.output import AppendConstants, RealDistribution, RealOutput
 from uqstudy.core.target import KNOTS, Target
 
@@ -46,8 +46,9 @@ class Bins(AppendConstants):
         self.register_buffer("blur", (nearby + torch.eye(len(places)) / 2) / 2)
         self.register_buffer("log_widths", nn.functional.pad(edges.diff().log(), (1, 1))[:, None])
 
-    def rows_last(self, x: Tensor, noise: Noise) -> Tensor:
-        return super().rows_last(self.blur @ x + self.log_widths, noise)
+    def trace(self, x: Tensor) -> tuple[Tensor, Pullback]:
+        numbers, back = super().trace(self.blur @ x + self.log_widths)
+        return numbers, lambda g, further: [self.blur.mT @ back(g, further)[0]]
 
 
 class Histogram(RealDistribution):

@@ -17,6 +17,11 @@ class Categorical(Output):
     def distribution(self, numbers: Tensor) -> Distribution:
         return Softmax(numbers)
 
+    def nll_and_slopes(self, numbers: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        log_probs = numbers.log_softmax(1)
+        nll = log_probs.gather(1, y).neg_()
+        return nll, log_probs.exp_().scatter_(1, y, nll.neg().expm1_())
+
 
 class Softmax(Distribution):
     def __init__(self, logits: Tensor) -> None:

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from uqstudy.core.outputs.gaussian import Normal
+from uqstudy.core.outputs.gaussian import LOG_ROOT_TWO_PI, Normal
 from uqstudy.core.outputs.output import RealDistribution, RealOutput, positive
 from uqstudy.core.target import Target
 
@@ -21,10 +21,26 @@ class Mixture(RealOutput):
 
     def distribution(self, numbers: Tensor) -> RealDistribution:
         logits, means, raw_scales = numbers.unsqueeze(-1).chunk(3, -2)
-        # Components that start in one place stay together and miss modes.
-        apart = torch.linspace(-1, 1, self.components, dtype=means.dtype, device=means.device)
-        components = Normal(means + apart[:, None], positive(raw_scales))
+        components = Normal(means + _apart(self.components, means), positive(raw_scales))
         return NormalMixture(logits - logits.logsumexp(-2, keepdim=True), components)
+
+    def nll_and_slopes(self, numbers: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        logits, means, raw_scales = numbers.chunk(3, 1)
+        log_weights, scales = logits.log_softmax(1), positive(raw_scales)
+        z = (means - y).add_(_apart(self.components, means)).div_(scales)
+        joint = (log_weights - scales.log()).addcmul_(z, z, value=-0.5)
+        log_shares = joint.log_softmax(1)  # of each component in the row's density
+        nll = log_shares.amax(1, True).sub_(joint.amax(1, True)).add_(LOG_ROOT_TWO_PI)
+        shares = log_shares.exp_()
+        of_logits = log_weights.exp_().sub_(shares)
+        of_means = shares.div_(scales) * z
+        of_scales = shares.addcmul_(of_means, z, value=-1).mul_(raw_scales.sigmoid())
+        return nll, torch.cat([of_logits, of_means, of_scales], 1)
+
+
+def _apart(components: int, like: Tensor) -> Tensor:
+    """Components that start in one place stay together and miss modes."""
+    return torch.linspace(-1, 1, components, dtype=like.dtype, device=like.device).unsqueeze(1)
 
 
 class NormalMixture(RealDistribution):

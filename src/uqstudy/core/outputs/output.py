@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from uqstudy.core.networks.layer import Noise, StackableLayer
+from uqstudy.core.networks.layer import Pullback, TracedLayer
 from uqstudy.core.target import Target, Task
 from uqstudy.options import Options
 
@@ -54,6 +54,16 @@ class Output(Options, ABC):
     @abstractmethod
     def distribution(self, numbers: Tensor) -> Distribution: ...
 
+    def nll_and_slopes(self, numbers: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's NLL and its gradient, with the rows last. An output may know a quicker way.
+
+        (members, width, rows) and (members, 1, rows) -> (members, 1, rows) and the first shape.
+        """
+        with torch.enable_grad():
+            numbers = numbers.detach().requires_grad_()
+            nll = -self.distribution(numbers.mT).log_prob(y.mT).mT
+        return nll.detach(), torch.autograd.grad(nll, numbers, torch.ones_like(nll))[0]
+
     def finish(self, members: nn.Module, numbers: Callable[[], Tensor], y: Tensor) -> None:
         """Fits what training left open, given the trained members' numbers on validation rows."""
 
@@ -65,7 +75,7 @@ class RealOutput(Output):
     def distribution(self, numbers: Tensor) -> RealDistribution: ...
 
 
-class AppendConstants(StackableLayer):
+class AppendConstants(TracedLayer):
     """Adds fixed numbers to every row's, so that they follow their member wherever it goes."""
 
     constants: Tensor
@@ -74,10 +84,9 @@ class AppendConstants(StackableLayer):
         super().__init__()
         self.register_buffer("constants", constants)
 
-    def rows_last(self, x: Tensor, noise: Noise) -> Tensor:
-        return torch.cat(
-            [x, self.constants.unsqueeze(-1).expand(*x.shape[:-2], -1, x.shape[-1])], -2
-        )
+    def trace(self, x: Tensor) -> tuple[Tensor, Pullback]:
+        constants = self.constants.unsqueeze(-1).expand(*x.shape[:-2], -1, x.shape[-1])
+        return torch.cat([x, constants], -2), lambda g, _: [g[..., : x.shape[-2], :]]
 
 
 def positive(raw: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from uqstudy.core.networks.layer import Noise
 from uqstudy.core.networks.stack import Stack, tensors
+from uqstudy.core.training.gradients import quickest_way
 from uqstudy.core.training.optimizers import Optimizer, clip_each_member
 from uqstudy.core.training.trainer import Trainer
 
@@ -33,7 +34,7 @@ class Course(ABC):
         self.shuffler_states = [g.get_state() for g in self.shufflers]  # as the epoch began
         self.stack.noise = Noise([torch.Generator().manual_seed(~seed) for seed in group.seeds])
         epochs, weights = self.trainer.settings.epochs, optimizer.weights[0]
-        self.done, self.total = 0, epochs * self.trainer.steps_per_epoch
+        self.done, self.total = 0, self.trainer.steps
         self.train_sums = weights.new_zeros(epochs, self.stack.size)
         self.validation = weights.new_full((1 + epochs, self.stack.size), math.nan)
 
@@ -46,13 +47,13 @@ class Course(ABC):
     def end_epoch(self, epoch: int) -> Tensor:
         """Updates what is kept, and returns each member's validation NLL."""
 
-    def steps(self, in_turn: bool = False) -> Iterator[None]:
+    def steps(self, images: bool = False) -> Iterator[None]:
         """Yields wherever it may stop. It ends early if a loss is not finite."""
         per_epoch = self.trainer.steps_per_epoch
         if not self.done:
             self.validation[0] = self.trainer.score(self.stack)
         for epoch in range(self.done // per_epoch, self.total // per_epoch):
-            yield from self._rest_of(epoch, in_turn)
+            yield from self._rest_of(epoch, images)
             self.shuffler_states = [g.get_state() for g in self.shufflers]
             self.validation[1 + epoch] = self.end_epoch(epoch)
             if not all_finite(self.train_sums[epoch] + self.validation[1 + epoch]):
@@ -81,22 +82,19 @@ class Course(ABC):
     def changing(self) -> list[Tensor]:
         """Every tensor that training changes."""
         own = [*self.shuffler_states, self.train_sums, self.validation]
-        return [*own, *tensors(self.stack), *self.optimizer.state, *self.kept]
+        return [*own, *tensors(self.stack), *self.optimizer.state]
 
-    def _rest_of(self, epoch: int, in_turn: bool) -> Iterator[None]:
+    def _rest_of(self, epoch: int, images: bool) -> Iterator[None]:
         trainer, stack, optimizer = self.trainer, self.stack.train(), self.optimizer
         per_epoch, clip = trainer.steps_per_epoch, trainer.settings.clip
         orders = [
             trainer.train.order(generator.set_state(state), epoch)
             for generator, state in zip(self.shufflers, self.shuffler_states, strict=True)
         ]
-        views, sums = stack.views() if in_turn else None, self.train_sums[epoch]
+        losses_and_gradients, sums = quickest_way(trainer, stack, images), self.train_sums[epoch]
         batches = trainer.train.batches(orders, trainer.settings.batch_size, self.done % per_epoch)
         for x, y in batches:
-            if views:
-                loss, gradients = trainer.gradients_in_turn(views, x, y)
-            else:
-                loss, gradients = trainer.gradients(stack, optimizer.parameters, x, y)
+            loss, gradients = losses_and_gradients(x, y)
             if clip:
                 gradients = clip_each_member(gradients, clip)
             optimizer.step(gradients, (self.done + 0.5) / self.total)

@@ -26,7 +26,8 @@ class Descent(Course):
 
     def changing(self) -> list[Tensor]:
         averaged = self.averaged if self.trainer.settings.average else []
-        return [*super().changing(), self.lowest, *averaged]
+        best = self.best if self.trainer.settings.keep == "best" else []
+        return [*super().changing(), self.lowest, *averaged, *best]
 
     def end_epoch(self, epoch: int) -> Tensor:
         settings = self.trainer.settings

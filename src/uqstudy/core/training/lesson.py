@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from time import monotonic
 from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
 
-from uqstudy.core.networks.stack import Stack, tensors
+from uqstudy.core.networks.stack import Stack, weight_bytes
 from uqstudy.core.networks.tally import Tally, tally
 from uqstudy.core.training.course import Course, Group
+from uqstudy.core.training.rows import even_runs
 from uqstudy.core.training.trainer import Trainer
 
-FLOPS_FOR_THREADS = 1e7  # a smaller step loses more in waking threads than it gains
+FLOPS_FOR_THREADS = 1e8  # a smaller step loses more in waking threads than it gains
 
 
 class Snapshot(NamedTuple):
@@ -46,7 +46,7 @@ class Lesson:
 
     @property
     def member_bytes(self) -> int:
-        weights = sum(t.nbytes for t in tensors(self.stack)) // self.stack.size
+        weights = weight_bytes(self.stack) // self.stack.size
         activations = 0 if self._in_turn else self._row.bytes
         settings, rows = self.trainer.settings, len(self.trainer.train.y)
         return training_bytes(weights, activations, rows, settings.batch_size, self.extra_copies)
@@ -81,7 +81,7 @@ class Lesson:
         due = monotonic() + seconds
         step_flops = self.flops / course.total * len(members) / self.stack.size
         with _training(threaded=step_flops > FLOPS_FOR_THREADS):
-            for _ in course.steps(self._in_turn and len(members) > 1):
+            for _ in course.steps(self._in_turn):
                 on_step(course.done)
                 if monotonic() >= due:
                     yield snapshot(finished=False)
@@ -120,8 +120,7 @@ def training_bytes(weights: int, row: int, rows: int, batch_size: int, copies: i
 
 
 def _runs(start: int, count: int, most: int) -> list[range]:
-    parts = math.ceil(count / max(1, most))
-    return [range(*ends) for ends in pairwise(start + count * p // parts for p in range(parts + 1))]
+    return even_runs(start, count, math.ceil(count / max(1, most)))
 
 
 @contextmanager
@@ -131,7 +130,6 @@ def _training(threaded: bool) -> Iterator[None]:
     threads = torch.get_num_threads()
     torch.set_num_threads(threads if threaded else 1)
     try:
-        with torch.enable_grad():
-            yield
+        yield
     finally:
         torch.set_num_threads(threads)

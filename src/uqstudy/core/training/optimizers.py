@@ -124,10 +124,11 @@ class Sgd(Optimizer):
 
 
 def clip_each_member(gradients: Sequence[Tensor], limit: float) -> list[Tensor]:
-    parts = [vector_norm(g.reshape(len(g), -1), dim=1) for g in gradients]
+    parts = [vector_norm(g.reshape(g.shape[0], -1), dim=1) for g in gradients]
     norms = vector_norm(torch.stack(parts), dim=0)
-    shrink = (limit / (norms + 1e-6)).clamp(max=1)
-    return [g * per_member(shrink, g) for g in gradients]
+    shrink = norms.add_(1e-6).div_(limit).clamp_(min=1).reciprocal_()
+    shaped = {axes: shrink.view(-1, *[1] * (axes - 1)) for axes in {g.ndim for g in gradients}}
+    return [g * shaped[g.ndim] for g in gradients]
 
 
 def per_member(values: Tensor, like: Tensor) -> Tensor:

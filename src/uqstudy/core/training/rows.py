@@ -66,10 +66,9 @@ class Rows:
     def in_order(self, members: int, size: int | None = None) -> Iterator[Batch]:
         """Every row once, as it is."""
         rows = len(self.y)
-        parts = batch_count(rows, size or rows_per_pass(self.x[0]))
-        for start, stop in pairwise(rows * part // parts for part in range(parts + 1)):
-            x = for_each_member(as_floats(self.x[:, start:stop]), members)
-            yield x, self.y[start:stop, None].expand(members, -1, 1)
+        for run in even_runs(0, rows, batch_count(rows, size or rows_per_pass(self.x[0]))):
+            x = for_each_member(as_floats(self.x[:, run.start : run.stop]), members)
+            yield x, self.y[run.start : run.stop, None].expand(members, -1, 1)
 
     def _gather(self, index: Tensor) -> Tensor:
         sources, rows = self.x.shape[:2]
@@ -81,6 +80,10 @@ class Rows:
 def for_each_member(x: Tensor, members: int) -> Tensor:
     """(sources, rows, features...) -> (members, rows, features...)."""
     return x.unsqueeze(1).expand(len(x), members // len(x), *x.shape[1:]).flatten(0, 1)
+
+
+def even_runs(start: int, count: int, parts: int) -> list[range]:
+    return [range(*ends) for ends in pairwise(start + count * p // parts for p in range(parts + 1))]
 
 
 def batch_count(rows: int, size: int) -> int:

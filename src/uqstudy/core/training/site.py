@@ -25,17 +25,13 @@ class Site:
     def teach(self, lesson: Lesson) -> list[Tensor]:
         """The outcome of the course, for all members."""
         self.lessons += 1
-        names = {
-            group: f"{self.lessons}-{lesson.phase}-{group.start + 1}-{group.stop}"
-            for group in lesson.groups(self.group_size(lesson))
-        }
-        latest = {group: self._recall(name) for group, name in names.items()}
+        groups = lesson.groups(self.group_size(lesson))
+        latest = {group: self._recall(self._name(lesson, group)) for group in groups}
         starts = {group: s for group, s in latest.items() if not (s and s.finished)}
-        steps = lesson.trainer.settings.epochs * lesson.trainer.steps_per_epoch
         done = {group: snapshot.done if snapshot else 0 for group, snapshot in latest.items()}
-        with Progress(lesson.phase, "step", steps, done) as progress:
-            for group, snapshot in self.work(lesson, starts, progress):
-                self.checkpoints.save(names[group], snapshot)
+        with Progress(lesson.phase, "step", lesson.trainer.steps, done) as progress:
+            for group, snapshot in self.work(lesson, starts, progress) if starts else ():
+                self.checkpoints.save(self._name(lesson, group), snapshot)
                 latest[group] = snapshot if snapshot.finished else None
         outcomes = (snapshot.arrays for snapshot in latest.values() if snapshot)
         return [torch.cat([torch.tensor(a) for a in same]) for same in zip(*outcomes, strict=True)]
@@ -50,6 +46,9 @@ class Site:
         for group, start in starts.items():
             for snapshot in lesson.work(group, start, self.device, seconds, progress.of(group)):
                 yield group, snapshot
+
+    def _name(self, lesson: Lesson, group: range) -> str:
+        return f"{self.lessons}-{lesson.phase}-{group.start + 1}-{group.stop}"
 
     def _recall(self, name: str) -> Snapshot | None:
         saved = self.checkpoints.load(name)

@@ -1,17 +1,16 @@
-"""What a stack learns from: rows, a loss, and its gradients."""
+"""What a stack learns from: rows and a loss."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from uqstudy.core.networks.layer import Noise
 from uqstudy.core.networks.stack import Stack
 from uqstudy.core.outputs.output import Output
 from uqstudy.core.training.rows import Rows, batch_count
 from uqstudy.core.training.settings import Training
-
-Step = tuple[Tensor, Sequence[Tensor]]  # each member's loss, and the gradients
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,10 @@ class Trainer:
     @property
     def steps_per_epoch(self) -> int:
         return batch_count(len(self.train.y), self.settings.batch_size)
+
+    @property
+    def steps(self) -> int:
+        return self.settings.epochs * self.steps_per_epoch
 
     def changed(self, **settings: float) -> "Trainer":
         return replace(self, settings=self.settings.model_copy(update=settings))
@@ -43,29 +46,19 @@ class Trainer:
         return total / len(self.validation.y)
 
     def nll(self, stack: Stack, x: Tensor, y: Tensor) -> Tensor:
-        """(members,). A network that repeats its rows for members of its own gets their mean."""
+        """(members,)."""
         numbers = stack.each(x)
-        if numbers.shape[1] > y.shape[1]:
-            y = y.repeat(1, numbers.shape[1] // y.shape[1], 1)
+        y = repeated_for(numbers.shape[1], y)
         return -self.output.distribution(numbers).log_prob(y).mean((1, 2))
 
     def loss(self, stack: Stack, x: Tensor, y: Tensor) -> Tensor:
-        if self.jitter:
-            y = y + self.jitter * (stack.noise.like(y, torch.rand) - 0.5)
-        nll = self.nll(stack, x, y)
+        nll = self.nll(stack, x, self.jittered(y, stack.noise))
         return nll + self.penalty(stack) if self.penalty else nll
 
-    def gradients(self, stack: Stack, weights: Sequence[Tensor], x: Tensor, y: Tensor) -> Step:
-        loss = self.loss(stack, x, y)
-        # Summed, not averaged: each member gets the gradient that it would get alone.
-        ones = torch.ones_like(loss)
-        return loss.detach(), torch.autograd.grad(loss, weights, ones, materialize_grads=True)
+    def jittered(self, y: Tensor, noise: Noise) -> Tensor:
+        return y + self.jitter * (noise.like(y, torch.rand) - 0.5) if self.jitter else y
 
-    def gradients_in_turn(self, views: list[Stack], x: Tensor, y: Tensor) -> Step:
-        """One member's activations at a time stay in the cache, and bound the memory."""
-        steps = (
-            self.gradients(view, [p for p in view.parameters() if p.requires_grad], *batch)
-            for view, *batch in zip(views, x.split(1), y.split(1), strict=True)
-        )
-        losses, gradients = zip(*steps, strict=True)
-        return torch.cat(losses), [torch.cat(same) for same in zip(*gradients, strict=True)]
+
+def repeated_for(rows: int, y: Tensor) -> Tensor:
+    """A network that repeats its rows for members of its own needs the targets as often."""
+    return y if rows == y.shape[1] else y.repeat(1, rows // y.shape[1], 1)
