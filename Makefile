@@ -26,7 +26,7 @@ ui: $(READY)
 bench: $(READY)
 	"$(BIN)/pip" install --quiet --no-deps torchensemble==0.2.0 tabm==0.0.3 rtdl_num_embeddings
 	"$(BIN)/python" benchmarks/training_speed.py
-	GOMP_SPINCOUNT=3000 "$(BIN)/python" benchmarks/speed_limits.py
+	GOMP_SPINCOUNT=1000 "$(BIN)/python" benchmarks/speed_limits.py
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Set PYTHON to Python 3.11 or later.")'

@@ -1,6 +1,6 @@
 """Times training and prediction against what bounds them. Needs the `tabm` package.
 
-    GOMP_SPINCOUNT=3000 python benchmarks/speed_limits.py
+    GOMP_SPINCOUNT=1000 python benchmarks/speed_limits.py
 
 The variable is what the stages of a study set.
 The two sides of each ratio take turns, and each figure is the median of its rounds.

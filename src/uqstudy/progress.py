@@ -8,7 +8,6 @@ from typing import Any, Self
 from tqdm import tqdm
 
 SECONDS_BETWEEN_LINES = 15
-MAX_LINES = 10
 
 
 class Progress:
@@ -16,7 +15,8 @@ class Progress:
 
     def __init__(self, label: str, unit: str, steps: int, done: Mapping[Any, int]) -> None:
         self.label, self.done, self.total = label, dict(done), steps * len(done)
-        self.sum, self.start, self.lines = sum(done.values()), monotonic(), 0
+        self.sum, self.start = sum(done.values()), monotonic()
+        self.last_line, self.tenths = 0.0, 0  # when the last line came, and how far the work was
         self.bar = None
         if sys.stderr.isatty():
             self.bar = tqdm(None, label, self.total, False, unit=unit, initial=self.sum, delay=0.5)
@@ -37,10 +37,10 @@ class Progress:
         self.sum += gain
         if self.bar is not None:
             self.bar.update(gain)
-        elif self.sum * MAX_LINES > (self.lines + 1) * self.total:
+        elif 10 * self.sum >= (self.tenths + 1) * self.total:
             seconds = monotonic() - self.start
-            if seconds > (self.lines + 1) * SECONDS_BETWEEN_LINES:
+            if seconds > self.last_line + SECONDS_BETWEEN_LINES:
                 print(
                     f"{self.label}: {self.sum / self.total:.0%}, {seconds:.0f} s", file=sys.stderr
                 )
-                self.lines += 1
+                self.last_line, self.tenths = seconds, 10 * self.sum // self.total

@@ -5,7 +5,7 @@ from copy import deepcopy
 
 import pytest
 import torch
-from problems import classes, fit, same_weights
+from problems import classes, fit, same_weights, values
 from torch import nn
 
 from uqstudy import BatchEnsembleLinear, BatchEnsembleMLP, UserError
@@ -57,7 +57,7 @@ def test_batch_ensemble_factors_get_no_weight_decay():
     stack = Stack.of([BatchEnsembleMLP(5, [6], 3, members=4)])
     before = deepcopy(stack.state_dict())
     optimizer = AdamW(stack, Training(lr=0.1, weight_decay=1, schedule="constant"))
-    optimizer.step([torch.zeros_like(p) for p in optimizer.parameters], 0.5)
+    optimizer.step([torch.zeros_like(p) for p in optimizer.weights], 0.5)
     for name, now in stack.state_dict().items():
         torch.testing.assert_close(now, before[name] * (0.9 if name.endswith("weight") else 1))
 
@@ -82,6 +82,17 @@ def test_swag_draws_are_correlated_between_layers():
     draws = fit({"kind": "swag", "samples": 1000, "rank": 2, "epochs": 2}).models[0].members
     first, last = draws.network[0].weight.flatten(1), draws.network[-2].weight.flatten(1)
     assert torch.corrcoef(torch.cat([first, last], 1).T)[:64, 64:].abs().nanmean() > 0.3
+
+
+def test_swag_takes_a_higher_rate_around_a_run_that_overfits():
+    train, (x, y) = values(), values(60, seed=1)
+    alike, noisier = (
+        fit("swag", "gaussian", data=(train, (x, own)), training={"keep": "last"})
+        for own in (y, y + 3 * x[:, 1])
+    )
+    assert alike.record.curves[0].train == noisier.record.curves[0].train  # the same run
+    narrow, wide = (fitted.models[0].predict(x).epistemic.mean() for fitted in (alike, noisier))
+    assert wide > 2 * narrow
 
 
 def test_swag_needs_two_snapshots():

@@ -1,3 +1,4 @@
+import math
 from copy import deepcopy
 
 import pytest
@@ -73,7 +74,7 @@ def test_muon_steps_as_torchs_does():
     ours = Muon(stack, Training(lr=0.01, weight_decay=2, schedule="constant"))
     theirs = torch.optim.Muon(hidden, 0.01, 2, momentum=0.9, adjust_lr_fn="match_rms_adamw")
     for _ in range(4):
-        gradients = [torch.randn_like(p) for p in ours.parameters]
+        gradients = [torch.randn_like(p) for p in ours.weights]
         hidden[0].grad, hidden[1].grad = gradients[0][1], gradients[2][1]
         ours.step(gradients, 0.5)
         theirs.step()
@@ -118,6 +119,17 @@ def test_a_short_last_batch_trains(rows, batch_norm):
     data = classes(rows), classes(20, seed=1)
     curve = fit("base", data=data, network={"batch_norm": batch_norm}).record.curves[0]
     assert curve.train[-1] < 0.8 * curve.train[0]
+
+
+@pytest.mark.parametrize("size", [3, 8, 16, 32, 100, 128, 512])
+def test_batches_hold_each_row_once_and_are_neither_too_large_nor_single(size):
+    for count in [*range(2, 70), 129, 513, 2400]:
+        rows = Rows(torch.zeros(1, count, 1), torch.arange(count))
+        batches = [y.flatten() for _, y in rows.batches([torch.arange(count)], size)]
+        assert torch.equal(torch.cat(batches), rows.y)
+        assert len(batches) == math.ceil(count / size)
+        assert all(2 <= len(batch) <= size for batch in batches)
+    assert size < 128 or all(len(batch) % 16 == 0 for batch in batches)
 
 
 def test_the_best_epoch_is_the_one_kept():

@@ -13,7 +13,7 @@ def run(stage: str, *arguments: str) -> None:
     """Runs a stage on the study in the working folder. It imports only what that stage uses."""
     # torch's threads spin for milliseconds as they wait for each other. Beside another busy
     # process, that takes the core from the very thread that they wait for.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     # The libraries make a million objects and no garbage. Searching them, while they load and
     # again at exit, is a fifth of a short stage.
     gc.disable()

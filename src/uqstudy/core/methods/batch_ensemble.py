@@ -57,7 +57,7 @@ class FoldedLinear(TracedLayer):
             of_shared = g.mul_(s).flatten(-2)
             of_weight = of_shared @ scaled.mT
             of_scaled = (weight.mT @ of_shared).unflatten(-1, by_member)
-            of_r = (of_scaled * x).sum(-1).mT
+            of_r = torch.mul(of_scaled, x, out=scaled.view_as(x)).sum(-1).mT
             return [of_scaled.mul_(r).flatten(-2), of_weight, of_r, of_s, of_bias]
 
         return (shared * s).add_(bias).flatten(-2), pullback

@@ -79,7 +79,7 @@ def _linear(layer: nn.Linear, noise: Noise, x: Tensor) -> tuple[Tensor, Pullback
 
 def _relu(layer: nn.ReLU, noise: Noise, x: Tensor) -> tuple[Tensor, Pullback]:
     y = layer.forward(x)
-    return y, lambda g, _: [g.mul_(y.sign())]
+    return y, lambda g, _: [g.mul_(y.sign_())]
 
 
 def _silu(layer: nn.SiLU, noise: Noise, x: Tensor) -> tuple[Tensor, Pullback]:

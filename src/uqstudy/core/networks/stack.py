@@ -123,7 +123,9 @@ def _linear(layer: nn.Linear, x: Tensor, noise: Noise) -> Tensor:
     if x.ndim != 3:
         return _in_turn(layer, x, noise)
     weight, bias = layer.weight, layer.bias
-    product = torch.bmm(weight, x)
+    # For one row, a batched product with the weights in front spends its time repacking them.
+    one_row = x.shape[2] == 1 and len(x) > 1
+    product = torch.bmm(x.mT, weight.mT).mT if one_row else torch.bmm(weight, x)
     return product if bias is None else product.add_(bias.unsqueeze(2))
 
 

@@ -17,7 +17,7 @@ from uqstudy.core.training.course import Course, Group
 from uqstudy.core.training.rows import even_runs
 from uqstudy.core.training.trainer import Trainer
 
-FLOPS_FOR_THREADS = 1e8  # a smaller step loses more in waking threads than it gains
+FLOPS_FOR_THREADS = 5e7  # a smaller step loses more in waking threads than it gains
 
 
 class Snapshot(NamedTuple):

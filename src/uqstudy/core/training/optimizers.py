@@ -18,8 +18,7 @@ class Optimizer(ABC):
 
     def __init__(self, stack: Stack) -> None:
         named = {name: p for name, p in stack.named_parameters() if p.requires_grad}
-        self.parameters = list(named.values())
-        self.weights = [p.detach() for p in self.parameters]
+        self.weights = [p.detach() for p in named.values()]
         self.matrices = [
             place
             for place, (name, p) in enumerate(named.items())

@@ -55,7 +55,7 @@ class Rows:
     def batches(self, orders: Sequence[Tensor], size: int, skip: int = 0) -> Iterator[Batch]:
         """An epoch in each member's own order, without its first `skip` batches."""
         order = torch.stack(list(orders)).to(self.y.device)
-        parts = order.tensor_split(batch_count(len(self.y), size), 1)
+        parts = order.tensor_split(_batch_starts(len(self.y), size)[1:], 1)
         steps = max(1, NUMBERS_GATHERED // (parts[0].numel() * self.x[0, 0].numel()))
         for start in range(skip, len(parts), steps):
             chosen = parts[start : start + steps]
@@ -84,6 +84,13 @@ def for_each_member(x: Tensor, members: int) -> Tensor:
 
 def even_runs(start: int, count: int, parts: int) -> list[range]:
     return [range(*ends) for ends in pairwise(start + count * p // parts for p in range(parts + 1))]
+
+
+def _batch_starts(rows: int, size: int) -> list[int]:
+    """At whole blocks of up to 16 rows: a product with 127 rows takes longer than one with 128."""
+    block = max(1, math.gcd(size, 64) // 4)
+    runs = even_runs(0, math.ceil(rows / block), batch_count(rows, size))
+    return [block * run.start for run in runs]
 
 
 def batch_count(rows: int, size: int) -> int:
