@@ -1,7 +1,7 @@
 """What predictions of classes and of real targets have in common."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -40,11 +40,6 @@ class Predictive(ABC):
     def log_prob(self, y: Tensor) -> Tensor:
         """The log-probability, or log-density, of one target per row."""
         return (self.member_log_prob(y) + self.weights.log()[:, None]).logsumexp(0)
-
-    def first(self, members: int) -> Self:
-        """The mixture of the first few members."""
-        weights = self.weights[:members]
-        return replace(self, _numbers=self._numbers[:members], weights=weights / weights.sum())
 
     @abstractmethod
     def member_log_prob(self, y: Tensor) -> Tensor:
