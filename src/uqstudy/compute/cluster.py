@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -105,7 +106,8 @@ def _join(compute: Compute) -> None:
 
 def _gist(error: Exception) -> str:
     cause = getattr(error, "cause", error)
-    return f"{type(cause).__name__}: {cause}".partition("\n")[0].rstrip(".")[:300]
+    first_line = f"{type(cause).__name__}: {cause}".partition("\n")[0]
+    return shorten(first_line.rstrip("."), 300, placeholder="")
 
 
 def _send_own_modules() -> None:
