@@ -10,6 +10,7 @@ import json
 import os
 import subprocess
 import time
+from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,7 +20,7 @@ import pandas as pd
 from tabulate import tabulate
 
 
-def make_table(rows: int, target: str) -> pd.DataFrame:
+def write_table(rows: int, target: str, file: Path) -> None:
     random = np.random.default_rng(0)
     x = random.normal(size=(rows, 21))
     sizes = (2, 3, 5, 12, 50, 3000)
@@ -27,7 +28,7 @@ def make_table(rows: int, target: str) -> pd.DataFrame:
     signal = x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]) + x[:, 3] + codes[:, 2] / 2 - codes[:, 5] % 2
     noisy = signal + random.normal(size=rows) * (0.3 + np.abs(x[:, 4]) / 2)
     x[random.random(x.shape) < 0.01] = np.nan
-    return pd.DataFrame(
+    pd.DataFrame(
         {
             "customer_id": [f"C{row:07}" for row in range(rows)],
             **{f"number_{n}": column.round(4) for n, column in enumerate(x.T)},
@@ -38,7 +39,7 @@ def make_table(rows: int, target: str) -> pd.DataFrame:
             "joined": np.datetime64("2020-01-01") + random.integers(2000, size=rows),
             target: noisy > 1 if target == "churned" else noisy.round(4),
         }
-    )
+    ).to_csv(file, index=False)
 
 
 def measure(command: str, folder: Path) -> list[str]:
@@ -47,7 +48,8 @@ def measure(command: str, folder: Path) -> list[str]:
     _, status, usage = os.wait4(process.pid, 0)  # its peak includes the programs that it ran
     if status:
         raise SystemExit(f"{command} failed")
-    return [command, f"{time.perf_counter() - start:.0f} s", f"{usage.ru_maxrss / 1e6:.1f} GB"]
+    peak = 1024 * usage.ru_maxrss
+    return [command, f"{time.perf_counter() - start:.0f} s", f"{peak / 1e9:.1f} GB"]
 
 
 def main() -> None:
@@ -58,7 +60,9 @@ def main() -> None:
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
         root, study = Path(scratch), Path(scratch, "study")
-        make_table(options.rows, options.target).to_csv(root / "table.csv", index=False)
+        # In a process of its own: a command's peak counts the memory of whatever started it.
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(write_table, options.rows, options.target, root / "table.csv").result()
         with (root / "new.csv").open("w") as new:
             for copy in range(options.copies):
                 with (root / "table.csv").open() as table:

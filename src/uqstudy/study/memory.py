@@ -16,7 +16,7 @@ from uqstudy.errors import SettingError
 from uqstudy.study.recipe import Recipe
 
 LIBRARIES = 0.7e9
-SCORES_OF_A_ROW = 200  # bytes, in each repeat of each method
+SCORES_OF_A_ROW = 300  # bytes, in each repeat of each method
 SAFE_TO_TRY = 2e8  # bytes of weights
 Needs = dict[str, float]  # bytes, by what would lower them
 
