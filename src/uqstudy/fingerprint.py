@@ -1,7 +1,6 @@
 """Hashes of code and data, by which DVC notices an edit or an upgrade."""
 
 import hashlib
-from functools import cache
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent
@@ -15,7 +14,6 @@ CODE_OF_STAGE = {
 }
 
 
-@cache
 def code_fingerprint(stage: str) -> str:
     digest = hashlib.sha256()
     for place in (PACKAGE / name for name in CODE_OF_STAGE[stage]):
