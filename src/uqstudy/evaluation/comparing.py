@@ -27,8 +27,8 @@ from uqstudy.progress import Progress
 from uqstudy.shipping.export import Card, Export
 
 # The epistemic share of the uncertainty, however far the rows are shifted. Linear heads reach
-# up to 0.025 of the entropy; a target with two modes leaves sound members little of the variance.
-COLLAPSED_BELOW = {"classification": 0.025, "regression": 0.001}
+# up to 0.03 of the entropy; a target with two modes leaves sound members little of the variance.
+COLLAPSED_BELOW = {"classification": 0.04, "regression": 0.001}
 
 
 def compare(
