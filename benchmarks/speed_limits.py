@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 
 import torch
@@ -89,15 +90,12 @@ def main() -> None:
     tabm = train_tabm(data)
     tabm_predicts = torch.no_grad()(lambda: tabm(x).softmax(-1).mean(1))
 
-    def train(kind: str = "full_ensemble") -> None:
-        fit(data, kind, 128, 128)
-
     found = {
         "512 wide: FLOP rate over a large matrix product's": median(
             share_of_matrix_rate(data) for _ in range(ROUNDS)
         ),
         "BatchEnsemble training: speed over TabM's": ratio(
-            lambda: train_tabm(data), lambda: train("batch_ensemble")
+            lambda: train_tabm(data), lambda: fit(data, "batch_ensemble", 128, 128)
         ),
         "BatchEnsemble prediction: speed over TabM's": ratio(
             tabm_predicts, lambda: batch.predict(x).mean, 10
@@ -105,10 +103,11 @@ def main() -> None:
         "One row: 5 members' time over one network's": ratio(
             lambda: full.predict(x[:1]).mean, lambda: base.predict(x[:1]).mean, 500
         ),
-        "Training beside a busy process: time over that alone": ratio(
-            lambda: beside_a_busy_process(train), train
-        ),
     }
+    for width, batch_size in ((16, 64), (128, 128), (512, 256)):
+        work = partial(fit, data, "full_ensemble", width, batch_size)
+        name = f"{width} wide, beside a busy process: time over that alone"
+        found[name] = ratio(partial(beside_a_busy_process, work), work)
     small, large = synthetic(100_000), synthetic(1_000_000)
     found["An epoch of a million rows: time over 100,000 rows'"] = ratio(
         lambda: fit(large, "full_ensemble", 128, 512, 1),

@@ -1,6 +1,7 @@
 """A trained model: it predicts, saves and loads."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
@@ -13,14 +14,17 @@ from torch import Tensor, nn
 from uqstudy.core.design import Design
 from uqstudy.core.networks.custom import Factory
 from uqstudy.core.networks.network import as_floats, rows_per_pass
+from uqstudy.core.networks.stack import weight_bytes
 from uqstudy.core.outputs.output import RealOutput
 from uqstudy.core.predictive.classes import ClassPredictive
 from uqstudy.core.predictive.predictive import Predictive
 from uqstudy.core.predictive.real import RealPredictive
+from uqstudy.core.threads import threads_if
 from uqstudy.errors import UserError
 from uqstudy.storage import damaged, read_model, write_versioned
 
 DESIGN_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
+BYTES_FOR_THREADS = 4e6  # of a dense network's weights, times the rows
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,8 @@ class Model:
         if list(rows.shape[1:]) != self.design.inputs.shape or not len(rows):
             wanted = ", ".join(map(str, ["rows", *self.design.inputs.shape]))
             raise UserError(f"x should have the shape ({wanted}). It has {tuple(rows.shape)}.")
-        numbers = numbers_of(self.members, rows).double()
+        with threads_if(rows.ndim > 2 or len(rows) * self._weight_bytes > BYTES_FOR_THREADS):
+            numbers = numbers_of(self.members, rows).double()
         output, target = self.design.output, self.design.target
         if isinstance(output, RealOutput):
             centre = numbers.new_full((len(rows),), target.centre)
@@ -49,6 +54,10 @@ class Model:
         state = self.members.state_dict(prefix="members.") | {"weights": self.weights}
         separate = {k: t.clone(memory_format=torch.contiguous_format) for k, t in state.items()}
         Path(folder, WEIGHTS_FILE).write_bytes(save(separate))
+
+    @cached_property
+    def _weight_bytes(self) -> int:
+        return weight_bytes(self.members)
 
 
 def load(folder: str | PathLike[str], network: Factory | None = None) -> Model:

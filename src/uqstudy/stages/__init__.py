@@ -15,7 +15,7 @@ def run(stage: str, *arguments: str) -> None:
     # process, that takes the core from the very thread that they wait for.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     # The libraries make a million objects and no garbage. Searching them, while they load and
-    # again at exit, is a fifth of a short stage.
+    # again at exit, is up to a third of a stage's fixed cost.
     gc.disable()
     module = import_module(f"{__name__}.{stage}")
     gc.freeze()

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from uqstudy.core.predictive.predictive import Predictive
 from uqstudy.core.predictive.splits import Split, average, entropy_split
+from uqstudy.core.threads import threads_if
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class ClassPredictive(Predictive):
     @cached_property
     def probs(self) -> Tensor:
         """(rows, classes): the mean of the members' probabilities, never of their logits."""
-        return average(self._numbers.softmax(-1), self.weights)
+        return average(self._member_probs(), self.weights)
 
     @property
     def mean(self) -> Tensor:
@@ -41,4 +42,8 @@ class ClassPredictive(Predictive):
         return replace(self, _numbers=self._numbers / factor)
 
     def _split(self) -> Split:
-        return entropy_split(self._numbers.softmax(-1), self.weights)
+        return entropy_split(self._member_probs(), self.weights)
+
+    def _member_probs(self) -> Tensor:
+        with threads_if(self._numbers.numel() > 10_000):  # softmax wakes them even for two rows
+            return self._numbers.softmax(-1)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from time import monotonic
@@ -13,11 +12,12 @@ from numpy.typing import NDArray
 
 from uqstudy.core.networks.stack import Stack, weight_bytes
 from uqstudy.core.networks.tally import Tally, tally
+from uqstudy.core.threads import threads_if
 from uqstudy.core.training.course import Course, Group
 from uqstudy.core.training.rows import even_runs
 from uqstudy.core.training.trainer import Trainer
 
-FLOPS_FOR_THREADS = 5e7  # a smaller step loses more in waking threads than it gains
+FLOPS_FOR_THREADS = 5e7  # of a step
 
 
 class Snapshot(NamedTuple):
@@ -80,7 +80,9 @@ class Lesson:
 
         due = monotonic() + seconds
         step_flops = self.flops / course.total * len(members) / self.stack.size
-        with _training(threaded=step_flops > FLOPS_FOR_THREADS):
+        # Freeing one large block teaches glibc to keep memory, not fetch it anew in every step.
+        torch.empty(31 * 2**20, dtype=torch.uint8)
+        with threads_if(step_flops > FLOPS_FOR_THREADS):
             for _ in course.steps(self._in_turn):
                 on_step(course.done)
                 if monotonic() >= due:
@@ -121,15 +123,3 @@ def training_bytes(weights: int, row: int, rows: int, batch_size: int, copies: i
 
 def _runs(start: int, count: int, most: int) -> list[range]:
     return even_runs(start, count, math.ceil(count / max(1, most)))
-
-
-@contextmanager
-def _training(threaded: bool) -> Iterator[None]:
-    # Freeing one large block teaches glibc to keep memory, not fetch it anew in every step.
-    torch.empty(31 * 2**20, dtype=torch.uint8)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(threads if threaded else 1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

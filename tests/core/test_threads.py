@@ -1,0 +1,35 @@
+import pytest
+import torch
+from problems import classes
+from torch import nn
+
+import uqstudy
+from uqstudy.core.threads import threads_if
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+def dense(outputs):
+    return nn.Sequential(nn.Linear(4, 256), nn.ReLU(), nn.Linear(256, outputs))
+
+
+def test_one_row_takes_one_thread_and_many_rows_take_all():
+    model = uqstudy.fit(dense, classes(), training={"epochs": 1})
+    seen = []
+    model.members.register_forward_pre_hook(lambda *_: seen.append(torch.get_num_threads()))
+    x, _ = classes(500)
+    one, many = model.predict(x[:1]).probs, model.predict(x).probs
+    assert (seen[0], seen[-1], torch.get_num_threads()) == (1, 2, 2)
+    torch.testing.assert_close(one, many[:1], atol=1e-6, rtol=0)
+
+
+def test_the_users_count_of_threads_outlives_an_error():
+    with pytest.raises(KeyboardInterrupt), threads_if(False):
+        raise KeyboardInterrupt
+    assert torch.get_num_threads() == 2
