@@ -19,6 +19,7 @@ from tabulate import tabulate
 from torch.nn import functional as F
 
 from uqstudy.core.fitting import Fitted
+from uqstudy.core.training.products import onednn_if
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.preparing import prepare
 from uqstudy.data.settings import DataSettings
@@ -55,7 +56,10 @@ def ratio(one: Callable[[], object], other: Callable[[], object], calls: int = 1
 
 def share_of_matrix_rate(data: Prepared) -> float:
     matrix = torch.randn(2048, 2048)
-    peak = 2 * 2048**3 / min(seconds(lambda: matrix @ matrix) for _ in range(5))
+    peak = 0.0
+    for onednn in (False, True):  # the better of torch's two libraries
+        with onednn_if(onednn):
+            peak = max(peak, *(2 * 2048**3 / seconds(lambda: matrix @ matrix) for _ in range(5)))
     record = fit(data, "full_ensemble", 512, 256).record
     return record.flops / record.seconds / peak
 

@@ -74,7 +74,8 @@ def _linear(layer: nn.Linear, noise: Noise, x: Tensor) -> tuple[Tensor, Pullback
         own = [g.bmm(x.mT)] if bias is None else [g.bmm(x.mT), g.sum(2)]
         return [weight.mT.bmm(g) if further else g, *own]
 
-    return weight.bmm(x) if bias is None else bias.unsqueeze(2).baddbmm(weight, x), pullback
+    product = weight.bmm(x)
+    return product if bias is None else product.add_(bias.unsqueeze(2)), pullback
 
 
 def _relu(layer: nn.ReLU, noise: Noise, x: Tensor) -> tuple[Tensor, Pullback]:

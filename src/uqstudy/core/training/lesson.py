@@ -14,10 +14,11 @@ from uqstudy.core.networks.stack import Stack, weight_bytes
 from uqstudy.core.networks.tally import Tally, tally
 from uqstudy.core.threads import threads_if
 from uqstudy.core.training.course import Course, Group
+from uqstudy.core.training.products import onednn_if
 from uqstudy.core.training.rows import even_runs
 from uqstudy.core.training.trainer import Trainer
 
-FLOPS_FOR_THREADS = 5e7  # of a step
+LARGE_STEP_FLOPS = 5e7
 
 
 class Snapshot(NamedTuple):
@@ -79,10 +80,10 @@ class Lesson:
             return Snapshot(arrays, course.done, course.total, finished)
 
         due = monotonic() + seconds
-        step_flops = self.flops / course.total * len(members) / self.stack.size
+        large = self.flops / course.total * len(members) / self.stack.size > LARGE_STEP_FLOPS
         # Freeing one large block teaches glibc to keep memory, not fetch it anew in every step.
         torch.empty(31 * 2**20, dtype=torch.uint8)
-        with threads_if(step_flops > FLOPS_FOR_THREADS):
+        with threads_if(large), onednn_if(large):
             for _ in course.steps(self._in_turn):
                 on_step(course.done)
                 if monotonic() >= due:

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 from problems import classes
@@ -5,6 +7,7 @@ from torch import nn
 
 import uqstudy
 from uqstudy.core.threads import threads_if
+from uqstudy.core.training import products
 
 
 @pytest.fixture(autouse=True)
@@ -33,3 +36,20 @@ def test_the_users_count_of_threads_outlives_an_error():
     with pytest.raises(KeyboardInterrupt), threads_if(False):
         raise KeyboardInterrupt
     assert torch.get_num_threads() == 2
+
+
+@pytest.mark.parametrize("inner", [2, 20, 128, 700])
+def test_large_products_keep_float32s_precision_and_the_users_setting(inner):
+    generator = torch.Generator().manual_seed(inner)
+    a, b = (torch.randn(5, 128, inner, generator=generator) for _ in range(2))
+    with products.onednn_if(True):
+        found = a @ b.mT
+    torch.testing.assert_close(found.double(), a.double() @ b.mT.double(), atol=2e-4, rtol=0)
+    assert torch.backends.mkldnn.matmul.fp32_precision == "none"
+
+
+def test_a_processor_that_rounds_to_bfloat16_is_noticed(monkeypatch):
+    monkeypatch.setattr(products, "_onednn", lambda: torch.autocast("cpu", torch.bfloat16))
+    assert not products._keeps_precision.__wrapped__()
+    monkeypatch.setattr(products, "_onednn", nullcontext)
+    assert products._keeps_precision.__wrapped__()
