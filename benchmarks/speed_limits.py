@@ -54,14 +54,15 @@ def ratio(one: Callable[[], object], other: Callable[[], object], calls: int = 1
     return median(seconds(one, calls) / seconds(other, calls) for _ in range(ROUNDS))
 
 
-def share_of_matrix_rate(data: Prepared) -> float:
-    matrix = torch.randn(2048, 2048)
-    peak = 0.0
-    for onednn in (False, True):  # the better of torch's two libraries
+def shares_of_matrix_rates(data: Prepared) -> list[float]:
+    """Of a large product's rate in torch's default library, and in the one that we train with."""
+    matrix, record = torch.randn(2048, 2048), fit(data, "full_ensemble", 512, 256).record
+    shares = []
+    for onednn in (False, True):
         with onednn_if(onednn):
-            peak = max(peak, *(2 * 2048**3 / seconds(lambda: matrix @ matrix) for _ in range(5)))
-    record = fit(data, "full_ensemble", 512, 256).record
-    return record.flops / record.seconds / peak
+            peak = 2 * 2048**3 / min(seconds(lambda: matrix @ matrix) for _ in range(5))
+        shares.append(record.flops / record.seconds / peak)
+    return shares
 
 
 def train_tabm(data: Prepared) -> TabM:
@@ -94,10 +95,10 @@ def main() -> None:
     tabm = train_tabm(data)
     tabm_predicts = torch.no_grad()(lambda: tabm(x).softmax(-1).mean(1))
 
+    of_default, of_ours = zip(*(shares_of_matrix_rates(data) for _ in range(ROUNDS)), strict=True)
     found = {
-        "512 wide: FLOP rate over a large matrix product's": median(
-            share_of_matrix_rate(data) for _ in range(ROUNDS)
-        ),
+        "512 wide: FLOP rate over a large matrix product's": median(of_default),
+        "The same, over that product's in the library that we train with": median(of_ours),
         "BatchEnsemble training: speed over TabM's": ratio(
             lambda: train_tabm(data), lambda: fit(data, "batch_ensemble", 128, 128)
         ),
