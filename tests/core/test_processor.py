@@ -38,8 +38,15 @@ def test_the_users_count_of_threads_outlives_an_error():
     assert torch.get_num_threads() == 2
 
 
+def test_an_intel_processor_keeps_the_default_library(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": "Intel Xeon 2.60GHz"})
+    with products.onednn_if(True):
+        assert torch.backends.mkldnn.matmul.fp32_precision == "none"
+
+
 @pytest.mark.parametrize("inner", [2, 20, 128, 700])
-def test_large_products_keep_float32s_precision_and_the_users_setting(inner):
+def test_large_products_keep_float32s_precision_and_the_users_setting(inner, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": "AMD EPYC"})
     generator = torch.Generator().manual_seed(inner)
     a, b = (torch.randn(5, 128, inner, generator=generator) for _ in range(2))
     with products.onednn_if(True):

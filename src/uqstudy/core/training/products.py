@@ -1,7 +1,7 @@
 """Which of torch's two libraries multiplies large matrices on a CPU.
 
-MKL, the default, has half of oneDNN's rate on AMD processors with AVX-512. torch calls oneDNN only
-if it may round to bfloat16. oneDNN takes up that offer on some processors, and those stay with MKL.
+MKL, the default, is the faster on Intel's processors, and has half of oneDNN's rate on AMD's with
+AVX-512. torch calls oneDNN only if it may round to bfloat16, so we check that it does not.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,8 @@ import torch
 
 def onednn_if(worthwhile: bool) -> AbstractContextManager[None]:
     """Never at the cost of precision. Small products lose more in its set-up than they gain."""
-    return _onednn() if worthwhile and _keeps_precision() else nullcontext()
+    amd = torch.cpu.get_capabilities().get("cpu_name", "").startswith("AMD")
+    return _onednn() if worthwhile and amd and _keeps_precision() else nullcontext()
 
 
 @cache
