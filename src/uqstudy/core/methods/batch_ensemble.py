@@ -44,6 +44,15 @@ class FoldedLinear(TracedLayer):
         self.s = nn.Parameter(_random_signs(members, dense.out_features))
         self.bias = nn.Parameter(bias.repeat(members, 1))
 
+    def forward(self, x: Tensor) -> Tensor:
+        """The factors scale whichever is smaller: the rows or the weights."""
+        members, inputs = self.r.shape
+        rows = x.reshape(members, -1, inputs)
+        if rows.shape[1] < inputs:
+            return super().forward(x)
+        weights = (self.r.unsqueeze(1) * self.weight).mul_(self.s.unsqueeze(2))
+        return rows.bmm(weights.mT).add_(self.bias.unsqueeze(1)).view(*x.shape[:-1], -1)
+
     def trace(self, x: Tensor) -> tuple[Tensor, Pullback]:
         r, s, bias = (t.mT.unsqueeze(-1) for t in (self.r, self.s, self.bias))
         weight, by_member = self.weight, (r.shape[-2], -1)
