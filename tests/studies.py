@@ -28,6 +28,13 @@ class Study:
         main(["init", str(folder), *map(str, init_options)])
         self.folder = folder
 
+    @classmethod
+    def at(cls, folder):
+        """A study that exists already."""
+        study = cls.__new__(cls)
+        study.folder = folder
+        return study
+
     def set(self, **changes):
         """A double underscore in a name stands for a dot."""
         yaml = YAML()

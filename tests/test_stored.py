@@ -4,13 +4,16 @@ Never rewrite a folder under `stored`. A new format version adds one.
 """
 
 import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
+from studies import Study
 
 import uqstudy
+from uqstudy.quiet_mlflow import mlflow
 from uqstudy.study.settings import read_settings
 
 STORED = Path(__file__).with_name("stored")
@@ -29,20 +32,42 @@ def test_models(answers):
     )
 
 
+def assert_scores_as_then(predict, scored):
+    rows = pd.read_csv(scored.with_name("rows.csv"), dtype=str, keep_default_na=False)
+    then = pd.read_csv(scored, dtype={"customer_id": str})
+    pd.testing.assert_frame_equal(predict(rows), then, check_dtype=False, rtol=1e-4, atol=1e-6)
+
+
 @pytest.mark.parametrize("scored", stored("*/*/scored.csv"))
 def test_exports(scored):
-    rows = pd.read_csv(scored.with_name("rows.csv"), dtype=str, keep_default_na=False)
-    now, then = (
-        uqstudy.load_export(scored.parent).predict(rows),
-        pd.read_csv(scored, dtype={"customer_id": str}),
-    )
-    pd.testing.assert_frame_equal(now, then, check_dtype=False, rtol=1e-4, atol=1e-6)
+    assert_scores_as_then(uqstudy.load_export(scored.parent).predict, scored)
 
 
-@pytest.mark.parametrize("params", stored("*/*/params.yaml"))
-def test_settings(params):
-    saved = json.loads(params.with_name("data").joinpath("model/model.json").read_text())
-    assert (
-        saved["method"].items()
-        <= read_settings(params).recipes()["swag"].method.model_dump().items()
+@pytest.mark.parametrize("description", stored("*/*/MLmodel"))
+def test_exports_through_mlflow(description):
+    model = mlflow.pyfunc.load_model(str(description.parent))
+    assert_scores_as_then(model.predict, description.with_name("scored.csv"))
+
+
+@pytest.mark.parametrize("scored", stored("*/*/scored.csv"))
+def test_settings(scored):
+    saved = json.loads(scored.with_name("data").joinpath("model/model.json").read_text())
+    settings = read_settings(scored.with_name("params.yaml"))
+    assert saved["method"].items() <= settings.recipes()["swag"].method.model_dump().items()
+
+
+@pytest.mark.parametrize("pipeline", stored("*/*/dvc.yaml"))
+def test_a_study_runs_and_gives_its_metrics(pipeline, tmp_path):
+    study = Study.at(shutil.copytree(pipeline.parent, tmp_path / "study"))
+    then = study.json("reports/metrics.json")
+    study.run("git", "init")
+    study.run("dvc", "init")
+    assert "train@swag" in study.repro()
+    now = study.json("reports/metrics.json")
+    for key, metrics in then.items():
+        del metrics["train_seconds"], metrics["latency_ms"]
+        assert {name: now[key][name] for name in metrics} == pytest.approx(metrics, rel=1e-3)
+    rows = pd.DataFrame(
+        {"income": [1], "größe": [1.7], "joined": [None], "city": "", "churned": ""}
     )
+    assert uqstudy.load_export(study.folder / "export").predict(rows)["sd"].item() > 0

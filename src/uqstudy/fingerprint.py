@@ -17,6 +17,8 @@ CODE_OF_STAGE = {
 def code_fingerprint(stage: str) -> str:
     digest = hashlib.sha256()
     for place in (PACKAGE / name for name in CODE_OF_STAGE[stage]):
+        if not place.exists():  # DVC would never notice an edit to code that has moved
+            raise LookupError(f"CODE_OF_STAGE names {place}, which does not exist.")
         for file in sorted(place.rglob("*")) if place.is_dir() else [place]:
             if file.suffix in (".py", ".css"):
                 digest.update(file.read_text(encoding="utf-8").encode())  # whatever the line ends

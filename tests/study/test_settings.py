@@ -98,6 +98,13 @@ def test_an_edit_to_the_code_changes_the_plan_of_its_stage(check, monkeypatch, f
     assert {stage for stage, plan in check("").items() if plan != before[stage]} == affected
 
 
+@pytest.mark.parametrize("moved", ["renamed_folder", "renamed_file.py"])
+def test_code_that_has_moved_is_an_error_and_not_left_unwatched(monkeypatch, moved):
+    monkeypatch.setitem(fingerprint.CODE_OF_STAGE, "plot", ["report", moved])
+    with pytest.raises(LookupError, match=moved):
+        fingerprint.code_fingerprint("plot")
+
+
 def test_divergence_names_the_method_and_the_setting(check):
     check("repeats: 1\ntraining: {epochs: 2}\nmethods: {bnn: {training: {lr: 1.0e+6}}}")
     stages.run("prepare")
