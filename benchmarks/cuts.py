@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from ruamel.yaml import YAML
 from tabulate import tabulate
 
-from uqstudy.evaluation.findings import Findings
-from uqstudy.storage import read_model
-from uqstudy.study.layout import FINDINGS, PARAMS
+from uqstudy.evaluation.results import Results
+from uqstudy.files.storage import read_model
+from uqstudy.study.layout import PARAMS, RESULTS
 
 REFERENCES = {"base": ":", "full_ensemble": "--"}
 
@@ -32,8 +32,8 @@ def add_cuts(study: Path) -> dict[int, str]:
     return keys
 
 
-def measures(findings: Findings, key: str) -> dict[str, float]:
-    own, full = findings.methods[key], findings.methods["full_ensemble"].means
+def measures(results: Results, key: str) -> dict[str, float]:
+    own, full = results.methods[key], results.methods["full_ensemble"].means
     return {
         "Validation NLL, calibrated": own.validation_nll,
         "Training time, % of full": 100 * own.means["train_seconds"] / full["train_seconds"],
@@ -48,8 +48,8 @@ def main() -> None:
     options = parser.parse_args()
     keys = add_cuts(options.study)
     subprocess.run(["dvc", "repro"], cwd=options.study, check=True)
-    findings = read_model(options.study / FINDINGS, Findings)
-    found = {key: measures(findings, key) for key in [*keys.values(), *REFERENCES]}
+    results = read_model(options.study / RESULTS, Results)
+    found = {key: measures(results, key) for key in [*keys.values(), *REFERENCES]}
     figure = Figure((9, 2.9), layout="constrained")
     for axes, name in zip(figure.subplots(1, 3), found["base"], strict=True):
         axes.plot(

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from tabulate import tabulate
 
-from uqstudy.core.methods import METHODS
-from uqstudy.core.model import Model
+from uqstudy.config.options import parse
 from uqstudy.data.builtin import gap_truth, two_modes
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.preparing import prepare
 from uqstudy.data.tables.columns import NumberColumn
-from uqstudy.options import parse
+from uqstudy.methods import METHODS
+from uqstudy.models.network_model import Model
 from uqstudy.scaffold.presets import EXAMPLES, REAL_OUTPUTS
 from uqstudy.study.settings import Settings
 
@@ -26,8 +26,8 @@ REPEATS = 3
 def trained(raw: dict[str, Any]) -> Iterator[tuple[str, list[Model], Prepared]]:
     settings = parse(Settings, raw | {"repeats": REPEATS})
     data = prepare(settings.data, settings.seed)
-    for key, recipe in settings.recipes().items():
-        yield key, recipe.fit(data).models, data
+    for key, config in settings.run_configs().items():
+        yield key, config.fit(data).models, data
 
 
 def only_input(data: Prepared) -> NumberColumn:
@@ -53,11 +53,11 @@ def bimodal() -> str:
     raw = {"data": {"source": "bimodal"}, "network": {"output": "mixture"}}
     rows = []
     for key, models, data in trained(raw | {"methods": others | outputs}):
-        test, design = data.parts["test"], models[0].design
+        test, spec = data.parts["test"], models[0].spec
         nll = -np.mean([m.predict(test.x).log_prob(torch.tensor(test.y)).mean() for m in models])
         gaussian = key in ("point", "gaussian")
         floor = best_gaussian_nll(data, key == "point") if gaussian else data.summary.true_nll
-        rows.append([design.method.kind, design.output.kind, nll, floor, nll - floor])
+        rows.append([spec.method.kind, spec.output.kind, nll, floor, nll - floor])
     header = ["Method", "Output", "Test NLL", "Best possible", "Excess"]
     return tabulate(rows, header, "github", floatfmt=".3f")
 

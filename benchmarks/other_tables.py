@@ -17,9 +17,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
 from tabulate import tabulate
 
+from uqstudy.config.options import parse
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.preparing import prepare
-from uqstudy.options import parse
 from uqstudy.scaffold.drafting import from_table
 from uqstudy.study.settings import Settings
 
@@ -37,9 +37,9 @@ def write_table(name: str, path: Path) -> Path:
 
 
 def ensemble_nll(settings: dict[str, object], data: Prepared, rows: str) -> float:
-    recipe = parse(Settings, settings | {"repeats": 1}).recipes()["full_ensemble"]
+    config = parse(Settings, settings | {"repeats": 1}).run_configs()["full_ensemble"]
     part = data.parts[rows]
-    return -float(recipe.fit(data).models[0].predict(part.x).log_prob(torch.tensor(part.y)).mean())
+    return -float(config.fit(data).models[0].predict(part.x).log_prob(torch.tensor(part.y)).mean())
 
 
 def reference(name: str, data: Prepared, rows: str) -> str:

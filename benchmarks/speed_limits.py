@@ -12,19 +12,22 @@ import time
 from collections.abc import Callable
 from functools import partial
 from statistics import median
+from unittest.mock import patch
 
 import torch
 from tabm import TabM
 from tabulate import tabulate
 from torch.nn import functional as F
 
-from uqstudy.core.fitting import Fitted
-from uqstudy.core.training.products import onednn_if
+from uqstudy.config.options import parse
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.preparing import prepare
 from uqstudy.data.settings import DataSettings
-from uqstudy.options import parse
+from uqstudy.models.predictor import TrainedMethod
+from uqstudy.runtime.cpu_tuning import tuned_for_training
 from uqstudy.study.settings import Settings
+from uqstudy.training.backprop.network import Backprop
+from uqstudy.training.executor import LocalExecutor
 
 MEMBERS, EPOCHS, ROUNDS = 5, 3, 3
 
@@ -33,14 +36,14 @@ def synthetic(rows: int) -> Prepared:
     return prepare(DataSettings(source="synthetic", rows=rows), seed=0)
 
 
-def fit(data: Prepared, kind: str, width: int, batch: int, epochs: int = EPOCHS) -> Fitted:
+def fit(data: Prepared, kind: str, width: int, batch: int, epochs: int = EPOCHS) -> TrainedMethod:
     settings = {
         "repeats": 1,
         "network": {"hidden": [width] * 2},
         "training": {"epochs": epochs, "batch_size": batch, "keep": "last"},
         "methods": {"own": {"kind": kind}},
     }
-    return parse(Settings, settings).recipes()["own"].fit(data)
+    return parse(Settings, settings).run_configs()["own"].fit(data, LocalExecutor(tune_cpu=True))
 
 
 def seconds(work: Callable[[], object], calls: int = 1) -> float:
@@ -56,12 +59,12 @@ def ratio(one: Callable[[], object], other: Callable[[], object], calls: int = 1
 
 def shares_of_matrix_rates(data: Prepared) -> list[float]:
     """Of a large product's rate in torch's default library, and in the one that we train with."""
-    matrix, record = torch.randn(2048, 2048), fit(data, "full_ensemble", 512, 256).record
+    matrix, history = torch.randn(2048, 2048), fit(data, "full_ensemble", 512, 256).history
     shares = []
     for onednn in (False, True):
-        with onednn_if(onednn):
+        with tuned_for_training(onednn):
             peak = 2 * 2048**3 / min(seconds(lambda: matrix @ matrix) for _ in range(5))
-        shares.append(record.flops / record.seconds / peak)
+        shares.append(history.flops / history.seconds / peak)
     return shares
 
 
@@ -87,6 +90,11 @@ def beside_a_busy_process(work: Callable[[], object]) -> None:
             busy.kill()
 
 
+def by_autograd(work: Callable[[], object]) -> None:
+    with patch.object(Backprop, "of", return_value=None):
+        work()
+
+
 def main() -> None:
     data = synthetic(20_000)
     x = torch.from_numpy(data.parts["test"].x)
@@ -109,6 +117,10 @@ def main() -> None:
             lambda: full.predict(x[:1]).mean, lambda: base.predict(x[:1]).mean, 500
         ),
     }
+    for width in (16, 128):
+        work = partial(fit, data, "full_ensemble", width, 128)
+        name = f"{width} wide: time by autograd over that with hand-written gradients"
+        found[name] = ratio(partial(by_autograd, work), work)
     for width, batch_size in ((16, 64), (128, 128), (512, 256)):
         work = partial(fit, data, "full_ensemble", width, batch_size)
         name = f"{width} wide, beside a busy process: time over that alone"

@@ -23,11 +23,12 @@ from torch.func import functional_call, stack_module_state, vmap
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
+from uqstudy.config.options import parse
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.preparing import prepare
 from uqstudy.data.settings import DataSettings, Split
-from uqstudy.options import parse
 from uqstudy.study.settings import Settings
+from uqstudy.training.executor import LocalExecutor
 
 LR = 1e-3
 Probabilities = Callable[[Tensor], Tensor]
@@ -108,8 +109,9 @@ def ours(work: Work) -> tuple[float, Probabilities]:
         "training": training | {"schedule": "constant", "weight_decay": 0},
         "methods": {"full_ensemble": {"members": work.members}},
     }
-    fitted = parse(Settings, settings).recipes()["full_ensemble"].fit(work.data)
-    return fitted.record.seconds, lambda x: fitted.models[0].predict(x).mean
+    config = parse(Settings, settings).run_configs()["full_ensemble"]
+    trained = config.fit(work.data, LocalExecutor(tune_cpu=True))
+    return trained.history.seconds, lambda x: trained.models[0].predict(x).mean
 
 
 def measure(work: Work, rounds: int) -> list[str]:

@@ -2,16 +2,16 @@
 
 import torch
 
-from uqstudy.core.design import Design
-from uqstudy.core.fitting import fit_repeats
-from uqstudy.core.networks.mlp import Mlp
-from uqstudy.core.networks.network import Inputs
-from uqstudy.core.target import Target
-from uqstudy.core.training.settings import Training
+from uqstudy.config.options import parse
 from uqstudy.data.preparing import prepare
-from uqstudy.evaluation.comparing import compare
-from uqstudy.options import parse
+from uqstudy.evaluation.comparison import compare
+from uqstudy.models.fitting import fit_repeats
+from uqstudy.models.spec import ModelSpec
+from uqstudy.networks.inputs import InputSpec
+from uqstudy.networks.mlp import Mlp
+from uqstudy.outputs.target import Target
 from uqstudy.study.settings import Settings
+from uqstudy.training.settings import Training
 
 
 def classes(rows=200, seed=0):
@@ -27,25 +27,25 @@ def values(rows=200, seed=0):
 def fit(method, output="categorical", *, data=None, network=None, training=None, **options):
     make = classes if output == "categorical" else values
     train, validation = data or (make(), make(60, seed=1))
-    design = Design(
+    spec = ModelSpec(
         method=method,
         output=output,
         target=Target(classes=3) if output == "categorical" else Target.of_values(train[1]),
-        inputs=Inputs(shape=[4]),
+        inputs=InputSpec(shape=[4]),
         network=Mlp(**{"hidden": [16, 16], **(network or {})}),
     )
     settings = Training(**{"epochs": 12, "lr": 0.02, **(training or {})})
-    return fit_repeats(design, train, validation, settings, **options)
+    return fit_repeats(spec, train, validation, settings, **options)
 
 
 def trained_study(**raw):
     """The settings, data and models of a study, without DVC."""
     settings = parse(Settings, raw)
     data = prepare(settings.data, settings.seed)
-    return settings, data, {key: recipe.fit(data) for key, recipe in settings.recipes().items()}
+    return settings, data, {key: config.fit(data) for key, config in settings.run_configs().items()}
 
 
-def findings_of(**raw):
+def results_of(**raw):
     settings, data, trained = trained_study(**raw)
     return compare(trained, data, settings.evaluation, settings.seed)
 

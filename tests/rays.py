@@ -30,7 +30,7 @@ def family(process):
 
 def is_training(node):
     with suppress(psutil.Error):
-        return any("ray::_work" in " ".join(own.cmdline()) for own in family(node))
+        return any("ray::_train_group" in " ".join(own.cmdline()) for own in family(node))
 
 
 def kill(node):

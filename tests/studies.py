@@ -17,7 +17,7 @@ from ruamel.yaml import YAML
 
 from uqstudy import stages
 from uqstudy.cli import main
-from uqstudy.quiet_mlflow import mlflow
+from uqstudy.runtime.quiet_mlflow import mlflow
 
 ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 LOOPBACK = build_opener(ProxyHandler({}))

@@ -4,14 +4,15 @@ import re
 from pathlib import Path
 
 import pytest
+from problems import classes, fit
 from pydantic import BaseModel
 
 import uqstudy
-from uqstudy.core.methods import METHODS
-from uqstudy.core.outputs import OUTPUTS
-from uqstudy.report.numbers import LABELS
+from uqstudy.methods import METHODS
+from uqstudy.outputs import OUTPUTS
+from uqstudy.report.formatting import LABELS
+from uqstudy.study.preflight import preflight
 from uqstudy.study.settings import Settings, read_settings
-from uqstudy.study.vetting import vet
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -34,16 +35,41 @@ def keys_of(block):
             yield from keys_of(type(field.default))
 
 
-@pytest.mark.parametrize("code", blocks("python"))
+def example(page):
+    """Runs a page's first Python block, and returns what it defines."""
+    names = {"__name__": "example"}
+    exec(re.search(r"```python\n(.*?)```", PAGES[ROOT / "docs" / page], re.DOTALL)[1], names)
+    return names
+
+
+# `tests/study/test_shipping.py` runs the block that needs a finished study.
+@pytest.mark.parametrize("code", [own for own in blocks("python") if own.id != "shipping.md"])
 def test_python_examples_run(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code, {"__name__": "example"})
 
 
+def test_the_example_method_trains_and_loads(tmp_path, monkeypatch):
+    monkeypatch.setitem(METHODS, "twins", example("architecture.md")["Twins"])
+    (x, y), (model,) = classes(100, seed=2), fit("twins").models
+    model.save(tmp_path)
+    predictive = uqstudy.load(tmp_path).predict(x)
+    assert (predictive.prediction == y).double().mean() > 0.8
+    assert predictive.epistemic.min() > 0
+    assert predictive.probs.equal(model.predict(x).probs)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_example_network_trains_with_every_method(method):
+    build, (x, y) = example("own-network.md")["build"], classes(100, seed=2)
+    model = uqstudy.fit(build, classes(), method=method, training={"epochs": 15, "lr": 0.01})
+    assert (model.predict(x).prediction == y).double().mean() > 0.8
+
+
 @pytest.mark.parametrize("text", blocks("yaml"))
 def test_yaml_examples_are_valid(text, tmp_path):
     (tmp_path / "params.yaml").write_text(text, "utf-8")
-    vet(read_settings(tmp_path / "params.yaml"))
+    preflight(read_settings(tmp_path / "params.yaml"))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 @pytest.mark.parametrize(
     ("module", "unwanted"),
     [
-        ("core.interface", "dvc mlflow pandas matplotlib sklearn"),
+        ("api", "dvc mlflow pandas matplotlib sklearn"),
         ("stages.check", "dvc mlflow pandas matplotlib sklearn"),
         ("stages.plot", "torch mlflow"),
         ("stages.track", "torch"),

@@ -13,7 +13,7 @@ import torch
 from studies import Study
 
 import uqstudy
-from uqstudy.quiet_mlflow import mlflow
+from uqstudy.runtime.quiet_mlflow import mlflow
 from uqstudy.study.settings import read_settings
 
 STORED = Path(__file__).with_name("stored")
@@ -53,7 +53,7 @@ def test_exports_through_mlflow(description):
 def test_settings(scored):
     saved = json.loads(scored.with_name("data").joinpath("model/model.json").read_text())
     settings = read_settings(scored.with_name("params.yaml"))
-    assert saved["method"].items() <= settings.recipes()["swag"].method.model_dump().items()
+    assert saved["method"].items() <= settings.run_configs()["swag"].method.model_dump().items()
 
 
 @pytest.mark.parametrize("pipeline", stored("*/*/dvc.yaml"))

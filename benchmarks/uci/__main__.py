@@ -18,7 +18,7 @@ from protocol import SPLITS, Scores, splits
 from tabulate import tabulate
 
 from uqstudy.errors import errors_as_messages
-from uqstudy.storage import replacing, write_json
+from uqstudy.files.storage import atomic_write, write_json
 
 METRICS = ("nll", "rmse", "crps", "coverage")
 GROUPS = {"methods": OTHER_METHODS, "ablations": ABLATIONS}
@@ -30,7 +30,7 @@ def run(table: Path, entrant: str, count: int, results: Path) -> list[Scores]:
         for number, split in enumerate(splits(table, count, Path(scratch))):
             file = results / f"{table.stem}_{entrant}_{number}.json"
             if not file.exists():
-                with replacing(file) as draft:
+                with atomic_write(file) as draft:
                     write_json(draft, ALL[entrant](split))
             found.append(json.loads(file.read_text()))
     return found

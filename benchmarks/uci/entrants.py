@@ -10,19 +10,21 @@ import torch
 from protocol import Scores, Split
 from scipy.stats import norm
 
-from uqstudy.calibration.policy import Policy
-from uqstudy.core.fitting import Fitted
+from uqstudy.calibration.calibrator import Calibrator
+from uqstudy.config.options import parse
 from uqstudy.data.preparing import prepare
 from uqstudy.evaluation.scores import score_rows, summarise
-from uqstudy.options import parse
+from uqstudy.models.predictor import TrainedMethod
 from uqstudy.scaffold.drafting import from_table
 from uqstudy.scaffold.presets import METHODS
 from uqstudy.study.settings import Settings
 
-AS_TRAINED = Policy(
+AS_TRAINED = Calibrator(
     factor=1, coverage=0.9, bound=None, max_error=None, threshold=None, unfamiliar_above=0, notes=[]
 )
-BASES: dict[str, Fitted] = {}  # of each split, for the methods that start from it, as in a study
+BASES: dict[
+    str, TrainedMethod
+] = {}  # of each split, for the methods that start from it, as in a study
 
 
 def ours(split: Split, method: str = "full_ensemble", **changes: dict[str, Any]) -> Scores:
@@ -34,11 +36,11 @@ def ours(split: Split, method: str = "full_ensemble", **changes: dict[str, Any])
     settings = parse(Settings, raw | {"repeats": 1})
     data = prepare(settings.data, settings.seed)
     base = None if changes else BASES.get(split.train.name)
-    fitted, test = settings.recipes()[method].fit(data, base=base), data.parts["test"]
+    trained, test = settings.run_configs()[method].fit(data, base=base), data.parts["test"]
     if method == "base":
-        BASES[split.train.name] = fitted
-    rows = score_rows(fitted.models[0].predict(test.x), torch.from_numpy(test.y), AS_TRAINED)
-    return summarise(rows) | {"seconds": fitted.record.seconds}
+        BASES[split.train.name] = trained
+    rows = score_rows(trained.models[0].predict(test.x), torch.from_numpy(test.y), AS_TRAINED)
+    return summarise(rows) | {"seconds": trained.history.seconds}
 
 
 def deep_ensemble_2017(split: Split) -> Scores:

@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from uqstudy.core.interface import fit
-    from uqstudy.core.methods.batch_ensemble import BatchEnsembleLinear, BatchEnsembleMLP
-    from uqstudy.core.model import Model, load
-    from uqstudy.core.predictive.classes import ClassPredictive
-    from uqstudy.core.predictive.real import RealPredictive
-    from uqstudy.core.predictive.splits import entropy_split, variance_split
+    from uqstudy.api import fit
     from uqstudy.errors import UserError
+    from uqstudy.models.loading import load
+    from uqstudy.models.network_model import Model
+    from uqstudy.networks.rank_one import BatchEnsembleLinear, BatchEnsembleMLP
+    from uqstudy.predictive.classes import ClassPredictive
+    from uqstudy.predictive.real import RealPredictive
+    from uqstudy.predictive.splits import entropy_split, variance_split
     from uqstudy.shipping.export import Export, load_export
 
 __all__ = [
@@ -29,23 +30,23 @@ __all__ = [
 ]
 
 # Imported on first use, so that a stage which needs no torch does not wait for it.
-_HOMES = {
-    "BatchEnsembleLinear": "core.methods.batch_ensemble",
-    "BatchEnsembleMLP": "core.methods.batch_ensemble",
-    "ClassPredictive": "core.predictive.classes",
+_MODULES = {
+    "BatchEnsembleLinear": "networks.rank_one",
+    "BatchEnsembleMLP": "networks.rank_one",
+    "ClassPredictive": "predictive.classes",
     "Export": "shipping.export",
-    "Model": "core.model",
-    "RealPredictive": "core.predictive.real",
+    "Model": "models.network_model",
+    "RealPredictive": "predictive.real",
     "UserError": "errors",
-    "entropy_split": "core.predictive.splits",
-    "fit": "core.interface",
-    "load": "core.model",
+    "entropy_split": "predictive.splits",
+    "fit": "api",
+    "load": "models.loading",
     "load_export": "shipping.export",
-    "variance_split": "core.predictive.splits",
+    "variance_split": "predictive.splits",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'uqstudy' has no attribute '{name}'")
-    return getattr(import_module(f"uqstudy.{_HOMES[name]}"), name)
+    return getattr(import_module(f"uqstudy.{_MODULES[name]}"), name)

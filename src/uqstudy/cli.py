@@ -8,7 +8,7 @@ from pathlib import Path
 
 from uqstudy.errors import UserError, errors_as_messages, existing
 
-SPELLING = ("encoding", "decimal", "date_order")
+PARSE_OPTIONS = ("encoding", "decimal", "date_order")
 DATA_KEYS = (
     "path",
     "test_path",
@@ -19,7 +19,7 @@ DATA_KEYS = (
     "columns",
     "hold_out",
     "unfamiliar_path",
-    *SPELLING,
+    *PARSE_OPTIONS,
 )
 
 
@@ -83,7 +83,7 @@ def _init(options: Namespace) -> None:
     given = {key: getattr(options, key) for key in DATA_KEYS if getattr(options, key) is not None}
     if options.columns:
         given["columns"] = dict(pair.rpartition("=")[::2] for pair in options.columns)
-    folder.refuse_if_taken(options.folder)
+    folder.check_folder_is_free(options.folder)
     if options.example or not given:
         draft = drafting.from_example(options.example or "digits", given)
     elif options.path is None:
@@ -102,13 +102,13 @@ def _init(options: Namespace) -> None:
 
 
 def _predict(options: Namespace) -> None:
-    from uqstudy.core.networks.custom import import_factory
-    from uqstudy.data.settings import Spelling
-    from uqstudy.options import parse
+    from uqstudy.config.options import parse
+    from uqstudy.data.settings import ParseOptions
+    from uqstudy.networks.custom import import_factory
     from uqstudy.shipping.export import load_export
     from uqstudy.shipping.scoring import score_file
 
-    spelling = parse(Spelling, {key: getattr(options, key) for key in SPELLING})
+    parse_options = parse(ParseOptions, {key: getattr(options, key) for key in PARSE_OPTIONS})
     network = import_factory(options.network, Path.cwd()) if options.network else None
     export = load_export(options.export, network)
-    print(*score_file(export, options.input, options.output, spelling), sep="\n")
+    print(*score_file(export, options.input, options.output, parse_options), sep="\n")

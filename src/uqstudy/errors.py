@@ -1,4 +1,4 @@
-"""The one kind of error that users are meant to read."""
+"""The errors that users are meant to read, as opposed to bugs."""
 
 import sys
 from collections.abc import Iterator
@@ -12,17 +12,19 @@ class UserError(ValueError):
 
 
 class SettingError(UserError):
-    """A setting that cannot work. Callers who know where it sits lengthen its key."""
+    """A setting that cannot work. `key` is its name, such as `training.lr`."""
 
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(f"{key}: {problem}")
         self.key, self.problem = key, problem
 
     def within(self, section: str) -> "SettingError":
+        """Returns the same error with its key placed under `section` of `params.yaml`."""
         return SettingError(f"{section}.{self.key}", self.problem)
 
 
 def existing(path: str | Path) -> Path:
+    """Returns the path, or raises a `UserError` if nothing is there."""
     if not Path(path).exists():
         raise UserError(f"There is no file or folder {path}. Check the path.")
     return Path(path)

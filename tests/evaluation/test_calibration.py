@@ -7,11 +7,11 @@ from scipy import stats
 
 from uqstudy import ClassPredictive, RealPredictive
 from uqstudy.calibration import conformal
-from uqstudy.calibration.policy import fit_policy
+from uqstudy.calibration.calibrator import fit_calibrator
 from uqstudy.calibration.rejection import Outcomes, certified_threshold
 from uqstudy.calibration.settings import Evaluation
-from uqstudy.calibration.softening import fit_factor
-from uqstudy.core.outputs.point import Point
+from uqstudy.calibration.temperature import fit_temperature
+from uqstudy.outputs.point import Point
 
 ONE = torch.ones(1).double()
 
@@ -23,21 +23,21 @@ def overconfident_classes(rows):
 
 def overconfident_values(rows, noise=torch.randn):
     mean, sd = torch.randn(rows).double(), torch.rand(rows).double() + 0.1
-    numbers = torch.stack([mean, sd], 1)[None]
-    return RealPredictive(numbers, ONE, Point(), 0 * mean, 1.0), mean + 3 * sd * noise(rows)
+    params = torch.stack([mean, sd], 1)[None]
+    return RealPredictive.of(params, ONE, Point()), mean + 3 * sd * noise(rows)
 
 
 @pytest.mark.parametrize("make", [overconfident_classes, overconfident_values])
 def test_a_model_three_times_too_sure_is_softened_by_three(make):
-    assert fit_factor(*make(10_000)) == pytest.approx(3, rel=0.05)
+    assert fit_temperature(*make(10_000)) == pytest.approx(3, rel=0.05)
 
 
 def test_conformal_bound():
     assert conformal.bound(torch.arange(1.0, 20), 0.9) == 18
     assert conformal.bound(torch.arange(1.0, 9), 0.9) == math.inf
-    policy = fit_policy(overconfident_classes(50), overconfident_classes(8), Evaluation())
-    assert policy.bound is None
-    assert "no finite conformal bound at 90% coverage: it takes 9" in policy.notes[0]
+    calibrator = fit_calibrator(overconfident_classes(50), overconfident_classes(8), Evaluation())
+    assert calibrator.bound is None
+    assert "no finite conformal bound at 90% coverage: it takes 9" in calibrator.notes[0]
 
 
 def test_sets_and_intervals_cover_as_promised_over_many_data_sets():
@@ -47,13 +47,13 @@ def test_sets_and_intervals_cover_as_promised_over_many_data_sets():
     sets, intervals = [], []
     for _ in range(300):
         for make, covered in ((overconfident_classes, sets), (skewed, intervals)):
-            policy = fit_policy(make(30), make(39), Evaluation(coverage=0.8))
+            calibrator = fit_calibrator(make(30), make(39), Evaluation(coverage=0.8))
             test, y = make(100)
             if make is skewed:
-                lower, upper = policy.interval(policy.calibrate(test))
+                lower, upper = calibrator.interval(calibrator.calibrate(test))
                 covered += ((lower <= y) & (y <= upper)).tolist()
             else:
-                covered += policy.sets(policy.calibrate(test))[range(100), y].tolist()
+                covered += calibrator.sets(calibrator.calibrate(test))[range(100), y].tolist()
     assert [np.mean(sets), np.mean(intervals)] == pytest.approx([0.8, 0.8], abs=0.012)
 
 
@@ -62,8 +62,8 @@ def test_the_reject_threshold_holds_at_95_percent_over_many_data_sets(floor, slo
     random = np.random.default_rng(0)
 
     def outcomes():
-        doubt = random.random(2000)
-        return Outcomes(doubt, random.random(2000) < floor + slope * doubt)
+        rejection_score = random.random(2000)
+        return Outcomes(rejection_score, random.random(2000) < floor + slope * rejection_score)
 
     found = [certified_threshold(outcomes(), outcomes(), 0.05) for _ in range(1000)]
     true_errors = [floor + slope * min(t, 1) / 2 for t in found if t is not None]
@@ -78,28 +78,30 @@ def test_the_reject_threshold_holds_at_95_percent_over_many_data_sets(floor, slo
 def test_an_error_of_one_percent_takes_299_error_free_rows(rows):
     sure = ClassPredictive(torch.tensor([5.0, 0]).double().expand(1, rows, 2), ONE)
     held_out = sure, torch.zeros(rows, dtype=torch.long)
-    policy = fit_policy(held_out, held_out, Evaluation(max_error=0.01))
-    assert policy.accepted(policy.calibrate(sure)).tolist() == [rows == 299] * rows
+    calibrator = fit_calibrator(held_out, held_out, Evaluation(max_error=0.01))
+    assert calibrator.accepted(calibrator.calibrate(sure)).tolist() == [rows == 299] * rows
     if rows < 299:
-        assert "cannot be certified" in policy.notes[0]
-        assert "299 calibration rows" in policy.notes[0]
+        assert "cannot be certified" in calibrator.notes[0]
+        assert "299 calibration rows" in calibrator.notes[0]
 
 
 def test_a_real_targets_error_is_in_its_units():
     settings = Evaluation(max_error=1.5, coverage=0.9)
-    policy = fit_policy(overconfident_values(5000), overconfident_values(5000), settings)
+    calibrator = fit_calibrator(overconfident_values(5000), overconfident_values(5000), settings)
     test, y = overconfident_values(50_000)
-    accepted = policy.accepted(policy.calibrate(test))
+    accepted = calibrator.accepted(calibrator.calibrate(test))
     assert 0.06 < ((test.mean - y).abs()[accepted] > 1.5).double().mean() < 0.1
 
 
 def test_without_calibration_rows_the_guarantees_are_off():
-    policy = fit_policy(overconfident_classes(50), None, Evaluation())
-    assert policy.bound is None
-    assert "the guarantees are off" in policy.notes[0]
+    calibrator = fit_calibrator(overconfident_classes(50), None, Evaluation())
+    assert calibrator.bound is None
+    assert "the guarantees are off" in calibrator.notes[0]
 
 
 def test_one_familiar_row_in_twenty_is_flagged():
-    policy = fit_policy(overconfident_classes(2000), overconfident_classes(4000), Evaluation())
-    flagged = policy.unfamiliar(policy.calibrate(overconfident_classes(20_000)[0]))
+    calibrator = fit_calibrator(
+        overconfident_classes(2000), overconfident_classes(4000), Evaluation()
+    )
+    flagged = calibrator.unfamiliar(calibrator.calibrate(overconfident_classes(20_000)[0]))
     assert flagged.double().mean() == pytest.approx(0.05, abs=0.012)

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from problems import findings_of, trained_study
+from problems import results_of, trained_study
 
-from uqstudy.calibration.bounds import Bounds
+from uqstudy.calibration.params import CalibrationParams
 from uqstudy.data.prepared import Part
-from uqstudy.evaluation.comparing import compare
+from uqstudy.evaluation.comparison import compare
 from uqstudy.evaluation.decision import Candidate, decide
 from uqstudy.report import prose
 
@@ -16,7 +16,7 @@ SYNTHETIC = {"data": {"source": "synthetic", "rows": 1500}, "network": {"hidden"
 
 def candidate(key, nll, cost):
     costs = {"latency_ms": cost, "predict_flops": cost, "train_flops": cost}
-    return Candidate(key, nll, costs, Bounds.model_construct(threshold=None, notes=[]))
+    return Candidate(key, nll, costs, CalibrationParams.model_construct(threshold=None, notes=[]))
 
 
 def test_the_cheaper_method_wins_a_tie_and_the_better_one_a_clear_lead():
@@ -60,15 +60,15 @@ def test_collapsed_members_are_warned_of():
         "linear": {"kind": "sub_ensemble", "head_layers": 1},
     }
     training = {"epochs": 60, "keep": "last", "lr": 0.01}
-    findings = findings_of(**SYNTHETIC, repeats=1, training=training, methods=methods)
-    assert "The members of still and linear have collapsed" in prose.warnings(findings)[0]
+    results = results_of(**SYNTHETIC, repeats=1, training=training, methods=methods)
+    assert "The members of still and linear have collapsed" in prose.warnings(results)[0]
 
 
 def test_on_digits_every_method_is_accurate_and_the_ensemble_beats_the_base():
     from uqstudy.scaffold.presets import EXAMPLES
 
-    findings = findings_of(**EXAMPLES["digits"], repeats=1)
-    means = {key: method.means for key, method in findings.methods.items()}
+    results = results_of(**EXAMPLES["digits"], repeats=1)
+    means = {key: method.means for key, method in results.methods.items()}
     assert min(own["accuracy"] for own in means.values()) > 0.93
     assert means["full_ensemble"]["nll"] < means["base"]["nll"]
     assert means["full_ensemble"]["ood_auroc"] > 0.75
@@ -77,7 +77,7 @@ def test_on_digits_every_method_is_accurate_and_the_ensemble_beats_the_base():
     assert means["full_ensemble"]["predict_flops"] == 5 * 2 * 128 * (64 + 128 + 10)
     assert means["sub_ensemble"]["predict_flops"] == 2 * 128 * (64 + 5 * (128 + 10))
     assert means["base"]["train_flops"] == 3 * 30 * 1078 * means["base"]["predict_flops"]
-    accuracy = findings.methods["base"].lines["shift_noise_accuracy"].y
+    accuracy = results.methods["base"].lines["shift_noise_accuracy"].y
     assert accuracy[0] == pytest.approx(means["base"]["accuracy"])
     assert accuracy[-1] < accuracy[0] - 0.2
-    assert not prose.warnings(findings)
+    assert not prose.warnings(results)

@@ -5,7 +5,7 @@ from scipy import stats
 from sklearn import metrics as reference
 
 from uqstudy import ClassPredictive
-from uqstudy.calibration.policy import fit_policy
+from uqstudy.calibration.calibrator import fit_calibrator
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.evaluation.intervals import difference, margin, rank
 from uqstudy.evaluation.metrics import aurc, auroc, ece
@@ -39,7 +39,7 @@ def test_aurc():
 def test_class_metrics_agree_with_scikit_learn():
     predictive = ClassPredictive(torch.randn(3, 200, 4).double(), torch.ones(3).double() / 3)
     y, probs = torch.randint(4, (200,)), predictive.probs.numpy()
-    ours = summarise(score_rows(predictive, y, fit_policy((predictive, y), None, Evaluation())))
+    ours = summarise(score_rows(predictive, y, fit_calibrator((predictive, y), None, Evaluation())))
     assert ours["nll"] == pytest.approx(reference.log_loss(y, probs))
     assert ours["brier"] == pytest.approx(reference.brier_score_loss(y, probs, scale_by_half=False))
     assert ours["accuracy"] == reference.accuracy_score(y, probs.argmax(1))

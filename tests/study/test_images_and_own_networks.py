@@ -9,8 +9,8 @@ from studies import Study
 
 import uqstudy
 from uqstudy.cli import main
-from uqstudy.core.networks.custom import import_factory
-from uqstudy.quiet_mlflow import mlflow
+from uqstudy.networks.custom import import_factory
+from uqstudy.runtime.quiet_mlflow import mlflow
 
 OWN = """
 from pathlib import Path

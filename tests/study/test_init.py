@@ -10,8 +10,8 @@ from uqstudy.cli import main
 from uqstudy.scaffold.drafting import from_example, from_table
 from uqstudy.scaffold.files import study_files
 from uqstudy.scaffold.presets import EXAMPLES
+from uqstudy.study.preflight import preflight
 from uqstudy.study.settings import read_settings
-from uqstudy.study.vetting import vet
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,8 +25,8 @@ def written_and_read(settings, folder):
 def test_an_examples_file_holds_all_its_settings(name, tmp_path):
     settings = from_example(name).settings
     read = written_and_read(settings, tmp_path)
-    vet(read)
-    assert read.recipes() == settings.recipes()
+    preflight(read)
+    assert read.run_configs() == settings.run_configs()
     assert YAML().load(tmp_path / "params.yaml")["training"] == settings.training.model_dump()
 
 

@@ -1,10 +1,10 @@
 """The budget."""
 
 import pytest
-from problems import findings_of
+from problems import results_of
 from studies import Study
 
-from uqstudy.evaluation import trial
+from uqstudy.evaluation import repeat
 
 
 @pytest.mark.parametrize(
@@ -42,9 +42,9 @@ def test_scoring_test_rows_in_chunks_changes_no_metric(monkeypatch):
         "evaluation": {"max_error": 200.0},
         "methods": {"full_ensemble": {"members": 2}},
     }
-    whole = findings_of(**settings).methods["full_ensemble"]
-    monkeypatch.setattr(trial, "NUMBERS_AT_ONCE", 100)
-    chunked = findings_of(**settings).methods["full_ensemble"]
+    whole = results_of(**settings).methods["full_ensemble"]
+    monkeypatch.setattr(repeat, "PARAMS_AT_ONCE", 100)
+    chunked = results_of(**settings).methods["full_ensemble"]
     timings = dict.fromkeys(("train_seconds", "latency_ms"), 0)
     assert chunked.means | timings == pytest.approx(whole.means | timings, rel=1e-4)
     assert chunked.lines["members"].y == pytest.approx(whole.lines["members"].y)

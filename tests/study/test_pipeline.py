@@ -9,7 +9,7 @@ import pytest
 from customers import customers, save_german
 from studies import Study, mlflow_server
 
-from uqstudy.quiet_mlflow import mlflow
+from uqstudy.runtime.quiet_mlflow import mlflow
 
 SCORING = {"evaluate", "plot", "export"}
 

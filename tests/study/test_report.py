@@ -10,7 +10,7 @@ from customers import save_clean
 from studies import Study
 
 from uqstudy.cli import main
-from uqstudy.report.numbers import written
+from uqstudy.report.formatting import written
 
 NAMES = ["<b>x</b>", "$\\1$", "a_b%", "=1+1", "*a*|[b](c)"]
 STAGES = ("check", "prepare", "train base", "train a_b", "evaluate", "plot", "export")

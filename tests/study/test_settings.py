@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from uqstudy import fingerprint, stages
+from uqstudy import stages
+from uqstudy.files import fingerprint
 from uqstudy.study.settings import read_settings
 
 
@@ -76,7 +77,7 @@ def test_yaml_is_read_as_dvc_reads_it(tmp_path):
 def test_a_method_overrules_single_training_settings(tmp_path):
     text = "training: {lr: 0.5, epochs: 3}\nmethods: {bnn: {training: {epochs: 9}}, swag: }"
     (tmp_path / "p.yaml").write_text(text)
-    base, bnn, swag = read_settings(tmp_path / "p.yaml").recipes().values()
+    base, bnn, swag = read_settings(tmp_path / "p.yaml").run_configs().values()
     assert (bnn.training.lr, bnn.training.epochs) == (0.5, 9)
     assert (bnn.starts_from(base), swag.starts_from(base)) == (False, True)
 
@@ -86,7 +87,7 @@ def test_a_method_overrules_single_training_settings(tmp_path):
     [
         ("report/figures/style.py", {"plot"}),
         ("evaluation/metrics.py", {"evaluate"}),
-        ("core/training/trainer.py", {"base"}),
+        ("training/objective.py", {"base"}),
         ("data/splitting.py", {"prepare"}),
     ],
 )

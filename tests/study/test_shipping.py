@@ -1,7 +1,9 @@
 """Every way to use an export gives the evaluation's numbers."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 from urllib.request import Request
 
 import numpy as np
@@ -13,7 +15,7 @@ from studies import LOOPBACK, Study, mlflow_server
 import uqstudy
 from uqstudy.cli import main
 from uqstudy.data.tables import header
-from uqstudy.quiet_mlflow import mlflow
+from uqstudy.runtime.quiet_mlflow import mlflow
 
 NEW = customers(300, seed=1)
 TEXT = dict.fromkeys(["customer_id", "prediction"], str)
@@ -93,21 +95,16 @@ def test_python_and_pyfunc(name, request, tmp_path):
     assert not {".pkl", ".pt", ".pth", ".py"} & {path.suffix for path in study.export.rglob("*")}
 
 
-def test_the_model_registry(churn, tmp_path):
+def test_the_docs_example_loads_and_registers_the_export(churn):
     churn.stages("plot")
     churn.run("python", "pipeline/track.py")
-    run = next(run for run in churn.runs() if run.info.run_name == "swag")
-    NEW[:5].to_parquet(tmp_path / "rows")
-    script = f"""
-import mlflow, pandas
-mlflow.register_model("runs:/{run.info.run_id}/export", "churn")
-rows = pandas.read_parquet("{tmp_path}/rows")
-print(mlflow.pyfunc.load_model("models:/churn/1").predict(rows)["p_yes"].tolist())
-"""
-    answer = json.loads(churn.run("python", "-c", script).splitlines()[-1])
-    assert answer == pytest.approx(
-        uqstudy.load_export(churn.export).predict(NEW[:5])["p_yes"].tolist()
-    )
+    save_clean(NEW[:5], churn.folder / "new.csv")
+    page = Path(__file__).parents[2].joinpath("docs/shipping.md").read_text("utf-8")
+    script = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    script += "print([own['p_yes'].tolist() for own in (scored, through_mlflow, registered)])"
+    answers = json.loads(churn.run("python", "-c", script).splitlines()[-1])
+    expected = uqstudy.load_export(churn.export).predict(NEW[:5])["p_yes"].tolist()
+    assert answers == [pytest.approx(expected)] * 3
 
 
 def test_served_over_http(churn, tmp_path):

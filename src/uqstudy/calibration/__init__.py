@@ -1,1 +1,1 @@
-"""What held-out rows add to a model: a temperature, a conformal bound and two thresholds."""
+"""Calibration on held-out rows: a temperature, a conformal bound and the thresholds."""

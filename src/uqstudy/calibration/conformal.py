@@ -1,20 +1,20 @@
-"""Split-conformal sets and intervals."""
+"""Split-conformal prediction sets and intervals (Vovk et al. 2005)."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from uqstudy.core.predictive.classes import ClassPredictive
-from uqstudy.core.predictive.predictive import Predictive
-from uqstudy.core.predictive.real import RealPredictive
+from uqstudy.predictive.classes import ClassPredictive
+from uqstudy.predictive.predictive import Predictive
+from uqstudy.predictive.real import RealPredictive
 
 
 def scores(predictive: Predictive, y: Tensor) -> Tensor:
-    """How ill each target fits, from 0 to 1.
+    """Returns each row's nonconformity score, from 0 (the target fits well) to 1.
 
-    For a class, 1 minus its probability. For a real target, the level of the narrowest central
-    interval that holds it.
+    For a class, it is 1 minus its probability. For a real target, it is the coverage of the
+    narrowest central interval that holds it.
     """
     if isinstance(predictive, RealPredictive):
         return (2 * predictive.cdf(y) - 1).abs()
@@ -22,7 +22,10 @@ def scores(predictive: Predictive, y: Tensor) -> Tensor:
 
 
 def bound(scores: Tensor, coverage: float) -> float:
-    """The score that a new row stays within at this rate. Infinite if the rows are too few."""
+    """Returns the ceil((n + 1) × coverage)th smallest of n scores, or infinity if n is too small.
+
+    A new row's score is at most this bound with probability `coverage` or more.
+    """
     rank = math.ceil(round((len(scores) + 1) * coverage, 9))
     return float(scores.kthvalue(rank).values) if rank <= len(scores) else math.inf
 

@@ -1,4 +1,4 @@
-"""A threshold on doubt under which the error rate is certified."""
+"""Finds a threshold on the rejection score below which the error rate is certified."""
 
 import math
 from dataclasses import dataclass
@@ -13,13 +13,15 @@ CANDIDATES = 100
 
 @dataclass(frozen=True)
 class Outcomes:
-    doubt: NDArray[np.float64]
+    rejection_score: NDArray[np.float64]
     wrong: NDArray[np.bool_]
 
     def under(self, thresholds: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[Any]]:
         """How many rows each threshold accepts, and how many of those are wrong."""
-        accepted = np.searchsorted(np.sort(self.doubt), thresholds, side="right")
-        return accepted, np.searchsorted(np.sort(self.doubt[self.wrong]), thresholds, side="right")
+        accepted = np.searchsorted(np.sort(self.rejection_score), thresholds, side="right")
+        return accepted, np.searchsorted(
+            np.sort(self.rejection_score[self.wrong]), thresholds, side="right"
+        )
 
 
 def certified_threshold(validation: Outcomes, calibration: Outcomes, rate: float) -> float | None:
@@ -31,7 +33,7 @@ def certified_threshold(validation: Outcomes, calibration: Outcomes, rate: float
     """
     candidates = _candidates(validation)
     accepted, wrong = validation.under(candidates)
-    ratio = len(calibration.doubt) / len(validation.doubt)
+    ratio = len(calibration.rejection_score) / len(validation.rejection_score)
     expected = _p_values(accepted * ratio, (wrong + 0.5) * ratio, rate)
     candidates = candidates[len(expected) - 1 - expected[::-1].argmin() :]
     passed = int(np.cumprod(_p_values(*calibration.under(candidates), rate) <= RISK).sum())
@@ -39,10 +41,13 @@ def certified_threshold(validation: Outcomes, calibration: Outcomes, rate: float
 
 
 def rows_needed(outcomes: Outcomes, rate: float) -> int | None:
-    """Calibration rows that would certify `rate` if errors stayed as seen. None if none would."""
+    """Estimates the calibration rows needed to certify `rate`, at the error rates seen.
+
+    Returns None if even the surest rows are wrong too often.
+    """
     accepted, wrong = outcomes.under(_candidates(outcomes))
     needs = [
-        _accepted_rows_needed(errors / rows, rate) * len(outcomes.doubt) / rows
+        _accepted_rows_needed(errors / rows, rate) * len(outcomes.rejection_score) / rows
         for rows, errors in zip(accepted, wrong, strict=True)
         if errors < rate * rows
     ]
@@ -57,10 +62,12 @@ def _accepted_rows_needed(seen: float, rate: float) -> int:
 
 
 def _candidates(outcomes: Outcomes) -> NDArray[np.float64]:
-    """Midway between scores, so that rounding cannot move a run of tied rows across one."""
-    values = np.unique(outcomes.doubt)
+    """Returns thresholds midway between scores, so that rounding moves no row across one."""
+    values = np.unique(outcomes.rejection_score)
     between = np.append((values[:-1] + values[1:]) / 2, np.finfo(np.float64).max)
-    levels = np.quantile(outcomes.doubt, np.linspace(0, 1, CANDIDATES + 1)[1:], method="lower")
+    levels = np.quantile(
+        outcomes.rejection_score, np.linspace(0, 1, CANDIDATES + 1)[1:], method="lower"
+    )
     return np.unique(between[np.searchsorted(values, levels)])
 
 

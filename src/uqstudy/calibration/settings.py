@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from uqstudy.options import Options
+from uqstudy.config.options import Options
 
 
 class Evaluation(Options):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 import psutil
 from pydantic import Field, model_validator
 
-from uqstudy.options import Options, refusal
+from uqstudy.config.options import Options, key_error
 
 SHARE_OF_MACHINE = 0.8
 
@@ -23,7 +23,7 @@ class Compute(Options):
         host, port = self.endpoint
         valid = host and "/" not in host and port.isdecimal() and int(port) < 2**16
         if self.address is not None and not valid:
-            raise refusal("address", "should be host:port, as `ray start --head` prints it.")
+            raise key_error("address", "should be host:port, as `ray start --head` prints it.")
         return self
 
     @property

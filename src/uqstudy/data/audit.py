@@ -5,22 +5,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.core.ties import step_between
 from uqstudy.data.prepared import Part
+from uqstudy.data.ties import step_between
 
-GIVEAWAY = 0.995
+LEAK_SCORE = 0.995
 COMMON = 0.05  # a share of the rows
 ROWS_EXAMINED = 10_000
 
 
-def giveaways(train: Part, validation: Part, inputs: dict[str, slice]) -> list[str]:
-    """Columns that predict the target of validation rows almost perfectly on their own."""
+def leaking_columns(train: Part, validation: Part, inputs: dict[str, slice]) -> list[str]:
+    """Warns of columns that alone predict the validation targets almost perfectly."""
     from sklearn.metrics import r2_score, recall_score
     from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
     real = train.y.dtype.kind == "f"
-    x, y = _thinned(train)
-    held_x, held_y = _thinned(validation)
+    x, y = _subsample(train)
+    held_x, held_y = _subsample(validation)
     notes = []
     for name, columns in inputs.items() if len(inputs) > 1 else ():
         tree = (DecisionTreeRegressor if real else DecisionTreeClassifier)(random_state=0)
@@ -29,7 +29,7 @@ def giveaways(train: Part, validation: Part, inputs: dict[str, slice]) -> list[s
             score = r2_score(held_y, guess)
         else:
             score = recall_score(held_y, guess, labels=np.unique(held_y), average="macro")
-        if score >= GIVEAWAY and held_y.min() < held_y.max():
+        if score >= LEAK_SCORE and held_y.min() < held_y.max():
             notes.append(
                 f"Column '{name}' alone gives the target away. If it will not be known when you "
                 "predict, set it to ignored in data.columns."
@@ -38,6 +38,7 @@ def giveaways(train: Part, validation: Part, inputs: dict[str, slice]) -> list[s
 
 
 def repeated_rows(parts: dict[str, Part], remedy: str) -> list[str]:
+    """Warns of held-out rows that equal a training row."""
     known = set(_hashes(parts["train"]))
     held_out = [h for name, part in parts.items() if name != "train" for h in _hashes(part)]
     repeats = sum(h in known for h in held_out)
@@ -56,6 +57,7 @@ def untrained_classes(train: Part, classes: list[str]) -> list[str]:
 
 
 def ties(train: Part, target: str) -> list[str]:
+    """Warns of a real target whose values repeat, on which a density could spike."""
     values, counts = np.unique(train.y, return_counts=True)
     if step := step_between(train.y):
         return [
@@ -72,7 +74,7 @@ def ties(train: Part, target: str) -> list[str]:
     ]
 
 
-def _thinned(part: Part) -> tuple[NDArray[Any], NDArray[Any]]:
+def _subsample(part: Part) -> tuple[NDArray[Any], NDArray[Any]]:
     step = 1 + len(part.y) // ROWS_EXAMINED
     return part.x[::step], part.y[::step]
 

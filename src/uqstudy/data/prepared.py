@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from uqstudy.config.options import Options
 from uqstudy.data.images.schema import ImageSchema
 from uqstudy.data.tables.schema import Schema
-from uqstudy.options import Options
-from uqstudy.storage import read_model, write_versioned
+from uqstudy.files.storage import read_model, write_versioned
 
 PARTS = ("train", "validation", "calibration", "test")
 MAX_CLASSES = 1000
@@ -68,6 +68,7 @@ class Prepared:
 
     @cached_property
     def digest(self) -> str:
+        """A hash of all the encoded rows."""
         digest = hashlib.sha256()
         for name in PARTS:
             digest.update(self.parts[name].x.data)

@@ -12,23 +12,23 @@ from uqstudy.data.images.preparing import prepare_images
 from uqstudy.data.prepared import Part, Prepared, Summary
 from uqstudy.data.settings import DataSettings
 from uqstudy.data.tables.dates import parse_dates
-from uqstudy.data.tables.labelled import Labelled, label, with_target
+from uqstudy.data.tables.labelled import LabelledTable, label, with_target
 from uqstudy.data.tables.numbers import parse_numbers
 from uqstudy.data.tables.reading import read_table
-from uqstudy.data.tables.roles import guess_role
+from uqstudy.data.tables.roles import infer_role
 from uqstudy.data.tables.schema import Schema, fit_columns
 from uqstudy.data.tables.table import Table, distinct
 from uqstudy.errors import UserError
 
 
-def prepare(settings: DataSettings, seed: int, data: Labelled | None = None) -> Prepared:
-    """`data` is the source, if the caller has read it already."""
+def prepare(settings: DataSettings, seed: int, data: LabelledTable | None = None) -> Prepared:
+    """Reads, splits and encodes the data. Pass `data` if the source has been read already."""
     if settings.of_images:
         return prepare_images(settings, seed)
     data = data or read_source(settings)
-    table, y = data.table, data.labels(data.table, data.spelling)
+    table, y = data.table, data.labels(data.table, data.parse_options)
     shares = settings.split.shares(bool(settings.test_path))
-    how, take = _way_to_split(data, y, settings, seed)
+    how, take = _splitter(data, y, settings, seed)
     rows = splitting.split_rows(len(table), shares, take)
     if y[rows["train"]].min() == y[rows["train"]].max():
         raise UserError(
@@ -36,7 +36,7 @@ def prepare(settings: DataSettings, seed: int, data: Labelled | None = None) -> 
             "nothing to learn. Choose a target that varies."
         )
     schema = _fit_schema(data, rows["train"])
-    x = schema.encode(table, data.spelling)
+    x = schema.encode(table, data.parse_options)
     parts = {name: Part(x[index], y[index]) for name, index in rows.items()}
     unlabelled = data.unlabelled
     if settings.test_path:
@@ -56,7 +56,7 @@ def prepare(settings: DataSettings, seed: int, data: Labelled | None = None) -> 
     return Prepared(parts, schema, summary)
 
 
-def read_source(settings: DataSettings) -> Labelled:
+def read_source(settings: DataSettings) -> LabelledTable:
     built_in = BUILT_IN.get(settings.source)
     if built_in is None:
         expected = [*settings.columns, *filter(None, [settings.target])]
@@ -68,52 +68,53 @@ def read_source(settings: DataSettings) -> Labelled:
     return label(table, settings.model_copy(update=known))
 
 
-def _way_to_split(
-    data: Labelled, y: NDArray[Any], settings: DataSettings, seed: int
+def _splitter(
+    data: LabelledTable, y: NDArray[Any], settings: DataSettings, seed: int
 ) -> tuple[str, splitting.Take]:
+    """Returns a description of the split for the report, and the function that makes it."""
     table = data.table
     if settings.group:
         groups = distinct(table[settings.group])[1]
         return f"by the groups in '{settings.group}'", splitting.by_group(groups, seed)
     if not settings.time:
         return "at random, stratified by the target", splitting.stratified(y, seed)
-    if guess_role("", table[settings.time]).role == "date":
-        times = parse_dates(table, settings.time, data.spelling.date_order)
+    if infer_role("", table[settings.time]).role == "date":
+        times = parse_dates(table, settings.time, data.parse_options.date_order)
     else:
-        times = parse_numbers(table, settings.time, data.spelling.decimal)
+        times = parse_numbers(table, settings.time, data.parse_options.decimal)
     if np.isnan(times).any():
         problem = "is empty, and a split by time needs it. Fill it in or remove the row."
         raise table.fault(settings.time, int(np.isnan(times).argmax()), problem)
     return f"in the order of '{settings.time}'", splitting.by_order(times)
 
 
-def _fit_schema(data: Labelled, train: splitting.Index) -> Schema:
+def _fit_schema(data: LabelledTable, train: splitting.Index) -> Schema:
     return Schema(
         target=data.target,
         classes=data.classes,
-        columns=fit_columns(data.table.take(train), data.roles, data.spelling),
+        columns=fit_columns(data.table.take(train), data.roles, data.parse_options),
         identifiers=[name for name, role in data.roles.items() if role == "identifier"],
         separator=data.table.separator,
-        spelling=data.spelling,
+        parse_options=data.parse_options,
     )
 
 
 def _read_test_file(
-    path: Path, data: Labelled, schema: Schema, settings: DataSettings
+    path: Path, data: LabelledTable, schema: Schema, settings: DataSettings
 ) -> tuple[Part, int]:
     whole = read_table(path, [*schema.roles, data.target], settings.encoding)
     table = with_target(whole, data.target, data.task)
     if len(table) < 2:
         raise UserError(f"{path} needs at least two rows with a value in '{data.target}'.")
-    spelling = schema.spelling_of(table, settings)
-    return Part(schema.encode(table, spelling), data.labels(table, spelling)), len(whole) - len(
-        table
-    )
+    parse_options = schema.parse_options_for(table, settings)
+    return Part(schema.encode(table, parse_options), data.labels(table, parse_options)), len(
+        whole
+    ) - len(table)
 
 
-def _audit(parts: dict[str, Part], schema: Schema, data: Labelled) -> list[str]:
+def _audit(parts: dict[str, Part], schema: Schema, data: LabelledTable) -> list[str]:
     return [
-        *audit.giveaways(parts["train"], parts["validation"], schema.places),
+        *audit.leaking_columns(parts["train"], parts["validation"], schema.places),
         *audit.repeated_rows(parts, "remove them, or split by data.group"),
         *(audit.untrained_classes(parts["train"], data.classes) if data.classes else []),
         *([] if data.classes else audit.ties(parts["train"], data.target)),

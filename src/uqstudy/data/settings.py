@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from uqstudy.config.options import Options, key_error, suggest
 from uqstudy.data.builtin import BUILT_IN
-from uqstudy.options import Options, refusal, suggest
 
 Role = Literal["number", "category", "date", "identifier", "ignored"]
 DateOrder = Literal["dmy", "mdy"]
@@ -36,17 +36,17 @@ class Split(Options):
     @model_validator(mode="after")
     def _leave_training_rows(self) -> Self:
         if self.validation + self.calibration + self.test > 0.95:
-            raise refusal("test", "the three shares should add up to at most 0.95. Lower one.")
+            raise key_error("test", "the three shares should add up to at most 0.95. Lower one.")
         return self
 
     def shares(self, separate_test: bool) -> dict[str, float]:
-        """In the order in which they are taken."""
+        """The share of the rows for each held-out part, in the order in which they are taken."""
         test = 0 if separate_test else self.test
         return {"test": test, "calibration": self.calibration, "validation": self.validation}
 
 
-class Spelling(Options):
-    """Answers for a file that leaves them open."""
+class ParseOptions(Options):
+    """Overrides for the encoding, decimal mark and date order of a file."""
 
     encoding: str | None = Field(None, description="such as cp1252; null detects it")
     decimal: Decimal | None = Field(None, description="point or comma, if 1.234 is ambiguous")
@@ -58,11 +58,11 @@ class Spelling(Options):
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
             problem = f"unknown encoding '{self.encoding}'. Use a name such as utf-8 or cp1252."
-            raise refusal("encoding", problem) from None
+            raise key_error("encoding", problem) from None
         return self
 
 
-class DataSettings(Spelling):
+class DataSettings(ParseOptions):
     source: str = Field("digits", description="a built-in set, table or images")
     rows: int | None = Field(None, ge=50, le=10_000_000, description="of a generated set")
     path: str = Field("data/raw", description="your file or folder; built-in sets leave it unused")
@@ -89,7 +89,7 @@ class DataSettings(Spelling):
         return self.source in ("images", "cifar10")
 
     def unused_keys(self) -> set[str]:
-        """Those that apply to other sources only."""
+        """The keys that do not apply to this source."""
         used = KEYS_OF_SOURCE.get(self.source, {"rows"} if self._generated() else set())
         return {"rows"}.union(*KEYS_OF_SOURCE.values()) - used
 
@@ -99,25 +99,27 @@ class DataSettings(Spelling):
     @model_validator(mode="after")
     def _split_one_way(self) -> Self:
         if self.group and self.time:
-            raise refusal("group", "rows are split by group or by time, not both. Set one to null.")
+            raise key_error(
+                "group", "rows are split by group or by time, not both. Set one to null."
+            )
         return self
 
     @model_validator(mode="after")
     def _suit_the_source(self) -> Self:
         if self.source not in [*BUILT_IN, *KEYS_OF_SOURCE]:
             allowed = suggest(self.source, [*BUILT_IN, *KEYS_OF_SOURCE])
-            raise refusal("source", f"unknown source '{self.source}'. {allowed}")
+            raise key_error("source", f"unknown source '{self.source}'. {allowed}")
         for key in sorted(self.unused_keys()):
             if getattr(self, key) != DataSettings.model_fields[key].default:
-                raise refusal(key, f"does not apply to the source {self.source}. Remove it.")
+                raise key_error(key, f"does not apply to the source {self.source}. Remove it.")
         if self.source == "table" and self.target is None:
-            raise refusal("target", "is needed: name the column to predict.")
+            raise key_error("target", "is needed: name the column to predict.")
         if self.task != "auto" and self.known_task() not in (None, self.task):
-            raise refusal("task", f"should be auto or {self.known_task()} for {self.source}.")
+            raise key_error("task", f"should be auto or {self.known_task()} for {self.source}.")
         return self
 
     def known_task(self) -> Literal["classification", "regression"] | None:
-        """Without a look at the data."""
+        """The task, if it is known without reading the data."""
         if self.source in BUILT_IN:
             return BUILT_IN[self.source].task
         return "classification" if self.of_images else None if self.task == "auto" else self.task

@@ -1,4 +1,4 @@
-"""Deals rows to training, validation, calibration and test."""
+"""Divides rows among training, validation, calibration and test."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,7 @@ ROWS_PER_STRATUM = 50
 
 
 def split_rows(rows: int, shares: dict[str, float], take: Take) -> dict[str, Index]:
-    """Takes each share in the order given. What is left trains."""
+    """Returns the row numbers of each part. The rows that no share takes are for training."""
     rest, parts = np.arange(rows), {}
     for name, share in shares.items():
         parts[name] = rest[:0]
@@ -50,6 +50,7 @@ def stratified(labels: NDArray[Any], seed: int) -> Take:
 
 
 def by_group(groups: Index, seed: int) -> Take:
+    """Takes whole groups, in a random order."""
     return by_order(np.random.default_rng(seed).permutation(groups.max() + 1)[groups])
 
 

@@ -1,4 +1,4 @@
-"""What a method costs to train, to keep and to ask."""
+"""What a method costs to train, to store and to predict with."""
 
 from collections.abc import Sequence
 from statistics import median
@@ -6,20 +6,18 @@ from time import perf_counter
 
 import pandas as pd
 
-from uqstudy.core.fitting import Fitted
-from uqstudy.core.networks.tally import tally
+from uqstudy.models.predictor import TrainedMethod
 from uqstudy.shipping.export import Export
 
 TIMED_CALLS = 60  # for each method, shared among its repeats
 
 
-def fixed_costs(fitted: Fitted) -> dict[str, float]:
-    model, repeats = fitted.models[0], len(fitted.models)
+def fixed_costs(trained: TrainedMethod) -> dict[str, float]:
+    model, repeats = trained.models[0], len(trained.models)
     return {
-        "train_seconds": fitted.record.seconds / repeats,
-        "train_flops": fitted.record.flops / repeats,
-        "predict_flops": tally(model.members, model.design.blank_rows(1)).flops,
-        "parameters": sum(weights.numel() for weights in model.members.parameters()),
+        "train_seconds": trained.history.seconds / repeats,
+        "train_flops": trained.history.flops / repeats,
+        **model.costs()._asdict(),
     }
 
 
@@ -28,7 +26,7 @@ def latencies_ms(exports: Sequence[Export], repeats: int) -> list[float]:
 
     Models take turns, so that a busy moment of the machine slows them all alike.
     """
-    row = pd.DataFrame([exports[0].card.inputs.example()])
+    row = pd.DataFrame([exports[0].metadata.inputs.example()])
     times: list[list[float]] = [[] for _ in exports]
     for _ in range(3):
         for export, own in zip(exports, times, strict=True):

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from uqstudy.calibration.bounds import Bounds
-from uqstudy.evaluation.findings import Decision
+from uqstudy.calibration.params import CalibrationParams
 from uqstudy.evaluation.intervals import difference
 from uqstudy.evaluation.metrics import Values
+from uqstudy.evaluation.results import Decision
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Candidate:
     key: str
     nll: Values  # calibrated, on validation rows: (repeats, rows)
     costs: Mapping[str, float]
-    bounds: Bounds
+    bounds: CalibrationParams
 
     @property
     def score(self) -> float:
@@ -26,7 +26,7 @@ class Candidate:
 
     @property
     def price(self) -> tuple[float, float, float]:
-        """Counted, not timed, so that the same study always gives the same winner of a tie."""
+        """Orders candidates by counted costs. Timings would vary from run to run."""
         return self.costs["predict_flops"], self.costs["train_flops"], self.score
 
 

@@ -1,20 +1,20 @@
-"""Test images worth a look."""
+"""Picks the test images that the report shows: the surest, the least sure, and sure mistakes."""
 
 import numpy as np
 
 from uqstudy.data.images.schema import ImageSchema, as_base64
 from uqstudy.data.prepared import Prepared
-from uqstudy.evaluation.findings import Exhibit
-from uqstudy.evaluation.trial import CALIBRATED, Trial
+from uqstudy.evaluation.repeat import CALIBRATED, RepeatResult
+from uqstudy.evaluation.results import GalleryImage
 
 SHOWN = 8
 
 
-def gallery(trial: Trial, data: Prepared) -> dict[str, list[Exhibit]]:
+def gallery(result: RepeatResult, data: Prepared) -> dict[str, list[GalleryImage]]:
     if not isinstance(data.schema, ImageSchema):
         return {}
     test, classes = data.parts["test"], data.schema.classes
-    confidence, guess = (trial.scores[name + CALIBRATED] for name in ("confidence", "_prediction"))
+    confidence, guess = (result.scores[name + CALIBRATED] for name in ("confidence", "_prediction"))
     surest_first = np.argsort(-confidence, kind="stable")
     chosen = {
         "Most certain": surest_first,
@@ -23,7 +23,7 @@ def gallery(trial: Trial, data: Prepared) -> dict[str, list[Exhibit]]:
     }
     return {
         title: [
-            Exhibit(
+            GalleryImage(
                 png=as_base64(test.x[row]),
                 truth=classes[test.y[row]],
                 prediction=classes[int(guess[row])],

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import stdtrit
 
-from uqstudy.evaluation.findings import Difference, Ranking
+from uqstudy.config.reserved import BASE
 from uqstudy.evaluation.metrics import Values
-from uqstudy.keys import BASE
+from uqstudy.evaluation.results import Difference, Ranking
 
 
 def margin(values: Sequence[float] | Values) -> float | None:
@@ -19,7 +19,7 @@ def margin(values: Sequence[float] | Values) -> float | None:
 
 
 def difference(scores: Values, reference: Values) -> Difference:
-    """Both are (repeats, rows), on the same rows."""
+    """Compares two methods' scores, each (repeats, rows), on the same rows."""
     gaps = scores - reference
     return Difference(
         mean=float(gaps.mean()),

@@ -23,16 +23,16 @@ def ece(confidence: Values, right: Values) -> float:
     return float(np.average(np.abs(claimed - accuracy), weights=counts))
 
 
-def risks(doubt: Values, errors: Values) -> Values:
+def risks(rejection_score: Values, errors: Values) -> Values:
     """The mean error of the surest row, the surest two, and so on. Tied rows share their errors."""
-    _, groups, sizes = np.unique(doubt, return_inverse=True, return_counts=True)
+    _, groups, sizes = np.unique(rejection_score, return_inverse=True, return_counts=True)
     shared = np.repeat(np.bincount(groups, errors) / sizes, sizes)
     risk: Values = shared.cumsum() / np.arange(1, len(shared) + 1)
     return risk
 
 
-def aurc(doubt: Values, errors: Values) -> float:
-    return float(risks(doubt, errors).mean())
+def aurc(rejection_score: Values, errors: Values) -> float:
+    return float(risks(rejection_score, errors).mean())
 
 
 def auroc(familiar: Values, unfamiliar: Values) -> float:

@@ -1,25 +1,27 @@
-"""Trials as checkpoints, so that an interrupted evaluation keeps those it has finished."""
+"""Checkpoints each repeat's result, so that an interrupted evaluation keeps the finished ones."""
 
 from collections.abc import Callable
 
-from uqstudy.calibration.policy import Policy
-from uqstudy.checkpoints import Checkpoints
-from uqstudy.evaluation.trial import Trial
+from uqstudy.calibration.calibrator import Calibrator
+from uqstudy.evaluation.repeat import RepeatResult
+from uqstudy.files.checkpoints import Checkpoints
 
 
-def recalled_or_run(checkpoints: Checkpoints, name: str, run: Callable[[], Trial]) -> Trial:
+def load_or_evaluate(
+    checkpoints: Checkpoints, name: str, run: Callable[[], RepeatResult]
+) -> RepeatResult:
     saved = checkpoints.load(name)
     if saved is None:
-        trial = run()
-        checkpoints.save(name, vars(trial) | {"policy": trial.policy.model_dump()})
-        return trial
+        result = run()
+        checkpoints.save(name, vars(result) | {"calibrator": result.calibrator.model_dump()})
+        return result
     print(f"Resuming after the evaluation of {name}.")
     typed = {  # JSON's keys are text
-        "policy": Policy(**saved["policy"]),
+        "calibrator": Calibrator(**saved["calibrator"]),
         "nll_by_members": {int(count): nll for count, nll in saved["nll_by_members"].items()},
         "by_shift": {
             kind: {float(level): value for level, value in own.items()}
             for kind, own in saved["by_shift"].items()
         },
     }
-    return Trial(**saved | typed)
+    return RepeatResult(**saved | typed)

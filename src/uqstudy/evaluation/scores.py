@@ -1,24 +1,24 @@
-"""Scores a predictive distribution row by row, and sums the rows up."""
+"""Scores a predictive distribution row by row, and averages the rows into metrics."""
 
 from collections.abc import Mapping
 
 import numpy as np
 from torch import Tensor
 
-from uqstudy.calibration.policy import Policy, doubt, errors, wrong
-from uqstudy.core.predictive.classes import ClassPredictive
-from uqstudy.core.predictive.predictive import Predictive
-from uqstudy.core.predictive.real import RealPredictive
+from uqstudy.calibration.calibrator import Calibrator, errors, rejection_score, wrong
 from uqstudy.evaluation import metrics
 from uqstudy.evaluation.metrics import Values
+from uqstudy.predictive.classes import ClassPredictive
+from uqstudy.predictive.predictive import Predictive
+from uqstudy.predictive.real import RealPredictive
 
 Scores = dict[str, Values]  # a value for each row; names that start with _ are not metrics
 
 
-def score_rows(predictive: Predictive, y: Tensor, policy: Policy) -> Scores:
+def score_rows(predictive: Predictive, y: Tensor, calibrator: Calibrator) -> Scores:
     scores: dict[str, Tensor | None] = {"nll": -predictive.log_prob(y)}
     if isinstance(predictive, RealPredictive):
-        lower, upper = policy.interval(predictive)
+        lower, upper = calibrator.interval(predictive)
         entropy = predictive.entropy_split()
         scores |= {
             "crps": predictive.crps(y),
@@ -30,7 +30,7 @@ def score_rows(predictive: Predictive, y: Tensor, policy: Policy) -> Scores:
         }
     else:
         assert isinstance(predictive, ClassPredictive)
-        sets, probs = policy.sets(predictive), predictive.probs
+        sets, probs = calibrator.sets(predictive), predictive.probs
         scores |= {
             "accuracy": predictive.prediction == y,
             "confidence": predictive.confidence,
@@ -42,12 +42,12 @@ def score_rows(predictive: Predictive, y: Tensor, policy: Policy) -> Scores:
     scores |= {
         "aleatoric": predictive.aleatoric,
         "epistemic": predictive.epistemic,
-        "_doubt": doubt(predictive),
+        "_doubt": rejection_score(predictive),
         "_error": errors(predictive, y),
     }
-    if policy.max_error is not None:
-        scores["_accepted"] = policy.accepted(predictive)
-        scores["_wrong"] = wrong(predictive, y, policy.max_error)
+    if calibrator.max_error is not None:
+        scores["_accepted"] = calibrator.accepted(predictive)
+        scores["_wrong"] = wrong(predictive, y, calibrator.max_error)
     return {name: rows.double().numpy() for name, rows in scores.items() if rows is not None}
 
 

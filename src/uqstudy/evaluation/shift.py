@@ -1,4 +1,4 @@
-"""Test rows made less and less like the training rows."""
+"""Corrupts test rows at several levels, to measure how models behave under distribution shift."""
 
 import math
 from collections.abc import Callable

@@ -1,1 +1,1 @@
-"""Turns findings into words, tables and figures. It needs no torch."""
+"""Turns the results into text, tables and figures, without importing torch."""

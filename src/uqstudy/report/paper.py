@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from uqstudy.evaluation.findings import Findings
+from uqstudy.evaluation.results import Results
 from uqstudy.report.tables import main_table
 
 _LATEX = str.maketrans(
@@ -16,8 +16,8 @@ _LATEX = str.maketrans(
 )
 
 
-def latex_table(findings: Findings) -> str:
-    table = main_table(findings)
+def latex_table(results: Results) -> str:
+    table = main_table(results)
 
     def line(cells: list[str], row: int) -> str:
         texts = (cell.translate(_LATEX) for cell in cells)
@@ -38,12 +38,12 @@ def latex_table(findings: Findings) -> str:
     return "\n".join(lines) + "\n"
 
 
-def summary_columns(findings: Findings) -> dict[str, list[Any]]:
+def summary_columns(results: Results) -> dict[str, list[Any]]:
     """Every metric's mean, and beside it the half-width of its 95% interval over repeats."""
-    methods = findings.methods.values()
+    methods = results.methods.values()
     means = [method.means for method in methods]
-    columns: dict[str, list[Any]] = {"method": list(findings.methods)}
-    for name in findings.metric_names:
+    columns: dict[str, list[Any]] = {"method": list(results.methods)}
+    for name in results.metric_names:
         columns[name] = [own.get(name) for own in means]
         if any(name in method.margins for method in methods):
             columns[f"{name}_ci95"] = [method.margins.get(name) for method in methods]

@@ -3,22 +3,22 @@
 import math
 from collections.abc import Sequence
 
-from uqstudy.evaluation.findings import Findings
-from uqstudy.keys import BASE
-from uqstudy.report.numbers import estimate
+from uqstudy.config.reserved import BASE
+from uqstudy.evaluation.results import Results
+from uqstudy.report.formatting import estimate
 
 
 def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def finding(findings: Findings) -> str:
-    ranking, rows = findings.rankings["nll"], findings.data.rows["test"]
-    best, base = findings.methods[ranking.best], findings.methods[BASE]
-    other = "rmse" if findings.real else "accuracy"
+def finding(results: Results) -> str:
+    ranking, rows = results.rankings["nll"], results.data.rows["test"]
+    best, base = results.methods[ranking.best], results.methods[BASE]
+    other = "rmse" if results.real else "accuracy"
     text = (
         f"On {rows:,} test rows, {ranking.best} has the lowest NLL, "
-        f"{estimate(best, 'nll', False)}, at an {'RMSE' if findings.real else other} of "
+        f"{estimate(best, 'nll', False)}, at an {'RMSE' if results.real else other} of "
         f"{estimate(best, other, False)}."
     )
     if ranking.best != BASE:
@@ -30,28 +30,28 @@ def finding(findings: Findings) -> str:
         )
     if ranking.tied:
         text += f" These rows and reruns cannot tell it from {listed(ranking.tied)}: they are tied."
-    elif len(findings.methods) > 1:
+    elif len(results.methods) > 1:
         text += " Its lead over every other method is clear."
-    if findings.data.true_nll is not None:
-        text += f" The true density's NLL is {findings.data.true_nll:.3f}."
+    if results.data.true_nll is not None:
+        text += f" The true density's NLL is {results.data.true_nll:.3f}."
     return text
 
 
-def recommendation(findings: Findings) -> str:
-    decision = findings.decision
+def recommendation(results: Results) -> str:
+    decision = results.decision
     if decision.method is None:
         return f"No method is recommended. {decision.reason}"
     text = " ".join(filter(None, [decision.reason, decision.given_up]))
     return f"Recommended: {decision.method}, calibrated. {text}"
 
 
-def rejection(findings: Findings) -> str | None:
+def rejection(results: Results) -> str | None:
     """What the recommended model's reject threshold promises, and how it did."""
-    decision, settings = findings.decision, findings.settings
+    decision, settings = results.decision, results.settings
     if decision.method is None or decision.threshold is None or settings.max_error is None:
         return None
-    shipped, threshold = findings.methods[decision.method].repeats[0], decision.threshold
-    if findings.real:
+    shipped, threshold = results.methods[decision.method].repeats[0], decision.threshold
+    if results.real:
         rule = f"an sd of at most {threshold:.4g}"
         promise = f"{1 - settings.coverage:.1%} of them miss by more than {settings.max_error:g}"
     else:
@@ -68,7 +68,7 @@ def rejection(findings: Findings) -> str | None:
     return text + ("." if error is None else f", and there that share is {error:.2%}.")
 
 
-def time_against_flops(findings: Findings) -> str:
+def time_against_flops(results: Results) -> str:
     batching = (
         "Members and repeats train as one batched program, and the time is divided by the repeats. "
         "A small network's time goes on the number of steps more than on arithmetic, so more "
@@ -76,10 +76,10 @@ def time_against_flops(findings: Findings) -> str:
     )
     in_turn = "On images, members train in turn, and the time is divided by the repeats."
     text = (
-        f"{in_turn if findings.data.image_shape else batching} "
+        f"{in_turn if results.data.image_shape else batching} "
         "A method that starts from the base network includes its cost."
     )
-    costs = {key: method.means for key, method in findings.methods.items() if key != BASE}
+    costs = {key: method.means for key, method in results.methods.items() if key != BASE}
     for key, own in sorted(costs.items(), key=lambda item: item[1]["train_flops"]):
         for other, its in costs.items():
             more_flops = its["train_flops"] > 1.2 * own["train_flops"]
@@ -88,20 +88,20 @@ def time_against_flops(findings: Findings) -> str:
     return text
 
 
-def warnings(findings: Findings) -> list[str]:
-    collapsed = [key for key, method in findings.methods.items() if method.collapsed]
-    notes = [*findings.data.notes, *findings.decision.notes]
+def warnings(results: Results) -> list[str]:
+    collapsed = [key for key, method in results.methods.items() if method.collapsed]
+    notes = [*results.data.notes, *results.decision.notes]
     if collapsed:
         notes.append(
             f"The members of {listed(collapsed)} have collapsed to one: they agree even on "
             "unfamiliar rows, so they add cost and no epistemic uncertainty. Give them more room "
             "to differ, such as deeper heads or a higher rate."
         )
-    return notes + _guessing(findings) + _uncovered_classes(findings)
+    return notes + _guessing(results) + _uncovered_classes(results)
 
 
-def _guessing(findings: Findings) -> list[str]:
-    poor = [key for key, method in findings.methods.items() if not method.beats_guessing]
+def _guessing(results: Results) -> list[str]:
+    poor = [key for key, method in results.methods.items() if not method.beats_guessing]
     if not poor:
         return []
     return [
@@ -110,15 +110,15 @@ def _guessing(findings: Findings) -> list[str]:
     ]
 
 
-def _uncovered_classes(findings: Findings) -> list[str]:
-    key, wanted = findings.decision.method, findings.settings.coverage
-    counts = findings.data.test_rows_by_class
+def _uncovered_classes(results: Results) -> list[str]:
+    key, wanted = results.decision.method, results.settings.coverage
+    counts = results.data.test_rows_by_class
     if key is None or counts is None:
         return []
     short = [
         f"'{name}' ({after:.0%})"
         for name, (_, after) in sorted(
-            findings.methods[key].class_coverage.items(), key=lambda item: item[1][1]
+            results.methods[key].class_coverage.items(), key=lambda item: item[1][1]
         )
         if after < wanted - max(0.02, 3 * math.sqrt(wanted * (1 - wanted) / counts[name]))
     ]

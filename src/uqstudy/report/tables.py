@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from uqstudy.evaluation.findings import Findings
-from uqstudy.keys import BASE
+from uqstudy.config.reserved import BASE
+from uqstudy.evaluation.results import Results
 from uqstudy.report.document import Table
-from uqstudy.report.numbers import LABELS, TIMES, estimate, gap, written
+from uqstudy.report.formatting import LABELS, TIMES, estimate, gap, written
 
 CLASS_METRICS = ["accuracy", "confidence", "nll", "brier", "ece", "aurc"]
 REAL_METRICS = ["rmse", "nll", "crps", "coverage", "interval_width"]
@@ -13,42 +13,42 @@ COSTS = ["train_seconds", "train_flops", "latency_ms", "predict_flops", "paramet
 CLASSES_SHOWN = 20
 
 
-def metric_table(findings: Findings, names: Sequence[str], intervals: bool = True) -> Table:
+def metric_table(results: Results, names: Sequence[str], intervals: bool = True) -> Table:
     """In a ranked column, the best method and those tied with it are bold."""
-    keys = list(findings.methods)
+    keys = list(results.methods)
     rows = [
         [key, *(estimate(method, name, intervals and name not in TIMES) for name in names)]
-        for key, method in findings.methods.items()
+        for key, method in results.methods.items()
     ]
     bold = frozenset(
         (keys.index(key), 1 + names.index(name))
-        for name, ranking in findings.rankings.items()
+        for name, ranking in results.rankings.items()
         for key in (ranking.best, *ranking.tied)
         if name in names
     )
     return Table(["Method", *(LABELS[name] for name in names)], rows, bold)
 
 
-def main_table(findings: Findings, intervals: bool = True) -> Table:
-    quality = ["rmse", "nll", "crps", "coverage"] if findings.real else ["accuracy", "nll", "ece"]
+def main_table(results: Results, intervals: bool = True) -> Table:
+    quality = ["rmse", "nll", "crps", "coverage"] if results.real else ["accuracy", "nll", "ece"]
     names = [*quality, "ood_auroc", "train_seconds", "latency_ms"]
-    return metric_table(findings, names, intervals)
+    return metric_table(results, names, intervals)
 
 
-def quality_table(findings: Findings) -> Table:
-    return metric_table(findings, REAL_METRICS if findings.real else CLASS_METRICS)
+def quality_table(results: Results) -> Table:
+    return metric_table(results, REAL_METRICS if results.real else CLASS_METRICS)
 
 
-def uncertainty_table(findings: Findings) -> Table:
-    entropies = ["aleatoric_entropy", "epistemic_entropy"] if findings.real else []
-    novel = ["novel_auroc"] if findings.data.novel else []
-    return metric_table(findings, ["aleatoric", "epistemic", *entropies, "ood_auroc", *novel])
+def uncertainty_table(results: Results) -> Table:
+    entropies = ["aleatoric_entropy", "epistemic_entropy"] if results.real else []
+    novel = ["novel_auroc"] if results.data.novel else []
+    return metric_table(results, ["aleatoric", "epistemic", *entropies, "ood_auroc", *novel])
 
 
-def differences_table(findings: Findings, name: str) -> Table:
-    ranking, like = findings.rankings[name], findings.methods[BASE].means.get(name, 1)
+def differences_table(results: Results, name: str) -> Table:
+    ranking, like = results.rankings[name], results.methods[BASE].means.get(name, 1)
     rows = []
-    for key in findings.methods:
+    for key in results.methods:
         verdict = "best" if key == ranking.best else "tied" if key in ranking.tied else "worse"
         from_base = [""] * 3 if key == BASE else gap(name, ranking.from_base[key], like)
         from_best = [""] * 3 if key == ranking.best else gap(name, ranking.from_best[key], like)
@@ -58,9 +58,9 @@ def differences_table(findings: Findings, name: str) -> Table:
     return Table(["Method", *header, "Against the best"], rows)
 
 
-def calibration_table(findings: Findings) -> Table:
+def calibration_table(results: Results) -> Table:
     names = (
-        ["crps", "coverage", "interval_width"] if findings.real else ["ece", "coverage", "set_size"]
+        ["crps", "coverage", "interval_width"] if results.real else ["ece", "coverage", "set_size"]
     )
     rows = [
         [
@@ -71,32 +71,32 @@ def calibration_table(findings: Findings) -> Table:
                 for name in ["nll", *names]
             ),
         ]
-        for key, method in findings.methods.items()
+        for key, method in results.methods.items()
     ]
-    factor = "Spread scale" if findings.real else "Temperature"
+    factor = "Spread scale" if results.real else "Temperature"
     return Table(["Method", factor, *(LABELS[name] for name in ["nll", *names])], rows)
 
 
-def class_table(findings: Findings) -> Table:
+def class_table(results: Results) -> Table:
     """The classes that lose most coverage come first."""
-    coverages = [method.class_coverage for method in findings.methods.values()]
+    coverages = [method.class_coverage for method in results.methods.values()]
     worst_first = sorted(coverages[0], key=lambda name: min(own[name][1] for own in coverages))
-    counts = findings.data.test_rows_by_class or {}
+    counts = results.data.test_rows_by_class or {}
     rows = [
         [name, f"{counts[name]:,}", *("{:.2f} → {:.2f}".format(*own[name]) for own in coverages)]
         for name in worst_first[:CLASSES_SHOWN]
     ]
-    return Table(["Class", "Test rows", *findings.methods], rows)
+    return Table(["Class", "Test rows", *results.methods], rows)
 
 
-def decision_table(findings: Findings) -> Table:
+def decision_table(results: Results) -> Table:
     names = ["latency_ms", "predict_flops", "train_flops"]
-    if findings.settings.max_error is not None:
+    if results.settings.max_error is not None:
         names += ["accepted_share", "accepted_error"]
-    table = metric_table(findings, names)
+    table = metric_table(results, names)
     rows = [
-        [key, written("nll", findings.methods[key].validation_nll), *cells]
+        [key, written("nll", results.methods[key].validation_nll), *cells]
         for key, *cells in table.rows
     ]
-    bold = frozenset((r, 0) for r, row in enumerate(rows) if row[0] == findings.decision.method)
+    bold = frozenset((r, 0) for r, row in enumerate(rows) if row[0] == results.decision.method)
     return Table(["Method", "Validation NLL", *table.header[1:]], rows, bold)

@@ -9,14 +9,14 @@ from statistics import median
 import numpy as np
 from tabulate import tabulate
 
+from uqstudy.config.options import parse, suggest
 from uqstudy.data.images.decoding import opened, pixels_of
 from uqstudy.data.images.folders import read_folder
 from uqstudy.data.images.preparing import kept_classes
 from uqstudy.data.preparing import prepare, read_source
 from uqstudy.data.settings import DataSettings
-from uqstudy.data.tables.labelled import Labelled
+from uqstudy.data.tables.labelled import LabelledTable
 from uqstudy.errors import UserError, existing
-from uqstudy.options import parse, suggest
 from uqstudy.scaffold.presets import EXAMPLES, Raw, for_images, for_table
 from uqstudy.study.layout import RAW
 from uqstudy.study.settings import Settings
@@ -46,35 +46,37 @@ def from_example(name: str, data: Raw | None = None) -> Draft:
 
 def from_table(given: Raw) -> Draft:
     """`given` holds the keys of the `data` block that the user has answered."""
-    wishes = parse(DataSettings, {"source": "table", **given}, "data")
-    data = read_source(wishes)
-    prepared = prepare(wishes, seed=0, data=data)
+    requested = parse(DataSettings, {"source": "table", **given}, "data")
+    data = read_source(requested)
+    prepared = prepare(requested, seed=0, data=data)
     found = {"target": data.target, "task": data.task, "columns": data.roles}
     rows, inputs = prepared.parts["train"].x.shape
     numbers = inputs - len(prepared.schema.category_sizes)
     preset = for_table(rows, numbers, data.task == "regression")
     warnings = [f"Warning: {note}" for note in prepared.summary.notes]
-    return _draft(wishes, found, preset, [*_summary(data), *warnings])
+    return _draft(requested, found, preset, [*_summary(data), *warnings])
 
 
 def from_images(given: Raw, preset: Raw | None = None) -> Draft:
     """Looks at a sample. Reading every image is left to the `prepare` stage."""
-    wishes = parse(DataSettings, {"source": "images", **given}, "data")
-    folder = read_folder(Path(wishes.path), Path(wishes.test_path) if wishes.test_path else None)
-    classes = kept_classes(folder.train, wishes)
+    requested = parse(DataSettings, {"source": "images", **given}, "data")
+    folder = read_folder(
+        Path(requested.path), Path(requested.test_path) if requested.test_path else None
+    )
+    classes = kept_classes(folder.train, requested)
     files = [file for name in classes for file in folder.train[name]]
-    size, channels = _usual_look(files[:: 1 + len(files) // IMAGES_SAMPLED])
-    rows = round(len(files) * (1 - sum(wishes.split.shares(bool(folder.test)).values())))
+    size, channels = _typical_size_and_channels(files[:: 1 + len(files) // IMAGES_SAMPLED])
+    rows = round(len(files) * (1 - sum(requested.split.shares(bool(folder.test)).values())))
     tests = f", and {sum(map(len, folder.test.values())):,} to test on" if folder.test else ""
     summary = (
-        f"{wishes.path}: {len(files):,} images of {len(classes)} classes{tests}. They will be read "
-        f"in {'grey' if channels == 1 else 'colour'} at {size} × {size} pixels."
+        f"{requested.path}: {len(files):,} images of {len(classes)} classes{tests}. "
+        f"They will be read in {'grey' if channels == 1 else 'colour'} at {size} × {size} pixels."
     )
     found = {"image_size": size, "channels": channels}
-    return _draft(wishes, found, preset or for_images(rows, size), [summary])
+    return _draft(requested, found, preset or for_images(rows, size), [summary])
 
 
-def _usual_look(files: list[Path]) -> tuple[int, int]:
+def _typical_size_and_channels(files: list[Path]) -> tuple[int, int]:
     sides, colourful = [], False
     for file in files:
         with suppress(UserError), opened(file) as image:
@@ -83,10 +85,10 @@ def _usual_look(files: list[Path]) -> tuple[int, int]:
     return max(8, min(LARGEST_CHOSEN, round(median(sides or [0])))), 3 if colourful else 1
 
 
-def _draft(wishes: DataSettings, found: Raw, preset: Raw, summary: list[str]) -> Draft:
+def _draft(requested: DataSettings, found: Raw, preset: Raw, summary: list[str]) -> Draft:
     copies: dict[Path, Path] = {}
-    block = wishes.model_dump() | found
-    for key, path in wishes.files().items():
+    block = requested.model_dump() | found
+    for key, path in requested.files().items():
         source = existing(path)
         name = source.resolve().name if source.is_dir() else source.name
         place = RAW / (f"{key}_{name}" if RAW / name in copies else name)
@@ -94,9 +96,9 @@ def _draft(wishes: DataSettings, found: Raw, preset: Raw, summary: list[str]) ->
     return Draft(parse(Settings, preset | {"data": block}), copies, summary)
 
 
-def _summary(data: Labelled) -> list[str]:
+def _summary(data: LabelledTable) -> list[str]:
     task = f"{data.task}, {len(data.classes)} classes" if data.classes else data.task
-    rows = [(name, guess.role, guess.reason) for name, guess in data.guesses.items()]
+    rows = [(name, guess.role, guess.reason) for name, guess in data.inferred_roles.items()]
     unlisted = len(rows) - COLUMNS_LISTED
     return [
         f"{data.table.source}: {len(data.table):,} rows. Target '{data.target}': {task}.\n",

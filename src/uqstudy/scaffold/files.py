@@ -7,9 +7,9 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
+from uqstudy.config.options import Options
+from uqstudy.config.reserved import AUTO
 from uqstudy.data.settings import DataSettings
-from uqstudy.keys import AUTO
-from uqstudy.options import Options
 from uqstudy.study.layout import RAW
 from uqstudy.study.settings import Overrides, Settings
 
@@ -47,14 +47,16 @@ COMMENT_COLUMN = 28
 
 
 def study_files(settings: Settings) -> dict[str, str]:
-    scripts = {f"pipeline/{stage}.py": _script(stage, job) for stage, job in SCRIPTS.items()}
+    scripts = {
+        f"pipeline/{stage}.py": _script(stage, context) for stage, context in SCRIPTS.items()
+    }
     files = {"params.yaml": _params(settings), "dvc.yaml": STAGES.read_text("utf-8"), **scripts}
     return files if settings.data.files() else files | {f"{RAW.as_posix()}/README.md": PLACEHOLDER}
 
 
-def _script(stage: str, job: str) -> str:
+def _script(stage: str, context: str) -> str:
     return (
-        f'"""{job}"""\n\nimport sys\n\nfrom uqstudy.stages import run\n\n'
+        f'"""{context}"""\n\nimport sys\n\nfrom uqstudy.stages import run\n\n'
         f'run("{stage}", *sys.argv[1:])\n'
     )
 
@@ -75,7 +77,7 @@ def _params(settings: Settings) -> str:
 def _block(options: Options) -> CommentedMap:
     block, fields = CommentedMap(), type(options).model_fields
     unused = options.unused_keys() if isinstance(options, DataSettings) else set()
-    for key in sorted((key for key in fields if key not in unused), key=_place):
+    for key in sorted((key for key in fields if key not in unused), key=_sort_key):
         value = getattr(options, key)
         if isinstance(options, Overrides) and key in ("output", "training") and not value:
             continue  # the study's own apply
@@ -85,8 +87,8 @@ def _block(options: Options) -> CommentedMap:
     return block
 
 
-def _place(key: str) -> int:
-    """What kind of thing it is comes first, and what is seldom changed last."""
+def _sort_key(key: str) -> int:
+    """Puts `kind` first in a block, and the keys that are seldom changed last."""
     seldom = ("output", "combine", "encoding", "decimal", "date_order")
     return -1 if key == "kind" else int(key in seldom)
 

@@ -22,7 +22,7 @@ CLAIMED: list[str | Path] = [
 ]
 
 
-def refuse_if_taken(folder: Path) -> None:
+def check_folder_is_free(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Choose a new folder for the study.")
     taken = [str(name) for name in CLAIMED if os.path.lexists(folder / name)]

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from uqstudy.core.outputs import OUTPUTS
+from uqstudy.outputs import OUTPUTS
 
 Raw = dict[str, Any]
 METHODS: Raw = {

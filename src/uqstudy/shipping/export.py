@@ -1,4 +1,4 @@
-"""Scores raw rows. Evaluation times this very path."""
+"""The exported model, which turns raw rows into calibrated predictions."""
 
 import json
 from collections.abc import Mapping
@@ -11,16 +11,18 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 
-from uqstudy.calibration.policy import Policy
-from uqstudy.core.model import Model, load
-from uqstudy.core.networks.custom import Factory
-from uqstudy.core.predictive.classes import ClassPredictive
-from uqstudy.core.predictive.real import RealPredictive
+from uqstudy.calibration.calibrator import Calibrator
+from uqstudy.config.options import Options
 from uqstudy.data.prepared import AnySchema, Prepared
 from uqstudy.errors import UserError
-from uqstudy.options import Options
-from uqstudy.storage import read_model, write_versioned
+from uqstudy.files.storage import read_model, write_versioned
+from uqstudy.models.loading import load
+from uqstudy.models.predictor import Predictor
+from uqstudy.networks.custom import Factory
+from uqstudy.predictive.classes import ClassPredictive
+from uqstudy.predictive.real import RealPredictive
 
 CONTENTS = "data/model"  # where MLflow puts a model's own files
 NOTHING_EXPORTED = "NOTHING_EXPORTED.txt"
@@ -28,26 +30,29 @@ ROWS_PER_PASS = 8192
 Columns = dict[str, Any]
 
 
-class Card(Options):
-    """All that an export holds beside the model."""
+class ExportMetadata(Options):
+    """All that an export holds beside the model. It is stored as `card.json`."""
 
     method: str
     inputs: AnySchema
-    policy: Policy
+    calibrator: Calibrator = Field(alias="policy")
     unusual_shares: list[float]  # of held-out rows, for each column of a table
 
 
 @dataclass(frozen=True)
 class Export:
-    card: Card
-    model: Model
+    metadata: ExportMetadata
+    model: Predictor
 
     @classmethod
-    def of(cls, method: str, model: Model, policy: Policy, data: Prepared) -> "Export":
+    def of(cls, method: str, model: Predictor, calibrator: Calibrator, data: Prepared) -> "Export":
         x = data.parts["validation"].x
         shares = data.schema.unusual(x).mean(0).tolist()
         return cls(
-            Card(method=method, inputs=data.schema, policy=policy, unusual_shares=shares), model
+            ExportMetadata(
+                method=method, inputs=data.schema, calibrator=calibrator, unusual_shares=shares
+            ),
+            model,
         )
 
     def predict(self, rows: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:
@@ -55,30 +60,30 @@ class Export:
         frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows)
         if not len(frame):
             raise UserError("The data frame has no rows.")
-        return pd.DataFrame(self.answer(*self.card.inputs.read_frame(frame)), index=frame.index)
+        return pd.DataFrame(self.answer(*self.metadata.inputs.read_frame(frame)), index=frame.index)
 
     def answer(self, identifiers: Columns, x: NDArray[Any]) -> Columns:
-        """The identifiers, then the predictions for the encoded rows."""
+        """Returns the output columns for encoded rows: the identifiers, then the predictions."""
         parts = [self._score(rows) for rows in torch.from_numpy(x).split(ROWS_PER_PASS)]
         scores = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return {f"input_{n}" if n in scores else n: v for n, v in identifiers.items()} | scores
 
     def save(self, folder: Path) -> None:
         self.model.save(folder)
-        write_versioned(folder / "card.json", self.card.model_dump())
+        write_versioned(folder / "card.json", self.metadata.model_dump())
 
     @classmethod
     def load(cls, folder: Path, network: Factory | None) -> "Export":
-        return cls(read_model(folder / "card.json", Card), load(folder, network))
+        return cls(read_model(folder / "card.json", ExportMetadata), load(folder, network))
 
     def _score(self, x: torch.Tensor) -> Columns:
-        policy = self.card.policy
-        predictive = policy.calibrate(self.model.predict(x))
+        calibrator = self.metadata.calibrator
+        predictive = calibrator.calibrate(self.model.predict(x))
         epistemic = predictive.epistemic
         if epistemic is None:
             epistemic = torch.full_like(predictive.aleatoric, torch.nan)
         if isinstance(predictive, RealPredictive):
-            lower, upper = policy.interval(predictive)
+            lower, upper = calibrator.interval(predictive)
             columns: Columns = {
                 "mean": predictive.mean,
                 "sd": predictive.sd,
@@ -89,10 +94,10 @@ class Export:
             }
         else:
             assert isinstance(predictive, ClassPredictive)
-            classes = np.array(self.card.inputs.classes, dtype=object)
+            classes = np.array(self.metadata.inputs.classes, dtype=object)
             sets = [
                 json.dumps(classes[chosen].tolist(), ensure_ascii=False)
-                for chosen in policy.sets(predictive).numpy()
+                for chosen in calibrator.sets(predictive).numpy()
             ]
             columns = {
                 "prediction": classes[predictive.prediction.numpy()],
@@ -103,8 +108,8 @@ class Export:
                 "prediction_set": np.array(sets, dtype=object),
             }
         flags = {
-            "unfamiliar": policy.unfamiliar(predictive),
-            "accepted": policy.accepted(predictive),
+            "unfamiliar": calibrator.unfamiliar(predictive),
+            "accepted": calibrator.accepted(predictive),
         }
         return {name: np.asarray(values) for name, values in (columns | flags).items()}
 

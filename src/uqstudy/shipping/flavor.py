@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from uqstudy.core.networks.custom import import_factory
-from uqstudy.quiet_mlflow import mlflow
+from uqstudy.files.storage import FORMAT_VERSION
+from uqstudy.networks.custom import import_factory
+from uqstudy.runtime.quiet_mlflow import mlflow
 from uqstudy.shipping.export import CONTENTS, Export
-from uqstudy.storage import FORMAT_VERSION
 
 # uqstudy itself is left out: it is not on PyPI, where its name could fetch a stranger's package.
 REQUIREMENTS = ("torch", "numpy", "pandas", "pillow", "pydantic", "safetensors", "zuko")
@@ -21,7 +21,7 @@ FACTORY = "UQSTUDY_NETWORK"  # file.py:function; MLflow has no other way to pass
 def save_mlflow_model(export: Export, folder: Path) -> None:
     columns = mlflow.types.schema
     # Typed inputs would make MLflow refuse whole numbers for a float, or null for a text.
-    schema = export.card.inputs
+    schema = export.metadata.inputs
     inputs: list[Any] = [
         columns.ColSpec(columns.AnyType(), name, required=False) for name in schema.names
     ]
@@ -41,7 +41,7 @@ def save_mlflow_model(export: Export, folder: Path) -> None:
             signature=mlflow.models.ModelSignature(columns.Schema(inputs), columns.Schema(outputs)),
             input_example=example,
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS],
-            metadata={"format_version": FORMAT_VERSION, "method": export.card.method},
+            metadata={"format_version": FORMAT_VERSION, "method": export.metadata.method},
         )
 
 

@@ -8,26 +8,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.calibration.bounds import UNFAMILIAR_SHARE
-from uqstudy.data.images.decoding import decode_into, refuse_faults
+from uqstudy.calibration.params import UNFAMILIAR_SHARE
+from uqstudy.data.images.decoding import decode_into, raise_if_unreadable
 from uqstudy.data.images.folders import some_images_under
 from uqstudy.data.images.schema import ImageSchema
-from uqstudy.data.settings import Spelling
-from uqstudy.data.tables.reading import CODE_PAGES, UNICODE, read_chunks
+from uqstudy.data.settings import ParseOptions
+from uqstudy.data.tables.delimited import CODE_PAGES, UNICODE
+from uqstudy.data.tables.reading import read_chunks
 from uqstudy.data.tables.schema import Schema
 from uqstudy.errors import UserError, existing
+from uqstudy.files.csv_writer import write_csv
 from uqstudy.shipping.export import Columns, Export
-from uqstudy.spreadsheet import write_csv
 
 IMAGES_PER_CHUNK = 512
 Chunks = Iterator[tuple[Columns, NDArray[Any]]]  # identifiers, and encoded rows
 
 
-def score_file(export: Export, source: Path, target: Path, given: Spelling) -> list[str]:
+def score_file(export: Export, source: Path, target: Path, given: ParseOptions) -> list[str]:
     """Writes the predictions, and returns a summary with any warnings."""
     if target.exists() and source.exists() and target.samefile(source):
         raise UserError(f"{target} is the input file. Choose another name for the output.")
-    schema = export.card.inputs
+    schema = export.metadata.inputs
     rows = unfamiliar = accepted = 0
     if isinstance(schema, Schema):
         columns, chunks = schema.columns, _rows(schema, source, given)
@@ -47,13 +48,13 @@ def score_file(export: Export, source: Path, target: Path, given: Spelling) -> l
 
     write_csv(target, answers())
     lines = [f"Wrote {rows:,} rows to {target}: {accepted:,} accepted, {unfamiliar:,} unfamiliar."]
-    lines += [f"Note: {note}" for note in export.card.policy.notes]
+    lines += [f"Note: {note}" for note in export.metadata.calibrator.notes]
     if _far_above(unfamiliar, rows, UNFAMILIAR_SHARE):
         lines.append(
             f"Warning: {unfamiliar / rows:.0%} of the rows are unfamiliar, against "
             f"{UNFAMILIAR_SHARE:.0%} in the study. The guarantees may not hold for this data."
         )
-    for column, count, usual in zip(columns, unusual, export.card.unusual_shares, strict=True):
+    for column, count, usual in zip(columns, unusual, export.metadata.unusual_shares, strict=True):
         if _far_above(count, rows, usual):
             what = "a rare or unseen category" if column.role == "category" else "a far-off value"
             lines.append(
@@ -63,12 +64,12 @@ def score_file(export: Export, source: Path, target: Path, given: Spelling) -> l
     return lines
 
 
-def _rows(schema: Schema, source: Path, given: Spelling) -> Chunks:
+def _rows(schema: Schema, source: Path, given: ParseOptions) -> Chunks:
     # A few rows cannot tell one code page from another, so training's is the only candidate.
-    trained_on = schema.spelling.encoding
+    trained_on = schema.parse_options.encoding
     page = trained_on if trained_on and trained_on not in UNICODE else CODE_PAGES[0]
     for table in read_chunks(source, schema.roles, given.encoding, [page]):
-        given = schema.spelling_of(table, given)
+        given = schema.parse_options_for(table, given)
         yield schema.identify(table), schema.encode(table, given)
 
 
@@ -81,10 +82,10 @@ def _images(schema: ImageSchema, source: Path) -> Chunks:
         faults += decode_into(x, chosen)
         if not faults:  # else the rest is read only to name all of them
             yield {"file": [file.relative_to(root).as_posix() for file in chosen]}, x
-    refuse_faults(faults)
+    raise_if_unreadable(faults)
 
 
 def _far_above(count: float, rows: int, usual_share: float) -> bool:
-    """Twice the usual count, and further than chance would go."""
+    """Whether the count is over twice the expected one, by more than chance would explain."""
     expected = rows * max(usual_share, 0.005)
     return count > 2 * expected + 3 * math.sqrt(expected)

@@ -11,11 +11,11 @@ __all__ = ["run"]
 
 def run(stage: str, *arguments: str) -> None:
     """Runs a stage on the study in the working folder. It imports only what that stage uses."""
-    # torch's threads spin for milliseconds as they wait for each other. Beside another busy
-    # process, that takes the core from the very thread that they wait for.
+    # By default torch's threads busy-wait for each other for milliseconds. If another process is
+    # busy too, a waiting thread then occupies the core that the awaited thread needs.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
-    # The libraries make a million objects and no garbage. Searching them, while they load and
-    # again at exit, is up to a third of a stage's fixed cost.
+    # Importing the libraries creates about a million long-lived objects. Letting the garbage
+    # collector scan them, during the import and at exit, is up to a third of a stage's start-up.
     gc.disable()
     module = import_module(f"{__name__}.{stage}")
     gc.freeze()

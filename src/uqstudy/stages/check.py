@@ -3,29 +3,29 @@
 from pathlib import Path
 from typing import Any
 
-from uqstudy.core.networks.custom import Custom
-from uqstudy.fingerprint import code_fingerprint, file_fingerprint
-from uqstudy.storage import write_versioned
+from uqstudy.files.fingerprint import code_fingerprint, file_fingerprint
+from uqstudy.files.storage import write_versioned
+from uqstudy.networks.custom import Custom
 from uqstudy.study.layout import PARAMS, RAW, plan_of
+from uqstudy.study.preflight import preflight
 from uqstudy.study.settings import read_settings
-from uqstudy.study.vetting import vet
 
 
 def main() -> None:
     settings = read_settings(PARAMS)
-    vet(settings)
-    recipes = {key: recipe.model_dump() for key, recipe in settings.recipes().items()}
+    preflight(settings)
+    run_configs = {key: config.model_dump() for key, config in settings.run_configs().items()}
     files = (Path(path) for path in settings.data.files().values())
     unwatched = [file_fingerprint(path) for path in files if not path.is_relative_to(RAW)]
     _plan("prepare", data=settings.data.model_dump(), seed=settings.seed, files=unwatched)
     own_code = (
         file_fingerprint(settings.network.file) if isinstance(settings.network, Custom) else None
     )
-    for key, recipe in recipes.items():
-        _plan(f"train/{key}", recipe=recipe, own_code=own_code)
+    for key, config in run_configs.items():
+        _plan(f"train/{key}", config=config, own_code=own_code)
     _plan(
         "evaluate",
-        methods=list(recipes),
+        methods=list(run_configs),
         repeats=settings.repeats,
         seed=settings.seed,
         evaluation=settings.evaluation.model_dump(),

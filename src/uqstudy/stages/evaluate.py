@@ -1,14 +1,14 @@
 """Calibrates and scores every method, and recommends one."""
 
 from uqstudy.calibration.settings import Evaluation
-from uqstudy.checkpoints import Checkpoints
 from uqstudy.compute.settings import Compute
 from uqstudy.data.prepared import Prepared
-from uqstudy.evaluation.comparing import compare
-from uqstudy.fingerprint import file_fingerprint
-from uqstudy.spreadsheet import write_csv
-from uqstudy.storage import read_model, read_versioned, write_json, write_versioned
-from uqstudy.study.layout import CHECKPOINTS, FINDINGS, MODELS, PREPARED, REPORTS, plan_of
+from uqstudy.evaluation.comparison import compare
+from uqstudy.files.checkpoints import Checkpoints
+from uqstudy.files.csv_writer import write_csv
+from uqstudy.files.fingerprint import file_fingerprint
+from uqstudy.files.storage import read_model, read_versioned, write_json, write_versioned
+from uqstudy.study.layout import CHECKPOINTS, MODELS, PREPARED, REPORTS, RESULTS, plan_of
 from uqstudy.study.trained import load_trained
 
 
@@ -18,14 +18,14 @@ def main() -> None:
     data, compute = Prepared.load(PREPARED), read_model(plan_of("compute"), Compute)
     work = [plan, data.digest, file_fingerprint(MODELS)]
     checkpoints = Checkpoints.keyed(CHECKPOINTS / "evaluate", work, compute.checkpoint_seconds)
-    findings = compare(trained, data, Evaluation(**plan["evaluation"]), plan["seed"], checkpoints)
-    write_versioned(FINDINGS, findings.model_dump())
-    write_versioned(REPORTS / "decision.json", findings.decision.model_dump())
-    write_json(REPORTS / "metrics.json", {key: m.means for key, m in findings.methods.items()})
+    results = compare(trained, data, Evaluation(**plan["evaluation"]), plan["seed"], checkpoints)
+    write_versioned(RESULTS, results.model_dump())
+    write_versioned(REPORTS / "decision.json", results.decision.model_dump())
+    write_json(REPORTS / "metrics.json", {key: m.means for key, m in results.methods.items()})
     rows = [
         {"method": key, "repeat": repeat, **metrics}
-        for key, method in findings.methods.items()
+        for key, method in results.methods.items()
         for repeat, metrics in enumerate(method.repeats)
     ]
-    names = ["method", "repeat", *findings.metric_names]
+    names = ["method", "repeat", *results.metric_names]
     write_csv(REPORTS / "results.csv", [{name: [row.get(name) for row in rows] for name in names}])

@@ -3,7 +3,7 @@
 from uqstudy.data.prepared import PARTS
 from uqstudy.data.preparing import prepare
 from uqstudy.data.settings import DataSettings
-from uqstudy.storage import read_versioned
+from uqstudy.files.storage import read_versioned
 from uqstudy.study.layout import PREPARED, plan_of
 
 

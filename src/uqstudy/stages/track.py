@@ -4,24 +4,24 @@ import shutil
 
 from tabulate import tabulate
 
-from uqstudy.evaluation.findings import Findings
+from uqstudy.evaluation.results import Results
+from uqstudy.files.storage import read_model
 from uqstudy.report.prose import recommendation, warnings
 from uqstudy.report.tables import main_table
-from uqstudy.storage import read_model
-from uqstudy.study.layout import CHECKPOINTS, FINDINGS, REPORTS
-from uqstudy.tracking.logbook import log_runs
+from uqstudy.study.layout import CHECKPOINTS, REPORTS, RESULTS
+from uqstudy.tracking.mlflow_sync import log_runs
 from uqstudy.tracking.runs import describe_runs
 
 
 def main() -> None:
     # Only now has DVC surely recorded what the earlier stages made.
     shutil.rmtree(CHECKPOINTS, ignore_errors=True)
-    findings = read_model(FINDINGS, Findings)
-    print(log_runs(describe_runs(findings)), end="\n\n")
-    table = main_table(findings, intervals=False)
+    results = read_model(RESULTS, Results)
+    print(log_runs(describe_runs(results)), end="\n\n")
+    table = main_table(results, intervals=False)
     alignment = ["left"] + ["right"] * (len(table.header) - 1)
     print(tabulate(table.rows, table.header, disable_numparse=True, colalign=alignment), end="\n\n")
-    for warning in warnings(findings):
+    for warning in warnings(results):
         print(f"Warning: {warning}")
-    print(recommendation(findings))
+    print(recommendation(results))
     print(f"Report: {(REPORTS / 'report.html').resolve()}")

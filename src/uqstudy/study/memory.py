@@ -5,48 +5,48 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from uqstudy.compute.settings import Compute
-from uqstudy.core.design import Design
-from uqstudy.core.networks.network import Inputs
-from uqstudy.core.networks.stack import weight_bytes
-from uqstudy.core.networks.tally import COPIES, tally
-from uqstudy.core.target import Target
-from uqstudy.core.training.job import seeded
-from uqstudy.core.training.lesson import training_bytes
 from uqstudy.errors import SettingError
-from uqstudy.study.recipe import Recipe
+from uqstudy.models.spec import ModelSpec
+from uqstudy.networks.flops import ACTIVATION_COPIES, forward_cost
+from uqstudy.networks.inputs import InputSpec
+from uqstudy.networks.stack import weight_bytes
+from uqstudy.outputs.target import Target
+from uqstudy.study.run_config import RunConfig
+from uqstudy.training.context import seeded
+from uqstudy.training.memory import training_bytes
 
 LIBRARIES = 0.7e9
 SCORES_OF_A_ROW = 300  # bytes, in each repeat of each method
 SAFE_TO_TRY = 2e8  # bytes of weights
-Needs = dict[str, float]  # bytes, by what would lower them
+Needs = dict[str, float]  # bytes, keyed by the advice that would lower them
 
 
 @dataclass(frozen=True)
-class Footprint:
-    """Of one method, in bytes."""
+class MemoryEstimate:
+    """The sizes, in bytes, from which one method's memory is estimated."""
 
     key: str
-    recipe: Recipe
+    config: RunConfig
     weights: int  # of one network
     activations: int  # of one row
     outputs: int  # of one row and member
 
     @property
     def models(self) -> float:
-        method = self.recipe.method
-        return self.recipe.repeats * self.weights * (1 if method.shares_weights else method.size)
+        method = self.config.method
+        return self.config.repeats * self.weights * (1 if method.shares_weights else method.size)
 
     @property
     def remedy(self) -> str:
-        counts = [f"methods.{self.key}.{name}" for name in self.recipe.method.counts]
+        counts = [f"methods.{self.key}.{name}" for name in self.config.method.counts]
         return f"Lower {' or '.join([*counts, 'repeats'])}, or make the network smaller"
 
     def training(self, rows: int) -> Needs:
-        """With one member at a time."""
-        method, batch = self.recipe.method, self.recipe.training.batch_size
+        """What training needs at the least, which is with one member at a time."""
+        method, batch = self.config.method, self.config.training.batch_size
         activations = self.activations * (method.size if method.shares_weights else 1)
         step = training_bytes(self.weights, activations, rows, batch)
-        caches = method.caches(self.recipe.repeats * rows * self.activations / COPIES)
+        caches = method.caches(self.config.repeats * rows * self.activations / ACTIVATION_COPIES)
         return {
             self.remedy: 3 * self.models,  # the start, the outcome and what is saved
             "Lower training.batch_size, or make the network smaller": step,
@@ -54,38 +54,45 @@ class Footprint:
         }
 
 
-def footprints_of(recipes: Mapping[str, Recipe], target: Target, inputs: Inputs) -> list[Footprint]:
-    """Methods that share a network and an output have it weighed once."""
-    weighed: dict[str, tuple[int, int]] = {}
-    footprints = []
-    for key, recipe in recipes.items():
-        design = recipe.design(target, inputs)
-        shape = design.model_dump_json(exclude={"method"})
-        if shape not in weighed:
-            weighed[shape] = _weigh(recipe, design)
-        footprints.append(Footprint(key, recipe, *weighed[shape], 8 * design.output.width(target)))
-    return footprints
+def estimate_memory(
+    run_configs: Mapping[str, RunConfig], target: Target, inputs: InputSpec
+) -> list[MemoryEstimate]:
+    """Measures each method's network, and only once if several methods share it."""
+    measured: dict[str, tuple[int, int]] = {}
+    estimates = []
+    for key, config in run_configs.items():
+        spec = config.spec(target, inputs)
+        shape = spec.model_dump_json(exclude={"method"})
+        if shape not in measured:
+            measured[shape] = _measure_network(config, spec)
+        estimates.append(
+            MemoryEstimate(key, config, *measured[shape], 8 * spec.output.width(target))
+        )
+    return estimates
 
 
-def _weigh(recipe: Recipe, design: Design) -> tuple[int, int]:
-    """The bytes of one network, and of a row's activations. A vast one is not built to find out."""
-    if (least := 4 * recipe.network.least_weights) >= SAFE_TO_TRY:
+def _measure_network(config: RunConfig, spec: ModelSpec) -> tuple[int, int]:
+    """Returns the bytes of a network and of one row's activations.
+
+    A network too large to build safely is estimated from its settings.
+    """
+    if (least := 4 * config.network.least_weights) >= SAFE_TO_TRY:
         return least, 0
     with seeded(0):
-        network = design.networks(recipe.factory())().eval()
-    return weight_bytes(network), tally(network, design.blank_rows(1)).bytes
+        network = spec.networks(config.factory())().eval()
+    return weight_bytes(network), forward_cost(network, spec.blank_rows(1)).bytes
 
 
-def needs(footprints: list[Footprint], rows: Mapping[str, int], data: int) -> Needs:
-    """What the hungriest stage holds. `data` is the bytes of the prepared rows."""
-    stages = [footprint.training(rows["train"]) for footprint in footprints]
-    stages.append(_evaluation(footprints, rows))
+def needs(estimates: list[MemoryEstimate], rows: Mapping[str, int], data: int) -> Needs:
+    """Returns the memory of the stage that needs most. `data` is the bytes of the prepared rows."""
+    stages = [estimate.training(rows["train"]) for estimate in estimates]
+    stages.append(_evaluation(estimates, rows))
     held = max(stages, key=lambda stage: sum(stage.values()))
     return held | {"Use fewer rows or columns": data}
 
 
-def room_to_train(needs: Needs, compute: Compute) -> float:
-    """The bytes that are left for more members at once. Refuses a study that cannot fit."""
+def spare_memory(needs: Needs, compute: Compute) -> float:
+    """Returns the bytes left for training more members at once. Raises if none are left."""
     total = LIBRARIES + sum(needs.values())
     if total > compute.budget:
         remedy = max(needs, key=needs.__getitem__)
@@ -99,15 +106,15 @@ def room_to_train(needs: Needs, compute: Compute) -> float:
     return compute.budget - total
 
 
-def _evaluation(footprints: list[Footprint], rows: Mapping[str, int]) -> Needs:
-    """All models at once, and one's numbers for the rows that calibrate it."""
-    largest = max(footprints, key=lambda footprint: footprint.models)
-    outputs = max(footprint.outputs * footprint.recipe.method.size for footprint in footprints)
-    trials = sum(footprint.recipe.repeats for footprint in footprints)
+def _evaluation(estimates: list[MemoryEstimate], rows: Mapping[str, int]) -> Needs:
+    """Evaluation holds all models, and one model's output for the rows that calibrate it."""
+    largest = max(estimates, key=lambda estimate: estimate.models)
+    outputs = max(estimate.outputs * estimate.config.method.size for estimate in estimates)
+    repeat_results = sum(estimate.config.repeats for estimate in estimates)
     held_out = 2 * outputs * (rows["validation"] + rows["calibration"])
     return {
-        largest.remedy: sum(footprint.models for footprint in footprints),
+        largest.remedy: sum(estimate.models for estimate in estimates),
         "Lower the shares in data.split, or the methods' samples": (
-            held_out + trials * SCORES_OF_A_ROW * rows["test"]
+            held_out + repeat_results * SCORES_OF_A_ROW * rows["test"]
         ),
     }

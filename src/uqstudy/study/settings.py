@@ -10,15 +10,15 @@ from ruamel.yaml.error import YAMLError
 
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.compute.settings import Compute
-from uqstudy.core.methods import METHODS
-from uqstudy.core.networks.kinds import NETWORKS
-from uqstudy.core.outputs import AnyOutput
-from uqstudy.core.training.settings import Training
+from uqstudy.config.options import Options, by_kind, key_error, parse, suggest
+from uqstudy.config.reserved import AUTO, BASE
 from uqstudy.data.settings import DataSettings
 from uqstudy.errors import UserError
-from uqstudy.keys import AUTO, BASE
-from uqstudy.options import Options, by_kind, parse, refusal, suggest
-from uqstudy.study.recipe import Recipe
+from uqstudy.methods import METHODS
+from uqstudy.networks.kinds import NETWORKS
+from uqstudy.outputs import AnyOutput
+from uqstudy.study.run_config import RunConfig
+from uqstudy.training.settings import Training
 
 MAX_METHODS = 40
 _KEY = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
@@ -32,7 +32,7 @@ class WithOutput(Options):
 
 
 class Overrides(WithOutput):
-    """What a method's block may hold beside the method's own settings."""
+    """The `output` and `training` that a method's block may set for that method alone."""
 
     training: dict[str, Any] = {}
 
@@ -69,11 +69,13 @@ class Settings(Options):
         taken = {BASE, AUTO}  # compared without case, as some file systems do
         for key, block in blocks.items():
             if not isinstance(key, str) or not _KEY.fullmatch(key):
-                raise refusal(key, "a key is a letter and up to 39 letters, digits, _ or -.")
+                raise key_error(key, "a key is a letter and up to 39 letters, digits, _ or -.")
             if key.lower() in taken:
-                raise refusal(key, "this key is reserved or taken. Choose another.")
+                raise key_error(key, "this key is reserved or taken. Choose another.")
             if not isinstance(block, dict | None):
-                raise refusal(key, f"should be a block such as {{members: 5}}, not {block!r:.60}.")
+                raise key_error(
+                    key, f"should be a block such as {{members: 5}}, not {block!r:.60}."
+                )
             taken.add(key.lower())
         return {key: {"kind": key, **(block or {})} for key, block in blocks.items()}
 
@@ -81,16 +83,18 @@ class Settings(Options):
     def _export_a_known_method(self) -> Self:
         allowed, chosen = [AUTO, BASE, *self.methods], self.export.method
         if chosen not in allowed:
-            raise refusal("export.method", f"unknown method '{chosen}'. {suggest(chosen, allowed)}")
+            raise key_error(
+                "export.method", f"unknown method '{chosen}'. {suggest(chosen, allowed)}"
+            )
         return self
 
-    def recipes(self) -> dict[str, Recipe]:
+    def run_configs(self) -> dict[str, RunConfig]:
         blocks = {BASE: Overrides(kind=BASE), **self.methods}
-        return {key: self._recipe(key, block) for key, block in blocks.items()}
+        return {key: self._run_config(key, block) for key, block in blocks.items()}
 
-    def _recipe(self, key: str, block: Overrides) -> Recipe:
+    def _run_config(self, key: str, block: Overrides) -> RunConfig:
         training = self.training.model_dump() | block.training
-        return Recipe(
+        return RunConfig(
             method=METHODS[block.kind](**block.model_dump(exclude={"output", "training"})),
             output=block.output or self.network.output,
             network=NETWORKS[self.network.kind](**self.network.model_dump(exclude={"output"})),

@@ -10,11 +10,11 @@ from typing import Any
 
 import yaml
 
-from uqstudy.core.training.record import Curve
-from uqstudy.evaluation.findings import Findings
-from uqstudy.fingerprint import file_fingerprint
-from uqstudy.storage import read_versioned
+from uqstudy.evaluation.results import Results
+from uqstudy.files.fingerprint import file_fingerprint
+from uqstudy.files.storage import read_versioned
 from uqstudy.study.layout import EXPORT, REPORTS, plan_of
+from uqstudy.training.history import LossCurve
 
 MAX_VALUE = 6000  # MLflow's limit on a parameter
 
@@ -22,38 +22,38 @@ MAX_VALUE = 6000  # MLflow's limit on a parameter
 @dataclass(frozen=True)
 class Run:
     name: str
-    identity: str  # of all that decides its results. Timings vary, and are no part of it
-    edition: str  # of the report and the export, which change with the other methods too
+    identity: str  # a hash of the settings, data and code that decide its results
+    artifacts_version: str  # changes whenever the report or the export does
     params: dict[str, str]
     origin: dict[str, str]  # tags that stay as first logged
-    standing: dict[str, str]  # tags that follow the latest comparison
+    current_tags: dict[str, str]  # tags that follow the latest comparison
     metrics: dict[str, float]
     curves: dict[str, list[float]]
     settings: str  # as YAML
     folders: dict[str, Path]
 
 
-def describe_runs(findings: Findings) -> list[Run]:
-    exported = findings.decision.choose(read_versioned(plan_of("export"))["method"])
+def describe_runs(results: Results) -> list[Run]:
+    exported = results.decision.choose(read_versioned(plan_of("export"))["method"])
     data, evaluation = (read_versioned(plan_of(stage)) for stage in ("prepare", "evaluate"))
-    report, origin = file_fingerprint(REPORTS / "report.html"), _origin(findings)
+    report, origin = file_fingerprint(REPORTS / "report.html"), _origin(results)
     runs = []
-    for key, method in findings.methods.items():
+    for key, method in results.methods.items():
         training = read_versioned(plan_of(f"train/{key}"))
-        settings = training["recipe"] | {
+        settings = training["config"] | {
             "data": data["data"],
             "evaluation": evaluation["evaluation"],
         }
         settings["output"] = settings["output"] or {"kind": method.output}
-        decisive = [key, settings, findings.data.digest, training, evaluation["code"]]
+        decisive = [key, settings, results.data.digest, training, evaluation["code"]]
         runs.append(
             Run(
                 name=key,
                 identity=hashlib.sha256(json.dumps(decisive).encode()).hexdigest()[:16],
-                edition=f"{report}-{key == exported}",
+                artifacts_version=f"{report}-{key == exported}",
                 params=_flattened(settings),
                 origin=origin,
-                standing={"recommended": str(key == findings.decision.method).lower()},
+                current_tags={"recommended": str(key == results.decision.method).lower()},
                 metrics=method.means | {"validation_nll_calibrated": method.validation_nll},
                 curves=_curves(method.curves),
                 settings=yaml.safe_dump(settings, allow_unicode=True, sort_keys=False),
@@ -63,15 +63,15 @@ def describe_runs(findings: Findings) -> list[Run]:
     return runs
 
 
-def _origin(findings: Findings) -> dict[str, str]:
+def _origin(results: Results) -> dict[str, str]:
     # A `--temp` copy's own commit is a throwaway one.
     commit = os.environ.get("DVC_EXP_BASELINE_REV") or _git_commit()
     tags = {
         "mlflow.source.name": "dvc repro",
         "mlflow.source.type": "LOCAL",
         "mlflow.source.git.commit": commit,
-        "data": findings.data.description,
-        "data_hash": findings.data.digest,
+        "data": results.data.description,
+        "data_hash": results.data.digest,
         "dvc_experiment": os.environ.get("DVC_EXP_NAME"),
     }
     return {name: value for name, value in tags.items() if value}
@@ -82,7 +82,7 @@ def _git_commit() -> str:
     return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
 
 
-def _curves(phases: list[Curve]) -> dict[str, list[float]]:
+def _curves(phases: list[LossCurve]) -> dict[str, list[float]]:
     return {
         "train_loss": [loss for phase in phases for loss in phase.train],
         "validation_loss": [loss for phase in phases for loss in phase.validation],

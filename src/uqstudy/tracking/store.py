@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from uqstudy.quiet_mlflow import mlflow
-from uqstudy.storage import replacing
+from uqstudy.files.storage import atomic_write
+from uqstudy.runtime.quiet_mlflow import mlflow
 
 SERVER = "MLFLOW_TRACKING_URI"
 EXPERIMENT = "uqstudy"  # in the study's own store, whatever its folder is called
@@ -29,7 +29,7 @@ def on_server() -> bool:
 
 
 def store_name() -> str:
-    """For messages, so without any password."""
+    """The store's address for messages, without any password."""
     if not on_server():
         return "mlflow.db"
     address = urlsplit(os.environ[SERVER])
@@ -66,8 +66,8 @@ def _address(store: Path) -> str:
 
 
 def _create(store: Path) -> None:
-    """Elsewhere first: a store whose creation is cut short never opens again."""
-    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch, replacing(store) as draft:
+    """Creates the store in a scratch folder first, because a half-created store never opens."""
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch, atomic_write(store) as draft:
         mlflow.MlflowClient(_address(Path(scratch, store.name))).search_experiments()
         shutil.copyfile(Path(scratch, store.name), draft)
 

@@ -21,7 +21,7 @@ FILES_NAMED = 50
 
 @contextmanager
 def opened(source: Source) -> Iterator[Image.Image]:
-    """Reads only the header. Whatever is wrong with the image comes as a `UserError`."""
+    """Opens an image without decoding it yet. Any fault in the file raises a `UserError`."""
     too_large = UserError(f"over the limit of {MAX_PIXELS // 10**6} million pixels")
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(source, formats=FORMATS) as image:
@@ -52,7 +52,7 @@ def as_image(pixels: Pixels) -> Image.Image:
 
 
 def decode_into(array: Pixels, pictures: Sequence[Path | Pixels]) -> list[str]:
-    """Returns a line for each file that it could not read."""
+    """Decodes the pictures into `array`. Returns a message for each that cannot be read."""
     faults = []
     for row, file in enumerate(pictures):
         try:
@@ -63,7 +63,7 @@ def decode_into(array: Pixels, pictures: Sequence[Path | Pixels]) -> list[str]:
     return faults
 
 
-def refuse_faults(faults: list[str]) -> None:
+def raise_if_unreadable(faults: list[str]) -> None:
     if faults:
         more = [f"... and {len(faults) - FILES_NAMED:,} more"] * (len(faults) > FILES_NAMED)
         listing = "\n  ".join(faults[:FILES_NAMED] + more)

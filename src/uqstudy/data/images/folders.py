@@ -32,7 +32,7 @@ class ImageFolder:
 
 
 def images_under(folder: Path) -> list[Path]:
-    """At any depth, in a fixed order, without hidden files and those that are no image."""
+    """Lists the image files at any depth, in a fixed order, skipping hidden ones."""
     found = []
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = sorted(filter(_visible, folders))
@@ -76,9 +76,9 @@ def read_folder(root: Path, test_root: Path | None) -> ImageFolder:
 
 def _by_class(parents: list[Path]) -> ByClass:
     found: ByClass = {}
-    spelling: dict[str, str] = {}
+    first_spelling: dict[str, str] = {}
     for folder in (child for parent in parents for child in _folders_in(parent)):
-        name = spelling.setdefault(folder.name.casefold(), folder.name)
+        name = first_spelling.setdefault(folder.name.casefold(), folder.name)
         found.setdefault(name, []).extend(some_images_under(folder))
     if parents and not found:
         raise UserError(f"{parents[0]} has no class folders. Put each class's images in its own.")

@@ -7,14 +7,14 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
+from uqstudy.config.options import suggest
 from uqstudy.data import audit, splitting
-from uqstudy.data.images.decoding import Pixels, decode_into, refuse_faults
+from uqstudy.data.images.decoding import Pixels, decode_into, raise_if_unreadable
 from uqstudy.data.images.folders import ByClass, read_folder, some_images_under
 from uqstudy.data.images.schema import ImageSchema
 from uqstudy.data.prepared import MAX_CLASSES, Part, Prepared, Summary
 from uqstudy.data.settings import DataSettings
 from uqstudy.errors import SettingError, UserError
-from uqstudy.options import suggest
 
 MIN_IMAGES = 30
 MAX_UNFAMILIAR = 5000
@@ -38,7 +38,7 @@ def prepare_images(settings: DataSettings, seed: int) -> Prepared:
     faults: list[str] = []
     parts = {name: Part(_decoded(own, schema, faults), y) for name, (own, y) in chosen.items()}
     novel = _decoded(_novel(train, test, settings), schema, faults)
-    refuse_faults(sorted(faults))
+    raise_if_unreadable(sorted(faults))
     summary = Summary(
         description="CIFAR-10" if settings.source == "cifar10" else Path(settings.path).name,
         split="at random, stratified by class" + (", with separate test images" if test else ""),
@@ -103,7 +103,7 @@ def _novel_described(settings: DataSettings) -> str | None:
 
 
 def _decoded(pictures: Sequence[Picture], schema: ImageSchema, faults: list[str]) -> Pixels:
-    """In a file beside the study, so that the images need not fit in memory."""
+    """Decodes into a temporary memory-mapped file, so that the images need not fit in memory."""
     if not pictures:
         return schema.blank(0)
     with TemporaryFile(dir=".") as file:

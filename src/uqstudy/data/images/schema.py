@@ -1,4 +1,4 @@
-"""The saved way from images to network inputs."""
+"""How images become network inputs. It is saved with the export."""
 
 from base64 import b64decode, b64encode
 from io import BytesIO
@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from uqstudy.config.options import Options
 from uqstudy.data.images.decoding import Pixels, as_image, opened, pixels_of
 from uqstudy.errors import UserError
-from uqstudy.options import Options
 
 COLUMN = "image"
 
@@ -42,7 +42,7 @@ class ImageSchema(Options):
         return np.zeros((rows, self.channels, self.size, self.size), np.uint8)
 
     def read_frame(self, frame: Any) -> tuple[dict[str, Any], Pixels]:
-        """No identifiers, and the pixels of the frame's `image` column."""
+        """Returns no identifiers, and the pixels of the frame's `image` column."""
         if COLUMN not in frame:
             raise UserError(f"The data frame needs a column '{COLUMN}'.")
         x = self.blank(len(frame))
@@ -71,7 +71,7 @@ class ImageSchema(Options):
 
 
 def as_base64(pixels: Pixels) -> str:
-    """A PNG file of (channels, height, width)."""
+    """Encodes pixels (channels, height, width) as a PNG file in base64."""
     file = BytesIO()
     as_image(pixels).save(file, "PNG")
     return b64encode(file.getvalue()).decode()

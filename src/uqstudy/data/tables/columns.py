@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from uqstudy.data.settings import Spelling
+from uqstudy.config.options import Options
+from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.dates import parse_dates
 from uqstudy.data.tables.numbers import parse_numbers
 from uqstudy.data.tables.table import Table, as_text, distinct
-from uqstudy.options import Options
 
 MAX_LEVELS = 10_000
 FAR = 5  # in standard deviations
@@ -29,14 +29,15 @@ class Column(Options, ABC):
         return 1
 
     @abstractmethod
-    def encode(self, table: Table, spelling: Spelling) -> Values:
-        """(rows, inputs)."""
+    def encode(self, table: Table, parse_options: ParseOptions) -> Values:
+        """Returns this column's network inputs for each row: (rows, width)."""
 
     @abstractmethod
     def example(self) -> float | str: ...
 
     @abstractmethod
-    def unusual(self, first_input: NDArray[np.float32]) -> NDArray[np.bool_]: ...
+    def unusual(self, first_input: NDArray[np.float32]) -> NDArray[np.bool_]:
+        """Returns which rows are unlike the training rows, from this column's first input."""
 
 
 class NumberColumn(Column):
@@ -52,8 +53,8 @@ class NumberColumn(Column):
         return self.inputs(np.zeros(1)).shape[1] + int(self.flag_missing)
 
     @classmethod
-    def fit(cls, name: str, table: Table, spelling: Spelling) -> Self:
-        values = cls.parse(table, name, spelling)
+    def fit(cls, name: str, table: Table, parse_options: ParseOptions) -> Self:
+        values = cls.parse(table, name, parse_options)
         present = values[~np.isnan(values)]
         varies = len(present) and present.min() < present.max()
         return cls(
@@ -64,11 +65,11 @@ class NumberColumn(Column):
         )
 
     @staticmethod
-    def parse(table: Table, name: str, spelling: Spelling) -> Values:
-        return parse_numbers(table, name, spelling.decimal)
+    def parse(table: Table, name: str, parse_options: ParseOptions) -> Values:
+        return parse_numbers(table, name, parse_options.decimal)
 
-    def encode(self, table: Table, spelling: Spelling) -> Values:
-        values = self.parse(table, self.name, spelling)
+    def encode(self, table: Table, parse_options: ParseOptions) -> Values:
+        values = self.parse(table, self.name, parse_options)
         missing = np.isnan(values)[:, None]
         inputs = np.where(missing, 0.0, self.inputs(values))
         return np.hstack([inputs, missing]) if self.flag_missing else inputs
@@ -84,13 +85,13 @@ class NumberColumn(Column):
 
 
 class DateColumn(NumberColumn):
-    """The moment as a number, and its place in the year, the week and the day."""
+    """A date as a standardised number, with sines and cosines of the year, week and day."""
 
     role: Literal["date"] = "date"  # type: ignore[assignment]
 
     @staticmethod
-    def parse(table: Table, name: str, spelling: Spelling) -> Values:
-        return parse_dates(table, name, spelling.date_order)
+    def parse(table: Table, name: str, parse_options: ParseOptions) -> Values:
+        return parse_dates(table, name, parse_options.date_order)
 
     def inputs(self, values: Values) -> Values:
         angles = 2 * np.pi * (values[:, None] / [365.25, 7, 1] % 1)
@@ -107,13 +108,13 @@ class CategoryColumn(Column):
     levels: list[str]
 
     @classmethod
-    def fit(cls, name: str, table: Table, spelling: Spelling) -> Self:
+    def fit(cls, name: str, table: Table, parse_options: ParseOptions) -> Self:
         counts = Counter(as_text(table[name]).tolist())
         enough = 2 if len(table) < 1000 else 5
         common = sorted((-count, level) for level, count in counts.items() if count >= enough)
         return cls(name=name, levels=[level for _, level in common[:MAX_LEVELS]])
 
-    def encode(self, table: Table, spelling: Spelling) -> Values:
+    def encode(self, table: Table, parse_options: ParseOptions) -> Values:
         texts, index = distinct(table[self.name])
         codes = [self._codes.get(text) or self._codes.get(text.casefold(), 0) for text in texts]
         return np.array(codes, dtype=np.float64)[index, None]
@@ -126,7 +127,7 @@ class CategoryColumn(Column):
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        """A level in another letter case counts too: spreadsheets turn True into TRUE."""
+        """Maps each level to its code, in either letter case: Excel turns True to TRUE."""
         exact = {level: code for code, level in enumerate(self.levels, 1)}
         return {level.casefold(): code for level, code in reversed(exact.items())} | exact
 

@@ -48,7 +48,8 @@ def _moment(text: str) -> datetime:
         return parser.parse(text, default=_NO_YEAR)
 
 
-def order_shown_by(texts: Iterable[str]) -> DateOrder | None:
+def infer_date_order(texts: Iterable[str]) -> DateOrder | None:
+    """Returns the order that a cell proves, as 13/01/2024 does. Dots suggest day first."""
     dotted = False
     for match in filter(None, map(_YEAR_LAST.match, texts)):
         if max(int(match[1]), int(match[3])) > 12:
@@ -60,7 +61,7 @@ def order_shown_by(texts: Iterable[str]) -> DateOrder | None:
 def parse_dates(table: Table, name: str, order: DateOrder | None) -> NDArray[np.float64]:
     """Days since 1970, with NaN where missing. The column's own cells overrule `order`."""
     texts, index = distinct(table[name])
-    order = order_shown_by(texts) or order
+    order = infer_date_order(texts) or order
     days = np.full(len(texts), np.nan)
     for place, text in enumerate(texts):
         if is_missing(text):

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqstudy.data.prepared import MAX_CLASSES
-from uqstudy.data.settings import DataSettings, Role, Spelling
+from uqstudy.data.settings import DataSettings, ParseOptions, Role
 from uqstudy.data.tables.numbers import is_missing, parse_numbers
-from uqstudy.data.tables.roles import Guess, guess_role, guess_task
-from uqstudy.data.tables.schema import spelling_shown_by
+from uqstudy.data.tables.roles import InferredRole, infer_role, infer_task
+from uqstudy.data.tables.schema import infer_parse_options
 from uqstudy.data.tables.table import Table, distinct, is_text
 from uqstudy.errors import UserError
 
@@ -20,22 +20,22 @@ _TOTAL = re.compile(r"((grand )?totals?|sum|(gesamt)?summe|gesamt(ergebnis)?):?"
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledTable:
     table: Table  # only the rows that have a target
     target: str
     task: Literal["classification", "regression"]
     classes: list[str] | None
-    guesses: dict[str, Guess]
-    spelling: Spelling
+    inferred_roles: dict[str, InferredRole]
+    parse_options: ParseOptions
     unlabelled: int
 
     @property
     def roles(self) -> dict[str, Role]:
-        return {name: guess.role for name, guess in self.guesses.items()}
+        return {name: guess.role for name, guess in self.inferred_roles.items()}
 
-    def labels(self, table: Table, spelling: Spelling) -> NDArray[Any]:
+    def labels(self, table: Table, parse_options: ParseOptions) -> NDArray[Any]:
         if self.classes is None:
-            return parse_numbers(table, self.target, spelling.decimal)
+            return parse_numbers(table, self.target, parse_options.decimal)
         texts, index = distinct(table[self.target])
         codes = {name: code for code, name in enumerate(self.classes)}
         labels = np.array([codes.get(text, -1) for text in texts], dtype=np.int64)[index]
@@ -45,34 +45,36 @@ class Labelled:
         return labels
 
 
-def label(table: Table, settings: DataSettings) -> Labelled:
-    """Follows the settings, and infers what they leave out."""
+def label(table: Table, settings: DataSettings) -> LabelledTable:
+    """Finds the target, the task and the columns' roles, inferring what the settings leave out."""
     assert settings.target
     target = table.find(settings.target)
-    task = guess_task(table[target]) if settings.task == "auto" else settings.task
+    task = infer_task(table[target]) if settings.task == "auto" else settings.task
     kept = with_target(table, target, task)
     if len(kept) < MIN_ROWS:
         raise UserError(
             f"{table.source} has {len(kept)} rows with a value in '{target}', "
             f"and a study needs at least {MIN_ROWS}. Add rows."
         )
-    given = {table.find(name): Guess(role) for name, role in settings.columns.items()}
+    given = {table.find(name): InferredRole(role) for name, role in settings.columns.items()}
     if settings.group:  # held-out groups are all unseen, so their names cannot help
-        given[table.find(settings.group)] = Guess("identifier", "splits the rows")
-    guesses = {
-        name: given.get(name) or guess_role(name, cells)
+        given[table.find(settings.group)] = InferredRole("identifier", "splits the rows")
+    inferred_roles = {
+        name: given.get(name) or infer_role(name, cells)
         for name, cells in kept.columns.items()
         if name != target
     }
-    roles: dict[str, Role] = {name: guess.role for name, guess in guesses.items()}
+    roles: dict[str, Role] = {name: guess.role for name, guess in inferred_roles.items()}
     roles[target] = "number" if task == "regression" else "category"
     classes = _classes(kept, target) if task == "classification" else None
-    spelling = spelling_shown_by(kept, roles, settings)
-    return Labelled(kept, target, task, classes, guesses, spelling, len(table) - len(kept))
+    parse_options = infer_parse_options(kept, roles, settings)
+    return LabelledTable(
+        kept, target, task, classes, inferred_roles, parse_options, len(table) - len(kept)
+    )
 
 
 def with_target(table: Table, target: str, task: str) -> Table:
-    """A word such as NA is a class, unless the classes are numbers."""
+    """Drops rows without a target. `NA` counts as a class, unless the classes are numbers."""
     texts, index = distinct(table[target])
     numeric = task == "regression" or all(is_missing(t) or t.lstrip("-").isdigit() for t in texts)
     present = np.array([not is_missing(text) if numeric else text != "" for text in texts])[index]
@@ -81,7 +83,7 @@ def with_target(table: Table, target: str, task: str) -> Table:
 
 
 def _ends_with_totals(table: Table, target: str) -> bool:
-    """A spreadsheet's closing sums would be one enormous outlier."""
+    """Whether the last row is a spreadsheet's totals, which would be a huge outlier."""
     columns = (cells for name, cells in table.columns.items() if is_text(cells) and name != target)
     return any(_TOTAL.fullmatch(c[-1]) and (c == c[-1]).sum() == 1 for c in columns)
 

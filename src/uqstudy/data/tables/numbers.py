@@ -42,11 +42,11 @@ def number(text: str, mark: Decimal) -> float | None:
 
 
 def readings(text: str) -> set[float]:
-    """One value for a plain number, two for an ambiguous one, none for a word."""
+    """Returns the text's values under either decimal mark: two if ambiguous, none for a word."""
     return {value for value in (number(text, "point"), number(text, "comma")) if value is not None}
 
 
-def mark_shown_by(columns: Iterable[Cells]) -> Decimal | None:
+def infer_decimal_mark(columns: Iterable[Cells]) -> Decimal | None:
     """The decimal mark, if some number here can be read in one way only."""
     for cells in filter(is_text, columns):
         marked = cells[(np.strings.find(cells, ".") >= 0) | (np.strings.find(cells, ",") >= 0)]
@@ -68,7 +68,7 @@ def parse_numbers(table: Table, name: str, decimal: Decimal | None) -> NDArray[n
 
 def _parse_text(table: Table, name: str, decimal: Decimal | None) -> NDArray[np.float64]:
     cells = table[name]
-    mark = mark_shown_by([cells]) or decimal
+    mark = infer_decimal_mark([cells]) or decimal
     # Only a semicolon file, or a decimal comma elsewhere, makes 1.234 a thousand and more.
     points_are_decimal = mark == "point" or (mark is None and table.separator != ";")
     if points_are_decimal and not (np.strings.find(cells, "_") >= 0).any():

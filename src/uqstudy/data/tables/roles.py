@@ -22,42 +22,46 @@ _POSTCODE_NAME = re.compile(r"(^|[\W_])(zip|plz|post(al)?)[\W_]?(code)?$", re.IG
 
 
 @dataclass(frozen=True)
-class Guess:
+class InferredRole:
     role: Role
     reason: str = ""
 
 
-def guess_role(name: str, cells: Cells) -> Guess:
+def infer_role(name: str, cells: Cells) -> InferredRole:
     if (cells == cells[0]).all() or (cells != cells).all():
-        return Guess("ignored", "constant")
+        return InferredRole("ignored", "constant")
     texts = _sample(cells)
     present = [text for text in texts if not is_missing(text)]
     if not present:
-        return Guess("category")
+        return InferredRole("category")
     uniqueness = len(set(present)) / len(present)
     values = [min(found) for found in map(readings, present) if found]
     numeric = _mostly(len(values), len(present))
     if _IDENTIFIER_NAME.search(name) and all(value.is_integer() for value in values):
-        return Guess("identifier", "by its name") if uniqueness > 0.5 else Guess("category")
+        return (
+            InferredRole("identifier", "by its name")
+            if uniqueness > 0.5
+            else InferredRole("category")
+        )
     if numeric:
         if _counts_rows(cells, values):
-            return Guess("identifier", "numbers the rows")
+            return InferredRole("identifier", "numbers the rows")
         if not (_POSTCODE_NAME.search(name) or any(re.fullmatch(r"0\d+", t) for t in present)):
-            return Guess("number")
+            return InferredRole("number")
     dates = sum(
         day_number(t, "dmy") is not None or day_number(t, "mdy") is not None for t in present
     )
     if _mostly(dates, len(present)):
-        return Guess("date")
+        return InferredRole("date")
     wordy = np.mean([len(text.split()) for text in present]) > 3
     if wordy and uniqueness > 0.5:
-        return Guess("ignored", "free text")
+        return InferredRole("ignored", "free text")
     if uniqueness > 0.95:
-        return Guess("identifier", "nearly every value differs")
-    return Guess("category")
+        return InferredRole("identifier", "nearly every value differs")
+    return InferredRole("category")
 
 
-def guess_task(cells: Cells) -> Literal["classification", "regression"]:
+def infer_task(cells: Cells) -> Literal["classification", "regression"]:
     present = [text for text in _sample(cells) if not is_missing(text)]
     values = [min(found) for found in map(readings, present) if found]
     levels = set(values)

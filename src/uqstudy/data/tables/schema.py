@@ -1,4 +1,4 @@
-"""The saved way from a table's columns to network inputs."""
+"""How a table's columns become network inputs. It is saved with the export."""
 
 from collections.abc import Mapping
 from itertools import accumulate, pairwise
@@ -6,15 +6,16 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
-from uqstudy.data.settings import Role, Spelling
+from uqstudy.config.options import Options
+from uqstudy.data.settings import ParseOptions, Role
 from uqstudy.data.tables.columns import COLUMNS, AnyColumn, CategoryColumn
-from uqstudy.data.tables.dates import order_shown_by
-from uqstudy.data.tables.numbers import mark_shown_by
-from uqstudy.data.tables.reading import from_frame
+from uqstudy.data.tables.dates import infer_date_order
+from uqstudy.data.tables.frames import from_frame
+from uqstudy.data.tables.numbers import infer_decimal_mark
 from uqstudy.data.tables.table import Table, as_text, distinct
 from uqstudy.errors import UserError
-from uqstudy.options import Options
 
 
 class Schema(Options):
@@ -24,7 +25,7 @@ class Schema(Options):
     columns: list[AnyColumn]  # categories last, where the network looks for codes
     identifiers: list[str]
     separator: str | None  # of the training file
-    spelling: Spelling  # likewise
+    parse_options: ParseOptions = Field(alias="spelling")  # of the training file
 
     @property
     def categories(self) -> list[CategoryColumn]:
@@ -49,14 +50,21 @@ class Schema(Options):
         return [*self.roles, *self.identifiers]
 
     def read_frame(self, frame: Any) -> tuple[dict[str, Any], NDArray[np.float32]]:
+        """Returns a data frame's identifier columns, and its encoded rows."""
         table = from_frame(frame, "The data frame")
-        return self.identify(table), self.encode(table, self.spelling_of(table, Spelling()))
+        return self.identify(table), self.encode(
+            table, self.parse_options_for(table, ParseOptions())
+        )
 
     def identify(self, table: Table) -> dict[str, Any]:
         return {n: as_text(table[n]).astype(object) for n in self.identifiers if n in table}
 
-    def spelling_of(self, table: Table, given: Spelling) -> Spelling:
-        """For a new file. What it leaves open is as in training, if it is separated alike."""
+    def parse_options_for(self, table: Table, given: ParseOptions) -> ParseOptions:
+        """Returns the decimal mark and date order to read a new table with.
+
+        What neither the user nor the table settles is taken from the training file, provided that
+        the two have the same separator.
+        """
         absent = [column.name for column in self.columns if column.name not in table]
         if absent:
             listing = ", ".join(f"'{name}'" for name in absent[:10])
@@ -64,16 +72,16 @@ class Schema(Options):
                 f"{table.source} lacks {len(absent)} of the model's columns: {listing}. "
                 "Add them, with empty cells where a value is unknown."
             )
-        own = spelling_shown_by(table, self.roles, given)
+        own = infer_parse_options(table, self.roles, given)
         if table.separator != self.separator:
             return own
-        return Spelling(
-            decimal=own.decimal or self.spelling.decimal,
-            date_order=own.date_order or self.spelling.date_order,
+        return ParseOptions(
+            decimal=own.decimal or self.parse_options.decimal,
+            date_order=own.date_order or self.parse_options.date_order,
         )
 
-    def encode(self, table: Table, spelling: Spelling) -> NDArray[np.float32]:
-        inputs = [column.encode(table, spelling).astype(np.float32) for column in self.columns]
+    def encode(self, table: Table, parse_options: ParseOptions) -> NDArray[np.float32]:
+        inputs = [column.encode(table, parse_options).astype(np.float32) for column in self.columns]
         return np.hstack(inputs)
 
     def unusual(self, x: NDArray[np.float32]) -> NDArray[np.bool_]:
@@ -85,22 +93,26 @@ class Schema(Options):
         return {column.name: column.example() for column in self.columns}
 
 
-def fit_columns(train: Table, roles: Mapping[str, Role], spelling: Spelling) -> list[AnyColumn]:
+def fit_columns(
+    train: Table, roles: Mapping[str, Role], parse_options: ParseOptions
+) -> list[AnyColumn]:
     used = sorted((n for n in roles if roles[n] in COLUMNS), key=lambda n: roles[n] == "category")
     if not used:
         raise UserError(
             f"{train.source} has no column to predict from. "
             "Give one the role number, category or date in data.columns."
         )
-    return [COLUMNS[roles[name]].fit(name, train, spelling) for name in used]
+    return [COLUMNS[roles[name]].fit(name, train, parse_options) for name in used]
 
 
-def spelling_shown_by(table: Table, roles: Mapping[str, Role], given: Spelling) -> Spelling:
-    """What the user said or, failing that, what any column of the file proves."""
+def infer_parse_options(
+    table: Table, roles: Mapping[str, Role], given: ParseOptions
+) -> ParseOptions:
+    """Returns what the user gave or, failing that, what any column of the file proves."""
     numbers = (table[name] for name, role in roles.items() if role == "number")
     dates = (distinct(table[name])[0] for name, role in roles.items() if role == "date")
-    return Spelling(
+    return ParseOptions(
         encoding=table.encoding,
-        decimal=given.decimal or mark_shown_by(numbers),
-        date_order=given.date_order or next(filter(None, map(order_shown_by, dates)), None),
+        decimal=given.decimal or infer_decimal_mark(numbers),
+        date_order=given.date_order or next(filter(None, map(infer_date_order, dates)), None),
     )

@@ -1,4 +1,4 @@
-"""Cells by column, with what it takes to point at one in a message."""
+"""A table in memory, which remembers each row's line so that messages can name it."""
 
 import unicodedata
 from collections import Counter
@@ -11,8 +11,8 @@ import numpy as np
 from numpy.dtypes import StringDType
 from numpy.typing import NDArray
 
+from uqstudy.config.options import suggest
 from uqstudy.errors import UserError
-from uqstudy.options import suggest
 
 Cells = NDArray[Any]  # trimmed text in which "" is an empty cell, or numbers with NaN
 
@@ -32,19 +32,20 @@ class Table:
         return self.columns[self.find(name)]
 
     def __contains__(self, name: str) -> bool:
-        return fold(name) in self._names
+        return normalise_name(name) in self._names
 
     def find(self, name: str) -> str:
         """The column's name as this table spells it."""
         if name not in self:
             raise UserError(f"{self.source} has no column '{name}'. {suggest(name, self.columns)}")
-        return self._names[fold(name)]
+        return self._names[normalise_name(name)]
 
     def take(self, rows: NDArray[Any]) -> "Table":
         columns = {name: cells[rows] for name, cells in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines[rows])
 
     def fault(self, name: str, row: int, problem: str) -> UserError:
+        """Builds an error that names the file, row, column and value of one cell."""
         value = str(self[name][row])[:40]
         return UserError(
             f"{self.source}, row {self.lines[row]}, column '{name}': '{value}' {problem}"
@@ -52,7 +53,7 @@ class Table:
 
     @cached_property
     def _names(self) -> dict[str, str]:
-        return {fold(name): name for name in self.columns}
+        return {normalise_name(name): name for name in self.columns}
 
 
 def join(parts: Sequence[Table]) -> Table:
@@ -65,13 +66,13 @@ def join(parts: Sequence[Table]) -> Table:
     return replace(parts[0], columns=columns, lines=np.concatenate([p.lines for p in parts]))
 
 
-def fold(name: str) -> str:
+def normalise_name(name: str) -> str:
     """Column names match whatever their letter case and spacing."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def refuse_duplicates(names: Sequence[str], source: str) -> None:
-    for name, count in Counter(map(fold, names)).items():
+def check_unique_names(names: Sequence[str], source: str) -> None:
+    for name, count in Counter(map(normalise_name, names)).items():
         if count > 1:
             raise UserError(f"{source} has {count} columns named '{name}'. Rename all but one.")
 
@@ -81,14 +82,14 @@ def is_text(cells: Cells) -> bool:
 
 
 def as_text(cells: Cells) -> Cells:
-    return cells if is_text(cells) else text_cells([spell(value) for value in cells.tolist()])
+    return cells if is_text(cells) else text_cells([cell_text(value) for value in cells.tolist()])
 
 
 def text_cells(values: Any) -> Cells:
     return np.strings.strip(np.asarray(values, dtype=StringDType()))
 
 
-def spell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     """A typed value as a clean CSV would have it."""
     if value is None or value != value:
         return ""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import matplotlib
 
-from uqstudy.evaluation.findings import Findings
+from uqstudy.evaluation.results import Results
 from uqstudy.report.document import Picture
 from uqstudy.report.figures import calibration, comparison, novelty, one_input, style
 
@@ -24,17 +24,17 @@ FOR_REAL_TARGETS = [calibration.pit, calibration.coverage, calibration.spread]
 FOR_ONE_INPUT = [one_input.density, one_input.bands]
 
 
-def draw_figures(findings: Findings, folder: Path) -> dict[str, Picture]:
-    wanted = FOR_ALL + (FOR_REAL_TARGETS if findings.real else FOR_CLASSES)
-    wanted += FOR_ONE_INPUT if findings.data.points else []
-    wanted += [novelty.gallery] if findings.gallery else []
+def draw_figures(results: Results, folder: Path) -> dict[str, Picture]:
+    wanted = FOR_ALL + (FOR_REAL_TARGETS if results.real else FOR_CLASSES)
+    wanted += FOR_ONE_INPUT if results.data.points else []
+    wanted += [novelty.gallery] if results.gallery else []
     folder.mkdir(parents=True, exist_ok=True)
     pictures = {}
     with matplotlib.rc_context(style.SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for draw in wanted:
             path = folder / f"{draw.__name__}.png"
-            draw(findings).savefig(path, dpi=130, metadata={"Software": None})
+            draw(results).savefig(path, dpi=130, metadata={"Software": None})
             title, _, caption = cleandoc(draw.__doc__ or "").partition(".\n\n")
             pictures[draw.__name__] = Picture(path, title, " ".join(caption.split()))
     return pictures

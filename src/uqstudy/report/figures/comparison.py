@@ -4,94 +4,96 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from uqstudy.evaluation.findings import Findings
+from uqstudy.evaluation.results import Results
 from uqstudy.report.figures import style
-from uqstudy.report.numbers import LABELS, count
+from uqstudy.report.formatting import LABELS, count
 
 
-def quality_cost(findings: Findings) -> Figure:
+def quality_cost(results: Results) -> Figure:
     """Quality against cost.
 
     Lower and further left is better; bars are 95% intervals over reruns.
     """
     figure, panels = style.side_by_side(3, sharey=True)
     for axes, cost in zip(panels, ("train_seconds", "latency_ms", "predict_flops"), strict=True):
-        for _, method, look in style.methods(findings):
+        for _, method, line_style in style.methods(results):
             means, margin = method.means, method.margins.get("nll")
-            axes.errorbar(means[cost], means.get("nll", float("nan")), margin, markersize=8, **look)
+            axes.errorbar(
+                means[cost], means.get("nll", float("nan")), margin, markersize=8, **line_style
+            )
         axes.set_xlabel(LABELS[cost])
-        _mark_truth(axes, findings)
+        _mark_truth(axes, results)
     for axes in panels[:2]:
         axes.set_xlim(0, 1.05 * axes.get_xlim()[1])
     style.use_log_scale(panels[2].xaxis)
     panels[2].xaxis.set_major_formatter(lambda value, _: count(value))
     panels[0].set_ylabel("Test NLL")
-    return style.with_legend(figure, findings)
+    return style.with_legend(figure, results)
 
 
-def by_method(findings: Findings) -> Figure:
+def by_method(results: Results) -> Figure:
     """The methods side by side.
 
     Bars are 95% intervals over reruns.
     """
-    names = ["rmse", "crps"] if findings.real else ["accuracy", "confidence"]
-    figure, panels = style.side_by_side(4, 1.1 + 0.3 * len(findings.methods), sharey=True)
+    names = ["rmse", "crps"] if results.real else ["accuracy", "confidence"]
+    figure, panels = style.side_by_side(4, 1.1 + 0.3 * len(results.methods), sharey=True)
     for axes, name in zip(panels, [*names, "nll", "train_seconds"], strict=True):
-        for row, (_, method, look) in enumerate(style.methods(findings)):
+        for row, (_, method, line_style) in enumerate(style.methods(results)):
             mean = method.means.get(name, float("nan"))
             if name == "train_seconds":
-                axes.barh(row, mean, 0.6, color=look["color"])
+                axes.barh(row, mean, 0.6, color=line_style["color"])
             else:
-                axes.errorbar(mean, row, xerr=method.margins.get(name), markersize=7, **look)
+                axes.errorbar(mean, row, xerr=method.margins.get(name), markersize=7, **line_style)
         axes.set_title(LABELS[name])
         axes.xaxis.set_major_locator(MaxNLocator(4))
-    if findings.data.true_nll is not None:
-        panels[2].axvline(findings.data.true_nll, **style.GUIDE)
-    style.name_rows(panels[0], findings)
+    if results.data.true_nll is not None:
+        panels[2].axvline(results.data.true_nll, **style.GUIDE)
+    style.name_rows(panels[0], results)
     return figure
 
 
-def members(findings: Findings) -> Figure:
+def members(results: Results) -> Figure:
     """Quality against the number of members.
 
     Each point mixes a method's first few members.
     """
     figure, (axes,) = style.side_by_side(1)
-    style.draw_lines(axes, findings, "members")
+    style.draw_lines(axes, results, "members")
     style.use_log_scale(axes.xaxis)
     axes.set(xlabel="Members, heads or draws", ylabel="Test NLL")
-    _mark_truth(axes, findings)
-    return style.with_legend(figure, findings)
+    _mark_truth(axes, results)
+    return style.with_legend(figure, results)
 
 
-def learning(findings: Findings) -> Figure:
+def learning(results: Results) -> Figure:
     """Learning curves.
 
     Members' mean loss on validation rows (solid) and in training (dotted), phase after phase.
     """
-    figure, panels = style.panel_for_each(findings)
-    for axes, (_, method, look) in zip(panels, style.methods(findings), strict=True):
+    figure, panels = style.panel_for_each(results)
+    for axes, (_, method, line_style) in zip(panels, style.methods(results), strict=True):
         start = 0
         for curve in method.curves:
             epochs = range(start + 1, start + 1 + len(curve.train))
-            line = {"color": look["color"], "marker": "." if len(epochs) < 4 else ""}
+            line = {"color": line_style["color"], "marker": "." if len(epochs) < 4 else ""}
             axes.plot(epochs, curve.validation, **line)
             axes.plot(epochs, curve.train, linestyle=":", **line)
             if start:
                 axes.axvline(start + 0.5, **style.GUIDE)
             start += len(epochs)
     # An overfitted member's loss can dwarf all that came before it.
-    firsts = [m.curves[0].train[0] for m in findings.methods.values()]
+    firsts = [m.curves[0].train[0] for m in results.methods.values()]
     low, high = panels[0].dataLim.y0, panels[0].get_ylim()[1]
     if high > max(firsts) + 3:
         panels[0].set_ylim(low - 0.5, max(firsts) + 2)
     return style.label_panels(figure, "Epoch", "Loss")
 
 
-def _mark_truth(axes: Axes, findings: Findings) -> None:
-    if findings.data.true_nll is not None:
-        axes.axhline(findings.data.true_nll, **style.GUIDE)
-        place = (0.99, findings.data.true_nll)
+def _mark_truth(axes: Axes, results: Results) -> None:
+    if results.data.true_nll is not None:
+        axes.axhline(results.data.true_nll, **style.GUIDE)
+        place = (0.99, results.data.true_nll)
         axes.annotate(
             "true NLL", place, xycoords=("axes fraction", "data"), ha="right", va="bottom"
         )

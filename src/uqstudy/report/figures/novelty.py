@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
-from uqstudy.evaluation.findings import Findings
+from uqstudy.evaluation.results import Results
 from uqstudy.report.figures import style
-from uqstudy.report.numbers import LABELS
+from uqstudy.report.formatting import LABELS
 
 DECADES_SHOWN = 8
 SHIFTS = {
@@ -21,28 +21,28 @@ SHIFTS = {
 }
 
 
-def unfamiliar(findings: Findings) -> Figure:
+def unfamiliar(results: Results) -> Figure:
     """Uncertainty on familiar and unfamiliar rows.
 
     The median, the middle half, and 5% to 95%.
     """
-    figure, (axes,) = style.side_by_side(1, 1.3 + 0.45 * len(findings.methods))
-    top = max(max(method.lines["unfamiliar"].y, default=0) for method in findings.methods.values())
+    figure, (axes,) = style.side_by_side(1, 1.3 + 0.45 * len(results.methods))
+    top = max(max(method.lines["unfamiliar"].y, default=0) for method in results.methods.values())
     floor = (top or 1) * 10.0**-DECADES_SHOWN
-    for row, (_, method, look) in enumerate(style.methods(findings)):
+    for row, (_, method, line_style) in enumerate(style.methods(results)):
         for name, place, face in (
             ("familiar", row - 0.17, "white"),
             ("unfamiliar", row + 0.17, None),
         ):
-            levels, colour = np.maximum(method.lines[name].y, floor), look["color"]
+            levels, colour = np.maximum(method.lines[name].y, floor), line_style["color"]
             axes.plot(levels[[0, -1]], [place] * 2, color=colour, linewidth=1)
             axes.plot(
                 levels[[1, -2]], [place] * 2, color=colour, linewidth=4, solid_capstyle="butt"
             )
             axes.plot(levels[2], place, "o", color=colour, markerfacecolor=face, markersize=8)
     style.use_log_scale(axes.xaxis)
-    style.name_rows(axes, findings)
-    units = "variance" if findings.real else "nats"
+    style.name_rows(axes, results)
+    units = "variance" if results.real else "nats"
     axes.set_xlabel(f"Epistemic uncertainty, or a single network's whole uncertainty ({units})")
     handles = [
         Line2D([], [], marker="o", color="#555555", markerfacecolor=face, label=name)
@@ -52,41 +52,41 @@ def unfamiliar(findings: Findings) -> Figure:
     return figure
 
 
-def shift(findings: Findings) -> Figure:
+def shift(results: Results) -> Figure:
     """Quality under growing shift.
 
     The targets stay while the inputs are corrupted.
     """
-    kinds, names = findings.data.shifts, ("rmse" if findings.real else "accuracy", "nll")
+    kinds, names = results.data.shifts, ("rmse" if results.real else "accuracy", "nll")
     if len(kinds) == 1:
         figure, panels = style.side_by_side(2)
     else:
         figure = Figure((style.WIDTH, 5.6), layout="constrained")
         panels = list(figure.subplots(2, len(kinds), sharey="row").flat)
     for axes, (name, kind) in zip(panels, product(names, kinds), strict=True):
-        style.draw_lines(axes, findings, f"shift_{kind}_{name}")
+        style.draw_lines(axes, results, f"shift_{kind}_{name}")
         axes.set(xlabel=SHIFTS[kind], ylabel=LABELS[name])
         if name == "nll" and axes.dataLim.height > 30:
             axes.set_yscale("symlog", linthresh=10)
             axes.yaxis.set_major_formatter("{x:g}")
-    return style.with_legend(figure, findings)
+    return style.with_legend(figure, results)
 
 
-def gallery(findings: Findings) -> Figure:
+def gallery(results: Results) -> Figure:
     """Test images.
 
     Under each is the recommended model's answer and its calibrated confidence, then the true class
     if that differs.
     """
     figure = Figure((style.WIDTH, 6.4), layout="constrained")
-    width = max(map(len, findings.gallery.values()))
-    rows = figure.subfigures(len(findings.gallery), 1, squeeze=False).flat
-    for row, (title, exhibits) in zip(rows, findings.gallery.items(), strict=True):
-        row.suptitle(title if exhibits else f"{title}: none", x=0.005, ha="left", fontsize=11)
-        for place, exhibit in enumerate(exhibits, 1):
-            axes, wrong = row.add_subplot(1, width, place), exhibit.truth != exhibit.prediction
-            axes.imshow(Image.open(BytesIO(b64decode(exhibit.png))).convert("RGB"))
-            truth = f"is {exhibit.truth[:14]}" if wrong else " "
-            axes.set_xlabel(f"{exhibit.prediction[:12]} {exhibit.confidence:.2f}\n{truth}", size=9)
+    width = max(map(len, results.gallery.values()))
+    rows = figure.subfigures(len(results.gallery), 1, squeeze=False).flat
+    for row, (title, images) in zip(rows, results.gallery.items(), strict=True):
+        row.suptitle(title if images else f"{title}: none", x=0.005, ha="left", fontsize=11)
+        for place, image in enumerate(images, 1):
+            axes, wrong = row.add_subplot(1, width, place), image.truth != image.prediction
+            axes.imshow(Image.open(BytesIO(b64decode(image.png))).convert("RGB"))
+            truth = f"is {image.truth[:14]}" if wrong else " "
+            axes.set_xlabel(f"{image.prediction[:12]} {image.confidence:.2f}\n{truth}", size=9)
             axes.set(xticks=[], yticks=[], frame_on=False)
     return figure

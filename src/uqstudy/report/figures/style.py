@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator
 
-from uqstudy.evaluation.findings import Findings, MethodFindings
+from uqstudy.evaluation.results import MethodResults, Results
 
 # For colour-blind readers: a grey for the base, Okabe and Ito's hues, and a wine red for yellow.
 COLOURS = ["#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255"]
@@ -28,13 +28,16 @@ SETTINGS: dict[Any, Any] = {
     "lines.markersize": 5,
     "legend.frameon": False,
 }
-Look = dict[str, Any]
+LineStyle = dict[str, Any]
 
 
-def methods(findings: Findings) -> Iterator[tuple[str, MethodFindings, Look]]:
-    for place, (key, method) in enumerate(findings.methods.items()):
-        look = {"color": COLOURS[place % len(COLOURS)], "marker": MARKERS[place % len(MARKERS)]}
-        yield key, method, look
+def methods(results: Results) -> Iterator[tuple[str, MethodResults, LineStyle]]:
+    for place, (key, method) in enumerate(results.methods.items()):
+        line_style = {
+            "color": COLOURS[place % len(COLOURS)],
+            "marker": MARKERS[place % len(MARKERS)],
+        }
+        yield key, method, line_style
 
 
 def side_by_side(count: int, height: float = 3.5, **sharing: Any) -> tuple[Figure, list[Axes]]:
@@ -42,9 +45,9 @@ def side_by_side(count: int, height: float = 3.5, **sharing: Any) -> tuple[Figur
     return figure, list(figure.subplots(1, count, squeeze=False, **sharing)[0])
 
 
-def panel_for_each(findings: Findings, height: float = 2.3) -> tuple[Figure, list[Axes]]:
+def panel_for_each(results: Results, height: float = 2.3) -> tuple[Figure, list[Axes]]:
     """Panels on shared axes, titled with the methods."""
-    count = len(findings.methods)
+    count = len(results.methods)
     rows = math.ceil(count / 4)
     figure = Figure((WIDTH, 0.5 + height * rows), layout="constrained")
     grid = figure.subplots(
@@ -52,7 +55,7 @@ def panel_for_each(findings: Findings, height: float = 2.3) -> tuple[Figure, lis
     )
     for axes in grid.flat[count:]:
         axes.remove()
-    for axes, key in zip(grid.flat, findings.methods, strict=False):
+    for axes, key in zip(grid.flat, results.methods, strict=False):
         axes.set_title(key)
         axes.tick_params(labelbottom=True)
     return figure, list(grid.flat[:count])
@@ -64,28 +67,28 @@ def label_panels(figure: Figure, x: str, y: str) -> Figure:
     return figure
 
 
-def with_legend(figure: Figure, findings: Findings) -> Figure:
-    handles = [Line2D([], [], label=key, **look) for key, _, look in methods(findings)]
-    rows = math.ceil(len(handles) / min(7, 110 // (max(map(len, findings.methods)) + 1)))
+def with_legend(figure: Figure, results: Results) -> Figure:
+    handles = [Line2D([], [], label=key, **line_style) for key, _, line_style in methods(results)]
+    rows = math.ceil(len(handles) / min(7, 110 // (max(map(len, results.methods)) + 1)))
     columns = math.ceil(len(handles) / rows)
     figure.legend(handles=handles, loc="outside lower center", ncols=columns, columnspacing=1.2)
     figure.set_figheight(figure.get_figheight() + 0.25 * rows)
     return figure
 
 
-def draw_lines(axes: Axes, findings: Findings, name: str, **options: Any) -> None:
-    for _, method, look in methods(findings):
-        axes.plot(method.lines[name].x, method.lines[name].y, **look, **options)
+def draw_lines(axes: Axes, results: Results, name: str, **options: Any) -> None:
+    for _, method, line_style in methods(results):
+        axes.plot(method.lines[name].x, method.lines[name].y, **line_style, **options)
 
 
-def name_rows(axes: Axes, findings: Findings) -> None:
+def name_rows(axes: Axes, results: Results) -> None:
     """For a figure with a row for each method, the first at the top."""
-    axes.set_yticks(range(len(findings.methods)), list(findings.methods))
-    axes.set_ylim(len(findings.methods) - 0.5, -0.5)
+    axes.set_yticks(range(len(results.methods)), list(results.methods))
+    axes.set_ylim(len(results.methods) - 0.5, -0.5)
 
 
 def use_log_scale(axis: Any) -> None:
-    """With plain labels, because mathematical text is off."""
+    """Sets a log scale with plain tick labels, because matplotlib's math text is off."""
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})
     low, high = axis.get_data_interval()
     narrow = low > 0 and high / low < 50

@@ -1,0 +1,1 @@
+"""What every block of settings shares: validation with readable errors, and reserved names."""

@@ -1,1 +1,0 @@
-"""The numerical core. It needs torch, and knows nothing of DVC, MLflow, tables or figures."""

@@ -1,1 +1,0 @@
-"""Networks, and the machinery that runs many of them as one."""

@@ -1,1 +1,0 @@
-"""The weighted mixture of the members' distributions: all that metrics and users see."""

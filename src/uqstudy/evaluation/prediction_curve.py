@@ -1,0 +1,53 @@
+"""A real target's prediction along the only input, where a table has just one."""
+
+import numpy as np
+import torch
+
+from uqstudy.data.prepared import Prepared
+from uqstudy.data.tables.columns import NumberColumn
+from uqstudy.data.tables.schema import Schema
+from uqstudy.evaluation.plot_data import line
+from uqstudy.evaluation.results import Line, PredictionCurve
+from uqstudy.models.predictor import Predictor
+
+POINTS_SHOWN = 800
+BEYOND = 0.15  # of the data's range, drawn on each side
+
+
+def training_points(data: Prepared) -> Line | None:
+    column, train = _only_input(data), data.parts["train"]
+    if column is None:
+        return None
+    step = 1 + len(train.y) // POINTS_SHOWN
+    return line(column.centre + column.scale * train.x[::step, 0].astype(float), train.y[::step])
+
+
+def prediction_curve(model: Predictor, data: Prepared) -> PredictionCurve | None:
+    column, train = _only_input(data), data.parts["train"]
+    if column is None:
+        return None
+    x, y = _span(train.x, 120), _span(train.y, 120)
+    predictive = model.predict(x[:, None])
+    density = torch.stack([predictive.log_prob(level.expand(len(x))).exp() for level in y])
+    epistemic = predictive.epistemic
+    return PredictionCurve(
+        x=(column.centre + column.scale * x).tolist(),
+        y=y.tolist(),
+        density=[[float(f"{value:.3g}") for value in row] for row in density.tolist()],
+        mean=predictive.mean.tolist(),
+        aleatoric_sd=predictive.aleatoric.sqrt().tolist(),
+        epistemic_sd=None if epistemic is None else epistemic.sqrt().tolist(),
+    )
+
+
+def _only_input(data: Prepared) -> NumberColumn | None:
+    if data.schema.classes or data.parts["train"].x.shape[1] > 1:
+        return None
+    column = data.schema.columns[0] if isinstance(data.schema, Schema) else None
+    return column if isinstance(column, NumberColumn) else None
+
+
+def _span(values: np.ndarray, points: int) -> torch.Tensor:
+    low, high = float(values.min()), float(values.max())
+    beyond = BEYOND * (high - low) or 1.0
+    return torch.linspace(low - beyond, high + beyond, points, dtype=torch.float64)

@@ -1,0 +1,101 @@
+"""Calibrates one repeat of one method, and scores it on the test rows."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from uqstudy.calibration.calibrator import Calibrator, HeldOut, fit_calibrator
+from uqstudy.calibration.settings import Evaluation
+from uqstudy.data.prepared import Part, Prepared
+from uqstudy.evaluation.metrics import Values
+from uqstudy.evaluation.robustness import ShiftedPredictions
+from uqstudy.evaluation.scores import Scores, score_rows, summarise
+from uqstudy.evaluation.shift import Shifted
+from uqstudy.models.predictor import Predictor
+
+CALIBRATED = "_calibrated"
+PARAMS_AT_ONCE = 2**22  # test rows are scored in chunks of this size, which bounds the memory
+
+
+@dataclass(frozen=True)
+class RepeatResult:
+    calibrator: Calibrator
+    validation_nll: Values  # calibrated, for each row
+    scores: Scores  # of each test row, as trained and calibrated
+    metrics: dict[str, float]
+    nll_by_members: dict[int, float]
+    by_shift: dict[str, dict[float, float]]  # by kind of shift and metric, then by level
+    unfamiliarity: tuple[Values, Values]  # of familiar and of unfamiliar rows
+    epistemic_share: float  # of the whole uncertainty, where it is highest
+
+
+def evaluate_repeat(
+    model: Predictor, data: Prepared, shifted: Shifted, settings: Evaluation
+) -> RepeatResult:
+    calibrator, validation_nll = _calibrate(model, data, settings)
+    uncalibrated = calibrator.model_copy(update={"factor": 1.0, "bound": None})
+    variants = {"": uncalibrated, CALIBRATED: calibrator}  # by the suffix of their metrics
+    scores, nll_by_members = _score(model, data.parts["test"], variants)
+    under_shift = ShiftedPredictions(model, data, shifted)
+    metrics = {
+        name + suffix: value
+        for suffix, variant in variants.items()
+        for name, value in (summarise(scores[suffix]) | under_shift.aurocs(variant)).items()
+    }
+    if settings.max_error is not None:
+        metrics |= _rejection(scores[CALIBRATED])
+    return RepeatResult(
+        calibrator=calibrator,
+        validation_nll=validation_nll,
+        scores={name + suffix: v for suffix, own in scores.items() for name, v in own.items()},
+        metrics={name: value for name, value in metrics.items() if math.isfinite(value)},
+        nll_by_members=nll_by_members,
+        by_shift=under_shift.quality(),
+        unfamiliarity=under_shift.unfamiliarity(uncalibrated),
+        epistemic_share=under_shift.epistemic_share(),
+    )
+
+
+def _calibrate(model: Predictor, data: Prepared, settings: Evaluation) -> tuple[Calibrator, Values]:
+    validation, y = _predict(model, data.parts["validation"])
+    held_back = data.parts["calibration"]
+    calibration = _predict(model, held_back) if len(held_back.y) else None
+    calibrator = fit_calibrator((validation, y), calibration, settings)
+    return calibrator, -calibrator.calibrate(validation).log_prob(y).numpy()
+
+
+def _score(
+    model: Predictor, test: Part, variants: dict[str, Calibrator]
+) -> tuple[dict[str, Scores], dict[int, float]]:
+    """Returns each row's scores under each calibrator, and the NLL of the first k members, by k."""
+    probe = model.predict(test.x[:1])
+    weights, members = probe.weights, len(probe.weights)
+    counts = np.unique(np.geomspace(1, members, 16).round().astype(int)).tolist()
+    nlls = dict.fromkeys(counts, 0.0)
+    parts: dict[str, list[Scores]] = {suffix: [] for suffix in variants}
+    step = max(1, PARAMS_AT_ONCE // probe.params_per_row)
+    for rows in (slice(start, start + step) for start in range(0, len(test.y), step)):
+        predictive, y = _predict(model, Part(test.x[rows], test.y[rows]))
+        for suffix, calibrator in variants.items():
+            parts[suffix].append(score_rows(calibrator.calibrate(predictive), y, calibrator))
+        sums = (predictive.member_log_prob(y) + weights.log()[:, None]).logcumsumexp(0)
+        log_probs = sums - weights.cumsum(0).log()[:, None]
+        for count in counts:
+            nlls[count] -= float(log_probs[count - 1].sum()) / len(test.y)
+    joined = {
+        suffix: {name: np.concatenate([part[name] for part in own]) for name in own[0]}
+        for suffix, own in parts.items()
+    }
+    return joined, nlls
+
+
+def _predict(model: Predictor, part: Part) -> HeldOut:
+    return model.predict(torch.from_numpy(part.x)), torch.from_numpy(part.y)
+
+
+def _rejection(scores: Scores) -> dict[str, float]:
+    accepted = scores["_accepted"] > 0
+    error = float(scores["_wrong"][accepted].mean()) if accepted.any() else math.nan
+    return {"accepted_share": float(accepted.mean()), "accepted_error": error}

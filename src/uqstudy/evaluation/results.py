@@ -1,0 +1,124 @@
+"""The results of evaluation as plain numbers, which the report reads without importing torch."""
+
+from statistics import fmean
+
+from uqstudy.calibration.params import CalibrationParams
+from uqstudy.calibration.settings import Evaluation
+from uqstudy.config.options import Options
+from uqstudy.config.reserved import AUTO, BASE
+from uqstudy.data.prepared import Summary
+from uqstudy.training.history import LossCurve
+
+
+class Line(Options):
+    x: list[float]
+    y: list[float]
+
+
+class Difference(Options):
+    """A paired difference, with the half-widths of its two 95% intervals."""
+
+    mean: float
+    over_reruns: float | None
+    over_rows: float
+
+    @property
+    def clear(self) -> bool:
+        """Whether it exceeds both margins, so other seeds or rows would hardly reverse it."""
+        return abs(self.mean) > max(self.over_reruns or 0, self.over_rows)
+
+
+class Ranking(Options):
+    """Each method's difference from the base and from the best method, in one metric."""
+
+    best: str
+    from_base: dict[str, Difference]
+    from_best: dict[str, Difference]
+
+    @property
+    def tied(self) -> list[str]:
+        return [k for k, gap in self.from_best.items() if k != self.best and not gap.clear]
+
+
+class PredictionCurve(Options):
+    """A model's predictions along its only input."""
+
+    x: list[float]
+    y: list[float]
+    density: list[list[float]]  # (y, x)
+    mean: list[float]
+    aleatoric_sd: list[float]
+    epistemic_sd: list[float] | None
+
+
+class GalleryImage(Options):
+    png: str  # in base64
+    truth: str
+    prediction: str
+    confidence: float
+
+
+class MethodResults(Options):
+    kind: str
+    output: str
+    members: int
+    repeats: list[dict[str, float]]  # the metrics of each
+    margins: dict[str, float]  # half-widths of the 95% intervals over repeats
+    validation_nll: float  # calibrated
+    collapsed: bool
+    beats_guessing: bool  # clearly, on validation rows
+    bounds: CalibrationParams  # of the first repeat, which is the one exported
+    class_coverage: dict[str, list[float]]  # before and after calibration
+    lines: dict[str, Line]
+    curves: list[LossCurve]
+    prediction_curve: PredictionCurve | None
+
+    @property
+    def means(self) -> dict[str, float]:
+        names = dict.fromkeys(name for metrics in self.repeats for name in metrics)
+        return {n: fmean(metrics[n] for metrics in self.repeats if n in metrics) for n in names}
+
+
+class Decision(Options):
+    method: str | None  # None: nothing fits the latency limit
+    reason: str
+    runner_up: str | None
+    given_up: str | None
+    threshold: float | None
+    notes: list[str]
+
+    def choose(self, wanted: str) -> str | None:
+        return self.method if wanted == AUTO else wanted
+
+
+class DataSummary(Summary):
+    target: str
+    inputs: list[str]
+    rows: dict[str, int]
+    test_rows_by_class: dict[str, int] | None
+    image_shape: list[int] | None
+    shifts: list[str]
+    digest: str
+    points: Line | None  # training rows, if there is one input
+
+
+class Results(Options):
+    data: DataSummary
+    settings: Evaluation
+    methods: dict[str, MethodResults]
+    rankings: dict[str, Ranking]  # by metric, on test rows
+    decision: Decision
+    gallery: dict[str, list[GalleryImage]]  # of the recommended method or, failing one, the base
+
+    @property
+    def real(self) -> bool:
+        return self.data.test_rows_by_class is None
+
+    @property
+    def repeats(self) -> int:
+        return len(self.methods[BASE].repeats)
+
+    @property
+    def metric_names(self) -> list[str]:
+        fullest_first = sorted((method.means for method in self.methods.values()), key=len)[::-1]
+        return list(dict.fromkeys(name for means in fullest_first for name in means))

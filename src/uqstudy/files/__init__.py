@@ -1,0 +1,1 @@
+"""Writing and reading files: versioned JSON, checkpoints, CSV output and content hashes."""

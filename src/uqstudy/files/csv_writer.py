@@ -1,0 +1,41 @@
+"""Writes CSV that is safe to open in a spreadsheet."""
+
+import csv
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uqstudy.errors import UserError
+from uqstudy.files.storage import atomic_write
+
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*\.?\d*$)")
+
+
+def write_csv(path: Path, chunks: Iterable[Mapping[str, Any]]) -> None:
+    """Writes chunks, each a mapping from column names to values, as one CSV file.
+
+    If anything fails, an earlier file at that path stays as it was.
+    """
+    try:
+        with atomic_write(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            for number, columns in enumerate(chunks):
+                if number == 0:
+                    writer.writerow(map(_cell, columns))
+                writer.writerows(zip(*map(_cells, columns.values()), strict=True))
+    except OSError as error:
+        raise UserError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def _cells(values: Any) -> Iterable[Any]:
+    return map(_cell, values.tolist() if isinstance(values, np.ndarray) else values)
+
+
+def _cell(value: Any) -> Any:
+    """An apostrophe makes a spreadsheet show text that it would otherwise run as a formula."""
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    return None if value != value else value

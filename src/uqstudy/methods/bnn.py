@@ -1,0 +1,119 @@
+"""Mean-field Gaussian weights, fitted by variational inference (Blundell et al. 2015)."""
+
+import math
+from copy import deepcopy
+from dataclasses import replace
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from uqstudy.errors import SettingError
+from uqstudy.methods.method import Members, Method
+from uqstudy.networks.replace_layers import replace_layers
+from uqstudy.networks.stack import Stack
+from uqstudy.networks.stackable import MemberRng, StackableLayer
+from uqstudy.training.context import FitContext, NetworkBuilder, seeded
+
+INITIAL_SD = 0.01
+LOG_SD_SCALE = 5  # makes the log-sds learn faster, or a short training would hardly move them
+
+
+class Bnn(Method):
+    kind: str = "bnn"
+    samples: Members = Field(30, description="networks drawn for prediction")
+    prior_sd: float = Field(1.0, gt=0, description="of each weight's zero-mean Gaussian prior")
+    beta: float = Field(0.01, ge=0, description="weight of the KL term; 1 is the exact ELBO")
+
+    def fit(self, context: FitContext) -> list[Stack]:
+        rows = len(context.objective.train)
+        objective = replace(context.objective, penalty=lambda stack: self.penalty(stack, rows))
+        stack = (
+            replace(context, objective=objective)
+            .train(lambda: self._convert(context.new_network()))
+            .cpu()
+        )
+        members = []
+        for repeat, seed in enumerate(context.seeds("draw")):
+            with seeded(seed):
+                members.append(self._draw(stack.member(repeat)))
+        return members
+
+    def untrained(self, new_network: NetworkBuilder, row: Tensor) -> Stack:
+        return self._draw(self._convert(new_network()))
+
+    def penalty(self, stack: Stack, rows: int) -> Tensor:
+        """Returns `beta * KL(posterior || prior) / rows` for each network in the stack."""
+        layers = (layer for layer in stack.modules() if isinstance(layer, Bayesian))
+        return self.beta / rows * torch.stack([layer.kl(self.prior_sd) for layer in layers]).sum(0)
+
+    def _convert(self, network: nn.Sequential) -> nn.Sequential:
+        dense = replace_layers(network, nn.Linear, BayesianLinear)
+        if not dense + replace_layers(network, nn.Conv2d, BayesianConv):
+            raise SettingError("kind", f"{self.kind} needs an nn.Linear or nn.Conv2d layer.")
+        return network
+
+    def _draw(self, posterior: nn.Module) -> Stack:
+        """Samples `samples` plain networks from the posterior."""
+        networks = [deepcopy(posterior) for _ in range(self.samples)]
+        for network in networks:
+            for kind in (BayesianLinear, BayesianConv):
+                replace_layers(network, kind, Bayesian.draw)
+        return Stack.of(networks)
+
+
+class Bayesian(nn.Module):
+    """A layer with a Gaussian mean and standard deviation for each weight.
+
+    Training samples the activations instead of the weights, which gives gradients of lower variance
+    (the local reparameterisation trick, Kingma et al. 2015). The bias is a point estimate. In
+    evaluation mode the layer uses its mean weights.
+    """
+
+    def __init__(self, plain: nn.Linear | nn.Conv2d) -> None:
+        super().__init__()
+        self.plain, self.axes = plain, tuple(range(-plain.weight.ndim, 0))
+        self.mean = plain.weight
+        plain.register_parameter("weight", None)  # as `mean`, it escapes weight decay
+        self.scaled_log_sd = nn.Parameter(
+            torch.full_like(self.mean, math.log(INITIAL_SD) / LOG_SD_SCALE)
+        )
+
+    @property
+    def log_sd(self) -> Tensor:
+        return LOG_SD_SCALE * self.scaled_log_sd
+
+    def kl(self, prior_sd: float) -> Tensor:
+        """The KL divergence from the weights' Gaussians to N(0, prior_sd²), summed."""
+        second_moment = (self.mean.square() + (2 * self.log_sd).exp()) / prior_sd**2
+        return (second_moment / 2 - self.log_sd + (math.log(prior_sd) - 0.5)).sum(self.axes)
+
+    @torch.no_grad()
+    def draw(self) -> nn.Module:
+        """Returns the plain layer with sampled weights. Call it only once on each copy."""
+        self.plain.weight = nn.Parameter(torch.normal(self.mean, self.log_sd.exp()))
+        return self.plain
+
+
+class BayesianLinear(Bayesian, StackableLayer):
+    def forward_rows_last(self, x: Tensor, rng: MemberRng) -> Tensor:
+        mean = self.mean @ x
+        if self.plain.bias is not None:
+            mean = mean + self.plain.bias.unsqueeze(-1)
+        if not self.training:
+            return mean
+        sd = ((2 * self.log_sd).exp() @ x.square() + 1e-12).sqrt()
+        return torch.addcmul(mean, sd, rng.like(mean, torch.randn))
+
+
+class BayesianConv(Bayesian):
+    def forward(self, x: Tensor) -> Tensor:
+        mean = self._convolve(x, self.mean, self.plain.bias)
+        if not self.training:
+            return mean
+        sd = (self._convolve(x.square(), (2 * self.log_sd).exp(), None) + 1e-12).sqrt()
+        return torch.addcmul(mean, sd, torch.randn_like(mean))
+
+    def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return functional_call(self.plain, {"weight": weight, "bias": bias}, (x,))  # type: ignore[dict-item]

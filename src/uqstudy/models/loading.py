@@ -1,0 +1,22 @@
+"""Opens a saved model of any kind."""
+
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+
+from uqstudy.files.storage import damaged, read_versioned
+from uqstudy.models.network_model import Model
+from uqstudy.models.predictor import SPEC_FILE, Predictor
+from uqstudy.networks.custom import Factory
+
+NETWORK = "network"  # the kind of a `model.json` that names none
+LOADERS: dict[str, Callable[[Path, Factory | None], Predictor]] = {NETWORK: Model.load}
+
+
+def load(folder: str | PathLike[str], network: Factory | None = None) -> Predictor:
+    """Opens a saved model. One that was fitted with a factory needs that factory again."""
+    spec_file = Path(folder, SPEC_FILE)
+    loader = LOADERS.get(str(read_versioned(spec_file).get("kind", NETWORK)))
+    if loader is None:
+        raise damaged(spec_file)
+    return loader(Path(folder), network)

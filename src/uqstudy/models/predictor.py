@@ -1,0 +1,58 @@
+"""All that evaluation, calibration and the export know of a trained model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import NamedTuple
+
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from uqstudy.outputs.output import Output, RealOutput
+from uqstudy.outputs.target import Target
+from uqstudy.predictive.classes import ClassPredictive
+from uqstudy.predictive.predictive import Predictive
+from uqstudy.predictive.real import RealPredictive
+from uqstudy.training.history import History
+
+SPEC_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
+
+
+class Costs(NamedTuple):
+    predict_flops: int  # for one row
+    parameters: int
+
+
+class Predictor(ABC):
+    """A trained model. `models.loading` opens a saved one by the `kind` in its `model.json`."""
+
+    @abstractmethod
+    def predict(self, x: Tensor | ArrayLike) -> Predictive:
+        """Returns the predictive distribution of each row of `x` (rows, features...)."""
+
+    @abstractmethod
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Writes `model.json` and whatever else the model needs, and never code or a pickle."""
+
+    @abstractmethod
+    def costs(self) -> Costs:
+        """Returns what the model costs to run and to store. These are counted, not timed."""
+
+
+@dataclass(frozen=True)
+class TrainedMethod:
+    """All repeats of one method of a study."""
+
+    kind: str  # of the method, such as swag
+    output: str  # the kind of distribution that its members predict
+    models: Sequence[Predictor]  # one for each repeat
+    history: History
+
+
+def predictive_of(params: Tensor, weights: Tensor, output: Output, target: Target) -> Predictive:
+    """Reads the members' `params` (members, rows, width) as a mixture in the target's units."""
+    if isinstance(output, RealOutput):
+        step = target.step * target.scale
+        return RealPredictive.of(params, weights, output, target.centre, target.scale, step)
+    return ClassPredictive(params, weights)

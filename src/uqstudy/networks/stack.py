@@ -1,0 +1,169 @@
+"""Several networks of one shape, run as one batched program."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from copy import deepcopy
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.nn import functional as F
+
+from uqstudy.networks.stackable import MemberRng, StackableLayer
+
+
+class Stack(nn.Module):
+    """One copy of a network in which every weight and buffer has a leading member axis.
+
+    A dense layer then runs for all members in one `bmm`. Between layers, activations are (members,
+    features..., rows): with the rows last, bias gradients and the softmax run along contiguous
+    memory however few the features are. A layer that has no batched rule runs one member at a time.
+    """
+
+    def __init__(self, network: nn.Module, size: int) -> None:
+        super().__init__()
+        self.network, self.size = network, size
+        self.rng = MemberRng()
+
+    @classmethod
+    def of(cls, networks: Sequence[nn.Module]) -> "Stack":
+        """Stacks copies of the weights of networks that have the same shape."""
+        stacked = (torch.stack(same) for same in zip(*map(tensors, networks), strict=True))
+        return cls(_copy_with(networks[0], stacked), len(networks))
+
+    def member(self, index: int) -> nn.Module:
+        """Returns a copy of one member as an ordinary network."""
+        return _copy_with(self.network, (t[index].clone() for t in tensors(self.network)))
+
+    def select(self, members: Sequence[int]) -> "Stack":
+        """Returns a new stack with copies of these members."""
+        chosen = (t[list(members)] for t in tensors(self.network))
+        return Stack(_copy_with(self.network, chosen), len(members))
+
+    def split(self, size: int) -> list["Stack"]:
+        """Returns copies of each `size` consecutive members, such as one stack for each repeat."""
+        return [self.select(range(start, start + size)) for start in range(0, self.size, size)]
+
+    def views(self) -> list["Stack"]:
+        """Returns a stack of one for each member, which shares its weights and its generator."""
+        views = []
+        for index in range(self.size):
+            own = slice(index, index + 1)
+            views.append(
+                Stack(_copy_with(self.network, (t[own] for t in tensors(self.network))), 1)
+            )
+            views[-1].rng = MemberRng(self.rng.generators[own])
+        return views
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Runs all members on the same rows: (rows, features...) to (members, rows, outputs)."""
+        return self.forward_per_member(x.expand(self.size, *x.shape))
+
+    def forward_per_member(self, x: Tensor) -> Tensor:
+        """Runs each member on its own rows, given as (members, rows, features...)."""
+        if x.ndim > 3:  # convolutions are bound by arithmetic, and gain nothing from batching
+            with torch.autocast("cuda", torch.bfloat16) if x.is_cuda else nullcontext():
+                return _one_by_one(self.network, x, self.rng).to(x.dtype)
+        return _run(self.network, x.movedim(1, -1), self.rng).movedim(-1, 1)
+
+
+def tensors(module: nn.Module) -> list[Tensor]:
+    """Returns a module's parameters and then its buffers, detached but not copied."""
+    return [t.detach() for t in chain(module.parameters(), module.buffers())]
+
+
+def weight_bytes(module: nn.Module) -> int:
+    return sum(t.nbytes for t in tensors(module))
+
+
+def _copy_with(module: nn.Module, values: Iterable[Tensor]) -> nn.Module:
+    """Copies a module's structure, with `values` in place of its parameters and buffers."""
+    memo = {
+        id(old): nn.Parameter(new, old.requires_grad) if isinstance(old, nn.Parameter) else new
+        for old, new in zip(chain(module.parameters(), module.buffers()), values, strict=True)
+    }
+    return deepcopy(module, memo)
+
+
+def _run(layer: nn.Module, x: Tensor, rng: MemberRng) -> Tensor:
+    """Runs one layer of a stack on (members, features..., rows)."""
+    rule = _RULES.get(type(layer))
+    if rule is not None:
+        return rule(layer, x, rng)
+    if isinstance(layer, StackableLayer) and x.ndim == 3:
+        return layer.forward_rows_last(x, rng)
+    return _unbatched(layer, x, rng)
+
+
+def _unbatched(layer: nn.Module, x: Tensor, rng: MemberRng) -> Tensor:
+    return _one_by_one(layer, x.movedim(-1, 1), rng).movedim(1, -1)
+
+
+def _one_by_one(layer: nn.Module, x: Tensor, rng: MemberRng) -> Tensor:
+    """Runs any layer on (members, rows, features...), one member after another."""
+    named = {name: t.unbind() for name, t in chain(layer.named_parameters(), layer.named_buffers())}
+    results = []
+    for member, rows in enumerate(x):
+        if layer.training and rng.generators:
+            _reseed(rng.generators[member], x.device)
+        weights = {name: parts[member] for name, parts in named.items()}
+        own = rows.clone(memory_format=torch.contiguous_format)  # it may be viewed, or changed
+        results.append(functional_call(layer, weights, (own,)))
+    return torch.stack(results)
+
+
+def _reseed(source: torch.Generator, device: torch.device) -> None:
+    """Seeds torch's global generator, which an unknown layer draws from, from the member's own."""
+    seed = int(torch.randint(2**62, (), generator=source))
+    (torch.cuda if device.type == "cuda" else torch.default_generator).manual_seed(seed)
+
+
+def _sequential(layers: nn.Sequential, x: Tensor, rng: MemberRng) -> Tensor:
+    for layer in layers:
+        x = _run(layer, x, rng)
+    return x
+
+
+def _linear(layer: nn.Linear, x: Tensor, rng: MemberRng) -> Tensor:
+    if x.ndim != 3:
+        return _unbatched(layer, x, rng)
+    weight, bias = layer.weight, layer.bias
+    # For one row, a batched product with the weights in front spends its time repacking them.
+    one_row = x.shape[2] == 1 and len(x) > 1
+    product = torch.bmm(x.mT, weight.mT).mT if one_row else torch.bmm(weight, x)
+    return product if bias is None else product.add_(bias.unsqueeze(2))
+
+
+def _batch_norm(layer: nn.BatchNorm1d, x: Tensor, rng: MemberRng) -> Tensor:
+    if x.ndim != 3 or layer.momentum is None or not layer.track_running_stats:
+        return _unbatched(layer, x, rng)
+    state = (layer.running_mean, layer.running_var, layer.weight, layer.bias)
+    mean, variance, weight, bias = (None if t is None else t.view(-1) for t in state)
+    channels = x.reshape(1, -1, x.shape[-1])
+    return F.batch_norm(
+        channels, mean, variance, weight, bias, layer.training, layer.momentum, layer.eps
+    ).view(x.shape)
+
+
+def _dropout(layer: nn.Dropout, x: Tensor, rng: MemberRng) -> Tensor:
+    return x * dropout_mask(layer, x, rng) if layer.training and layer.p else x
+
+
+def dropout_mask(layer: nn.Dropout, x: Tensor, rng: MemberRng) -> Tensor:
+    return rng.like(x, torch.rand).ge_(layer.p).div_(1 - layer.p)
+
+
+def _elementwise(layer: nn.Module, x: Tensor, rng: MemberRng) -> Tensor:
+    return layer.forward(x)
+
+
+_ELEMENTWISE = (nn.ReLU, nn.SiLU, nn.GELU, nn.Tanh, nn.ELU, nn.LeakyReLU, nn.Sigmoid, nn.Identity)
+_RULES: dict[type, Callable[[Any, Tensor, MemberRng], Tensor]] = {
+    nn.Sequential: _sequential,
+    nn.Linear: _linear,
+    nn.BatchNorm1d: _batch_norm,
+    nn.Dropout: _dropout,
+    **dict.fromkeys(_ELEMENTWISE, _elementwise),
+}

@@ -1,0 +1,28 @@
+"""Class probabilities."""
+
+from torch import Tensor
+
+from uqstudy.outputs.output import Distribution, Output
+from uqstudy.outputs.target import Target
+
+
+class Categorical(Output):
+    kind: str = "categorical"
+    task = "classification"
+
+    def width(self, target: Target) -> int:
+        assert target.classes
+        return target.classes
+
+    def distribution(self, params: Tensor) -> Distribution:
+        return Softmax(params)
+
+
+class Softmax(Distribution):
+    def __init__(self, logits: Tensor) -> None:
+        self.logits = logits
+
+    def log_prob(self, y: Tensor) -> Tensor:
+        # Transposed, because a stack's rows lie last in memory.
+        log_probs = self.logits.mT.log_softmax(-2)
+        return log_probs.gather(-2, y.mT.expand(*log_probs.shape[:-2], -1, -1)).mT

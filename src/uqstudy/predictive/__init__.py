@@ -1,0 +1,1 @@
+"""Predictive distributions: weighted mixtures of members, which metrics and users work with."""

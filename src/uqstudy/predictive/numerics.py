@@ -1,0 +1,105 @@
+"""Quantiles, CRPS and entropies of any mixture, from its members' CDFs and moments."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from uqstudy.outputs.output import RealDistribution
+from uqstudy.predictive.splits import average, entropy_split, variance_split
+
+QUANTILE_BITS = 28
+FEW = 64  # rows × members, up to which a round of the quantile search tries many points
+FIRST_POINTS = 48  # of a row's grid
+REFINEMENTS = (32, 80)  # points that each further round adds to a row's grid
+
+
+class CdfGrid(NamedTuple):
+    """The mixture's CDF on a grid (rows, points), and the two parts of its entropy (rows,)."""
+
+    grid: Tensor
+    cdf: Tensor
+    entropy: Tensor
+    information: Tensor
+
+    def crps(self, z: Tensor) -> Tensor:
+        """The integral of (F(t) - [t >= z])², with F linear between grid points."""
+        starts, ends, left, right = (
+            self.grid[:, :-1],
+            self.grid[:, 1:],
+            self.cdf[:, :-1],
+            self.cdf[:, 1:],
+        )
+        cut = z[:, None].clamp(starts, ends)
+        middle = left.lerp(right, (cut - starts) / (ends - starts).clamp(min=1e-300))
+        below = (cut - starts) * _mean_square(left, middle)
+        above = (ends - cut) * _mean_square(1 - middle, 1 - right)
+        return (below + above).sum(-1) + (z - z.clamp(starts[:, 0], ends[:, -1])).abs()
+
+
+def _mean_square(start: Tensor, end: Tensor) -> Tensor:
+    """The mean of the square of a straight line between two values."""
+    return (start.square() + start * end + end.square()) / 3
+
+
+class StandardisedMixture:
+    """The mixture of the members' distributions for one chunk of rows."""
+
+    def __init__(self, members: RealDistribution, weights: Tensor, moments: Tensor) -> None:
+        self.members, self.weights = members, weights
+        means, variances = moments
+        self.mean = average(means, weights)[:, None]
+        self.sd = torch.add(*variance_split(means, variances, weights)).sqrt()[:, None]
+
+    def cdf(self, z: Tensor) -> Tensor:
+        return average(self.members.cdf(z), self.weights)
+
+    def quantile(self, level: float) -> Tensor:
+        # Cantelli's inequality brackets the quantile of any distribution.
+        odds = math.sqrt(level / (1 - level))
+        low, high = self.mean - 2 * self.sd / odds, self.mean + 2 * self.sd * odds
+        # Bisection. Each round has a fixed cost, so for a few rows it tries 63 points at once.
+        bits = 6 if len(low) * len(self.weights) <= FEW else 1
+        steps = torch.arange(1, 2**bits, dtype=torch.float64)
+        width = high - low
+        for _ in range(math.ceil((QUANTILE_BITS + abs(math.log2(odds))) / bits)):
+            width = width / 2**bits
+            low = low + width * (self.cdf(low + width * steps) < level).sum(-1, keepdim=True)
+        return (low + width / 2).squeeze(-1)
+
+    def sample(self, draws: int, generator: torch.Generator | None) -> Tensor:
+        every = self.members.sample(draws, generator)
+        chosen = torch.multinomial(self.weights, every[0].numel(), True, generator=generator)
+        return every.gather(0, chosen.view_as(every[:1])).squeeze(0)
+
+    def cdf_grid(self) -> CdfGrid:
+        """Evaluates the CDF on a grid, and integrates the entropies there.
+
+        The grid's cells are treated as classes, and their mean log-width is added to the entropy.
+        """
+        grid, cdfs = self._grid()
+        masses = cdfs.diff().clamp(min=0)
+        cells = entropy_split(masses, self.weights)
+        log_widths = grid.diff().clamp(min=1e-300).log()
+        entropy = cells.aleatoric + (average(masses, self.weights) * log_widths).sum(-1)
+        return CdfGrid(grid, average(cdfs, self.weights), entropy, cells.epistemic)
+
+    def _grid(self) -> tuple[Tensor, Tensor]:
+        """Returns points (rows, points), densest at the mass, and the CDFs there."""
+        reach = torch.linspace(-4.2, 4.2, FIRST_POINTS, dtype=torch.float64).sinh()
+        grid = self.mean + self.sd * reach
+        cdfs = self.members.cdf(grid)
+        for points in REFINEMENTS:
+            # A cell gets new points mostly by its mass, and a little by its width.
+            need = (average(cdfs, self.weights).diff().clamp(min=0) + 1e-12) ** (2 / 3)
+            need = need * (grid.diff() / self.sd + 1e-12) ** (1 / 6)
+            ends = need.cumsum(-1)
+            wanted = ends[:, -1:] * (torch.arange(points, dtype=torch.float64) + 0.5) / points
+            cell = torch.searchsorted(ends, wanted)
+            short = (ends.gather(-1, cell) - wanted) / need.gather(-1, cell)
+            fresh = grid.gather(-1, cell + 1) - short * grid.diff().gather(-1, cell)
+            grid, order = torch.cat([grid, fresh], -1).sort()
+            cdfs = torch.cat([cdfs, self.members.cdf(fresh)], -1)
+            cdfs = cdfs.gather(-1, order.expand_as(cdfs))
+        return grid, cdfs

@@ -1,0 +1,120 @@
+"""Predicted real targets, in the target's units."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from uqstudy.errors import UserError
+from uqstudy.outputs.output import RealOutput
+from uqstudy.predictive.families import MemberFamily
+from uqstudy.predictive.predictive import Predictive, mixed_weights
+from uqstudy.predictive.splits import Split, average, variance_split
+from uqstudy.predictive.standardised import StandardisedRows
+
+
+@dataclass(frozen=True)
+class RealPredictive(Predictive):
+    """A distribution of a real target for each row.
+
+    The members predict a standardised value z, and the target is `_shift + _scale * z`.
+    """
+
+    _standardised: StandardisedRows  # the distribution of z
+    _shift: Tensor  # (rows,)
+    _scale: float
+    _step: float = 0.0  # the gap between the values of a target that has few; see `data.ties`
+    weights: Tensor = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weights", self._standardised.weights)
+
+    @classmethod
+    def of(
+        cls,
+        params: Tensor,
+        weights: Tensor,
+        output: RealOutput,
+        shift: float = 0.0,
+        scale: float = 1.0,
+        step: float = 0.0,
+    ) -> Self:
+        """Builds it from members of one output, with `params` (members, rows, width)."""
+        standardised = StandardisedRows([MemberFamily(params, output)], weights)
+        return cls(standardised, params.new_full(params.shape[1:2], shift), scale, step)
+
+    @classmethod
+    def mix(cls, parts: Sequence[Self], weights: Sequence[float]) -> Self:
+        first = parts[0]  # whose standardised units all parts are brought into
+        families = [
+            family.rescaled((part._shift - first._shift) / first._scale, part._scale / first._scale)
+            for part in parts
+            for family in part._standardised.families
+        ]
+        standardised = StandardisedRows(families, mixed_weights(parts, weights))
+        return cls(standardised, first._shift, first._scale, first._step)
+
+    @property
+    def params_per_row(self) -> int:
+        return sum(family.params[:, 0].numel() for family in self._standardised.families)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._shift + self._scale * average(self._standardised.moments[0], self.weights)
+
+    @property
+    def variance(self) -> Tensor:
+        return self._cached_split.aleatoric + self._cached_split.epistemic
+
+    @property
+    def sd(self) -> Tensor:
+        return self.variance.sqrt()
+
+    def member_log_prob(self, y: Tensor) -> Tensor:
+        z, step = self._standardise(y), self._step / self._scale
+        return self._standardised.member_log_prob(z, step) - math.log(self._scale)
+
+    def cdf(self, y: Tensor) -> Tensor:
+        z = self._standardise(y)
+        return self._standardised.by_chunks(
+            lambda mixture, rows: mixture.cdf(z[rows, None]).squeeze(-1)
+        )
+
+    def quantile(self, level: float) -> Tensor:
+        if not 0 < level < 1:
+            raise UserError(f"A quantile's level must lie between 0 and 1. It is {level}.")
+        return self._shift + self._scale * self._standardised.by_chunks(
+            lambda part, _: part.quantile(level)
+        )
+
+    def interval(self, coverage: float) -> tuple[Tensor, Tensor]:
+        """The central interval that holds this much of the probability."""
+        return self.quantile((1 - coverage) / 2), self.quantile((1 + coverage) / 2)
+
+    def crps(self, y: Tensor) -> Tensor:
+        """The continuous ranked probability score of each row, in the target's units."""
+        return self._scale * self._standardised.cdf_grid.crps(self._standardise(y))
+
+    def sample(self, draws: int, generator: torch.Generator | None = None) -> Tensor:
+        """Draws targets at random: (draws, rows)."""
+        z = self._standardised.by_chunks(lambda mixture, _: mixture.sample(draws, generator).T)
+        return self._shift + self._scale * z
+
+    def entropy_split(self) -> Split:
+        """The members' mean differential entropy, and the mutual information, in nats."""
+        cdf_grid = self._standardised.cdf_grid
+        return Split(cdf_grid.entropy + math.log(self._scale), cdf_grid.information)
+
+    def tempered(self, factor: float) -> Self:
+        shift = self.mean + factor * (self._shift - self.mean)
+        return replace(self, _shift=shift, _scale=self._scale * factor)
+
+    def _split(self) -> Split:
+        means, variances = self._standardised.moments
+        return variance_split(means * self._scale, variances * self._scale**2, self.weights)
+
+    def _standardise(self, y: Tensor) -> Tensor:
+        return (torch.as_tensor(y, dtype=torch.float64).flatten() - self._shift) / self._scale

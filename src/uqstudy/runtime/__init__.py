@@ -1,0 +1,1 @@
+"""The running process: its threads, CPU settings, progress output and MLflow import."""

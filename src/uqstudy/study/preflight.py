@@ -1,0 +1,63 @@
+"""Finds settings that are valid alone and cannot work together, before anything is trained."""
+
+from pathlib import Path
+
+import torch
+
+from uqstudy.compute.executors import check_executor
+from uqstudy.config.reserved import BASE
+from uqstudy.data.prepared import PARTS
+from uqstudy.data.preparing import prepare
+from uqstudy.errors import SettingError
+from uqstudy.networks.custom import check_factory
+from uqstudy.networks.inputs import InputSpec
+from uqstudy.outputs.target import Target
+from uqstudy.study.memory import estimate_memory, needs, spare_memory
+from uqstudy.study.run_config import errors_under_key, shape_of
+from uqstudy.study.settings import Settings
+
+
+def preflight(settings: Settings) -> None:
+    _check_files(settings)
+    run_configs, max_error = settings.run_configs(), settings.evaluation.max_error
+    factory = run_configs[BASE].factory()
+    target, inputs = _placeholder_shapes(settings, exact=factory is not None)
+    if target.classes and max_error is not None and max_error >= 1:
+        problem = f"should be a share under 1, such as 0.05 for 5%. It is {max_error:g}."
+        raise SettingError("evaluation.max_error", problem)
+    specs = {}
+    for key, config in run_configs.items():
+        with errors_under_key(key):
+            config.training.check_inputs(inputs)
+            specs[key] = config.spec(target, inputs)
+            if factory:
+                check_factory(factory, inputs, specs[key].output.width(target))
+    # Without its rows, this is the least that the study needs.
+    estimates = estimate_memory(run_configs, target, inputs)
+    spare_memory(needs(estimates, dict.fromkeys(PARTS, 1), 0), settings.compute)
+    for key, spec in specs.items():
+        with errors_under_key(key):
+            spec.untrained(factory)
+    check_executor(settings.compute)
+
+
+def _check_files(settings: Settings) -> None:
+    kind, exists = ("folder", Path.is_dir) if settings.data.of_images else ("file", Path.is_file)
+    for key, path in settings.data.files().items():
+        if not exists(Path(path)):
+            problem = f"there is no {kind} {path}. Check the path, or fetch it with `dvc pull`."
+            raise SettingError(f"data.{key}", problem)
+
+
+def _placeholder_shapes(settings: Settings, exact: bool) -> tuple[Target, InputSpec]:
+    """Returns a target and inputs to try the networks on.
+
+    The data is read only if its `exact` shape is needed or the task is unknown, as reading is slow.
+    """
+    data, task = settings.data, settings.data.known_task()
+    if data.of_images:
+        return Target(classes=2), InputSpec(shape=[data.channels, data.image_size, data.image_size])
+    if exact or task is None:
+        return shape_of(prepare(data, settings.seed))
+    target = Target(classes=2) if task == "classification" else Target.of_values(torch.arange(9))
+    return target, InputSpec(shape=[1])

@@ -1,0 +1,90 @@
+"""Brings the store up to date with the study, so that logging twice adds nothing."""
+
+import time
+
+from uqstudy.runtime.quiet_mlflow import mlflow
+from uqstudy.tracking.runs import Run
+from uqstudy.tracking.store import on_server, opened, store_name
+
+IDENTITY, ARTIFACTS_VERSION = "uqstudy.identity", "uqstudy.edition"
+POINTS_PER_CURVE = 1000
+SECONDS_TO_LOG = 3600  # at the very most
+
+
+def log_runs(runs: list[Run]) -> str:
+    """Logs the runs, and returns a line for the user. If MLflow fails, that is only a warning."""
+    try:
+        with opened() as (client, experiment):
+            _clear_unfinished(client, experiment, runs)
+            added = sum(_bring_up_to_date(client, experiment, run) for run in runs)
+    except Exception as error:  # each kind of store and artifact backend raises its own
+        cause = type(error).__name__ if on_server() else str(error).partition("\n")[0]
+        return (
+            f"Warning: nothing was logged, because MLflow at {store_name()} failed or cannot be "
+            f"reached ({cause:.200}). The models and the report are kept. Run `dvc repro` again "
+            "when it is back: that trains nothing."
+        )
+    return (
+        f"MLflow: {added} new of {len(runs)} runs in {store_name()}. With `mlflow ui`, they are at "
+        f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
+    )
+
+
+def _clear_unfinished(client: mlflow.MlflowClient, experiment: str, runs: list[Run]) -> None:
+    """Deletes runs that an interruption left open.
+
+    On a server it spares other studies' recent runs, which a colleague may be logging right now.
+    """
+    own = {run.identity for run in runs}
+    query = f"tags.`{IDENTITY}` LIKE '%' AND attributes.status != 'FINISHED'"
+    for found in client.search_runs([experiment], query):
+        abandoned = time.time() - found.info.start_time / 1000 > SECONDS_TO_LOG
+        if found.data.tags[IDENTITY] in own or abandoned or not on_server():
+            client.set_terminated(found.info.run_id, "KILLED")
+            client.delete_run(found.info.run_id)
+
+
+def _bring_up_to_date(client: mlflow.MlflowClient, experiment: str, run: Run) -> bool:
+    """Returns whether the run is new."""
+    found = client.search_runs([experiment], f"tags.`{IDENTITY}` = '{run.identity}'")
+    stored = found[0] if found else None
+    if stored is None:
+        run_id = _start(client, experiment, run)
+        _log_results(client, run_id, run)
+        client.set_terminated(run_id)
+    elif stored.data.tags.get(ARTIFACTS_VERSION) != run.artifacts_version:
+        _log_results(client, stored.info.run_id, run)
+    return stored is None
+
+
+def _start(client: mlflow.MlflowClient, experiment: str, run: Run) -> str:
+    tags = run.origin | {IDENTITY: run.identity}
+    run_id: str = client.create_run(experiment, tags=tags, run_name=run.name).info.run_id
+    points = [
+        _metric(name, losses[epoch], epoch + 1)
+        for name, losses in run.curves.items()
+        for epoch in range(0, len(losses), 1 + len(losses) // POINTS_PER_CURVE)
+    ]
+    params = [mlflow.entities.Param(name, value) for name, value in run.params.items()]
+    client.log_batch(run_id, points, params)
+    data = mlflow.entities.Dataset(run.origin["data"], run.origin["data_hash"], "local", "{}")
+    client.log_inputs(run_id, [mlflow.entities.DatasetInput(data)])
+    client.log_text(run_id, run.settings, "settings.yaml")
+    return run_id
+
+
+def _log_results(client: mlflow.MlflowClient, run_id: str, run: Run) -> None:
+    for name, folder in run.folders.items():
+        client.log_artifacts(run_id, str(folder), name)
+    # A second value would turn a metric's bar chart into a line, so the first stays.
+    known = client.get_run(run_id).data.metrics
+    metrics = [_metric(name, value) for name, value in run.metrics.items() if name not in known]
+    tags = [
+        mlflow.entities.RunTag(*tag)
+        for tag in (run.current_tags | {ARTIFACTS_VERSION: run.artifacts_version}).items()
+    ]
+    client.log_batch(run_id, metrics, tags=tags)
+
+
+def _metric(name: str, value: float, step: int = 0) -> mlflow.entities.Metric:
+    return mlflow.entities.Metric(name, value, int(1000 * time.time()), step)

@@ -1,0 +1,87 @@
+"""What a method's `fit` receives: the means to build and train networks."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from zlib import crc32
+
+import torch
+from numpy.random import SeedSequence
+from torch import nn
+
+from uqstudy.networks.stack import Stack, tensors
+from uqstudy.training.executor import Executor, LocalExecutor
+from uqstudy.training.history import History, LossCurve
+from uqstudy.training.objective import Objective
+from uqstudy.training.standard_loop import StandardLoop
+from uqstudy.training.task import TaskResult, TrainingTask
+
+NetworkBuilder = Callable[[], nn.Sequential]
+
+
+@dataclass(frozen=True)
+class FitContext:
+    """Stacks and lists of seeds hold the first repeat's members, then the second's, and so on."""
+
+    new_network: NetworkBuilder  # returns a freshly initialised base network
+    objective: Objective
+    seed: int
+    repeats: int
+    base: tuple[Stack, History] | None = None  # if already trained with these very settings
+    executor: Executor = field(default_factory=LocalExecutor)
+    history: History = field(default_factory=History)
+
+    def seeds(self, purpose: str, members: int = 1) -> list[int]:
+        """Returns an independent seed for each member of each repeat.
+
+        A member's seed does not depend on how many members or repeats there are. It does depend
+        on the text of `purpose`, so changing that text changes every study's results.
+        """
+        keys = (
+            (repeat, member, crc32(purpose.encode()))
+            for repeat in range(self.repeats)
+            for member in range(members)
+        )
+        return [int(SeedSequence(self.seed, spawn_key=key).generate_state(1)[0]) for key in keys]
+
+    def train(
+        self, build: Callable[[], nn.Module], members: int = 1, phase: str = "network"
+    ) -> Stack:
+        """Builds `members` networks for each repeat, trains them and returns them as one stack."""
+        networks = []
+        for seed in self.seeds(f"start {phase}", members):
+            with seeded(seed):
+                networks.append(build())
+        stack = Stack.of(networks).to(self.executor.device)
+        seeds = self.seeds(f"train {phase}", members)
+        task = TrainingTask(phase, StandardLoop, self.objective, stack, seeds)
+        result = self.executor.run(task)
+        self.log(task, result)
+        for weights, trained in zip(tensors(stack), result.kept, strict=True):
+            weights.copy_(trained)
+        return stack.eval()
+
+    def log(self, task: TrainingTask, result: TaskResult) -> None:
+        """Adds a task's FLOPs and learning curve to the history. Raises if it diverged."""
+        untrained, *validation = result.validation_loss.mean(0).tolist()
+        train = result.train_loss.mean(0).tolist()
+        curve = LossCurve(phase=task.phase, train=train, validation=validation)
+        curve.check_for_divergence(untrained)
+        self.history.flops += task.flops
+        self.history.curves.append(curve)
+
+    def trained_base(self) -> Stack:
+        """Returns each repeat's base network. Its cost counts even if it was trained earlier."""
+        if self.base is None:
+            return self.train(self.new_network)
+        stack, history = self.base
+        self.history.include(history)
+        return stack.select(range(stack.size)).to(self.executor.device).eval()
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seeds torch's global generator, and restores the caller's state afterwards."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

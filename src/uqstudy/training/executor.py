@@ -1,0 +1,102 @@
+"""Runs training tasks in groups of members that fit the memory, and checkpoints each group."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import torch
+
+from uqstudy.errors import SettingError
+from uqstudy.files.checkpoints import Checkpoints
+from uqstudy.runtime.progress import Progress
+from uqstudy.training.memory import member_groups
+from uqstudy.training.task import LoopState, TaskResult, TrainingTask
+
+
+class GroupStates:
+    """How far each group of one task has come, in memory and in the checkpoints."""
+
+    def __init__(self, name: str, groups: list[range], checkpoints: Checkpoints) -> None:
+        self.name, self.checkpoints = name, checkpoints
+        self.states = {group: self._load(group) for group in groups}
+
+    def unfinished(self) -> dict[range, LoopState | None]:
+        """The state that each unfinished group resumes from, or None to start it afresh."""
+        return {g: state for g, state in self.states.items() if not (state and state.finished)}
+
+    def update(self, group: range, state: LoopState) -> None:
+        self.checkpoints.save(self._file(group), state)
+        self.states[group] = state if state.finished else None
+
+    def result(self) -> TaskResult:
+        """Joins the finished groups along the member axis."""
+        outcomes = zip(*(state.arrays for state in self.states.values() if state), strict=True)
+        train, validation, *kept = (torch.cat(list(map(torch.tensor, own))) for own in outcomes)
+        return TaskResult(train, validation, kept)
+
+    def _file(self, group: range) -> str:
+        return f"{self.name}-{group.start + 1}-{group.stop}"
+
+    def _load(self, group: range) -> LoopState | None:
+        saved = self.checkpoints.load(self._file(group))
+        if saved is None:
+            return None
+        state = LoopState(*saved)
+        print(f"Resuming {self._file(group)} after step {state.done:,} of {state.total:,}.")
+        return state
+
+
+@dataclass
+class Executor(ABC):
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    memory: float = math.inf  # bytes, for the members in training
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    tasks_started: int = 0  # numbers the checkpoints: a rerun asks for the same tasks in order
+
+    @abstractmethod
+    def run(self, task: TrainingTask) -> TaskResult:
+        """Trains all members of the task, resuming any that have a checkpoint."""
+
+    def group_size(self, task: TrainingTask) -> int:
+        return int(min(task.stack.size, max(1, self.memory / task.member_bytes)))
+
+    @contextmanager
+    def started(self, task: TrainingTask) -> Iterator[tuple[GroupStates, Progress]]:
+        """Forms the task's groups, loads their checkpoints and opens a progress bar."""
+        self.tasks_started += 1
+        members = member_groups(task.stack.size, task.objective.train, self.group_size(task))
+        groups = GroupStates(f"{self.tasks_started}-{task.phase}", members, self.checkpoints)
+        done = {group: state.done if state else 0 for group, state in groups.states.items()}
+        with Progress(task.phase, "step", task.objective.steps, done) as progress:
+            yield groups, progress
+
+
+@dataclass
+class LocalExecutor(Executor):
+    """Trains one group after another in this process."""
+
+    tune_cpu: bool = False  # only in a process of our own; see `runtime.cpu_tuning`
+
+    def run(self, task: TrainingTask) -> TaskResult:
+        with self.started(task) as (groups, progress):
+            for group, start in groups.unfinished().items():
+                for state in task.run(
+                    group,
+                    start,
+                    device=self.device,
+                    seconds=self.checkpoints.seconds,
+                    tune_cpu=self.tune_cpu,
+                    on_step=progress.of(group),
+                ):
+                    groups.update(group, state)
+        return groups.result()
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and not torch.cuda.is_available():
+        raise SettingError("device", "torch finds no CUDA device here. Use cpu or auto.")
+    return torch.device(name)

@@ -1,0 +1,44 @@
+"""The cost and the learning curves of a method's training."""
+
+import math
+
+from pydantic import BaseModel
+
+from uqstudy.errors import SettingError
+
+
+class LossCurve(BaseModel):
+    """The loss after each epoch of one phase, as a mean over members and repeats."""
+
+    phase: str
+    train: list[float] = []
+    validation: list[float] = []
+
+    def check_for_divergence(self, untrained: float) -> None:
+        """Raises if a loss is not finite, or has exploded and not recovered.
+
+        `untrained` is the validation loss before the first epoch.
+        """
+        losses = enumerate(zip(self.train, self.validation, strict=True), 1)
+        epoch = next((epoch for epoch, pair in losses if not math.isfinite(sum(pair))), None)
+        exploded = max(self.train) > 50 * max(1, abs(untrained))
+        if epoch or (exploded and self.train[-1] > untrained - 0.1 * abs(untrained)):
+            epoch = epoch or len(self.train)
+            raise SettingError(
+                "training.lr",
+                f"training diverged ({self.phase}, epoch {epoch}, loss "
+                f"{self.train[epoch - 1]:.3g}). Lower this rate, for example tenfold.",
+            )
+
+
+class History(BaseModel):
+    """Costs are totals over all repeats."""
+
+    seconds: float = 0.0
+    flops: float = 0.0
+    curves: list[LossCurve] = []
+
+    def include(self, other: "History") -> None:
+        self.seconds += other.seconds
+        self.flops += other.flops
+        self.curves += other.curves

@@ -1,0 +1,66 @@
+"""What training minimises: a loss on training rows, and the validation rows that check it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from uqstudy.networks.stack import Stack
+from uqstudy.networks.stackable import MemberRng
+from uqstudy.outputs.output import Output
+from uqstudy.training.batches import BatchSource, batch_count
+from uqstudy.training.settings import Training
+
+
+@dataclass(frozen=True)
+class Objective:
+    output: Output
+    train: BatchSource
+    validation: BatchSource
+    settings: Training
+    penalty: Callable[[Stack], Tensor] | None = None  # (members,), added to the mean NLL
+    jitter: float = 0.0  # the width of the noise added to tied targets
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return batch_count(len(self.train), self.settings.batch_size)
+
+    @property
+    def steps(self) -> int:
+        return self.settings.epochs * self.steps_per_epoch
+
+    def with_settings(self, **settings: float) -> "Objective":
+        return replace(self, settings=self.settings.model_copy(update=settings))
+
+    def of_sources(self, sources: range, device: torch.device) -> "Objective":
+        train, validation = (r.of_sources(sources, device) for r in (self.train, self.validation))
+        return replace(self, train=train, validation=validation)
+
+    @torch.no_grad()
+    def validation_loss(self, stack: Stack) -> Tensor:
+        """Each member's mean negative log-likelihood (NLL) on the validation rows."""
+        stack.eval()
+        passes = self.validation.in_order(stack.size)
+        total = torch.stack([self.nll(stack, x, y) * y.shape[1] for x, y in passes]).sum(0)
+        return total / len(self.validation)
+
+    def nll(self, stack: Stack, x: Tensor, y: Tensor) -> Tensor:
+        """Each member's mean NLL on its own batch: (members,)."""
+        params = stack.forward_per_member(x)
+        y = repeated_for(params.shape[1], y)
+        return -self.output.distribution(params).log_prob(y).mean((1, 2))
+
+    def loss(self, stack: Stack, x: Tensor, y: Tensor) -> Tensor:
+        """The training loss (members,): the NLL of the jittered targets, plus any penalty."""
+        nll = self.nll(stack, x, self.jittered(y, stack.rng))
+        return nll + self.penalty(stack) if self.penalty else nll
+
+    def jittered(self, y: Tensor, rng: MemberRng) -> Tensor:
+        """Adds uniform noise to tied targets, so that a density gains nothing by spiking."""
+        return y + self.jitter * (rng.like(y, torch.rand) - 0.5) if self.jitter else y
+
+
+def repeated_for(rows: int, y: Tensor) -> Tensor:
+    """Repeats the targets to `rows`, for a network that repeats its batch (`RepeatRows`)."""
+    return y if rows == y.shape[1] else y.repeat(1, rows // y.shape[1], 1)

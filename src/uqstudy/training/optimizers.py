@@ -1,0 +1,137 @@
+"""Optimizers for stacked weights. `torch.optim` is slow to import, and slows each small step."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.linalg import vector_norm
+
+from uqstudy.networks.stack import Stack
+from uqstudy.training.settings import Training
+
+
+class Optimizer(ABC):
+    """Updates a stack in place. Weight decay applies only to weight matrices and kernels."""
+
+    state: list[Tensor]
+
+    def __init__(self, stack: Stack) -> None:
+        named = {name: p for name, p in stack.named_parameters() if p.requires_grad}
+        self.weights = [p.detach() for p in named.values()]
+        self.matrices = [
+            index
+            for index, (name, p) in enumerate(named.items())
+            if name.endswith("weight") and p.ndim > 2
+        ]
+        self.decayed = [self.weights[index] for index in self.matrices]
+
+    @abstractmethod
+    def step(self, gradients: Sequence[Tensor], progress: float) -> None:
+        """Takes one step. `progress`, from 0 to 1, sets the scheduled learning rate."""
+
+
+class AdamW(Optimizer):
+    def __init__(self, stack: Stack, training: Training) -> None:
+        super().__init__(stack)
+        self.training = training
+        self.means = [torch.zeros_like(w) for w in self.weights]
+        self.squares = [torch.zeros_like(w) for w in self.weights]
+        self.steps = self.weights[0].new_zeros((), dtype=torch.float32)
+        self.state = [*self.means, *self.squares, self.steps]
+        self.others = [p for p in range(len(self.weights)) if p not in self.matrices]
+
+    def step(self, gradients: Sequence[Tensor], progress: float) -> None:
+        rate, decay = self.training.rate(progress), self.training.weight_decay
+        self.steps.add_(1)
+        if decay:
+            self.update(self.matrices, gradients, rate, decay)
+        self.update(self.others if decay else range(len(gradients)), gradients, rate, 0.0)
+
+    def update(
+        self, indices: Sequence[int], gradients: Sequence[Tensor], rate: float, decay: float
+    ) -> None:
+        if not indices:
+            return
+        # A private torch function, so a test compares the result with `torch.optim.AdamW`.
+        torch._fused_adamw_(
+            [self.weights[index] for index in indices],
+            [gradients[index].contiguous() for index in indices],
+            [self.means[index] for index in indices],
+            [self.squares[index] for index in indices],
+            [],
+            [self.steps] * len(indices),
+            lr=rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+
+
+class Muon(AdamW):
+    """Steps hidden matrices and kernels along their orthogonalised momentum (Jordan et al. 2024).
+
+    The steps are scaled to AdamW's size (Liu et al. 2025), so one rate serves all weights.
+    """
+
+    def step(self, gradients: Sequence[Tensor], progress: float) -> None:
+        rate, decay = self.training.rate(progress), self.training.weight_decay
+        self.steps.add_(1)
+        self.update(self.others, gradients, rate, 0.0)
+        self.update(self.matrices[-1:], gradients, rate, decay)
+        for index in self.matrices[:-1]:
+            weight, gradient = self.weights[index], gradients[index]
+            ahead = gradient.lerp(self.means[index].lerp_(gradient, 0.1), 0.9).flatten(2)
+            size = 0.2 * max(ahead.shape[1:]) ** 0.5
+            step = _orthogonalised(ahead).reshape(weight.shape)
+            weight.mul_(1 - rate * decay).sub_(step, alpha=rate * size)
+
+
+def _orthogonalised(x: Tensor) -> Tensor:
+    """Five Newton-Schulz rounds bring the singular values of each matrix near 1."""
+    if x.shape[1] > x.shape[2]:
+        return _orthogonalised(x.mT).mT
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
+
+
+OPTIMIZERS = {"adamw": AdamW, "muon": Muon}
+
+
+class Sgd(Optimizer):
+    """SGD with momentum 0.9, at a constant rate that may differ between members."""
+
+    def __init__(self, stack: Stack, rates: Tensor, decay: float) -> None:
+        super().__init__(stack)
+        self.kept = [per_member(1 - decay * rates.to(w), w) for w in self.decayed]
+        self.rates = [per_member(rates.to(w), w) for w in self.weights]
+        self.state = self.velocities = [torch.zeros_like(w) for w in self.weights]
+
+    def step(self, gradients: Sequence[Tensor], progress: float) -> None:
+        for weight, kept in zip(self.decayed, self.kept, strict=True):
+            weight.mul_(kept)
+        for weight, gradient, velocity, rate in zip(
+            self.weights, gradients, self.velocities, self.rates, strict=True
+        ):
+            torch.add(gradient, velocity, alpha=0.9, out=velocity)
+            weight.addcmul_(velocity, rate, value=-1)
+
+
+def clip_each_member(gradients: Sequence[Tensor], limit: float) -> list[Tensor]:
+    """Scales each member's gradients so that their joint norm is at most `limit`."""
+    parts = [vector_norm(g.reshape(g.shape[0], -1), dim=1) for g in gradients]
+    norms = vector_norm(torch.stack(parts), dim=0)
+    shrink = norms.add_(1e-6).div_(limit).clamp_(min=1).reciprocal_()
+    shaped = {axes: shrink.view(-1, *[1] * (axes - 1)) for axes in {g.ndim for g in gradients}}
+    return [g * shaped[g.ndim] for g in gradients]
+
+
+def per_member(values: Tensor, like: Tensor) -> Tensor:
+    """Shapes (members,) to broadcast against a stacked tensor."""
+    return values.view(-1, *[1] * (like.ndim - 1))

@@ -1,0 +1,119 @@
+"""One phase of training, as work that can be split by members, paused and sent to a worker."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from time import monotonic
+from typing import Any, NamedTuple
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from uqstudy.networks.flops import ForwardCost, forward_cost
+from uqstudy.networks.stack import Stack, weight_bytes
+from uqstudy.runtime.cpu_tuning import tuned_for_training
+from uqstudy.runtime.threads import threads_if
+from uqstudy.training.loop import MemberGroup, TrainingLoop
+from uqstudy.training.memory import training_bytes
+from uqstudy.training.objective import Objective
+
+LARGE_STEP_FLOPS = 5e7  # a smaller step is quicker on one thread
+
+
+class LoopState(NamedTuple):
+    """A loop's state after `done` of `total` steps or, once it has finished, its outcome."""
+
+    arrays: list[NDArray[Any]]
+    done: int
+    total: int
+    finished: bool
+
+
+class TaskResult(NamedTuple):
+    train_loss: Tensor  # (members, epochs)
+    validation_loss: Tensor  # (members, 1 + epochs); the first is from before training
+    kept: list[Tensor]  # see `TrainingLoop.kept`
+
+
+@dataclass(frozen=True)
+class TrainingTask:
+    phase: str  # names the learning curve, the progress bar and the checkpoints
+    loop: Callable[[MemberGroup], TrainingLoop]
+    objective: Objective
+    stack: Stack  # the starting weights, which the task never changes
+    seeds: Sequence[int]  # one for each member
+    extra_copies: int = 0  # of the weights, that the loop holds beyond an optimizer's
+
+    @property
+    def flops(self) -> float:
+        """Of the whole task, taking a backward pass to cost two forward ones."""
+        rows_seen = self.objective.settings.epochs * len(self.objective.train)
+        return 3 * self.stack.size * rows_seen * self._row_cost.flops
+
+    @property
+    def member_bytes(self) -> int:
+        """The memory that each further member of a group takes."""
+        weights = weight_bytes(self.stack) // self.stack.size
+        activations = 0 if self._images else self._row_cost.bytes
+        settings, rows = self.objective.settings, len(self.objective.train)
+        return training_bytes(weights, activations, rows, settings.batch_size, self.extra_copies)
+
+    def run(
+        self,
+        members: range,
+        start: LoopState | None,
+        *,
+        device: torch.device,
+        seconds: float,
+        tune_cpu: bool,
+        on_step: Callable[[int], None] = lambda done: None,
+    ) -> Iterator[LoopState]:
+        """Trains these members from `start`. Yields their state every `seconds`, and at the end."""
+        loop = self.loop(self.group(members, device))
+        if start:
+            loop.restore([torch.tensor(array) for array in start.arrays])
+
+        def state(finished: bool) -> LoopState:
+            content = loop.outcome() if finished else loop.state()
+            arrays = [tensor.numpy(force=True) for tensor in content]
+            return LoopState(arrays, loop.done, loop.total, finished)
+
+        due = monotonic() + seconds
+        large = self.flops / loop.total * len(members) / self.stack.size > LARGE_STEP_FLOPS
+        with threads_if(large), tuned_for_training(large) if tune_cpu else nullcontext():
+            for _ in loop.steps():
+                on_step(loop.done)
+                if monotonic() >= due:
+                    yield state(finished=False)
+                    due = monotonic() + seconds
+        yield state(finished=True)
+
+    def group(self, members: range, device: torch.device) -> MemberGroup:
+        """Copies these members, and the rows that they read, to the device."""
+        per_source = self.stack.size // self.objective.train.sources
+        sources = range(members.start // per_source, math.ceil(members.stop / per_source))
+        return MemberGroup(
+            self.objective.of_sources(sources, device),
+            self.stack.select(members).to(device),
+            [self.seeds[member] for member in members],
+            members,
+            self._images,
+        )
+
+    @cached_property
+    def _sample(self) -> Tensor:
+        """A few training rows of one member: (1, rows, features...)."""
+        return next(self.objective.train.in_order(self.stack.size, 2))[0][:1].clone()
+
+    @property
+    def _images(self) -> bool:
+        return self._sample.ndim > 3
+
+    @cached_property
+    def _row_cost(self) -> ForwardCost:
+        copy = self.stack.select([0]).train()  # a pass in training mode moves batch-norm statistics
+        cost = forward_cost(copy.forward_per_member, self._sample.clone())
+        return cost.per_row(self._sample.shape[1])
