@@ -48,6 +48,7 @@ stages:
     outs:
       - build/findings.json
       - reports/decision.json
+      - reports/predictions.parquet
     metrics:
       - reports/metrics.json: {cache: false}
     plots:

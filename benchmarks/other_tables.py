@@ -20,6 +20,7 @@ from tabulate import tabulate
 from uqstudy.config.options import parse
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.preparing import prepare
+from uqstudy.data.settings import Split
 from uqstudy.scaffold.drafting import from_table
 from uqstudy.study.settings import Settings
 
@@ -56,7 +57,9 @@ def reference(name: str, data: Prepared, rows: str) -> str:
 
 def measure(name: str, file: Path, rows: str) -> list[str]:
     settings = from_table({"path": str(file), "target": TARGETS.get(name, "y")}).settings
-    data = prepare(settings.data.model_copy(update={"path": str(file)}), settings.seed)
+    data = prepare(
+        settings.data.model_copy(update={"path": str(file), "split": Split()}), settings.seed
+    )
     default = settings.model_dump()
     plain = default | {"network": default["network"] | {"periodic": 0}}
     nlls = (f"{ensemble_nll(own, data, rows):.3f}" for own in (default, plain))

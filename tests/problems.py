@@ -4,8 +4,8 @@ import torch
 
 from uqstudy.config.options import parse
 from uqstudy.data.preparing import prepare
-from uqstudy.evaluation.comparison import compare
-from uqstudy.models.fitting import fit_repeats
+from uqstudy.evaluation.comparison import Comparison
+from uqstudy.models.fitting import Folds, fit_repeats
 from uqstudy.models.spec import ModelSpec
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.networks.mlp import Mlp
@@ -24,7 +24,9 @@ def values(rows=200, seed=0):
     return noise[:, :4], 50 + 10 * noise[:, 0].double() + noise[:, 4]
 
 
-def fit(method, output="categorical", *, data=None, network=None, training=None, **options):
+def fit(
+    method, output="categorical", *, data=None, folds=None, network=None, training=None, **options
+):
     make = classes if output == "categorical" else values
     train, validation = data or (make(), make(60, seed=1))
     spec = ModelSpec(
@@ -35,6 +37,8 @@ def fit(method, output="categorical", *, data=None, network=None, training=None,
         network=Mlp(**{"hidden": [16, 16], **(network or {})}),
     )
     settings = Training(**{"epochs": 12, "lr": 0.02, **(training or {})})
+    if folds:
+        validation = Folds(torch.arange(len(train[1])) % folds, folds)
     return fit_repeats(spec, train, validation, settings, **options)
 
 
@@ -47,7 +51,8 @@ def trained_study(**raw):
 
 def results_of(**raw):
     settings, data, trained = trained_study(**raw)
-    return compare(trained, data, settings.evaluation, settings.seed)
+    blend, export = settings.blend.enabled, settings.export.method
+    return Comparison(trained, data, settings.evaluation, settings.seed, blend).results(export)
 
 
 def same_weights(one, other, tolerance=0.0):

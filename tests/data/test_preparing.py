@@ -92,6 +92,45 @@ def test_a_group_stays_in_one_part(settings):
     assert sum(map(len, groups)) == len(set.union(*groups)) == 37
 
 
+def test_folds_are_stratified_and_replace_the_validation_rows(settings):
+    prepared = prepare(settings(FRAME.assign(churned=ROW % 10 == 0), split={"folds": 4}), 0)
+    assert prepared.rows == {"train": 280, "validation": 0, "calibration": 40, "test": 80}
+    for data, size in ((prepared, 70), (prepared.for_refit(), 90)):
+        folds = [data.validation_for(fold) for fold in range(4)]
+        assert [(len(fold.y), fold.y.mean()) for fold in folds] == [(size, 0.1)] * 4
+        assert not set(data.parts["train"].row) & set(data.parts["calibration"].row)
+    train, held = prepared.split_for(5)
+    assert set(train.fold) == {0, 2, 3}
+    assert (held.y == ((held.row - 2) % 10 == 0)).all()  # the header is the file's first row
+
+
+def test_folds_keep_groups_whole(settings):
+    frame = FRAME.assign(family=ROW % 37, n=ROW % 37)
+    data = prepare(settings(frame, group="family", split={"folds": 5}), 0).for_refit()
+    train, families = data.parts["train"], original(data, "n", "train")
+    assert all(len(set(train.fold[families == family])) == 1 for family in families)
+    assert np.ptp(np.bincount(train.fold)) < 25
+    assert np.ptp([train.y[train.fold == fold].mean() for fold in range(5)]) < 0.2
+
+
+@pytest.mark.parametrize("wild_rows", [3, 40])
+def test_wild_values_do_not_flatten_their_column(settings, wild_rows):
+    spoilt = FRAME.assign(größe=FRAME["größe"].mask(wild_rows > ROW, 999_999))
+    prepared = prepare(settings(spoilt), 0)
+    train, place = prepared.parts["train"], prepared.schema.places["größe"]
+    wild = train.row - 2 < wild_rows
+    assert train.x[~wild, place].std() == pytest.approx(1, abs=1e-3)
+    assert 8 < train.x[wild, place].max() < 25
+
+
+def test_a_column_that_is_mostly_zero_has_no_wild_values(settings):
+    frame = FRAME.assign(gain=np.where(ROW % 20 == 0, 1000 + 50 * ROW, 0))
+    prepared = prepare(settings(frame), 0)
+    assert prepared.parts["train"].x[:, prepared.schema.places["gain"]].std() == pytest.approx(
+        1, abs=0.01
+    )
+
+
 def test_a_separate_test_file_and_no_calibration_rows(settings, tmp_path):
     test = customers(50, seed=1)
     path = str(save_clean(test[test.columns[::-1]], tmp_path / "test.csv"))
@@ -121,6 +160,12 @@ def test_warnings(settings, frame, warning):
         (FRAME, {"target": "customer_id", "task": "classification"}, "400 classes"),
         (FRAME[["customer_id", "churned"]], {}, "no column to predict from"),
         (FRAME.assign(shop=ROW % 2), {"group": "shop"}, "too few rows are left"),
+        (
+            FRAME.assign(churned=FRAME["churned"].mask(ROW < 4, "rare")),
+            {"split": {"folds": 5}},
+            "data.split.folds: is 5, and the class 'rare' has only . of the rows",
+        ),
+        (FRAME.assign(shop=ROW % 6), {"group": "shop", "split": {"folds": 5}}, "only 4 groups"),
     ],
 )
 def test_data_that_cannot_be_studied(settings, frame, more, message):

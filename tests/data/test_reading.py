@@ -60,6 +60,14 @@ def test_every_form_gives_the_clean_files_rows(name, tmp_path):
     assert other.schema.categories[0].levels == clean.schema.categories[0].levels
 
 
+def test_names_that_differ_only_by_case_are_two_columns(tmp_path):
+    clean = prepared(save_clean(FRAME, tmp_path / "clean.csv"))
+    twins = save_clean(FRAME.rename(columns={"größe": "Income"}), tmp_path / "twins.csv")
+    assert prepared(twins).digest == clean.digest
+    with pytest.raises(UserError, match="has no column 'INCOME'"):
+        prepared(twins, columns={"INCOME": "ignored"})
+
+
 def test_the_encoding_can_be_named(tmp_path):
     path = tmp_path / "t.csv"
     path.write_bytes(TEXT.encode("cp850"))
@@ -109,7 +117,7 @@ def with_line(number, line):
         (TEXT.replace("churned", "churnd"), "no column 'churned'. Did you mean 'churnd'"),
         (TEXT.replace("yes", "no"), "is 'no' in every row"),
         ("\n".join(TEXT.splitlines()[:9]), "has 8 rows .* at least 30"),
-        (TEXT.replace("city", "Income"), "2 columns named 'income'"),
+        (TEXT.replace("city", "income"), "2 columns named 'income'"),
         (with_line(7, "1,2,3"), "row 7: 3 cells under a header of 6"),
         (with_line(7, "1,2,3,4,5,6,7"), "row 7: 7 cells"),
         (

@@ -6,14 +6,18 @@ import torch
 from scipy import stats
 
 from uqstudy import ClassPredictive, RealPredictive
-from uqstudy.calibration import conformal
-from uqstudy.calibration.calibrator import fit_calibrator
+from uqstudy.calibration import conformal, fitting
 from uqstudy.calibration.rejection import Outcomes, certified_threshold
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.calibration.temperature import fit_temperature
+from uqstudy.calibration.validation import Validation
 from uqstudy.outputs.point import Point
 
 ONE = torch.ones(1).double()
+
+
+def fit_calibrator(validation, calibration, settings, out_of_fold=False):
+    return fitting.fit_calibrator(Validation([validation], out_of_fold), calibration, settings)
 
 
 def overconfident_classes(rows):
@@ -29,7 +33,7 @@ def overconfident_values(rows, noise=torch.randn):
 
 @pytest.mark.parametrize("make", [overconfident_classes, overconfident_values])
 def test_a_model_three_times_too_sure_is_softened_by_three(make):
-    assert fit_temperature(*make(10_000)) == pytest.approx(3, rel=0.05)
+    assert fit_temperature([make(5000), make(5000)]) == pytest.approx(3, rel=0.05)
 
 
 def test_conformal_bound():
@@ -97,6 +101,16 @@ def test_without_calibration_rows_the_guarantees_are_off():
     calibrator = fit_calibrator(overconfident_classes(50), None, Evaluation())
     assert calibrator.bound is None
     assert "the guarantees are off" in calibrator.notes[0]
+
+
+@pytest.mark.parametrize("calibration_rows", [0, 8])
+def test_with_too_few_calibration_rows_out_of_fold_rows_set_the_bound(calibration_rows):
+    calibration = overconfident_classes(calibration_rows) if calibration_rows else None
+    calibrator = fit_calibrator(overconfident_classes(3000), calibration, Evaluation(), True)
+    test, y = overconfident_classes(20_000)
+    covered = calibrator.sets(calibrator.calibrate(test))[range(len(y)), y]
+    assert covered.double().mean() == pytest.approx(0.9, abs=0.015)
+    assert "coverage is approximate" in calibrator.notes[0]
 
 
 def test_one_familiar_row_in_twenty_is_flagged():

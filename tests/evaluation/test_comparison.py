@@ -4,53 +4,83 @@ import numpy as np
 import pytest
 from problems import results_of, trained_study
 
-from uqstudy.calibration.params import CalibrationParams
-from uqstudy.data.prepared import Part
-from uqstudy.evaluation.comparison import compare
+from uqstudy.calibration.settings import Evaluation
+from uqstudy.evaluation import comparison
+from uqstudy.evaluation.comparison import Comparison
 from uqstudy.evaluation.decision import Candidate, decide
-from uqstudy.report import prose
+from uqstudy.report import headline, prose
 
-NOISE = np.random.default_rng(0).normal(size=(3, 200))
 SYNTHETIC = {"data": {"source": "synthetic", "rows": 1500}, "network": {"hidden": [16, 16]}}
 
 
-def candidate(key, nll, cost):
-    costs = {"latency_ms": cost, "predict_flops": cost, "train_flops": cost}
-    return Candidate(key, nll, costs, CalibrationParams.model_construct(threshold=None, notes=[]))
+def decided(losses_and_costs, **settings):
+    candidates = {
+        key: Candidate(models=1, loss=loss, latency_ms=cost, predict_flops=cost)
+        for key, (loss, cost) in losses_and_costs.items()
+    }
+    return decide(candidates, Evaluation(**settings), "NLL")
 
 
-def test_the_cheaper_method_wins_a_tie_and_the_better_one_a_clear_lead():
-    base = candidate("base", NOISE, 1)
-    tie = decide([base, candidate("big", NOISE[:, ::-1] - 0.01, 5)], None)
-    lead = decide([base, candidate("big", NOISE - 0.01, 5)], None)
-    assert [(d.method, d.runner_up) for d in (tie, lead)] == [("base", "big"), ("big", "base")]
-    assert "0.010 lower, for 5× the FLOPs" in tie.given_up
+@pytest.mark.parametrize(("tolerance", "winner"), [(0, "big"), (0.01, "mid"), (0.021, "base")])
+def test_the_cheapest_candidate_within_the_tolerance_ships(tolerance, winner):
+    decision = decided({"base": (1.02, 1), "mid": (1.005, 2), "big": (1, 6)}, tolerance=tolerance)
+    assert decision.method == winner
+    if winner == "mid":
+        assert "big, has a loss 0.5% lower, for 3× the FLOPs" in decision.given_up
 
 
 def test_the_latency_limit():
-    candidates = [candidate("base", NOISE, 1), candidate("big", NOISE - 1, 5)]
-    tight, impossible = decide(candidates, 2), decide(candidates, 0.5)
+    candidates = {"base": (2, 1), "big": (1, 5)}
+    tight, impossible = (decided(candidates, max_latency_ms=limit) for limit in (2, 0.5))
     assert (tight.method, impossible.method) == ("base", None)
     assert "Over the limit of 2 ms: big" in tight.reason
     assert "Nothing fits" in impossible.reason
 
 
-def test_shuffled_test_labels_change_no_choice():
+@pytest.mark.parametrize("folds", [None, 2])
+def test_shuffled_test_labels_change_no_choice_weight_or_threshold(folds):
     settings, data, trained = trained_study(
-        **SYNTHETIC,
+        **SYNTHETIC | {"data": SYNTHETIC["data"] | {"split": {"folds": folds}}},
         repeats=2,
         training={"epochs": 10},
-        methods={"full_ensemble": {"combine": "softmax"}, "swag": {"epochs": 3}},
+        methods={"full_ensemble": {"combine": "softmax"}, "swag": {"epochs": 3}, "forest": {}},
         evaluation={"max_error": 0.35},
     )
     test = data.parts["test"]
-    shuffled = replace(data, parts=data.parts | {"test": Part(test.x, np.roll(test.y, 1))})
-    true, false = (compare(trained, rows, settings.evaluation, 0) for rows in (data, shuffled))
-    assert true.decision == false.decision
+    shuffled = replace(data, parts=data.parts | {"test": replace(test, y=np.roll(test.y, 1))})
+    true, false = (
+        Comparison(trained, rows, settings.evaluation, 0, blend=True).results()
+        for rows in (data, shuffled)
+    )
+    assert (true.decision, true.blend) == (false.decision, false.blend)
     assert true.decision.threshold is not None
+    assert true.shipped.bounds == false.shipped.bounds
     for key, method in true.methods.items():
         assert method.bounds == false.methods[key].bounds
         assert method.means["accuracy"] > false.methods[key].means["accuracy"] + 0.1
+
+
+def test_a_method_ships_as_its_folds_average_or_as_one_model_if_that_is_too_slow(monkeypatch):
+    def timed(exports):
+        return {key: [own.model.costs().predict_flops for own in o] for key, o in exports.items()}
+
+    monkeypatch.setattr(comparison, "latencies_ms", timed)
+    one = 2 * (20 * 4 + 4 * 2)
+    study = {"data": {"source": "synthetic", "split": {"folds": 3}}, "network": {"hidden": [4]}}
+    for limit, models in ((3 * one, 3), (2 * one, 1)):
+        results = results_of(**study, training={"epochs": 2}, evaluation={"max_latency_ms": limit})
+        assert (results.candidates["base"].models, results.shipped.members) == (models, models)
+        assert results.shipped.means["latency_ms"] == models * one
+        assert results.methods["base"].members == 1
+
+
+def test_a_validation_loss_that_climbs_early_is_warned_of():
+    small = {"data": {"source": "diabetes"}, "repeats": 1}
+    long, short = (results_of(**small, training={"epochs": n, "lr": 0.02}) for n in (150, 8))
+    assert any("of base climbs early" in text for text in prose.warnings(long))
+    assert not any("climbs early" in text for text in prose.warnings(short))
+    (curve,) = long.methods["base"].curves
+    assert curve.kept_epoch == 1 + np.argmin(curve.validation)
 
 
 def test_collapsed_members_are_warned_of():
@@ -64,19 +94,21 @@ def test_collapsed_members_are_warned_of():
     assert "The members of still and linear have collapsed" in prose.warnings(results)[0]
 
 
-def test_on_digits_every_method_is_accurate_and_the_ensemble_beats_the_base():
+def test_on_digits_every_method_is_accurate_and_the_shipped_one_most():
     from uqstudy.scaffold.presets import EXAMPLES
 
-    results = results_of(**EXAMPLES["digits"], repeats=1)
+    results = results_of(**EXAMPLES["digits"])
     means = {key: method.means for key, method in results.methods.items()}
     assert min(own["accuracy"] for own in means.values()) > 0.93
+    assert results.shipped.means["accuracy"] >= 0.975
+    assert "Always guessing" in headline.best_method(results)
     assert means["full_ensemble"]["nll"] < means["base"]["nll"]
     assert means["full_ensemble"]["ood_auroc"] > 0.75
     assert "epistemic" not in means["base"]
     assert means["base"]["parameters"] == 65 * 128 + 129 * 128 + 129 * 10
     assert means["full_ensemble"]["predict_flops"] == 5 * 2 * 128 * (64 + 128 + 10)
     assert means["sub_ensemble"]["predict_flops"] == 2 * 128 * (64 + 5 * (128 + 10))
-    assert means["base"]["train_flops"] == 3 * 30 * 1078 * means["base"]["predict_flops"]
+    assert means["base"]["train_flops"] == 3 * 30 * 1007 * means["base"]["predict_flops"]
     accuracy = results.methods["base"].lines["shift_noise_accuracy"].y
     assert accuracy[0] == pytest.approx(means["base"]["accuracy"])
     assert accuracy[-1] < accuracy[0] - 0.2

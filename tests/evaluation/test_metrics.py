@@ -5,8 +5,9 @@ from scipy import stats
 from sklearn import metrics as reference
 
 from uqstudy import ClassPredictive
-from uqstudy.calibration.calibrator import fit_calibrator
+from uqstudy.calibration.fitting import fit_calibrator
 from uqstudy.calibration.settings import Evaluation
+from uqstudy.calibration.validation import Validation
 from uqstudy.evaluation.intervals import difference, margin, rank
 from uqstudy.evaluation.metrics import aurc, auroc, ece
 from uqstudy.evaluation.scores import score_rows, summarise
@@ -39,7 +40,9 @@ def test_aurc():
 def test_class_metrics_agree_with_scikit_learn():
     predictive = ClassPredictive(torch.randn(3, 200, 4).double(), torch.ones(3).double() / 3)
     y, probs = torch.randint(4, (200,)), predictive.probs.numpy()
-    ours = summarise(score_rows(predictive, y, fit_calibrator((predictive, y), None, Evaluation())))
+    ours = summarise(
+        score_rows(predictive, y, fit_calibrator(Validation([(predictive, y)]), None, Evaluation()))
+    )
     assert ours["nll"] == pytest.approx(reference.log_loss(y, probs))
     assert ours["brier"] == pytest.approx(reference.brier_score_loss(y, probs, scale_by_half=False))
     assert ours["accuracy"] == reference.accuracy_score(y, probs.argmax(1))
@@ -66,5 +69,5 @@ def test_a_lead_must_be_clear_over_both_reruns_and_rows():
     one_row, one_rerun = best.copy(), best.copy()
     one_row[:, 0] = one_rerun[0] = 1
     scores = {"base": best + 0.01, "best": best, "one_row": one_row, "one_rerun": one_rerun}
-    ranking = rank(scores, higher_is_better=False)
+    ranking = rank(scores, list(scores), higher_is_better=False)
     assert (ranking.best, ranking.tied) == ("best", ["one_row", "one_rerun"])

@@ -51,7 +51,7 @@ def test_waves_follow_detail_that_the_plain_network_misses():
     ],
 )
 def test_ties_are_found_and_told(y, step, note):
-    notes = ties(Part(y[:, None], y), "y")
+    notes = ties(Part.of(y[:, None], y), "y")
     assert step_between(y) == step
     assert note in notes[0] if note else notes == []
 

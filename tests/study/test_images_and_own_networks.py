@@ -9,8 +9,8 @@ from studies import Study
 
 import uqstudy
 from uqstudy.cli import main
-from uqstudy.networks.custom import import_factory
 from uqstudy.runtime.quiet_mlflow import mlflow
+from uqstudy.runtime.user_code import import_function
 
 OWN = """
 from pathlib import Path
@@ -102,7 +102,7 @@ def test_an_export_of_a_custom_network_runs_only_the_factory_that_it_is_given(ow
     own.run("python", "pipeline/export.py")
     assert own.json("reports/metrics.json")["base"]["accuracy"] > 0.5
     monkeypatch.chdir(own.folder)
-    import_factory.cache_clear()
+    import_function.cache_clear()
     (own.folder / "imported").unlink()
     with pytest.raises(uqstudy.UserError, match="Pass its factory"):
         uqstudy.load_export("export")

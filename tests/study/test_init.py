@@ -1,6 +1,8 @@
 import subprocess
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from customers import customers, save_clean
 from ruamel.yaml import YAML
@@ -34,6 +36,38 @@ def test_the_repository_has_the_pipeline_that_init_makes():
     files = study_files(from_example("digits").settings)
     del files["params.yaml"]  # a user may edit it, and then run the tests
     assert {name: (ROOT / name).read_text("utf-8") for name in files} == files
+
+
+def drafted(frame, folder, **given):
+    return from_table({"path": str(save_clean(frame, folder / "t.csv")), "target": "y", **given})
+
+
+def test_noise_gets_a_short_training_and_a_clean_target_a_precise_one(tmp_path):
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(2800, 3))).add_prefix("x")
+    noisy = drafted(x.assign(y=np.random.default_rng(1).normal(size=2800))[:500], tmp_path)
+    clean = drafted(x.assign(y=x["x0"] * x["x1"] + x["x2"]), tmp_path)
+    assert noisy.settings.training.epochs < 100  # of 335
+    assert (clean.settings.training.optimizer, clean.settings.training.weight_decay) == (
+        "muon",
+        0.003,
+    )
+    assert [own.settings.data.split.calibration for own in (noisy, clean)] == [0, 0.1]
+
+
+@pytest.mark.parametrize(
+    ("rare_rows", "given", "folds", "refit"),
+    [
+        (30, {}, 5, True),
+        (5, {}, 4, True),
+        (2, {}, None, True),
+        (30, {"time": "joined"}, None, False),
+    ],
+)
+def test_a_table_gets_the_folds_that_it_allows(rare_rows, given, folds, refit, tmp_path):
+    frame = customers(100).assign(y=np.random.default_rng(0).permutation(100) < rare_rows)
+    settings = drafted(frame, tmp_path, **given).settings
+    assert (settings.data.split.folds, settings.export.refit) == (folds, refit)
+    assert {"linear", "forest", "boosted_trees"} <= set(settings.methods)
 
 
 def test_odd_column_names_survive_in_params(tmp_path):

@@ -21,6 +21,7 @@ def study(tmp_path_factory):
     study = Study(root / "my study", "--data", table, "--target", "churned")
     study.set(
         repeats=2,
+        blend__enabled=False,
         training__epochs=10,
         network__hidden=[16, 16],
         methods={"sub_ensemble": {"heads": 3}, "wide": {"kind": "full_ensemble", "members": 2}},

@@ -14,7 +14,12 @@ from uqstudy.report.formatting import written
 
 NAMES = ["<b>x</b>", "$\\1$", "a_b%", "=1+1", "*a*|[b](c)"]
 STAGES = ("check", "prepare", "train base", "train a_b", "evaluate", "plot", "export")
-QUICK = {"repeats": 2, "training__epochs": 3, "methods": {"a_b": {"kind": "full_ensemble"}}}
+QUICK = {
+    "repeats": 2,
+    "training__epochs": 3,
+    "export__refit": False,
+    "methods": {"a_b": {"kind": "full_ensemble"}},
+}
 
 
 def test_class_and_column_names_stay_text(tmp_path):
@@ -53,7 +58,7 @@ def test_one_input_and_a_real_target_of_any_size(scale, tmp_path):
     means = pd.read_csv(study.folder / "reports/table.csv", index_col="method")
     assert 0.1 < means["rmse"]["a_b"] / scale < 1
     assert written("rmse", means["rmse"]["a_b"]) in study.text("reports/report.md")
-    assert means["epistemic"].isna().tolist() == [True, False]
+    assert means["epistemic"].isna().tolist() == [True, False, False]
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,21 @@ def check(tmp_path, monkeypatch):
         ("training: {flip: true}", "training.flip: applies to images only"),
         ("network: {kind: cnn}", "network.kind: cnn needs images"),
         ("network: {kind: custom, factory: a.py:b}", "network.factory: there is no file"),
+        (
+            "data: {source: table, target: y, time: t, split: {folds: 5}}",
+            "data.split.folds: a split by time has no folds",
+        ),
+        (
+            "{data: {source: cifar10}, methods: {forest: {}}}",
+            "methods.forest.kind: forest takes a table",
+        ),
+        (
+            "{methods: {a: {kind: estimator, factory: a.py:b}}, export: {method: a}}",
+            "export.method: 'a' is an estimator",
+        ),
+        ("export: {method: blend}", "export.method: there is no blend"),
+        ("{methods: {blend: {kind: swag}}, blend: {enabled: true}}", "methods.blend: the blend"),
+        ("methods: {forest: {training: {}}}", "methods.forest.training: unknown setting"),
         ("data: {split: {test: 0.9}}", "data.split.test: the three shares"),
     ],
 )
@@ -66,6 +81,10 @@ def test_a_bad_setting_is_named(check, text, message):
         check(text)
     assert message in stop.value.code
     assert "\n" not in stop.value.code
+
+
+def test_a_study_without_the_blend_may_call_a_method_blend(check):
+    assert "blend" in check("{methods: {blend: {kind: swag}}, export: {method: blend}}")
 
 
 def test_yaml_is_read_as_dvc_reads_it(tmp_path):

@@ -26,6 +26,7 @@ def exported(root, target):
     files = save_german(customers(), root / "train.csv"), save_clean(NEW, root / "test.csv")
     study = Study(root / "study", "--data", files[0], "--test-data", files[1], "--target", target)
     study.set(repeats=1, training__epochs=20, methods={"swag": {"samples": 4, "epochs": 3}})
+    study.set(data__split={"calibration": 0.1}, blend__enabled=False)
     study.set(export__method="swag", evaluation__max_error=0.3)
     study.stages("check", "prepare", "train base", "train swag", "evaluate", "export")
     study.export = shutil.copytree(study.folder / "export", root / "else where")

@@ -13,3 +13,6 @@ class Evaluation(Options):
     max_latency_ms: float | None = Field(
         None, gt=0, description="for one row; limits the recommendation"
     )
+    tolerance: float = Field(
+        0.01, ge=0, le=10, description="the cheapest within this share of the best loss ships"
+    )

@@ -1,9 +1,6 @@
 """Warnings about data that would make a study look better than the model is."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from uqstudy.data.prepared import Part
 from uqstudy.data.ties import step_between
@@ -19,8 +16,8 @@ def leaking_columns(train: Part, validation: Part, inputs: dict[str, slice]) -> 
     from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
     real = train.y.dtype.kind == "f"
-    x, y = _subsample(train)
-    held_x, held_y = _subsample(validation)
+    train, validation = train.sample(ROWS_EXAMINED), validation.sample(ROWS_EXAMINED)
+    x, y, held_x, held_y = train.x, train.y, validation.x, validation.y
     notes = []
     for name, columns in inputs.items() if len(inputs) > 1 else ():
         tree = (DecisionTreeRegressor if real else DecisionTreeClassifier)(random_state=0)
@@ -72,11 +69,6 @@ def ties(train: Part, target: str) -> list[str]:
         f"{counts.max() / len(train.y):.0%} of the training rows. A flexible density lowers its "
         "NLL by spiking there, so compare the methods by CRPS too."
     ]
-
-
-def _subsample(part: Part) -> tuple[NDArray[Any], NDArray[Any]]:
-    step = 1 + len(part.y) // ROWS_EXAMINED
-    return part.x[::step], part.y[::step]
 
 
 def _hashes(part: Part) -> list[int]:

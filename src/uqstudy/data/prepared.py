@@ -1,7 +1,8 @@
 """Encoded rows on disk, as the later stages read them."""
 
 import hashlib
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from uqstudy.files.storage import read_model, write_versioned
 
 PARTS = ("train", "validation", "calibration", "test")
 MAX_CLASSES = 1000
+NO_FOLD = -1
 AnySchema = Schema | ImageSchema
 
 
@@ -23,12 +25,31 @@ AnySchema = Schema | ImageSchema
 class Part:
     x: NDArray[Any]  # encoded columns in float32, or images as bytes
     y: NDArray[Any]  # class codes, or real targets in float64
+    row: NDArray[np.int64]  # each row's number in its file
+    # With folds: the fold of a training row, or the one that a test row joins in a refit.
+    fold: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, x: NDArray[Any], y: NDArray[Any], row: NDArray[np.int64] | None = None) -> "Part":
+        """Rows that are in no fold, and by default numbered from 1."""
+        return cls(x, y, np.arange(len(y)) + 1 if row is None else row, np.full(len(y), NO_FOLD))
+
+    def take(self, rows: NDArray[Any] | slice) -> "Part":
+        return Part(**{name: values[rows] for name, values in vars(self).items()})
+
+    def joined(self, other: "Part") -> "Part":
+        return Part(**{n: np.concatenate([v, getattr(other, n)]) for n, v in vars(self).items()})
+
+    def sample(self, most: int) -> "Part":
+        """At most this many rows, evenly spaced."""
+        return self.take(slice(None, None, max(1, math.ceil(len(self.y) / most))))
 
 
 class Summary(Options):
     description: str
     split: str
     notes: list[str]
+    folds: int | None = None
     true_nll: float | None = None  # of the test rows, where the density is known
     novel: str | None = None  # where the novel images are from
 
@@ -44,12 +65,35 @@ class Prepared:
     def rows(self) -> dict[str, int]:
         return {name: len(part.y) for name, part in self.parts.items()}
 
+    @property
+    def folds(self) -> int | None:
+        return self.summary.folds
+
+    def split_for(self, repeat: int) -> tuple[Part, Part]:
+        """Returns the rows that this repeat trains on, and those that it validates on."""
+        train = self.parts["train"]
+        if not self.folds:
+            return train, self.parts["validation"]
+        return train.take(train.fold != repeat % self.folds), self.validation_for(repeat)
+
+    def validation_for(self, repeat: int) -> Part:
+        train = self.parts["train"]
+        if not self.folds:
+            return self.parts["validation"]
+        return train.take(train.fold == repeat % self.folds)
+
+    def for_refit(self) -> "Prepared":
+        """Returns the same data with the test rows among the training rows."""
+        train, test = self.parts["train"], self.parts["test"]
+        parts = {"train": train.joined(test), "test": test.take(slice(0))}
+        return replace(self, parts=self.parts | parts)
+
     def save(self, folder: Path) -> None:
         write_versioned(folder / "schema.json", self.schema.model_dump())
         write_versioned(folder / "summary.json", self.summary.model_dump())
         for name, part in self.parts.items():
-            np.save(folder / f"{name}_x.npy", part.x)
-            np.save(folder / f"{name}_y.npy", part.y)
+            for field, values in vars(part).items():
+                np.save(folder / f"{name}_{field}.npy", values)
         if self.novel is not None:
             np.save(folder / "novel.npy", self.novel)
 
@@ -60,7 +104,7 @@ class Prepared:
 
         summary = read_model(folder / "summary.json", Summary)
         return cls(
-            {name: Part(array(f"{name}_x"), array(f"{name}_y")) for name in PARTS},
+            {name: Part(*(array(f"{name}_{f.name}") for f in fields(Part))) for name in PARTS},
             read_model(folder / "schema.json", AnySchema),  # type: ignore[arg-type]
             summary,
             array("novel") if summary.novel else None,
@@ -73,6 +117,7 @@ class Prepared:
         for name in PARTS:
             digest.update(self.parts[name].x.data)
             digest.update(self.parts[name].y.data)
+            digest.update(self.parts[name].fold.data)
         if self.novel is not None:
             digest.update(self.novel.data)
         return digest.hexdigest()[:16]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from uqstudy.data import audit, splitting
 from uqstudy.data.builtin import BUILT_IN
+from uqstudy.data.folds import with_folds
 from uqstudy.data.images.preparing import prepare_images
 from uqstudy.data.prepared import Part, Prepared, Summary
 from uqstudy.data.settings import DataSettings
@@ -27,9 +28,7 @@ def prepare(settings: DataSettings, seed: int, data: LabelledTable | None = None
         return prepare_images(settings, seed)
     data = data or read_source(settings)
     table, y = data.table, data.labels(data.table, data.parse_options)
-    shares = settings.split.shares(bool(settings.test_path))
-    how, take = _splitter(data, y, settings, seed)
-    rows = splitting.split_rows(len(table), shares, take)
+    how, rows = split_table(data, y, settings, seed)
     if y[rows["train"]].min() == y[rows["train"]].max():
         raise UserError(
             f"data.target: '{data.target}' has one value in all training rows, so there is "
@@ -37,11 +36,15 @@ def prepare(settings: DataSettings, seed: int, data: LabelledTable | None = None
         )
     schema = _fit_schema(data, rows["train"])
     x = schema.encode(table, data.parse_options)
-    parts = {name: Part(x[index], y[index]) for name, index in rows.items()}
+    parts = {name: Part.of(x[index], y[index], table.lines[index]) for name, index in rows.items()}
     unlabelled = data.unlabelled
     if settings.test_path:
         parts["test"], skipped = _read_test_file(Path(settings.test_path), data, schema, settings)
         how, unlabelled = f"{how}, with a separate test file", unlabelled + skipped
+    groups = {name: groups_of(data, settings, index) for name, index in rows.items()}
+    if settings.test_path:
+        del groups["test"]
+    parts = with_folds(parts, settings.split.folds, seed, data.classes, groups)
     left_out = f"{unlabelled:,} rows have no target, or only totals, and are left out."
     notes = [left_out] if unlabelled else []
     built_in = BUILT_IN.get(settings.source)
@@ -52,7 +55,13 @@ def prepare(settings: DataSettings, seed: int, data: LabelledTable | None = None
         inputs = np.column_stack([table[name] for name in data.roles])
         true_nll = -float(built_in.log_density(inputs, y)[rows["test"]].mean())
     description = built_in.description if built_in else Path(settings.path).name
-    summary = Summary(description=description, split=how, notes=notes, true_nll=true_nll)
+    summary = Summary(
+        description=description,
+        split=how,
+        notes=notes,
+        folds=settings.split.folds,
+        true_nll=true_nll,
+    )
     return Prepared(parts, schema, summary)
 
 
@@ -68,10 +77,24 @@ def read_source(settings: DataSettings) -> LabelledTable:
     return label(table, settings.model_copy(update=known))
 
 
+def split_table(
+    data: LabelledTable, y: NDArray[Any], settings: DataSettings, seed: int
+) -> tuple[str, dict[str, splitting.Index]]:
+    """Returns a description of the split for the report, and the rows of each part."""
+    how, take = _splitter(data, y, settings, seed)
+    return how, splitting.split_rows(len(y), settings.split.shares(bool(settings.test_path)), take)
+
+
+def groups_of(
+    data: LabelledTable, settings: DataSettings, rows: splitting.Index
+) -> splitting.Index | None:
+    """The group of each of these rows, if the split is by group."""
+    return distinct(data.table[settings.group][rows])[1] if settings.group else None
+
+
 def _splitter(
     data: LabelledTable, y: NDArray[Any], settings: DataSettings, seed: int
 ) -> tuple[str, splitting.Take]:
-    """Returns a description of the split for the report, and the function that makes it."""
     table = data.table
     if settings.group:
         groups = distinct(table[settings.group])[1]
@@ -107,14 +130,16 @@ def _read_test_file(
     if len(table) < 2:
         raise UserError(f"{path} needs at least two rows with a value in '{data.target}'.")
     parse_options = schema.parse_options_for(table, settings)
-    return Part(schema.encode(table, parse_options), data.labels(table, parse_options)), len(
-        whole
-    ) - len(table)
+    x, y = schema.encode(table, parse_options), data.labels(table, parse_options)
+    return Part.of(x, y, table.lines), len(whole) - len(table)
 
 
 def _audit(parts: dict[str, Part], schema: Schema, data: LabelledTable) -> list[str]:
+    train, validation = parts["train"], parts["validation"]
+    if not len(validation.y):
+        train, validation = train.take(train.fold > 0), train.take(train.fold == 0)
     return [
-        *audit.leaking_columns(parts["train"], parts["validation"], schema.places),
+        *audit.leaking_columns(train, validation, schema.places),
         *audit.repeated_rows(parts, "remove them, or split by data.group"),
         *(audit.untrained_classes(parts["train"], data.classes) if data.classes else []),
         *([] if data.classes else audit.ties(parts["train"], data.target)),

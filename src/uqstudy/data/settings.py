@@ -29,20 +29,30 @@ KEYS_OF_SOURCE = {
 
 
 class Split(Options):
+    folds: int | None = Field(
+        None, ge=2, le=20, description="each repeat validates on one, and trains on the rest"
+    )
     validation: float = Field(0.1, gt=0, lt=1, description="chooses epochs and the method")
-    calibration: float = Field(0.1, ge=0, lt=1, description="sets the guarantees; 0 turns them off")
+    calibration: float = Field(0.1, ge=0, lt=1, description="untouched rows for the guarantees")
     test: float = Field(0.2, gt=0, lt=1, description="only reports")
 
     @model_validator(mode="after")
     def _leave_training_rows(self) -> Self:
-        if self.validation + self.calibration + self.test > 0.95:
-            raise key_error("test", "the three shares should add up to at most 0.95. Lower one.")
+        if sum(self.shares(separate_test=False).values()) > 0.95:
+            count = "two" if self.folds else "three"
+            raise key_error("test", f"the {count} shares should add up to at most 0.95. Lower one.")
         return self
 
     def shares(self, separate_test: bool) -> dict[str, float]:
         """The share of the rows for each held-out part, in the order in which they are taken."""
-        test = 0 if separate_test else self.test
-        return {"test": test, "calibration": self.calibration, "validation": self.validation}
+        return {
+            "test": 0 if separate_test else self.test,
+            "calibration": self.calibration,
+            "validation": 0 if self.folds else self.validation,
+        }
+
+    def unused_keys(self) -> set[str]:
+        return {"validation"} if self.folds else set()
 
 
 class ParseOptions(Options):
@@ -102,6 +112,13 @@ class DataSettings(ParseOptions):
             raise key_error(
                 "group", "rows are split by group or by time, not both. Set one to null."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _no_folds_by_time(self) -> Self:
+        if self.time and self.split.folds:
+            problem = "a split by time has no folds, as they would train on the future."
+            raise key_error("split.folds", f"{problem} Set this to null.")
         return self
 
     @model_validator(mode="after")

@@ -32,9 +32,7 @@ def stratified(labels: NDArray[Any], seed: int) -> Take:
     """Keeps the shares of classes, or of a real target's deciles, alike in every part."""
     from sklearn.model_selection import train_test_split
 
-    if labels.dtype.kind == "f":
-        count = int(np.clip(len(labels) // ROWS_PER_STRATUM, 1, 10))
-        labels = labels.argsort(kind="stable").argsort() * count // len(labels)
+    labels = strata_of(labels)
 
     def take(rows: Index, count: int) -> tuple[Index, Index]:
         last_of_class = np.bincount(labels[rows])[labels[rows]] == 1
@@ -64,3 +62,11 @@ def by_order(keys: NDArray[Any]) -> Take:
         return rows[~taken], rows[taken]
 
     return take
+
+
+def strata_of(y: NDArray[Any]) -> NDArray[Any]:
+    """The classes themselves, or up to ten quantile groups of a real target."""
+    if y.dtype.kind != "f":
+        return y
+    count = int(np.clip(len(y) // ROWS_PER_STRATUM, 1, 10))
+    return y.argsort(kind="stable").argsort() * count // len(y)

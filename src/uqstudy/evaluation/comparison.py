@@ -1,174 +1,183 @@
 """Evaluates every repeat of every method in the same way, and compares the methods."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from statistics import fmean
 
-import numpy as np
-
-from uqstudy.calibration.params import CalibrationParams
 from uqstudy.calibration.settings import Evaluation
-from uqstudy.config.reserved import BASE
+from uqstudy.config.reserved import AUTO, BASE, BLEND
 from uqstudy.data.prepared import Prepared
-from uqstudy.evaluation import costs
-from uqstudy.evaluation.decision import Candidate, decide
+from uqstudy.evaluation.blending import ValidationLoss, blend_by_fold, choose_blend
+from uqstudy.evaluation.costs import latencies_ms
+from uqstudy.evaluation.decision import decide
 from uqstudy.evaluation.gallery import gallery
-from uqstudy.evaluation.intervals import difference, margin, rank
+from uqstudy.evaluation.intervals import rank
 from uqstudy.evaluation.metrics import Values
-from uqstudy.evaluation.plot_data import lines_of
-from uqstudy.evaluation.prediction_curve import prediction_curve, training_points
-from uqstudy.evaluation.repeat import CALIBRATED, RepeatResult, evaluate_repeat
-from uqstudy.evaluation.results import DataSummary, MethodResults, Results
+from uqstudy.evaluation.out_of_fold import fold_models, validation_of
+from uqstudy.evaluation.repeat import RepeatResult, evaluate_repeat
+from uqstudy.evaluation.results import BlendPart, Candidate, MethodResults, Ranking, Results
 from uqstudy.evaluation.resuming import load_or_evaluate
 from uqstudy.evaluation.shift import shift
+from uqstudy.evaluation.summary import describe_data, guessing_nll, scores_by_row, summarise_method
 from uqstudy.files.checkpoints import Checkpoints
-from uqstudy.models.predictor import TrainedMethod
+from uqstudy.models.blend import average
+from uqstudy.models.predictor import Predictor, TrainedMethod
 from uqstudy.runtime.progress import Progress
-from uqstudy.shipping.export import Export, ExportMetadata
-
-# Members count as collapsed if the epistemic share of their uncertainty stays below this at every
-# level of shift. Linear heads, which do collapse, reach 0.03 of the entropy. The limit for real
-# targets is far lower, because a target with two modes makes the aleatoric variance very large.
-COLLAPSED_BELOW = {"classification": 0.04, "regression": 0.001}
+from uqstudy.shipping.export import Export
+from uqstudy.training.history import History
 
 
-def compare(
-    trained: Mapping[str, TrainedMethod],
-    data: Prepared,
-    settings: Evaluation,
-    seed: int,
-    checkpoints: Checkpoints | None = None,
-) -> Results:
-    shifted, checkpoints = shift(data, seed), checkpoints or Checkpoints()
-    repeat_results: dict[str, list[RepeatResult]] = {key: [] for key in trained}
-    repeats = len(trained[BASE].models)
-    with Progress("evaluation", "model", repeats, dict.fromkeys(trained, 0)) as progress:
-        for key, method in trained.items():
-            for repeat, model in enumerate(method.models):
-                run = partial(evaluate_repeat, model, data, shifted, settings)
-                repeat_results[key].append(load_or_evaluate(checkpoints, f"{key}-{repeat}", run))
-                progress.of(key)(repeat + 1)
-    latencies = _latencies(trained, repeat_results, data)
-    methods = {
-        key: _summarise_method(trained[key], repeat_results[key], latencies[key], data)
-        for key in trained
-    }
-    candidates = [
-        Candidate(
-            key, np.stack([t.validation_nll for t in repeat_results[key]]), own.means, own.bounds
+@dataclass(frozen=True)
+class EvaluatedMethod:
+    """One row of the report's table."""
+
+    trained: TrainedMethod
+    fold_models: Sequence[Predictor]  # those that made the validation predictions
+    validation_loss: ValidationLoss
+    guessing_nll: Values  # of the same validation rows, for a model that ignores the inputs
+    repeats: list[RepeatResult]
+
+
+class Comparison:
+    """Evaluates the methods when it is built. `results` then compares them and chooses one."""
+
+    def __init__(
+        self,
+        trained: Mapping[str, TrainedMethod],
+        data: Prepared,
+        settings: Evaluation,
+        seed: int,
+        blend: bool = False,
+        checkpoints: Checkpoints | None = None,
+    ) -> None:
+        self.data, self.settings, self.shifted = data, settings, shift(data, seed)
+        self.checkpoints = checkpoints or Checkpoints()
+        self.methods: dict[str, EvaluatedMethod] = {}
+        with Progress("evaluation", "method", 1, dict.fromkeys(trained, 0)) as progress:
+            for key, own in trained.items():
+                self.methods[key] = self._evaluate(key, own, fold_models(own.models, data))
+                progress.of(key)(1)
+        self.blend = self._add_blend() if blend else []
+
+    def results(self, export: str = AUTO) -> Results:
+        """`export` is the setting `export.method`."""
+        real = not self.data.schema.classes
+        latencies, averaged_latencies = self._latencies()
+        methods = {key: self._summarise(own, latencies[key]) for key, own in self.methods.items()}
+        candidates = {
+            key: self._candidate(own, methods[key], averaged_latencies.get(key))
+            for key, own in self.methods.items()
+            if own.trained.exportable
+        }
+        loss_name = (
+            f"{'out-of-fold' if self.data.folds else 'validation'} {'CRPS' if real else 'NLL'}"
         )
-        for key, own in methods.items()
-    ]
-    ranked = ("nll", "accuracy" if data.schema.classes else "crps")
-    decision = decide(candidates, settings.max_latency_ms)
-    return Results(
-        data=_describe(data, list(shifted.series)),
-        settings=settings,
-        methods=methods,
-        rankings={
-            name: rank(
-                {key: _rows(own, name) for key, own in repeat_results.items()}, name == "accuracy"
+        decision = decide(candidates, self.settings, loss_name)
+        exported = decision.choose(export)
+        as_shipped = {
+            key: self._as_shipped(key, candidates[key])
+            for key in {decision.method, exported}
+            if key is not None
+        }
+        if decision.method:
+            calibrator = as_shipped[decision.method].repeats[0].calibrator
+            decision = decision.model_copy(
+                update={"threshold": calibrator.threshold, "notes": calibrator.notes}
             )
-            for name in ranked
-        },
-        decision=decision,
-        gallery=gallery(repeat_results[decision.method or BASE][0], data),
-    )
-
-
-def _latencies(
-    trained: Mapping[str, TrainedMethod],
-    repeat_results: Mapping[str, list[RepeatResult]],
-    data: Prepared,
-) -> dict[str, list[float]]:
-    exports = [
-        Export(
-            ExportMetadata(
-                method=key, inputs=data.schema, calibrator=result.calibrator, unusual_shares=[]
+        shipped = None
+        if exported:
+            shipped = self._summarise(as_shipped[exported], [candidates[exported].latency_ms])
+        single = [key for key, own in methods.items() if own.kind != BLEND]
+        networks = [key for key, own in methods.items() if own.network]
+        return Results(
+            data=describe_data(self.data, list(self.shifted.series)),
+            settings=self.settings,
+            methods=methods,
+            rankings={n: self._rank(n, single) for n in ("nll", "crps" if real else "accuracy")},
+            network_ranking=self._rank("crps" if real else "nll", networks),
+            blend=self.blend,
+            candidates=candidates,
+            decision=decision,
+            exported=exported,
+            shipped=shipped,
+            gallery=gallery(
+                as_shipped.get(exported or BASE, self.methods[BASE]).repeats[0], self.data
             ),
-            model,
         )
-        for key in trained
-        for model, result in zip(trained[key].models, repeat_results[key], strict=True)
-    ]
-    times = iter(costs.latencies_ms(exports, len(exports) // len(trained)))
-    return {key: [next(times) for _ in own] for key, own in repeat_results.items()}
 
+    def _evaluate(
+        self, name: str, trained: TrainedMethod, by_fold: Sequence[Predictor]
+    ) -> EvaluatedMethod:
+        first, repeats = validation_of(by_fold, self.data), []
 
-def _summarise_method(
-    trained: TrainedMethod,
-    repeat_results: Sequence[RepeatResult],
-    latencies: Sequence[float],
-    data: Prepared,
-) -> MethodResults:
-    model, fixed = trained.models[0], costs.fixed_costs(trained)
-    measured = [
-        t.metrics | {"latency_ms": ms} for t, ms in zip(repeat_results, latencies, strict=True)
-    ]
-    margins = {name: margin([m[name] for m in measured if name in m]) for name in measured[0]}
-    members = len(model.predict(data.parts["test"].x[:1]).weights)
-    share = fmean(result.epistemic_share for result in repeat_results)
-    validation = np.stack([result.validation_nll for result in repeat_results])
-    gain = difference(_guessing_nll(data)[None], validation)
-    return MethodResults(
-        kind=trained.kind,
-        output=trained.output,
-        members=members,
-        repeats=[metrics | fixed for metrics in measured],
-        margins={name: value for name, value in margins.items() if value is not None},
-        validation_nll=float(validation.mean()),
-        beats_guessing=gain.mean > gain.over_rows,
-        collapsed=members > 1
-        and share < COLLAPSED_BELOW["classification" if data.schema.classes else "regression"],
-        bounds=CalibrationParams(**repeat_results[0].calibrator.model_dump()),
-        class_coverage=_class_coverage(repeat_results, data),
-        lines=lines_of(repeat_results),
-        curves=trained.history.curves,
-        prediction_curve=prediction_curve(model, data),
-    )
+        def evaluate(repeat: int) -> RepeatResult:
+            """With folds, all repeats share the out-of-fold rows. Without, each has its own."""
+            model, validation = trained.models[repeat], first
+            if repeat and not self.data.folds:
+                validation = validation_of([model], self.data)
+            return evaluate_repeat(model, validation, self.data, self.shifted, self.settings)
 
+        for repeat in range(len(trained.models)):
+            run = partial(evaluate, repeat)
+            repeats.append(load_or_evaluate(self.checkpoints, f"{name}-{repeat}", run))
+        guessing = guessing_nll(self.data, first.collect(lambda _, y: y).numpy())
+        return EvaluatedMethod(trained, by_fold, ValidationLoss.of(first), guessing, repeats)
 
-def _rows(repeat_results: Sequence[RepeatResult], name: str) -> Values:
-    return np.stack([result.scores[name] for result in repeat_results])
+    def _add_blend(self) -> list[BlendPart]:
+        usable = {key: own for key, own in self.methods.items() if own.trained.exportable}
+        parts = choose_blend({key: own.validation_loss for key, own in usable.items()})
+        by_fold = blend_by_fold(parts, {key: own.fold_models for key, own in usable.items()})
+        trained = [usable[part.method].trained for part in parts]
+        share = len(by_fold) / len(trained[0].models)  # of the repeats
+        history = History(
+            seconds=share * sum(own.history.seconds for own in trained),
+            flops=share * sum(own.history.flops for own in trained),
+        )
+        outputs = ", ".join(dict.fromkeys(own.output for own in trained))
+        blend = TrainedMethod(BLEND, outputs, [average(by_fold)], history)
+        self.methods[BLEND] = self._evaluate(BLEND, blend, by_fold)
+        return parts
 
+    def _latencies(self) -> tuple[dict[str, list[float]], dict[str, float]]:
+        """Times each repeat of each row, and the averages of fold models that are in no row."""
+        exports = {}
+        for key, own in self.methods.items():
+            export = partial(Export.of, key, data=self.data)
+            calibrators = [result.calibrator for result in own.repeats]
+            exports[key, False] = list(map(export, own.trained.models, calibrators))
+            if own.trained.exportable and own.trained.kind != BLEND and len(own.fold_models) > 1:
+                exports[key, True] = [export(average(own.fold_models), calibrators[0])]
+        times = latencies_ms(exports).items()
+        return (
+            {key: own for (key, averaged), own in times if not averaged},
+            {key: own[0] for (key, averaged), own in times if averaged},
+        )
 
-def _class_coverage(
-    repeat_results: Sequence[RepeatResult], data: Prepared
-) -> dict[str, list[float]]:
-    y = data.parts["test"].y
-    covered = [_rows(repeat_results, "coverage" + suffix).mean(0) for suffix in ("", CALIBRATED)]
-    return {
-        name: [float(rows[y == code].mean()) for rows in covered]
-        for code, name in enumerate(data.schema.classes or ())
-        if (y == code).any()
-    }
+    def _candidate(
+        self, method: EvaluatedMethod, row: MethodResults, averaged_ms: float | None
+    ) -> Candidate:
+        """A method ships as the average of its fold models or, if that is too slow, as one."""
+        models, latency, flops = 1, row.means["latency_ms"], row.means["predict_flops"]
+        if row.kind == BLEND:
+            models = len(method.fold_models)
+        elif averaged_ms and averaged_ms <= (self.settings.max_latency_ms or averaged_ms):
+            models, latency = len(method.fold_models), averaged_ms
+            flops = average(method.fold_models).costs().predict_flops or 0
+        loss = method.validation_loss.mean
+        return Candidate(models=models, loss=loss, latency_ms=latency, predict_flops=flops)
 
+    def _as_shipped(self, key: str, candidate: Candidate) -> EvaluatedMethod:
+        method = self.methods[key]
+        if candidate.models == 1 or method.trained.kind == BLEND:
+            return replace(method, repeats=method.repeats[:1])
+        averaged = replace(method.trained, models=[average(method.fold_models)])
+        return self._evaluate(f"{key}-averaged", averaged, method.fold_models)
 
-def _describe(data: Prepared, shifts: list[str]) -> DataSummary:
-    classes, y = data.schema.classes, data.parts["test"].y
-    counts = {name: int((y == code).sum()) for code, name in enumerate(classes or ())}
-    shape = list(data.parts["test"].x.shape[1:])
-    return DataSummary(
-        **data.summary.model_dump(),
-        target=data.schema.target,
-        inputs=list(data.schema.example()),
-        image_shape=shape if len(shape) == 3 else None,
-        shifts=shifts,
-        rows=data.rows,
-        test_rows_by_class=counts or None,
-        digest=data.digest,
-        points=training_points(data),
-    )
+    def _summarise(self, method: EvaluatedMethod, latencies: list[float]) -> MethodResults:
+        return summarise_method(
+            method.trained, method.repeats, latencies, method.guessing_nll, self.data
+        )
 
-
-def _guessing_nll(data: Prepared) -> Values:
-    """Each validation row's NLL when the inputs are ignored.
-
-    The guess is the training rows' class shares, or a Gaussian with their mean and variance.
-    """
-    train, y = data.parts["train"].y, data.parts["validation"].y
-    if data.schema.classes:
-        counts = np.bincount(train, minlength=len(data.schema.classes)) + 0.5
-        return -np.log(counts / counts.sum())[y]
-    z = (y - train.mean()) / train.std()
-    return z**2 / 2 + np.log(train.std() * np.sqrt(2 * np.pi))
+    def _rank(self, metric: str, ranked: list[str]) -> Ranking:
+        scores = {key: scores_by_row(own.repeats, metric) for key, own in self.methods.items()}
+        return rank(scores, ranked, higher_is_better=metric == "accuracy")

@@ -1,38 +1,47 @@
 """What a method costs to train, to store and to predict with."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import product
 from statistics import median
-from time import perf_counter
+from timeit import repeat
+from typing import TypeVar
 
 import pandas as pd
 
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.shipping.export import Export
 
-TIMED_CALLS = 60  # for each method, shared among its repeats
+Key = TypeVar("Key")
+ROUNDS = 3
+TIMED_CALLS = 30  # for each method, shared among its repeats
 
 
 def fixed_costs(trained: TrainedMethod) -> dict[str, float]:
-    model, repeats = trained.models[0], len(trained.models)
-    return {
+    """The costs of one repeat. Those that are not known are left out."""
+    counted, repeats = trained.models[0].costs(), len(trained.models)
+    costs = {
         "train_seconds": trained.history.seconds / repeats,
-        "train_flops": trained.history.flops / repeats,
-        **model.costs()._asdict(),
+        "train_flops": trained.history.flops / repeats or None,
+        "predict_flops": counted.predict_flops,
+        "parameters": counted.parameters,
     }
+    return {name: value for name, value in costs.items() if value is not None}
 
 
-def latencies_ms(exports: Sequence[Export], repeats: int) -> list[float]:
-    """The median time from one raw row to its answer.
+def latencies_ms(exports: Mapping[Key, Sequence[Export]]) -> dict[Key, list[float]]:
+    """Returns each export's median time from one raw row to its answer.
 
     Models take turns, so that a busy moment of the machine slows them all alike.
     """
-    row = pd.DataFrame([exports[0].metadata.inputs.example()])
-    times: list[list[float]] = [[] for _ in exports]
-    for _ in range(3):
-        for export, own in zip(exports, times, strict=True):
+    times: dict[Key, list[list[float]]] = {key: [[] for _ in own] for key, own in exports.items()}
+    for _, (key, own) in product(range(ROUNDS), exports.items()):
+        row = pd.DataFrame([own[0].metadata.inputs.example()])
+        for export, seconds in zip(own, times[key], strict=True):
             export.predict(row)  # brings its weights back into the processor's cache
-            for _ in range(max(1, TIMED_CALLS // (3 * repeats))):
-                start = perf_counter()
-                export.predict(row)
-                own.append(perf_counter() - start)
-    return [1000 * median(own) for own in times]
+            calls = max(1, TIMED_CALLS // (ROUNDS * len(own)))
+            seconds += repeat(partial(export.predict, row), number=1, repeat=calls)
+    return {
+        key: [1000 * median(seconds) + own[0].model.costs().recorded_ms for seconds in times[key]]
+        for key, own in exports.items()
+    }

@@ -1,86 +1,63 @@
-"""Recommends a method. It sees validation rows and costs, and never a test row."""
+"""Recommends what to ship. It sees validation losses and costs, and never a test row."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from uqstudy.calibration.params import CalibrationParams
-from uqstudy.evaluation.intervals import difference
-from uqstudy.evaluation.metrics import Values
-from uqstudy.evaluation.results import Decision
+from uqstudy.calibration.settings import Evaluation
+from uqstudy.config.reserved import BLEND
+from uqstudy.evaluation.results import Candidate, Decision
 
 
-@dataclass(frozen=True)
-class Candidate:
-    key: str
-    nll: Values  # calibrated, on validation rows: (repeats, rows)
-    costs: Mapping[str, float]
-    bounds: CalibrationParams
+def decide(candidates: Mapping[str, Candidate], settings: Evaluation, loss_name: str) -> Decision:
+    """Takes the cheapest candidate whose loss is within `tolerance` of the lowest.
 
-    @property
-    def score(self) -> float:
-        return float(self.nll.mean())
-
-    @property
-    def latency(self) -> float:
-        return self.costs["latency_ms"]
-
-    @property
-    def price(self) -> tuple[float, float, float]:
-        """Orders candidates by counted costs. Timings would vary from run to run."""
-        return self.costs["predict_flops"], self.costs["train_flops"], self.score
-
-
-def decide(candidates: list[Candidate], max_latency_ms: float | None) -> Decision:
-    fitting = [c for c in candidates if max_latency_ms is None or c.latency <= max_latency_ms]
+    Cheapest means fewest FLOPs, because timings would change the choice from run to run.
+    `loss_name` is for the explanation, such as "out-of-fold NLL".
+    """
+    limit = settings.max_latency_ms
+    fitting = {k: c for k, c in candidates.items() if limit is None or c.latency_ms <= limit}
     if not fitting:
-        quickest = min(candidates, key=lambda c: c.latency)
+        quickest = min(candidates, key=lambda key: candidates[key].latency_ms)
         reason = (
-            f"Nothing fits evaluation.max_latency_ms of {max_latency_ms:g}: the quickest method, "
-            f"{quickest.key}, takes {quickest.latency:.3g} ms for a row. Raise the limit."
+            f"Nothing fits evaluation.max_latency_ms of {limit:g}: the quickest method, "
+            f"{quickest}, takes {candidates[quickest].latency_ms:.3g} ms for a row. "
+            "Raise the limit."
         )
-        return Decision(
-            method=None, reason=reason, runner_up=None, given_up=None, threshold=None, notes=[]
+        return Decision(method=None, reason=reason, runner_up=None, given_up=None)
+    best, *_ = by_loss = sorted(fitting, key=lambda key: fitting[key].loss)
+    lowest, tolerance = fitting[best].loss, f"{100 * settings.tolerance:g}%"
+    close = [key for key in by_loss if fitting[key].loss <= lowest * (1 + settings.tolerance)]
+    winner = min(close, key=lambda key: (fitting[key].predict_flops, key == BLEND))
+    if len(fitting) == 1:
+        reason = "It is the only candidate."
+    elif winner == best:
+        reason = (
+            f"It has the lowest {loss_name} ({_shown(lowest)}), and nothing cheaper comes "
+            f"within {tolerance} of it."
         )
-    best, *_ = by_score = sorted(fitting, key=lambda c: (c.score, c.price))
-    tied = [c for c in by_score if not difference(c.nll, best.nll).clear]
-    winner = min(tied, key=lambda c: c.price)
-    runner_up = next((c for c in by_score if c is not winner), None)
-    reason = _reason(winner, best, len(tied), len(fitting))
-    too_slow = [c for c in candidates if c.latency > (max_latency_ms or c.latency)]
+    else:
+        reason = (
+            f"Its {loss_name} ({_shown(fitting[winner].loss)}) is within {tolerance} of the "
+            f"lowest ({best}, {_shown(lowest)}), and it is the cheapest candidate that close."
+        )
+    too_slow = [
+        f"{key} ({own.latency_ms:.3g} ms, loss {_shown(own.loss)})"
+        for key, own in candidates.items()
+        if key not in fitting
+    ]
     if too_slow:
-        listing = ", ".join(f"{c.key} ({c.latency:.3g} ms, NLL {c.score:.3f})" for c in too_slow)
-        reason += f" Over the limit of {max_latency_ms:g} ms: {listing}."
-    return Decision(
-        method=winner.key,
-        reason=reason,
-        runner_up=runner_up.key if runner_up else None,
-        given_up=_given_up(winner, runner_up) if runner_up else None,
-        threshold=winner.bounds.threshold,
-        notes=winner.bounds.notes,
-    )
+        reason += f" Over the limit of {limit:g} ms: {', '.join(too_slow)}."
+    runner_up = next((key for key in by_loss if key != winner), None)
+    given_up = runner_up and _given_up(fitting[winner], fitting[runner_up], runner_up)
+    return Decision(method=winner, reason=reason, runner_up=runner_up, given_up=given_up)
 
 
-def _reason(winner: Candidate, best: Candidate, tied: int, fitting: int) -> str:
-    if fitting == 1:
-        return "It is the only candidate."
-    lowest = f"the lowest calibrated NLL on the validation rows ({best.score:.3f})"
-    if tied == 1:
-        return f"It has {lowest}, clearly below every other candidate's."
-    if winner is best:
-        return f"It has {lowest}, and no method tied with it is cheaper."
-    repeats, rows = winner.nll.shape
-    evidence = f"{rows:,} rows" + (f" and {repeats} repeats" if repeats > 1 else "")
+def _given_up(winner: Candidate, other: Candidate, name: str) -> str:
+    gap = other.loss / max(winner.loss, 1e-300) - 1
     return (
-        f"{best.key} has {lowest}, but {evidence} cannot tell it from {winner.key} "
-        f"({winner.score:.3f}), the cheapest of {tied} tied methods."
+        f"The runner-up, {name}, has a loss {abs(gap):.1%} {'higher' if gap > 0 else 'lower'}, for "
+        f"{other.predict_flops / max(winner.predict_flops, 1):.3g}× the FLOPs at prediction."
     )
 
 
-def _given_up(winner: Candidate, other: Candidate) -> str:
-    gap = other.score - winner.score
-    predict, train = (other.costs[n] / winner.costs[n] for n in ("predict_flops", "train_flops"))
-    return (
-        f"The runner-up, {other.key}, has a validation NLL {abs(gap):.3f} "
-        f"{'higher' if gap > 0 else 'lower'}, for {predict:.3g}× the FLOPs at prediction and "
-        f"{train:.3g}× in training."
-    )
+def _shown(loss: float) -> str:
+    return f"{loss:,.0f}" if loss >= 1000 else f"{loss:.4g}"

@@ -28,9 +28,11 @@ def difference(scores: Values, reference: Values) -> Difference:
     )
 
 
-def rank(scores: Mapping[str, Values], higher_is_better: bool) -> Ranking:
-    best = (max if higher_is_better else min)(scores, key=lambda key: scores[key].mean())
+def rank(scores: Mapping[str, Values], ranked: list[str], higher_is_better: bool) -> Ranking:
+    """Finds the best of the `ranked` methods, and compares all methods with it and the base."""
+    best = (max if higher_is_better else min)(ranked, key=lambda key: scores[key].mean())
     return Ranking(
+        ranked=ranked,
         best=best,
         from_base={key: difference(own, scores[BASE]) for key, own in scores.items()},
         from_best={key: difference(own, scores[best]) for key, own in scores.items()},

@@ -19,19 +19,23 @@ def training_points(data: Prepared) -> Line | None:
     if column is None:
         return None
     step = 1 + len(train.y) // POINTS_SHOWN
-    return line(column.centre + column.scale * train.x[::step, 0].astype(float), train.y[::step])
+    return line(column.values(train.x[::step, 0].astype(float)), train.y[::step])
+
+
+def curve_inputs(data: Prepared) -> torch.Tensor | None:
+    """The encoded inputs (points, 1) along which the prediction is drawn."""
+    return _span(data.parts["train"].x, 120)[:, None] if _only_input(data) else None
 
 
 def prediction_curve(model: Predictor, data: Prepared) -> PredictionCurve | None:
-    column, train = _only_input(data), data.parts["train"]
-    if column is None:
+    column, x = _only_input(data), curve_inputs(data)
+    if column is None or x is None:
         return None
-    x, y = _span(train.x, 120), _span(train.y, 120)
-    predictive = model.predict(x[:, None])
+    predictive, y = model.predict(x), _span(data.parts["train"].y, 120)
     density = torch.stack([predictive.log_prob(level.expand(len(x))).exp() for level in y])
     epistemic = predictive.epistemic
     return PredictionCurve(
-        x=(column.centre + column.scale * x).tolist(),
+        x=column.values(x[:, 0].numpy()).tolist(),
         y=y.tolist(),
         density=[[float(f"{value:.3g}") for value in row] for row in density.tolist()],
         mean=predictive.mean.tolist(),

@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from uqstudy.calibration.calibrator import Calibrator, HeldOut, fit_calibrator
+from uqstudy.calibration.calibrator import Calibrator
 from uqstudy.calibration.settings import Evaluation
+from uqstudy.calibration.validation import Validation
 from uqstudy.data.prepared import Part, Prepared
 from uqstudy.evaluation.metrics import Values
+from uqstudy.evaluation.out_of_fold import calibrate, predict_part
 from uqstudy.evaluation.robustness import ShiftedPredictions
 from uqstudy.evaluation.scores import Scores, score_rows, summarise
 from uqstudy.evaluation.shift import Shifted
@@ -32,9 +33,9 @@ class RepeatResult:
 
 
 def evaluate_repeat(
-    model: Predictor, data: Prepared, shifted: Shifted, settings: Evaluation
+    model: Predictor, validation: Validation, data: Prepared, shifted: Shifted, settings: Evaluation
 ) -> RepeatResult:
-    calibrator, validation_nll = _calibrate(model, data, settings)
+    calibrator = calibrate(model, validation, data, settings)
     uncalibrated = calibrator.model_copy(update={"factor": 1.0, "bound": None})
     variants = {"": uncalibrated, CALIBRATED: calibrator}  # by the suffix of their metrics
     scores, nll_by_members = _score(model, data.parts["test"], variants)
@@ -48,7 +49,7 @@ def evaluate_repeat(
         metrics |= _rejection(scores[CALIBRATED])
     return RepeatResult(
         calibrator=calibrator,
-        validation_nll=validation_nll,
+        validation_nll=validation.nll.numpy(),
         scores={name + suffix: v for suffix, own in scores.items() for name, v in own.items()},
         metrics={name: value for name, value in metrics.items() if math.isfinite(value)},
         nll_by_members=nll_by_members,
@@ -56,14 +57,6 @@ def evaluate_repeat(
         unfamiliarity=under_shift.unfamiliarity(uncalibrated),
         epistemic_share=under_shift.epistemic_share(),
     )
-
-
-def _calibrate(model: Predictor, data: Prepared, settings: Evaluation) -> tuple[Calibrator, Values]:
-    validation, y = _predict(model, data.parts["validation"])
-    held_back = data.parts["calibration"]
-    calibration = _predict(model, held_back) if len(held_back.y) else None
-    calibrator = fit_calibrator((validation, y), calibration, settings)
-    return calibrator, -calibrator.calibrate(validation).log_prob(y).numpy()
 
 
 def _score(
@@ -77,7 +70,7 @@ def _score(
     parts: dict[str, list[Scores]] = {suffix: [] for suffix in variants}
     step = max(1, PARAMS_AT_ONCE // probe.params_per_row)
     for rows in (slice(start, start + step) for start in range(0, len(test.y), step)):
-        predictive, y = _predict(model, Part(test.x[rows], test.y[rows]))
+        predictive, y = predict_part(model, test.take(rows))
         for suffix, calibrator in variants.items():
             parts[suffix].append(score_rows(calibrator.calibrate(predictive), y, calibrator))
         sums = (predictive.member_log_prob(y) + weights.log()[:, None]).logcumsumexp(0)
@@ -89,10 +82,6 @@ def _score(
         for suffix, own in parts.items()
     }
     return joined, nlls
-
-
-def _predict(model: Predictor, part: Part) -> HeldOut:
-    return model.predict(torch.from_numpy(part.x)), torch.from_numpy(part.y)
 
 
 def _rejection(scores: Scores) -> dict[str, float]:

@@ -31,13 +31,14 @@ class Difference(Options):
 class Ranking(Options):
     """Each method's difference from the base and from the best method, in one metric."""
 
+    ranked: list[str]  # the methods that compete for `best`
     best: str
     from_base: dict[str, Difference]
     from_best: dict[str, Difference]
 
     @property
     def tied(self) -> list[str]:
-        return [k for k, gap in self.from_best.items() if k != self.best and not gap.clear]
+        return [key for key in self.ranked if key != self.best and not self.from_best[key].clear]
 
 
 class PredictionCurve(Options):
@@ -60,6 +61,7 @@ class GalleryImage(Options):
 
 class MethodResults(Options):
     kind: str
+    network: bool  # False for a reference method and the blend
     output: str
     members: int
     repeats: list[dict[str, float]]  # the metrics of each
@@ -67,7 +69,7 @@ class MethodResults(Options):
     validation_nll: float  # calibrated
     collapsed: bool
     beats_guessing: bool  # clearly, on validation rows
-    bounds: CalibrationParams  # of the first repeat, which is the one exported
+    bounds: CalibrationParams  # of the first repeat
     class_coverage: dict[str, list[float]]  # before and after calibration
     lines: dict[str, Line]
     curves: list[LossCurve]
@@ -79,13 +81,28 @@ class MethodResults(Options):
         return {n: fmean(metrics[n] for metrics in self.repeats if n in metrics) for n in names}
 
 
+class BlendPart(Options):
+    method: str
+    weight: float
+    temperature: float  # applied to this part before mixing
+
+
+class Candidate(Options):
+    """A row of the report in the form in which it would ship."""
+
+    models: int  # how many of its fold models are averaged
+    loss: float  # calibrated, on validation rows: the NLL of classes, or a real target's CRPS
+    latency_ms: float
+    predict_flops: float
+
+
 class Decision(Options):
     method: str | None  # None: nothing fits the latency limit
     reason: str
     runner_up: str | None
     given_up: str | None
-    threshold: float | None
-    notes: list[str]
+    threshold: float | None = None
+    notes: list[str] = []
 
     def choose(self, wanted: str) -> str | None:
         return self.method if wanted == AUTO else wanted
@@ -95,6 +112,7 @@ class DataSummary(Summary):
     target: str
     inputs: list[str]
     rows: dict[str, int]
+    commonest_class: str | None  # of the training rows
     test_rows_by_class: dict[str, int] | None
     image_shape: list[int] | None
     shifts: list[str]
@@ -107,12 +125,26 @@ class Results(Options):
     settings: Evaluation
     methods: dict[str, MethodResults]
     rankings: dict[str, Ranking]  # by metric, on test rows
+    network_ranking: Ranking  # of the networks alone, by `loss_name`
+    blend: list[BlendPart]  # empty without a blend
+    candidates: dict[str, Candidate]
     decision: Decision
-    gallery: dict[str, list[GalleryImage]]  # of the recommended method or, failing one, the base
+    exported: str | None  # the recommended method, unless `export.method` names another
+    shipped: MethodResults | None  # that method as it ships, before any refit
+    gallery: dict[str, list[GalleryImage]]  # of the shipped model or, failing one, the base
+
+    @property
+    def loss_name(self) -> str:
+        """The metric that chooses what ships. Unlike the NLL, CRPS gains nothing from spikes."""
+        return "crps" if self.real else "nll"
 
     @property
     def real(self) -> bool:
         return self.data.test_rows_by_class is None
+
+    @property
+    def networks(self) -> dict[str, MethodResults]:
+        return {key: method for key, method in self.methods.items() if method.network}
 
     @property
     def repeats(self) -> int:

@@ -13,10 +13,21 @@ CODE_OF_STAGE = {
         "study/run_config.py",
         "study/trained.py",
         "stages/train.py",
+        "calibration/temperature.py",
+        # An estimator answers evaluation's rows while it trains.
+        "evaluation/queries.py",
+        "evaluation/shift.py",
+        "evaluation/prediction_curve.py",
     ],
-    "evaluate": ["calibration", "evaluation", "shipping/export.py", "stages/evaluate.py"],
+    "evaluate": [
+        "calibration",
+        "evaluation",
+        "shipping/export.py",
+        "shipping/answers.py",
+        "stages/evaluate.py",
+    ],
     "plot": ["report", "stages/plot.py"],
-    "export": ["shipping", "stages/export.py"],
+    "export": ["shipping", "study/refit.py", "stages/export.py"],
 }
 
 

@@ -14,6 +14,7 @@ from uqstudy.networks.stack import Stack
 from uqstudy.training.batches import BatchSource
 from uqstudy.training.context import FitContext, NetworkBuilder
 from uqstudy.training.loop import MemberGroup, TrainingLoop
+from uqstudy.training.objective import Objective
 from uqstudy.training.optimizers import Sgd
 from uqstudy.training.task import TaskResult, TrainingTask
 
@@ -54,7 +55,7 @@ class Swag(Method):
             rates = self._highest_safe_rates(runs, context, seeds)
         else:
             rates = torch.full((runs.size,), self.lr)
-        task = self._sgd_task("snapshots", self.epochs, context, runs, seeds, rates)
+        task = self._sgd_task("snapshots", self.epochs, context.objective, runs, seeds, rates)
         result = context.executor.run(task)
         try:
             context.log(task, result)
@@ -70,7 +71,9 @@ class Swag(Method):
 
         def trial(chosen: list[int], rate: float) -> TaskResult:
             own, rates = [seeds[run] for run in chosen], torch.full((len(chosen),), rate)
-            task = self._sgd_task("rate", 1, context, runs.select(chosen), own, rates)
+            sources = [run * context.objective.train.sources // runs.size for run in chosen]
+            objective = context.objective.of_sources(sources, context.executor.device)
+            task = self._sgd_task("rate", 1, objective, runs.select(chosen), own, rates)
             context.history.flops += task.flops
             return context.executor.run(task)
 
@@ -91,14 +94,12 @@ class Swag(Method):
         self,
         phase: str,
         epochs: int,
-        context: FitContext,
+        objective: Objective,
         runs: Stack,
         seeds: list[int],
         rates: Tensor,
     ) -> TrainingTask:
-        objective = context.objective.with_settings(
-            epochs=epochs, clip=context.objective.settings.clip or CLIP
-        )
+        objective = objective.with_settings(epochs=epochs, clip=objective.settings.clip or CLIP)
         rank = min(self.rank, epochs)
         loop = partial(SwagLoop, rates=rates, decay=self.weight_decay, rank=rank)
         return TrainingTask(phase, loop, objective, runs, seeds, extra_copies=2 * rank)
@@ -180,10 +181,8 @@ def _refresh_batch_norm(draws: Stack, train: BatchSource) -> None:
     if not norms:
         return
     # A fixed shuffle, because batches of sorted rows would understate the variance.
-    order = torch.randperm(len(train.y), generator=torch.Generator().manual_seed(0))[:NORM_ROWS]
-    for seen, (x, _) in enumerate(
-        BatchSource(train.x[:, order], train.y[order]).in_order(draws.size, 256)
-    ):
+    order = torch.randperm(len(train), generator=torch.Generator().manual_seed(0))[:NORM_ROWS]
+    for seen, (x, _) in enumerate(train.take(order).in_order(draws.size, 256)):
         for norm in norms:
             norm.train().momentum = 1 / (seen + 1)
         draws.forward_per_member(x)

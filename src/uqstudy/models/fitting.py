@@ -1,6 +1,7 @@
 """Runs a method on training data, and returns a model for each repeat."""
 
 import time
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -22,10 +23,31 @@ from uqstudy.training.settings import Training
 Data = tuple[Tensor, Tensor]
 
 
+@dataclass(frozen=True)
+class Folds:
+    """Replaces validation rows: repeat r validates on fold `r % count` of the training rows."""
+
+    of_rows: Tensor  # each training row's fold
+    count: int
+
+    def subsets(self, repeats: int, held_out: bool) -> Tensor:
+        """Returns each repeat's validation rows or training rows: (repeats, rows).
+
+        Members that train as one program need equally many rows, so a smaller subset repeats a
+        few of its own.
+        """
+        folds = [((self.of_rows == f) == held_out).nonzero()[:, 0] for f in range(self.count)]
+        longest, padded = max(map(len, folds)), []
+        for rows in folds:
+            extra = torch.linspace(0, len(rows) - 1, longest - len(rows)).long()
+            padded.append(torch.cat([rows, rows[extra]]))
+        return torch.stack([padded[repeat % self.count] for repeat in range(repeats)])
+
+
 def fit_repeats(
     spec: ModelSpec,
     train: Data,
-    validation: Data,
+    validation: Data | Folds,
     training: Training,
     *,
     seed: int = 0,
@@ -40,22 +62,41 @@ def fit_repeats(
     start from it then reuse it.
     """
     training.check_inputs(spec.inputs)
-    start, executor, target = time.perf_counter(), executor or LocalExecutor(), spec.target
-    train_rows, validation_rows = (
-        BatchSource(
-            _compact(x).to(executor.device)[None], target.standardise(y).to(executor.device)
+    start, executor = time.perf_counter(), executor or LocalExecutor()
+    train_rows = _batch_source(train, spec, executor.device)
+    if isinstance(validation, Folds):
+        validation_rows, train_rows = (
+            replace(train_rows, subsets=validation.subsets(repeats, own).to(executor.device))
+            for own in (True, False)
         )
-        for x, y in (train, validation)
-    )
+    else:
+        validation_rows = _batch_source(validation, spec, executor.device)
     if training.flip or training.shift:
-        train_rows = AugmentedImages(train_rows.x, train_rows.y, training.flip, training.shift)
-    objective = Objective(spec.output, train_rows, validation_rows, training, jitter=target.step)
+        train_rows = AugmentedImages(**vars(train_rows), flip=training.flip, shift=training.shift)
+    objective = Objective(
+        spec.output, train_rows, validation_rows, training, jitter=spec.target.step
+    )
     start_from = _restack(base) if base else None
     context = FitContext(spec.networks(factory), objective, seed, repeats, start_from, executor)
     with seeded(seed):
-        models = [combine_members(spec, own, *validation) for own in spec.method.fit(context)]
+        models = [
+            combine_members(spec, members, *_validation_of(repeat, train, validation))
+            for repeat, members in enumerate(spec.method.fit(context))
+        ]
     context.history.seconds += time.perf_counter() - start + executor.checkpoints.seconds_recovered
     return TrainedMethod(spec.method.kind, spec.output.kind, models, context.history)
+
+
+def _batch_source(data: Data, spec: ModelSpec, device: torch.device) -> BatchSource:
+    x, y = data
+    return BatchSource(_compact(x).to(device)[None], spec.target.standardise(y).to(device))
+
+
+def _validation_of(repeat: int, train: Data, validation: Data | Folds) -> Data:
+    if not isinstance(validation, Folds):
+        return validation
+    rows = validation.of_rows == repeat % validation.count
+    return train[0][rows], train[1][rows]
 
 
 def _compact(x: Tensor) -> Tensor:

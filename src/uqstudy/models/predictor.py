@@ -20,8 +20,11 @@ SPEC_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
 
 
 class Costs(NamedTuple):
-    predict_flops: int  # for one row
-    parameters: int
+    """None where it is unknown. For trees, FLOPs count comparisons and parameters count nodes."""
+
+    predict_flops: int | None  # for one row
+    parameters: int | None
+    recorded_ms: float = 0.0  # of work on one row that was done in advance; see `Estimator`
 
 
 class Predictor(ABC):
@@ -48,6 +51,15 @@ class TrainedMethod:
     output: str  # the kind of distribution that its members predict
     models: Sequence[Predictor]  # one for each repeat
     history: History
+
+    @property
+    def network(self) -> bool:
+        """False for a reference method and the blend, which have no learning curve."""
+        return bool(self.history.curves)
+
+    @property
+    def exportable(self) -> bool:
+        return self.kind != "estimator"
 
 
 def predictive_of(params: Tensor, weights: Tensor, output: Output, target: Target) -> Predictive:

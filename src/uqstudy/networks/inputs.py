@@ -14,6 +14,11 @@ class InputSpec(Options):
     shape: list[int]
     categories: list[int] = []  # the last columns hold codes; this many levels each
 
+    @property
+    def numeric(self) -> int:
+        """How many of a table's inputs are numbers and not codes."""
+        return self.shape[0] - len(self.categories)
+
     def as_rows(self, x: Tensor | ArrayLike) -> Tensor:
         """Returns a user's `x` as a CPU tensor, or says why its shape does not fit."""
         rows = torch.as_tensor(x).cpu()

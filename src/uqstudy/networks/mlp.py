@@ -39,7 +39,7 @@ class Mlp(NetworkSpec):
             network, width = nn.Sequential(nn.Flatten()), math.prod(inputs.shape)
         if self.periodic and len(inputs.shape) > 1:
             raise SettingError("network.periodic", "applies to tables only. Set it to 0.")
-        if self.periodic and (numeric_inputs := inputs.shape[0] - len(inputs.categories)):
+        if self.periodic and (numeric_inputs := inputs.numeric):
             network.append(Periodic(numeric_inputs, self.periodic))
             width += numeric_inputs * self.periodic
         for size in self.hidden:

@@ -37,6 +37,15 @@ class CdfGrid(NamedTuple):
         above = (ends - cut) * _mean_square(1 - middle, 1 - right)
         return (below + above).sum(-1) + (z - z.clamp(starts[:, 0], ends[:, -1])).abs()
 
+    def quantiles(self, levels: Tensor) -> Tensor:
+        """Interpolates the quantiles at `levels` (count,) for every row: (rows, count)."""
+        wanted = levels.expand(len(self.cdf), -1).contiguous()
+        cell = (torch.searchsorted(self.cdf, wanted) - 1).clamp(0, self.cdf.shape[1] - 2)
+        share = (wanted - self.cdf.gather(1, cell)) / self.cdf.diff().gather(1, cell).clamp(
+            min=1e-300
+        )
+        return self.grid.gather(1, cell) + share.clamp(0, 1) * self.grid.diff().gather(1, cell)
+
 
 def _mean_square(start: Tensor, end: Tensor) -> Tensor:
     """The mean of the square of a straight line between two values."""

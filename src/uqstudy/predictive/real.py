@@ -10,7 +10,7 @@ from torch import Tensor
 
 from uqstudy.errors import UserError
 from uqstudy.outputs.output import RealOutput
-from uqstudy.predictive.families import MemberFamily
+from uqstudy.predictive.families import MemberFamily, merged
 from uqstudy.predictive.predictive import Predictive, mixed_weights
 from uqstudy.predictive.splits import Split, average, variance_split
 from uqstudy.predictive.standardised import StandardisedRows
@@ -54,7 +54,7 @@ class RealPredictive(Predictive):
             for part in parts
             for family in part._standardised.families
         ]
-        standardised = StandardisedRows(families, mixed_weights(parts, weights))
+        standardised = StandardisedRows(*merged(families, mixed_weights(parts, weights)))
         return cls(standardised, first._shift, first._scale, first._step)
 
     @property
@@ -97,6 +97,11 @@ class RealPredictive(Predictive):
     def crps(self, y: Tensor) -> Tensor:
         """The continuous ranked probability score of each row, in the target's units."""
         return self._scale * self._standardised.cdf_grid.crps(self._standardise(y))
+
+    def quantile_grid(self, points: int) -> Tensor:
+        """Approximate quantiles (rows, points), each of which stands for an equal probability."""
+        levels = (torch.arange(points, dtype=torch.float64) + 0.5) / points
+        return self._shift[:, None] + self._scale * self._standardised.cdf_grid.quantiles(levels)
 
     def sample(self, draws: int, generator: torch.Generator | None = None) -> Tensor:
         """Draws targets at random: (draws, rows)."""

@@ -21,6 +21,7 @@ class Heading:
 class Paragraph:
     text: str
     style: str = "plain"  # or lead, warning or note
+    opening: str = ""  # shown in bold before the text
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,9 @@ def _html(block: Block) -> str:
     match block:
         case Heading(text, level):
             return f"<h{level}>{escape(text)}</h{level}>"
-        case Paragraph(text, style):
-            return f'<p class="{style}">{escape(text)}</p>'
+        case Paragraph(text, style, opening):
+            start = f"<b>{escape(opening)}</b> " if opening else ""
+            return f'<p class="{style}">{start}{escape(text)}</p>'
         case Picture(path, title, caption):
             source = "data:image/png;base64," + b64encode(path.read_bytes()).decode()
             return (
@@ -86,8 +88,9 @@ def _markdown(block: Block, folder: Path) -> str:
     match block:
         case Heading(text, level):
             return f"{'#' * level} {_literal(text)}"
-        case Paragraph(text, style):
-            return ("> **Warning.** " if style == "warning" else "") + _literal(text)
+        case Paragraph(text, style, opening):
+            start = f"**{_literal(opening)}** " if opening else ""
+            return ("> **Warning.** " if style == "warning" else start) + _literal(text)
         case Picture(path, title, caption):
             link = path.relative_to(folder).as_posix()
             return f"![{_literal(title)}]({link})\n\n**{_literal(title)}.** {_literal(caption)}"

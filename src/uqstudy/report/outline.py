@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 
 from uqstudy.evaluation.results import Results
-from uqstudy.report import prose, tables
+from uqstudy.report import headline, prose, tables
 from uqstudy.report.document import Block, Heading, Paragraph, Picture, Table
+from uqstudy.report.formatting import LABELS
 
 Pictures = Mapping[str, Picture]
 
 
-def outline(results: Results, pictures: Pictures) -> list[Block]:
-    sections = (_opening, _decision, _quality, _cost, _calibration, _unfamiliar, _method)
-    return [block for section in sections for block in section(results, pictures)]
+def outline(results: Results, pictures: Pictures, refit: bool) -> list[Block]:
+    sections = (_decision, _quality, _cost, _calibration, _unfamiliar, _method)
+    later = (block for section in sections for block in section(results, pictures))
+    return [*_opening(results, pictures, refit), *later]
 
 
 def _shown(pictures: Pictures, *names: str) -> list[Block]:
@@ -22,41 +24,72 @@ def _note(text: str) -> Paragraph:
     return Paragraph(text, "note")
 
 
-def _opening(results: Results, pictures: Pictures) -> list[Block]:
+def _opening(results: Results, pictures: Pictures, refit: bool) -> list[Block]:
     spread = "One repeat gives no interval over reruns."
     if results.repeats > 1:
+        varied = "seeds and training folds" if results.data.folds else "seeds"
         spread = (
             f"± is the 95% interval of the mean of {results.repeats} repeats: it covers reruns "
-            "with other seeds, not other test rows."
+            f"with other {varied}, not other test rows."
         )
+    blend = " The blend mixes several of those models, so it is not ranked with them."
+    loss = (
+        "CRPS is a distribution's error in the target's units, and NLL its negative log-likelihood"
+        if results.real
+        else "NLL is the negative log-likelihood, or log loss, and ECE the calibration error"
+    )
+    answers = {
+        "Which uncertainty method is best, and at what cost?": headline.best_method(results),
+        "Do networks beat trees and a linear model?": headline.against_references(results),
+        "What ships?": headline.what_ships(results, refit),
+    }
     return [
         Heading(f"Uncertainty methods on {results.data.description}", 1),
-        Paragraph(prose.finding(results), "lead"),
-        Paragraph(prose.recommendation(results), "lead"),
+        *(Paragraph(text, "lead", question) for question, text in answers.items()),
         *(Paragraph(text, "warning") for text in prose.warnings(results)),
         tables.main_table(results),
         _note(
-            f"Test rows, before calibration. {spread} Bold marks the best and those tied with it. "
-            "NLL is the negative log-likelihood, and lower is better. OOD AUROC is how well "
-            "unfamiliar rows are detected, from 0.5 (chance) to 1."
+            f"Single models on test rows, before calibration. {spread} Bold marks the best and "
+            f"those tied with it.{blend if results.blend else ''} {loss}; lower is better. OOD "
+            "AUROC is how well unfamiliar rows are detected, from 0.5 (chance) to 1."
         ),
         *_shown(pictures, "quality_cost", "density", "bands"),
     ]
 
 
 def _decision(results: Results, pictures: Pictures) -> list[Block]:
-    rejection = prose.rejection(results)
-    return [
+    rows = (
+        "Each row in the folds is predicted by the repeat that did not train on it. Those "
+        "out-of-fold predictions make the choice"
+        if results.data.folds
+        else "The validation rows make the choice"
+    )
+    form = (
+        " A method ships as the average of its fold models, which together have seen every fold, "
+        "or as one of them if the average is over the latency limit."
+    )
+    blocks: list[Block] = [
         Heading("Which to ship"),
         Paragraph(
-            "The recommendation uses validation rows alone, so it can differ from the test "
-            "ranking. Of the methods tied with the lowest calibrated NLL there, it takes the one "
-            "with the fewest FLOPs at prediction."
+            f"{rows}, so it can differ from the test ranking. The lowest calibrated "
+            f"{LABELS[results.loss_name]} there wins, unless one with fewer FLOPs is within "
+            f"{100 * results.settings.tolerance:g}% of it (evaluation.tolerance)."
+            f"{form if results.data.folds else ''} {results.decision.given_up or ''}"
         ),
         tables.decision_table(results),
-        *([Paragraph(rejection)] if rejection else []),
-        *_shown(pictures, "risk_coverage"),
+        _note(
+            "These losses are optimistic, because the same rows stopped the training. They compare "
+            "candidates, and are not results. Bold marks the recommendation."
+            + ("" if results.real else " The NLL counts one more row, with a wrong label.")
+        ),
     ]
+    if results.blend:
+        blocks += [Heading("The blend's parts", 3), tables.blend_table(results)]
+    if results.settings.max_error is not None:
+        blocks.append(Heading("Rejecting unsure rows", 3))
+        blocks += [Paragraph(text) for text in [prose.rejection(results)] if text]
+        blocks.append(tables.metric_table(results, ["accepted_share", "accepted_error"]))
+    return [*blocks, *_shown(pictures, "risk_coverage")]
 
 
 def _quality(results: Results, pictures: Pictures) -> list[Block]:
@@ -83,20 +116,27 @@ def _cost(results: Results, pictures: Pictures) -> list[Block]:
         _note(
             "Latency is the median time on this study's CPU from one raw row to its calibrated "
             "answer, preprocessing included. FLOPs count matrix products and convolutions, two "
-            "for each multiply-add; prediction FLOPs are for one row."
+            "for each multiply-add; prediction FLOPs are for one row. For trees they count "
+            "comparisons, and parameters count nodes."
         ),
     ]
 
 
 def _calibration(results: Results, pictures: Pictures) -> list[Block]:
     factor, kind = ("spread scale", "intervals") if results.real else ("temperature", "sets")
+    rows = "out-of-fold" if results.data.folds else "validation"
+    fallback = (
+        "or else approximately, from the out-of-fold rows"
+        if results.data.folds
+        else "if there are any"
+    )
     blocks: list[Block] = [
         Heading("Calibration"),
         Paragraph(
-            f"Before → after. The {factor} is fitted on validation rows; the table gives the first "
+            f"Before → after. The {factor} is fitted on {rows} rows; the table gives the first "
             f"repeat's. The {kind} aim at {100 * results.settings.coverage:g}% coverage: before, "
-            "by the model's own probabilities; after, by a split-conformal bound, where there are "
-            "calibration rows for one."
+            "by the model's own probabilities; after, by a conformal bound from the "
+            f"calibration rows, {fallback}."
             + ("" if results.real else " A set always holds the likeliest class.")
         ),
         tables.calibration_table(results),
@@ -148,7 +188,16 @@ def _method(results: Results, pictures: Pictures) -> list[Block]:
         "calibration": "calibration",
         "testing": "test",
     }
-    rows = prose.listed([f"{data.rows[part]:,} for {use}" for use, part in uses.items()])
+    counts = {
+        part: f"{data.rows[part]:,} for {use}" for use, part in uses.items() if data.rows[part]
+    }
+    if data.folds:
+        counts["train"] += f" and validation in {data.folds} folds"
+    sharing = (
+        "Each repeat validates on one fold and trains on the others"
+        if data.folds
+        else "All repeats share this split"
+    )
     inputs = f"{len(data.inputs):,} column{'s' * (len(data.inputs) > 1)}"
     if data.image_shape:
         channels, size, _ = data.image_shape
@@ -158,7 +207,7 @@ def _method(results: Results, pictures: Pictures) -> list[Block]:
         Heading("Data and training"),
         Paragraph(
             f"The target is '{data.target}', predicted from {inputs}. Rows were split "
-            f"{data.split}: {rows}. All repeats share this split."
+            f"{data.split}: {prose.listed(list(counts.values()))}. {sharing}."
         ),
         Table(["Method", "Kind", "Output", "Members"], specs),
         *_shown(pictures, "learning"),

@@ -50,6 +50,7 @@ def differences_table(results: Results, name: str) -> Table:
     rows = []
     for key in results.methods:
         verdict = "best" if key == ranking.best else "tied" if key in ranking.tied else "worse"
+        verdict = verdict if key in ranking.ranked else "not ranked"
         from_base = [""] * 3 if key == BASE else gap(name, ranking.from_base[key], like)
         from_best = [""] * 3 if key == ranking.best else gap(name, ranking.from_best[key], like)
         rows.append([key, *from_base, *from_best, verdict])
@@ -90,13 +91,29 @@ def class_table(results: Results) -> Table:
 
 
 def decision_table(results: Results) -> Table:
-    names = ["latency_ms", "predict_flops", "train_flops"]
-    if results.settings.max_error is not None:
-        names += ["accepted_share", "accepted_error"]
-    table = metric_table(results, names)
+    loss, lowest = results.loss_name, min(own.loss for own in results.candidates.values())
     rows = [
-        [key, written("nll", results.methods[key].validation_nll), *cells]
-        for key, *cells in table.rows
+        [
+            key,
+            written(loss, own.loss),
+            f"{own.loss / max(lowest, 1e-300) - 1:+.1%}",
+            str(own.models),
+            written("latency_ms", own.latency_ms),
+            written("predict_flops", own.predict_flops),
+        ]
+        for key, own in results.candidates.items()
     ]
     bold = frozenset((r, 0) for r, row in enumerate(rows) if row[0] == results.decision.method)
-    return Table(["Method", "Validation NLL", *table.header[1:]], rows, bold)
+    losses = [
+        f"{'Out-of-fold' if results.data.folds else 'Validation'} {LABELS[loss]}",
+        "Over the lowest",
+    ]
+    costs = ["Models averaged", LABELS["latency_ms"], LABELS["predict_flops"]]
+    return Table(["Candidate", *losses, *costs], rows, bold)
+
+
+def blend_table(results: Results) -> Table:
+    rows = [
+        [part.method, f"{part.weight:.0%}", f"{part.temperature:.2f}"] for part in results.blend
+    ]
+    return Table(["Part", "Weight", "Spread scale" if results.real else "Temperature"], rows)

@@ -10,17 +10,28 @@ import numpy as np
 from tabulate import tabulate
 
 from uqstudy.config.options import parse, suggest
+from uqstudy.data.folds import most_folds
 from uqstudy.data.images.decoding import opened, pixels_of
 from uqstudy.data.images.folders import read_folder
 from uqstudy.data.images.preparing import kept_classes
-from uqstudy.data.preparing import prepare, read_source
-from uqstudy.data.settings import DataSettings
+from uqstudy.data.preparing import groups_of, prepare, read_source, split_table
+from uqstudy.data.settings import DataSettings, Split
 from uqstudy.data.tables.labelled import LabelledTable
 from uqstudy.errors import UserError, existing
-from uqstudy.scaffold.presets import EXAMPLES, Raw, for_images, for_table
+from uqstudy.scaffold.pilot import adapt
+from uqstudy.scaffold.presets import (
+    BLEND,
+    EXAMPLES,
+    Raw,
+    for_images,
+    for_table,
+    methods_for_table,
+    split_for_table,
+)
 from uqstudy.study.layout import RAW
 from uqstudy.study.settings import Settings
 
+MIN_FOLDS = 3  # with two, each model would train on only half of the rows
 COLUMNS_LISTED = 60
 IMAGES_SAMPLED = 100
 LARGEST_CHOSEN = 64  # pixels; larger images are slow on a CPU
@@ -48,13 +59,36 @@ def from_table(given: Raw) -> Draft:
     """`given` holds the keys of the `data` block that the user has answered."""
     requested = parse(DataSettings, {"source": "table", **given}, "data")
     data = read_source(requested)
-    prepared = prepare(requested, seed=0, data=data)
-    found = {"target": data.target, "task": data.task, "columns": data.roles}
-    rows, inputs = prepared.parts["train"].x.shape
-    numbers = inputs - len(prepared.schema.category_sizes)
-    preset = for_table(rows, numbers, data.task == "regression")
-    warnings = [f"Warning: {note}" for note in prepared.summary.notes]
+    split, notes = _split_for(data, requested)
+    prepared = prepare(requested.model_copy(update={"split": split}), seed=0, data=data)
+    rows = len(prepared.split_for(0)[0].y)
+    numbers = prepared.parts["train"].x.shape[1] - len(prepared.schema.category_sizes)
+    recipe = adapt(for_table(rows, numbers, data.task == "regression"), prepared)
+    preset = {
+        **recipe,
+        **BLEND,
+        "repeats": split.folds or 3,
+        "methods": methods_for_table(rows, recipe),
+        # A separate test file is there to be kept apart. In a split by time, training on the
+        # latest rows would flatter the calibration rows, which come before them.
+        "export": {"refit": not (requested.test_path or requested.time)},
+    }
+    found = {"target": data.target, "task": data.task, "columns": data.roles, "split": split}
+    warnings = [f"Warning: {note}" for note in [*notes, *prepared.summary.notes]]
     return _draft(requested, found, preset, [*_summary(data), *warnings])
+
+
+def _split_for(data: LabelledTable, requested: DataSettings) -> tuple[Split, list[str]]:
+    """Returns the split, with as many folds as the rows allow, and a note if they allow none."""
+    if requested.time:
+        return Split(), []
+    split = Split(**split_for_table(len(data.table)))
+    y = data.labels(data.table, data.parse_options)
+    train = split_table(data, y, requested.model_copy(update={"split": split}), seed=0)[1]["train"]
+    most, reason = most_folds(y[train], data.classes, groups_of(data, requested, train))
+    if most < MIN_FOLDS:
+        return Split(), [f"The study uses validation rows and no folds, because {reason}."]
+    return split.model_copy(update={"folds": min(most, split.folds or most)}), []
 
 
 def from_images(given: Raw, preset: Raw | None = None) -> Draft:

@@ -9,7 +9,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from uqstudy.config.options import Options
 from uqstudy.config.reserved import AUTO
-from uqstudy.data.settings import DataSettings
+from uqstudy.data.settings import DataSettings, Split
 from uqstudy.study.layout import RAW
 from uqstudy.study.settings import Overrides, Settings
 
@@ -30,6 +30,7 @@ IGNORED = {
         "/export",
         "/reports/report.html",
         "/reports/decision.json",
+        "/reports/predictions.parquet",
         "/dvc_plots/",
         "/mlflow.db*",
         "/mlruns/",
@@ -76,7 +77,7 @@ def _params(settings: Settings) -> str:
 
 def _block(options: Options) -> CommentedMap:
     block, fields = CommentedMap(), type(options).model_fields
-    unused = options.unused_keys() if isinstance(options, DataSettings) else set()
+    unused = options.unused_keys() if isinstance(options, DataSettings | Split) else set()
     for key in sorted((key for key in fields if key not in unused), key=_sort_key):
         value = getattr(options, key)
         if isinstance(options, Overrides) and key in ("output", "training") and not value:

@@ -10,10 +10,19 @@ METHODS: Raw = {
     key: {}
     for key in ("full_ensemble", "sub_ensemble", "batch_ensemble", "swag", "mc_dropout", "bnn")
 }
+REFERENCES: Raw = {key: {} for key in ("linear", "forest", "boosted_trees")}
+BLEND: Raw = {"blend": {"enabled": True}}
+FOLDS: Raw = {"data": {"split": {"folds": 5}}}
 REAL_OUTPUTS = [name for name, output in OUTPUTS.items() if output.task == "regression"]
 
 EXAMPLES: dict[str, Raw] = {
-    "digits": {"training": {"epochs": 30}, "methods": METHODS},
+    "digits": {
+        **FOLDS,
+        **BLEND,
+        "network": {"dropout": 0.1},
+        "training": {"epochs": 30, "lr": 0.006},
+        "methods": METHODS | REFERENCES,
+    },
     "synthetic": {
         "network": {"hidden": [16, 16]},
         "training": {
@@ -30,7 +39,13 @@ EXAMPLES: dict[str, Raw] = {
             "swag": {},
         },
     },
-    "diabetes": {"network": {"hidden": [64, 64], "output": "gaussian"}, "methods": METHODS},
+    "diabetes": {
+        **BLEND,
+        "data": {"split": {"folds": 5, "calibration": 0.0}},
+        "network": {"hidden": [64, 64], "output": "gaussian"},
+        "training": {"epochs": 30},
+        "methods": METHODS | REFERENCES,
+    },
     "gap": {
         "network": {"hidden": [64, 64], "output": "gaussian"},
         "training": {"epochs": 100},
@@ -65,35 +80,48 @@ EXAMPLES: dict[str, Raw] = {
 }
 
 
+def split_for_table(rows: int) -> Raw:
+    """Five folds, or three where training is slow, and calibration rows if 200 can be spared."""
+    calibration = max(0.02, min(0.1, round(1000 / rows, 2))) if rows >= 2000 else 0.0
+    return {"folds": 5 if rows <= 50_000 else 3, "calibration": calibration}
+
+
 def for_table(rows: int, numbers: int, real: bool) -> Raw:
-    """The recipe, from the count of training rows and of numeric inputs.
+    """The network and its training, from the count of training rows and of numeric inputs.
 
     Larger tables get larger batches and fewer epochs, so that a study stays within minutes.
     """
     rows_seen = min(1_000_000, 6000 * math.sqrt(rows)) if real else min(400_000, 60 * rows)
-    epochs = max(8, min(400, round(rows_seen / rows)))
-    waves = min(12, (256 if rows <= 20_000 else 128) // max(1, numbers))
-    draws = {"samples": 15} if real and rows > 50_000 else {}  # scoring each one is dear
-    masks = {"rate": 0.03} if real else {}  # more would drown a target with little noise
-    snapshots = {"epochs": max(6, min(20, epochs // 2))}
+    periodic = min(12, (256 if rows <= 20_000 else 128) // max(1, numbers))
     return {
-        "repeats": 5 if rows <= 2000 and not real else 3,
         "network": {
             "hidden": [64 if rows < 2000 else 128] * (3 if real and rows > 20_000 else 2),
-            "periodic": waves if waves >= 4 else 0,
-            "activation": "silu",
+            "periodic": periodic if periodic >= 4 else 0,
+            "activation": "silu" if real else "relu",
+            "dropout": 0.0 if real else 0.2 if rows < 10_000 else 0.1,
             "output": "mixture" if real else "auto",
         },
         "training": {
-            "epochs": epochs,
+            "epochs": max(8, min(400, round(rows_seen / rows))),
             "batch_size": max(32, min(512, 2 ** round(math.log2(1.8 * math.sqrt(rows))))),
             "lr": 0.01,
             "weight_decay": 0.05,
             "clip": 1.0,
             "average": 0.05,
         },
-        "methods": METHODS | {"swag": draws | snapshots, "mc_dropout": draws | masks, "bnn": draws},
     }
+
+
+def methods_for_table(rows: int, recipe: Raw) -> Raw:
+    """Takes the result of `for_table`, after any changes to it."""
+    real = recipe["network"]["output"] != "auto"
+    draws = {"samples": 10 if rows > 20_000 else 15} if real else {}  # each is slow to score
+    # Without dropout of its own the target is real, and a higher rate would drown a precise one.
+    masks = {"rate": recipe["network"]["dropout"] or 0.03}
+    snapshots = {"epochs": max(6, min(20, recipe["training"]["epochs"] // 2))}
+    boosting = {"boosted_trees": {"lr": 0.08, "extra_trees": False} if rows > 50_000 else {}}
+    sampled = {"swag": draws | snapshots, "mc_dropout": draws | masks, "bnn": draws}
+    return METHODS | sampled | REFERENCES | boosting
 
 
 def for_images(images: int, size: int) -> Raw:

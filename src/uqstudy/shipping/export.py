@@ -1,6 +1,5 @@
 """The exported model, which turns raw rows into calibrated predictions."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -21,13 +20,11 @@ from uqstudy.files.storage import read_model, write_versioned
 from uqstudy.models.loading import load
 from uqstudy.models.predictor import Predictor
 from uqstudy.networks.custom import Factory
-from uqstudy.predictive.classes import ClassPredictive
-from uqstudy.predictive.real import RealPredictive
+from uqstudy.shipping.answers import Columns, answer_columns
 
 CONTENTS = "data/model"  # where MLflow puts a model's own files
 NOTHING_EXPORTED = "NOTHING_EXPORTED.txt"
 ROWS_PER_PASS = 8192
-Columns = dict[str, Any]
 
 
 class ExportMetadata(Options):
@@ -46,7 +43,7 @@ class Export:
 
     @classmethod
     def of(cls, method: str, model: Predictor, calibrator: Calibrator, data: Prepared) -> "Export":
-        x = data.parts["validation"].x
+        x = data.parts["train" if data.folds else "validation"].sample(ROWS_PER_PASS).x
         shares = data.schema.unusual(x).mean(0).tolist()
         return cls(
             ExportMetadata(
@@ -64,7 +61,11 @@ class Export:
 
     def answer(self, identifiers: Columns, x: NDArray[Any]) -> Columns:
         """Returns the output columns for encoded rows: the identifiers, then the predictions."""
-        parts = [self._score(rows) for rows in torch.from_numpy(x).split(ROWS_PER_PASS)]
+        calibrator, classes = self.metadata.calibrator, self.metadata.inputs.classes
+        parts = [
+            answer_columns(calibrator.calibrate(self.model.predict(rows)), calibrator, classes)
+            for rows in torch.from_numpy(x).split(ROWS_PER_PASS)
+        ]
         scores = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return {f"input_{n}" if n in scores else n: v for n, v in identifiers.items()} | scores
 
@@ -75,43 +76,6 @@ class Export:
     @classmethod
     def load(cls, folder: Path, network: Factory | None) -> "Export":
         return cls(read_model(folder / "card.json", ExportMetadata), load(folder, network))
-
-    def _score(self, x: torch.Tensor) -> Columns:
-        calibrator = self.metadata.calibrator
-        predictive = calibrator.calibrate(self.model.predict(x))
-        epistemic = predictive.epistemic
-        if epistemic is None:
-            epistemic = torch.full_like(predictive.aleatoric, torch.nan)
-        if isinstance(predictive, RealPredictive):
-            lower, upper = calibrator.interval(predictive)
-            columns: Columns = {
-                "mean": predictive.mean,
-                "sd": predictive.sd,
-                "aleatoric_sd": predictive.aleatoric.sqrt(),
-                "epistemic_sd": epistemic.sqrt(),
-                "lower": lower,
-                "upper": upper,
-            }
-        else:
-            assert isinstance(predictive, ClassPredictive)
-            classes = np.array(self.metadata.inputs.classes, dtype=object)
-            sets = [
-                json.dumps(classes[chosen].tolist(), ensure_ascii=False)
-                for chosen in calibrator.sets(predictive).numpy()
-            ]
-            columns = {
-                "prediction": classes[predictive.prediction.numpy()],
-                "confidence": predictive.confidence,
-                **{f"p_{c}": p for c, p in zip(classes, predictive.probs.numpy().T, strict=True)},
-                "aleatoric": predictive.aleatoric,
-                "epistemic": epistemic,
-                "prediction_set": np.array(sets, dtype=object),
-            }
-        flags = {
-            "unfamiliar": calibrator.unfamiliar(predictive),
-            "accepted": calibrator.accepted(predictive),
-        }
-        return {name: np.asarray(values) for name, values in (columns | flags).items()}
 
 
 def load_export(folder: str | PathLike[str], network: Factory | None = None) -> Export:

@@ -14,7 +14,17 @@ from uqstudy.runtime.quiet_mlflow import mlflow
 from uqstudy.shipping.export import CONTENTS, Export
 
 # uqstudy itself is left out: it is not on PyPI, where its name could fetch a stranger's package.
-REQUIREMENTS = ("torch", "numpy", "pandas", "pillow", "pydantic", "safetensors", "zuko")
+REQUIREMENTS = (
+    "torch",
+    "numpy",
+    "pandas",
+    "pillow",
+    "pydantic",
+    "safetensors",
+    "zuko",
+    "scipy",
+    "lightgbm",
+)
 FACTORY = "UQSTUDY_NETWORK"  # file.py:function; MLflow has no other way to pass it
 
 

@@ -18,7 +18,8 @@ from uqstudy.data.tables.reading import read_chunks
 from uqstudy.data.tables.schema import Schema
 from uqstudy.errors import UserError, existing
 from uqstudy.files.csv_writer import write_csv
-from uqstudy.shipping.export import Columns, Export
+from uqstudy.shipping.answers import Columns
+from uqstudy.shipping.export import Export
 
 IMAGES_PER_CHUNK = 512
 Chunks = Iterator[tuple[Columns, NDArray[Any]]]  # identifiers, and encoded rows

@@ -3,22 +3,34 @@
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.compute.settings import Compute
 from uqstudy.data.prepared import Prepared
-from uqstudy.evaluation.comparison import compare
+from uqstudy.evaluation.comparison import Comparison
+from uqstudy.evaluation.predictions import write_predictions
 from uqstudy.files.checkpoints import Checkpoints
 from uqstudy.files.csv_writer import write_csv
 from uqstudy.files.fingerprint import file_fingerprint
 from uqstudy.files.storage import read_model, read_versioned, write_json, write_versioned
-from uqstudy.study.layout import CHECKPOINTS, MODELS, PREPARED, REPORTS, RESULTS, plan_of
+from uqstudy.study.layout import (
+    CHECKPOINTS,
+    MODELS,
+    PREDICTIONS,
+    PREPARED,
+    REPORTS,
+    RESULTS,
+    plan_of,
+)
 from uqstudy.study.trained import load_trained
 
 
 def main() -> None:
     plan = read_versioned(plan_of("evaluate"))
-    trained = {key: load_trained(key, plan["repeats"]) for key in plan["methods"]}
+    trained = {key: load_trained(key) for key in plan["methods"]}
     data, compute = Prepared.load(PREPARED), read_model(plan_of("compute"), Compute)
     work = [plan, data.digest, file_fingerprint(MODELS)]
     checkpoints = Checkpoints.keyed(CHECKPOINTS / "evaluate", work, compute.checkpoint_seconds)
-    results = compare(trained, data, Evaluation(**plan["evaluation"]), plan["seed"], checkpoints)
+    settings = Evaluation(**plan["evaluation"])
+    comparison = Comparison(trained, data, settings, plan["seed"], plan["blend"], checkpoints)
+    results = comparison.results(plan["export"])
+    write_predictions(PREDICTIONS, comparison.methods, data)
     write_versioned(RESULTS, results.model_dump())
     write_versioned(REPORTS / "decision.json", results.decision.model_dump())
     write_json(REPORTS / "metrics.json", {key: m.means for key, m in results.methods.items()})

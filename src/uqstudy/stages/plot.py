@@ -2,17 +2,19 @@
 
 from uqstudy.evaluation.results import Results
 from uqstudy.files.csv_writer import write_csv
-from uqstudy.files.storage import read_model
+from uqstudy.files.storage import read_model, read_versioned
 from uqstudy.report.document import to_html, to_markdown
 from uqstudy.report.figures import draw_figures
 from uqstudy.report.outline import outline
 from uqstudy.report.paper import latex_table, summary_columns
-from uqstudy.study.layout import FIGURES, REPORTS, RESULTS
+from uqstudy.study.layout import FIGURES, REPORTS, RESULTS, plan_of
 
 
 def main() -> None:
     results = read_model(RESULTS, Results)
-    blocks = outline(results, draw_figures(results, FIGURES))
+    blocks = outline(
+        results, draw_figures(results, FIGURES), read_versioned(plan_of("plot"))["refit"]
+    )
     texts = {
         "report.html": to_html(blocks),
         "report.md": to_markdown(blocks, REPORTS),

@@ -11,6 +11,9 @@ def main() -> None:
     plan = read_versioned(plan_of("prepare"))
     prepared = prepare(DataSettings(**plan["data"]), plan["seed"])
     prepared.save(PREPARED)
-    print("Rows:", ", ".join(f"{len(prepared.parts[name].y):,} {name}" for name in PARTS))
+    counts = {name: f"{count:,} {name}" for name, count in prepared.rows.items() if count}
+    if prepared.folds:
+        counts["train"] += f" in {prepared.folds} folds"
+    print("Rows:", ", ".join(counts[name] for name in PARTS if name in counts))
     for note in prepared.summary.notes:
         print(f"Warning: {note}")

@@ -5,10 +5,11 @@ import shutil
 from tabulate import tabulate
 
 from uqstudy.evaluation.results import Results
-from uqstudy.files.storage import read_model
-from uqstudy.report.prose import recommendation, warnings
+from uqstudy.files.storage import read_model, read_versioned
+from uqstudy.report.headline import what_ships
+from uqstudy.report.prose import warnings
 from uqstudy.report.tables import main_table
-from uqstudy.study.layout import CHECKPOINTS, REPORTS, RESULTS
+from uqstudy.study.layout import CHECKPOINTS, REPORTS, RESULTS, plan_of
 from uqstudy.tracking.mlflow_sync import log_runs
 from uqstudy.tracking.runs import describe_runs
 
@@ -23,5 +24,5 @@ def main() -> None:
     print(tabulate(table.rows, table.header, disable_numparse=True, colalign=alignment), end="\n\n")
     for warning in warnings(results):
         print(f"Warning: {warning}")
-    print(recommendation(results))
+    print(what_ships(results, read_versioned(plan_of("export"))["refit"]))
     print(f"Report: {(REPORTS / 'report.html').resolve()}")

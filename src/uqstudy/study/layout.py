@@ -7,9 +7,11 @@ RAW = Path("data/raw")
 PLAN = Path("build/plan")
 PREPARED = Path("build/data")
 CHECKPOINTS = Path("build/checkpoints")  # no output of a stage, which DVC would delete
+REFIT = Path("build/refit")  # likewise
 RESULTS = Path("build/findings.json")
 MODELS = Path("models")
 REPORTS = Path("reports")
+PREDICTIONS = REPORTS / "predictions.parquet"
 FIGURES = REPORTS / "figures"
 EXPORT = Path("export")
 

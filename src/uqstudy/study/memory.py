@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from uqstudy.compute.settings import Compute
+from uqstudy.config.options import Options
 from uqstudy.errors import SettingError
 from uqstudy.models.spec import ModelSpec
 from uqstudy.networks.flops import ACTIVATION_COPIES, forward_cost
@@ -55,12 +56,14 @@ class MemoryEstimate:
 
 
 def estimate_memory(
-    run_configs: Mapping[str, RunConfig], target: Target, inputs: InputSpec
+    run_configs: Mapping[str, Options], target: Target, inputs: InputSpec
 ) -> list[MemoryEstimate]:
     """Measures each method's network, and only once if several methods share it."""
     measured: dict[str, tuple[int, int]] = {}
     estimates = []
     for key, config in run_configs.items():
+        if not isinstance(config, RunConfig):  # reference methods bound their own size
+            continue
         spec = config.spec(target, inputs)
         shape = spec.model_dump_json(exclude={"method"})
         if shape not in measured:

@@ -9,24 +9,31 @@ from uqstudy.config.reserved import BASE
 from uqstudy.data.prepared import PARTS
 from uqstudy.data.preparing import prepare
 from uqstudy.errors import SettingError
+from uqstudy.models.references.estimator import Estimator
+from uqstudy.models.references.reference import Reference
 from uqstudy.networks.custom import check_factory
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.outputs.target import Target
 from uqstudy.study.memory import estimate_memory, needs, spare_memory
-from uqstudy.study.run_config import errors_under_key, shape_of
+from uqstudy.study.run_config import ReferenceConfig, RunConfig, errors_under_key, shape_of
 from uqstudy.study.settings import Settings
 
 
 def preflight(settings: Settings) -> None:
     _check_files(settings)
     run_configs, max_error = settings.run_configs(), settings.evaluation.max_error
-    factory = run_configs[BASE].factory()
+    networks = {key: own for key, own in run_configs.items() if isinstance(own, RunConfig)}
+    factory = networks[BASE].factory()
     target, inputs = _placeholder_shapes(settings, exact=factory is not None)
     if target.classes and max_error is not None and max_error >= 1:
         problem = f"should be a share under 1, such as 0.05 for 5%. It is {max_error:g}."
         raise SettingError("evaluation.max_error", problem)
     specs = {}
-    for key, config in run_configs.items():
+    for key, reference in run_configs.items():
+        if isinstance(reference, ReferenceConfig):
+            with errors_under_key(key):
+                _check_reference(reference.method, target, settings.data.of_images)
+    for key, config in networks.items():
         with errors_under_key(key):
             config.training.check_inputs(inputs)
             specs[key] = config.spec(target, inputs)
@@ -39,6 +46,14 @@ def preflight(settings: Settings) -> None:
         with errors_under_key(key):
             spec.untrained(factory)
     check_executor(settings.compute)
+
+
+def _check_reference(method: Reference, target: Target, images: bool) -> None:
+    if images:
+        problem = f"{method.kind} takes a table, and cannot learn from raw images. Remove it."
+        raise SettingError("kind", problem)
+    if isinstance(method, Estimator):
+        method.build(target)
 
 
 def _check_files(settings: Settings) -> None:

@@ -1,25 +1,36 @@
 """All the settings that decide one method's weights."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import torch
+from numpy.random import SeedSequence
 
 from uqstudy.config.options import Options
 from uqstudy.config.reserved import BASE
 from uqstudy.data.prepared import Prepared
 from uqstudy.errors import SettingError
+from uqstudy.evaluation.queries import rows_to_predict
 from uqstudy.methods import AnyMethod
-from uqstudy.models.fitting import fit_repeats
+from uqstudy.models.fitting import Folds, fit_repeats
 from uqstudy.models.predictor import TrainedMethod
+from uqstudy.models.reference_model import ReferenceModel
+from uqstudy.models.references import AnyReference
+from uqstudy.models.references.estimator import Estimator
+from uqstudy.models.references.reference import Examples, Problem
 from uqstudy.models.spec import ModelSpec
 from uqstudy.networks.custom import Custom, Factory, import_factory
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.networks.kinds import AnyNetwork
 from uqstudy.outputs import AnyOutput, output_for
 from uqstudy.outputs.target import Target
+from uqstudy.runtime.progress import Progress
 from uqstudy.training.executor import Executor
+from uqstudy.training.history import History
 from uqstudy.training.settings import Training
 
 
@@ -43,14 +54,15 @@ class RunConfig(Options):
     def fit(
         self, data: Prepared, executor: Executor | None = None, base: TrainedMethod | None = None
     ) -> TrainedMethod:
-        train, validation = (
+        train, held_out = (
             (torch.from_numpy(part.x), torch.from_numpy(part.y))
             for part in (data.parts["train"], data.parts["validation"])
         )
+        folds = torch.from_numpy(data.parts["train"].fold)
         return fit_repeats(
             self.spec(*shape_of(data)),
             train,
-            validation,
+            Folds(folds, data.folds) if data.folds else held_out,
             self.training,
             seed=self.seed,
             repeats=self.repeats,
@@ -59,14 +71,49 @@ class RunConfig(Options):
             base=base,
         )
 
+    @property
+    def own_file(self) -> Path | None:
+        """The user's file that the results depend on."""
+        return self.network.file if isinstance(self.network, Custom) else None
+
     def factory(self) -> Factory | None:
         """Imports the user's network factory from the study folder, if there is one."""
         own = isinstance(self.network, Custom) and self.network.factory
         return import_factory(own, Path.cwd()) if own else None
 
-    def starts_from(self, base: "RunConfig") -> bool:
+    def starts_from(self, base: Options) -> bool:
         """Whether the trained base is the network that this method would train first."""
         return self.model_dump(exclude={"method"}) == base.model_dump(exclude={"method"})
+
+
+class ReferenceConfig(Options):
+    """Like `RunConfig`, for a reference method. The network's settings do not concern it."""
+
+    method: AnyReference
+    seed: int
+    repeats: int
+
+    @property
+    def own_file(self) -> Path | None:
+        return self.method.file if isinstance(self.method, Estimator) else None
+
+    def fit(self, data: Prepared) -> TrainedMethod:
+        for library in self.method.libraries:  # so that importing does not count as training time
+            import_module(library)
+        start, (target, inputs), models = time.perf_counter(), shape_of(data), []
+        with Progress(self.method.kind, "repeat", self.repeats, {None: 0}) as progress:
+            for repeat in range(self.repeats):
+                train, validation = (
+                    Examples(part.x, target.standardise(torch.from_numpy(part.y)).numpy())
+                    for part in data.split_for(repeat)
+                )
+                seed = int(SeedSequence(self.seed, spawn_key=[repeat]).generate_state(1)[0])
+                queries = partial(rows_to_predict, data, self.seed, repeat)
+                problem = Problem(train, validation, target, inputs, seed, queries)
+                models.append(ReferenceModel.fit(self.method, problem))
+                progress.of(None)(repeat + 1)
+        history = History(seconds=time.perf_counter() - start)
+        return TrainedMethod(self.method.kind, self.method.output(target).kind, models, history)
 
 
 def shape_of(data: Prepared) -> tuple[Target, InputSpec]:

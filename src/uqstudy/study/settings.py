@@ -11,13 +11,16 @@ from ruamel.yaml.error import YAMLError
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.compute.settings import Compute
 from uqstudy.config.options import Options, by_kind, key_error, parse, suggest
-from uqstudy.config.reserved import AUTO, BASE
+from uqstudy.config.reserved import AUTO, BASE, BLEND
 from uqstudy.data.settings import DataSettings
 from uqstudy.errors import UserError
 from uqstudy.methods import METHODS
+from uqstudy.models.references import REFERENCES
+from uqstudy.models.references.estimator import Estimator
+from uqstudy.models.references.reference import Reference
 from uqstudy.networks.kinds import NETWORKS
 from uqstudy.outputs import AnyOutput
-from uqstudy.study.run_config import RunConfig
+from uqstudy.study.run_config import ReferenceConfig, RunConfig
 from uqstudy.training.settings import Training
 
 MAX_METHODS = 40
@@ -39,9 +42,16 @@ class Overrides(WithOutput):
 
 class ExportSettings(Options):
     method: str = Field(AUTO, description="auto takes the recommended one")
+    refit: bool = Field(False, description="train it again, with the test rows too")
 
 
-_BLOCKS = {kind: type(kind, (method, Overrides), {}) for kind, method in METHODS.items()}
+class BlendSettings(Options):
+    enabled: bool = Field(False, description="adds a row that mixes the best methods")
+
+
+_BLOCKS: dict[str, type[Options]] = {
+    kind: type(kind, (method, Overrides), {}) for kind, method in METHODS.items()
+} | REFERENCES
 _NETWORKS = {kind: type(kind, (network, WithOutput), {}) for kind, network in NETWORKS.items()}
 
 
@@ -54,9 +64,10 @@ class Settings(Options):
         _NETWORKS["mlp"](kind="mlp"), description="every method is built from this one"
     )
     training: Training = Training()
-    methods: dict[str, Annotated[SerializeAsAny[Overrides], by_kind(_BLOCKS)]] = Field(
+    methods: dict[str, Annotated[SerializeAsAny[Options], by_kind(_BLOCKS)]] = Field(
         {}, max_length=MAX_METHODS, description="each key names a row of the report"
     )
+    blend: BlendSettings = BlendSettings()
     evaluation: Evaluation = Evaluation()
     export: ExportSettings = ExportSettings()
     compute: Compute = Field(Compute(), description="changing it retrains nothing")
@@ -81,18 +92,30 @@ class Settings(Options):
 
     @model_validator(mode="after")
     def _export_a_known_method(self) -> Self:
-        allowed, chosen = [AUTO, BASE, *self.methods], self.export.method
+        blend, chosen = [BLEND] * self.blend.enabled, self.export.method
+        for key in self.methods:
+            if key.lower() in blend:
+                raise key_error(f"methods.{key}", "the blend has this key. Choose another.")
+        if isinstance(self.methods.get(chosen), Estimator):
+            problem = "is an estimator, which could be stored only as a pickle and so never ships."
+            raise key_error("export.method", f"'{chosen}' {problem} Choose auto or another method.")
+        if chosen == BLEND and not blend and BLEND not in self.methods:
+            raise key_error("export.method", "there is no blend. Set blend.enabled to true.")
+        allowed = [AUTO, BASE, *self.methods, *blend]
         if chosen not in allowed:
             raise key_error(
                 "export.method", f"unknown method '{chosen}'. {suggest(chosen, allowed)}"
             )
         return self
 
-    def run_configs(self) -> dict[str, RunConfig]:
-        blocks = {BASE: Overrides(kind=BASE), **self.methods}
+    def run_configs(self) -> dict[str, RunConfig | ReferenceConfig]:
+        blocks: dict[str, Options] = {BASE: Overrides(kind=BASE), **self.methods}
         return {key: self._run_config(key, block) for key, block in blocks.items()}
 
-    def _run_config(self, key: str, block: Overrides) -> RunConfig:
+    def _run_config(self, key: str, block: Options) -> RunConfig | ReferenceConfig:
+        if isinstance(block, Reference):
+            return ReferenceConfig(method=block, seed=self.seed, repeats=self.repeats)
+        assert isinstance(block, Overrides)
         training = self.training.model_dump() | block.training
         return RunConfig(
             method=METHODS[block.kind](**block.model_dump(exclude={"output", "training"})),

@@ -74,8 +74,11 @@ def _start(client: mlflow.MlflowClient, experiment: str, run: Run) -> str:
 
 
 def _log_results(client: mlflow.MlflowClient, run_id: str, run: Run) -> None:
-    for name, folder in run.folders.items():
-        client.log_artifacts(run_id, str(folder), name)
+    for path in run.artifacts:
+        if path.is_dir():
+            client.log_artifacts(run_id, str(path), path.as_posix())
+        else:
+            client.log_artifact(run_id, str(path), path.parent.as_posix())
     # A second value would turn a metric's bar chart into a line, so the first stays.
     known = client.get_run(run_id).data.metrics
     metrics = [_metric(name, value) for name, value in run.metrics.items() if name not in known]

@@ -10,10 +10,11 @@ from typing import Any
 
 import yaml
 
+from uqstudy.config.reserved import BLEND
 from uqstudy.evaluation.results import Results
 from uqstudy.files.fingerprint import file_fingerprint
 from uqstudy.files.storage import read_versioned
-from uqstudy.study.layout import EXPORT, REPORTS, plan_of
+from uqstudy.study.layout import EXPORT, PREDICTIONS, REPORTS, plan_of
 from uqstudy.training.history import LossCurve
 
 MAX_VALUE = 6000  # MLflow's limit on a parameter
@@ -30,21 +31,22 @@ class Run:
     metrics: dict[str, float]
     curves: dict[str, list[float]]
     settings: str  # as YAML
-    folders: dict[str, Path]
+    artifacts: list[Path]  # files and folders, logged under their paths in the study
 
 
 def describe_runs(results: Results) -> list[Run]:
-    exported = results.decision.choose(read_versioned(plan_of("export"))["method"])
+    exported = results.exported
     data, evaluation = (read_versioned(plan_of(stage)) for stage in ("prepare", "evaluate"))
     report, origin = file_fingerprint(REPORTS / "report.html"), _origin(results)
+    reports = [path for path in sorted(REPORTS.iterdir()) if path != PREDICTIONS]
     runs = []
     for key, method in results.methods.items():
-        training = read_versioned(plan_of(f"train/{key}"))
+        training = _training_plan(key, results)
         settings = training["config"] | {
             "data": data["data"],
             "evaluation": evaluation["evaluation"],
         }
-        settings["output"] = settings["output"] or {"kind": method.output}
+        settings["output"] = settings.get("output") or {"kind": method.output}
         decisive = [key, settings, results.data.digest, training, evaluation["code"]]
         runs.append(
             Run(
@@ -57,10 +59,19 @@ def describe_runs(results: Results) -> list[Run]:
                 metrics=method.means | {"validation_nll_calibrated": method.validation_nll},
                 curves=_curves(method.curves),
                 settings=yaml.safe_dump(settings, allow_unicode=True, sort_keys=False),
-                folders={"reports": REPORTS} | ({"export": EXPORT} if key == exported else {}),
+                artifacts=[*reports, *([PREDICTIONS, EXPORT] if key == exported else [])],
             )
         )
     return runs
+
+
+def _training_plan(key: str, results: Results) -> dict[str, Any]:
+    """The blend is not trained. Its results are decided by its weights and its parts' plans."""
+    if results.methods[key].kind != BLEND:
+        return read_versioned(plan_of(f"train/{key}"))
+    weights = {part.method: round(part.weight, 4) for part in results.blend}
+    parts = [_training_plan(part, results) for part in weights]
+    return {"config": {"method": {"kind": BLEND, "weights": weights}}, "parts": parts}
 
 
 def _origin(results: Results) -> dict[str, str]:

@@ -26,15 +26,15 @@ class AugmentedImages(BatchSource):
     def order(self, generator: torch.Generator, epoch: int) -> Tensor:
         order = super().order(generator, epoch)
         moves = torch.randint((2 * self.shift + 1) ** 2, order.shape, generator=generator)
-        return order + 2 * len(self.y) * moves
+        return order + 2 * len(self) * moves
 
-    def _gather(self, index: Tensor) -> Tensor:
+    def _inputs(self, rows: Tensor, views: Tensor) -> Tensor:
         """Mirrors and shifts in one indexing operation, padding with edge pixels."""
-        rows, view = index.flatten() % len(self.y), index.flatten()[:, None] // len(self.y)
+        view = views.reshape(-1, 1)
         span, (height, width) = 2 * self.shift + 1, self.x.shape[-2:]
         down, right = view // 2 // span - self.shift, view // 2 % span - self.shift
-        ys = (torch.arange(height, device=index.device) + down).clamp(0, height - 1)
-        xs = (torch.arange(width, device=index.device) + right).clamp(0, width - 1)
+        ys = (torch.arange(height, device=rows.device) + down).clamp(0, height - 1)
+        xs = (torch.arange(width, device=rows.device) + right).clamp(0, width - 1)
         xs = torch.where(view % 2 == 1, xs.flip(1), xs)
-        pixels = self.x[0][rows[:, None, None], :, ys[:, :, None], xs[:, None, :]]
-        return pixels.movedim(-1, 1).unflatten(0, index.shape)
+        pixels = self.x[0][rows.reshape(-1, 1, 1), :, ys[:, :, None], xs[:, None, :]]
+        return pixels.movedim(-1, 1).unflatten(0, rows.shape)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import ClassVar, Self
 
@@ -20,37 +20,50 @@ class BatchSource:
     """Inputs `x` (sources, views × rows, features...) and targets `y` (rows,).
 
     A stack's members are divided equally among the sources, in order. There is one source, unless
-    the inputs are the features of a trunk that differs between repeats. A view is one version of a
-    row: the second, if there is one, is the mirror image.
+    repeats read different rows or different trunks' features. Then there is one for each repeat,
+    `y` may be (sources, rows), and `x` may still be a single copy that all of them share.
+
+    A view is one version of a row: the second, if there is one, is the mirror image.
     """
 
     x: Tensor
     y: Tensor
+    # The rows that each source reads (sources, count). None: all of them.
+    subsets: Tensor | None = field(default=None, kw_only=True)
     inseparable: ClassVar[bool] = False  # whether a source's members must train together
 
     def __len__(self) -> int:
         """The number of rows that a member reads in one epoch."""
-        return len(self.y)
+        return (self.y if self.subsets is None else self.subsets).shape[-1]
 
     @property
     def sources(self) -> int:
-        return len(self.x)
+        return len(self.x if self.subsets is None else self.subsets)
 
     @property
     def views(self) -> int:
-        return self.x.shape[1] // len(self.y)
+        return self.x.shape[1] // self.y.shape[-1]
 
-    def of_sources(self, sources: range, device: torch.device) -> Self:
+    def of_sources(self, sources: Sequence[int], device: torch.device) -> Self:
         """Returns only these sources, on the device."""
-        return replace(self, x=self.x[sources.start : sources.stop].to(device), y=self.y.to(device))
+        chosen = slice(sources.start, sources.stop) if isinstance(sources, range) else list(sources)
+        x = self.x if len(self.x) == 1 else self.x[chosen]
+        y = self.y if self.y.ndim == 1 else self.y[chosen]
+        subsets = None if self.subsets is None else self.subsets[chosen].to(device)
+        return replace(self, x=x.to(device), y=y.to(device), subsets=subsets)
+
+    def take(self, positions: Tensor) -> "BatchSource":
+        """Returns the rows at these positions of each source, without augmentation."""
+        positions = positions.to(self.y.device).expand(self.sources, -1)
+        return BatchSource(self.x, self.y, subsets=self._rows_at(positions))
 
     def order(self, generator: torch.Generator, epoch: int) -> Tensor:
-        """Returns one member's shuffle for an epoch, with each entry as `row + rows * view`.
+        """Returns one member's shuffle for an epoch, each entry as `position + len(self) * view`.
 
-        A row alternates between its views from epoch to epoch, which trains better than flipping at
-        random (Jordan 2024, cifar10-airbench).
+        A row alternates between its views from epoch to epoch, which trains better than flipping
+        at random (Jordan 2024, cifar10-airbench).
         """
-        rows = len(self.y)
+        rows = len(self)
         if self.views == 1:
             return torch.randperm(rows, generator=generator)
         # Each row's first view is the generator's first draw, which later epochs draw again.
@@ -62,26 +75,42 @@ class BatchSource:
     def batches(self, orders: Sequence[Tensor], size: int, skip: int = 0) -> Iterator[Batch]:
         """Yields an epoch's batches, in each member's order, after the first `skip`."""
         order = torch.stack(list(orders)).to(self.y.device)
-        parts = order.tensor_split(_batch_starts(len(self.y), size)[1:], 1)
+        parts = order.tensor_split(_batch_starts(len(self), size)[1:], 1)
         steps = max(1, VALUES_GATHERED // (parts[0].numel() * self.x[0, 0].numel()))
         for start in range(skip, len(parts), steps):
             chosen = parts[start : start + steps]
             index, sizes = torch.cat(chosen, 1), [part.shape[1] for part in chosen]
-            x, y = as_floats(self._gather(index)), self.y[index % len(self.y), None]
+            rows = self._rows_at(index % len(self))
+            x, y = as_floats(self._inputs(rows, index // len(self))), self._targets(rows)
             yield from zip(x.split(sizes, 1), y.split(sizes, 1), strict=True)
 
     def in_order(self, members: int, size: int | None = None) -> Iterator[Batch]:
         """Yields every row once, without shuffling or augmentation."""
-        rows = len(self.y)
-        for run in even_ranges(0, rows, batch_count(rows, size or rows_per_pass(self.x[0]))):
-            x = for_each_member(as_floats(self.x[:, run.start : run.stop]), members)
-            yield x, self.y[run.start : run.stop, None].expand(members, -1, 1)
+        count = batch_count(len(self), size or rows_per_pass(self.x[0]))
+        for run in even_ranges(0, len(self), count):
+            own = slice(run.start, run.stop)
+            if self.subsets is None:
+                x, y = self.x[:, own], torch.atleast_2d(self.y)[:, own, None]
+            else:
+                x, y = _gather(self.x, self.subsets[:, own]), self._targets(self.subsets[:, own])
+            yield for_each_member(as_floats(x), members), for_each_member(y, members)
 
-    def _gather(self, index: Tensor) -> Tensor:
-        sources, rows = self.x.shape[:2]
-        starts = rows * torch.arange(sources, device=index.device)[:, None]
-        x = self.x.flatten(0, 1).index_select(0, (index.reshape(sources, -1) + starts).flatten())
-        return x.unflatten(0, index.shape)
+    def _rows_at(self, positions: Tensor) -> Tensor:
+        return positions if self.subsets is None else _gather(self.subsets, positions)
+
+    def _inputs(self, rows: Tensor, views: Tensor) -> Tensor:
+        return _gather(self.x, rows + self.y.shape[-1] * views)
+
+    def _targets(self, rows: Tensor) -> Tensor:
+        return _gather(torch.atleast_2d(self.y), rows).unsqueeze(-1)
+
+
+def _gather(values: Tensor, index: Tensor) -> Tensor:
+    """Looks up `index` (members, count) in each member's part of `values` (sources, rows, ...)."""
+    sources, rows = values.shape[:2]
+    starts = rows * torch.arange(sources, device=index.device)[:, None]
+    flat = values.flatten(0, 1).index_select(0, (index.reshape(sources, -1) + starts).flatten())
+    return flat.unflatten(0, index.shape)
 
 
 def for_each_member(x: Tensor, members: int) -> Tensor:

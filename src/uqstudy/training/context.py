@@ -56,16 +56,20 @@ class FitContext:
         seeds = self.seeds(f"train {phase}", members)
         task = TrainingTask(phase, StandardLoop, self.objective, stack, seeds)
         result = self.executor.run(task)
-        self.log(task, result)
+        settings, best = self.objective.settings, result.validation_loss[:, 1:].argmin(1)
+        kept_epoch = 1 + int(best.median()) if settings.keep == "best" else settings.epochs
+        self.log(task, result, kept_epoch)
         for weights, trained in zip(tensors(stack), result.kept, strict=True):
             weights.copy_(trained)
         return stack.eval()
 
-    def log(self, task: TrainingTask, result: TaskResult) -> None:
+    def log(self, task: TrainingTask, result: TaskResult, kept_epoch: int | None = None) -> None:
         """Adds a task's FLOPs and learning curve to the history. Raises if it diverged."""
         untrained, *validation = result.validation_loss.mean(0).tolist()
         train = result.train_loss.mean(0).tolist()
-        curve = LossCurve(phase=task.phase, train=train, validation=validation)
+        curve = LossCurve(
+            phase=task.phase, train=train, validation=validation, kept_epoch=kept_epoch
+        )
         curve.check_for_divergence(untrained)
         self.history.flops += task.flops
         self.history.curves.append(curve)

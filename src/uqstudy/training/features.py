@@ -14,15 +14,17 @@ from uqstudy.training.batches import Batch, BatchSource, for_each_member
 @torch.no_grad()
 def cached_features(trunks: Stack, rows: BatchSource) -> BatchSource:
     """Computes all features once. Mirrored images are included, and shifted ones are not."""
-    total, done = rows.views * len(rows.y), 0
+    total, done = rows.views * len(rows), 0
+    targets = rows.y.new_empty(trunks.size, total)
     for view in range(rows.views):
-        for x, _ in rows.in_order(trunks.size):
+        for x, y in rows.in_order(trunks.size):
             features = trunks.forward_per_member(x.flip(-1) if view else x)
             if not done:
                 cache = features.new_empty(trunks.size, total, *features.shape[2:])
             cache[:, done : done + x.shape[1]] = features
+            targets[:, done : done + x.shape[1]] = y.squeeze(-1)
             done += x.shape[1]
-    return BatchSource(cache, rows.y)
+    return BatchSource(cache, targets[:, : len(rows)].contiguous())
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,15 @@ class LiveFeatures(BatchSource):
     source: BatchSource
     inseparable: ClassVar[bool] = True
 
+    def __len__(self) -> int:
+        return len(self.source)
+
     @property
     def sources(self) -> int:
         return self.trunks.size
 
-    def of_sources(self, sources: range, device: torch.device) -> "LiveFeatures":
-        source = self.source.of_sources(range(1), device)
+    def of_sources(self, sources: Sequence[int], device: torch.device) -> "LiveFeatures":
+        source = self.source.of_sources(sources, device)
         trunks = self.trunks.select(sources).to(device).eval()
         return LiveFeatures(source.x, source.y, trunks, source)
 

@@ -13,6 +13,14 @@ class LossCurve(BaseModel):
     phase: str
     train: list[float] = []
     validation: list[float] = []
+    kept_epoch: int | None = None  # the members' median, counted from 1. None for SWAG's phase
+
+    @property
+    def overfits_early(self) -> bool:
+        """Whether the validation loss was lowest in the first tenth, and then clearly rose."""
+        lowest = min(self.validation)
+        early = self.validation.index(lowest) < len(self.validation) // 10
+        return early and self.validation[-1] > lowest + max(0.02, 0.1 * abs(lowest))
 
     def check_for_divergence(self, untrained: float) -> None:
         """Raises if a loss is not finite, or has exploded and not recovered.
@@ -35,7 +43,7 @@ class History(BaseModel):
     """Costs are totals over all repeats."""
 
     seconds: float = 0.0
-    flops: float = 0.0
+    flops: float = 0.0  # 0 where they are not counted, as for trees
     curves: list[LossCurve] = []
 
     def include(self, other: "History") -> None:

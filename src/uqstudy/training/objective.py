@@ -1,6 +1,6 @@
 """What training minimises: a loss on training rows, and the validation rows that check it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -33,7 +33,7 @@ class Objective:
     def with_settings(self, **settings: float) -> "Objective":
         return replace(self, settings=self.settings.model_copy(update=settings))
 
-    def of_sources(self, sources: range, device: torch.device) -> "Objective":
+    def of_sources(self, sources: Sequence[int], device: torch.device) -> "Objective":
         train, validation = (r.of_sources(sources, device) for r in (self.train, self.validation))
         return replace(self, train=train, validation=validation)
 

@@ -36,4 +36,4 @@ def fetch_cifar10() -> tuple[Part, Part]:
 def _part(content: bytes) -> Part:
     """A record is a label and three planes of 32 × 32 bytes."""
     records = np.frombuffer(content, np.uint8).reshape(-1, 1 + 3 * 32 * 32)
-    return Part(records[:, 1:].reshape(-1, 3, 32, 32), records[:, 0].astype(np.int64))
+    return Part.of(records[:, 1:].reshape(-1, 3, 32, 32), records[:, 0].astype(np.int64))

@@ -9,6 +9,7 @@ import numpy as np
 
 from uqstudy.config.options import suggest
 from uqstudy.data import audit, splitting
+from uqstudy.data.folds import with_folds
 from uqstudy.data.images.decoding import Pixels, decode_into, raise_if_unreadable
 from uqstudy.data.images.folders import ByClass, read_folder, some_images_under
 from uqstudy.data.images.schema import ImageSchema
@@ -36,13 +37,19 @@ def prepare_images(settings: DataSettings, seed: int) -> Prepared:
     if len(chosen["test"][1]) < 2:
         raise UserError("There must be at least two test images of the training classes. Add some.")
     faults: list[str] = []
-    parts = {name: Part(_decoded(own, schema, faults), y) for name, (own, y) in chosen.items()}
+    numbers = {name: index + 1 for name, index in rows.items() if name != "test" or not test}
+    parts = {
+        name: Part.of(_decoded(own, schema, faults), y, numbers.get(name))
+        for name, (own, y) in chosen.items()
+    }
+    parts = with_folds(parts, settings.split.folds, seed, classes, groups={})
     novel = _decoded(_novel(train, test, settings), schema, faults)
     raise_if_unreadable(sorted(faults))
     summary = Summary(
         description="CIFAR-10" if settings.source == "cifar10" else Path(settings.path).name,
         split="at random, stratified by class" + (", with separate test images" if test else ""),
         notes=audit.repeated_rows(parts, "remove them"),
+        folds=settings.split.folds,
         novel=_novel_described(settings),
     )
     return Prepared(parts, schema, summary, novel if len(novel) else None)

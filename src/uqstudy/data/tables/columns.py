@@ -17,6 +17,8 @@ from uqstudy.data.tables.table import Table, as_text, distinct
 
 MAX_LEVELS = 10_000
 FAR = 5  # in standard deviations
+WILD = 50  # in typical distances from the median; see `wild_values`
+SOFT_LIMIT = 8.0  # in standard deviations
 MAX_DISTANCE = 1e6  # in standard deviations; keeps a wild value from overflowing the network
 Values = NDArray[np.float64]
 
@@ -41,12 +43,16 @@ class Column(Options, ABC):
 
 
 class NumberColumn(Column):
-    """Standardised. A missing value becomes the mean, with a flag if training rows had any."""
+    """A standardised number. A missing one becomes the mean, with a flag if training had any.
+
+    Wild values take no part in the mean and standard deviation, so they cannot flatten the others.
+    """
 
     role: Literal["number"] = "number"
     centre: float
     scale: float
     flag_missing: bool
+    soft_limit: float | None = None  # standardised values beyond it grow only logarithmically
 
     @property
     def width(self) -> int:
@@ -56,12 +62,14 @@ class NumberColumn(Column):
     def fit(cls, name: str, table: Table, parse_options: ParseOptions) -> Self:
         values = cls.parse(table, name, parse_options)
         present = values[~np.isnan(values)]
-        varies = len(present) and present.min() < present.max()
+        usual = present[~wild_values(present)]
+        varies = len(usual) and usual.min() < usual.max()
         return cls(
             name=name,
-            centre=float(present.mean()) if len(present) else 0.0,
-            scale=float(present.std()) if varies else 1.0,
+            centre=float(usual.mean()) if len(usual) else 0.0,
+            scale=float(usual.std()) if varies else 1.0,
             flag_missing=len(present) < len(values),
+            soft_limit=SOFT_LIMIT,
         )
 
     @staticmethod
@@ -75,7 +83,17 @@ class NumberColumn(Column):
         return np.hstack([inputs, missing]) if self.flag_missing else inputs
 
     def inputs(self, values: Values) -> Values:
-        return ((values[:, None] - self.centre) / self.scale).clip(-MAX_DISTANCE, MAX_DISTANCE)
+        z = ((values[:, None] - self.centre) / self.scale).clip(-MAX_DISTANCE, MAX_DISTANCE)
+        if self.soft_limit is None:
+            return z
+        inside = z.clip(-self.soft_limit, self.soft_limit)
+        return inside + np.sign(z) * np.log1p(np.abs(z - inside))
+
+    def values(self, inputs: Values) -> Values:
+        """Undoes `inputs`: returns the values in the column's own units."""
+        inside = inputs.clip(-(limit := self.soft_limit or np.inf), limit)
+        z = inside + np.sign(inputs) * np.expm1(np.abs(inputs - inside))
+        return self.centre + self.scale * z
 
     def example(self) -> float | str:
         return self.centre
@@ -130,6 +148,19 @@ class CategoryColumn(Column):
         """Maps each level to its code, in either letter case: Excel turns True to TRUE."""
         exact = {level: code for code, level in enumerate(self.levels, 1)}
         return {level.casefold(): code for level, code in reversed(exact.items())} | exact
+
+
+def wild_values(values: Values) -> NDArray[np.bool_]:
+    """Returns which values lie so far out that they would dominate a standard deviation.
+
+    The typical distance from the median is taken over distinct values. Neither a column that is
+    mostly 0 nor a sentinel such as 999999 in many rows can then distort it.
+    """
+    distances = np.abs(values - np.median(values)) if len(values) else values
+    distinct_distances = np.unique(distances[distances > 0])
+    if not len(distinct_distances):
+        return np.zeros(len(values), np.bool_)
+    return distances > WILD * np.quantile(distinct_distances, 0.5, method="lower")
 
 
 AnyColumn = Annotated[NumberColumn | DateColumn | CategoryColumn, Field(discriminator="role")]

@@ -32,10 +32,12 @@ class Table:
         return self.columns[self.find(name)]
 
     def __contains__(self, name: str) -> bool:
-        return normalise_name(name) in self._names
+        return name in self.columns or normalise_name(name) in self._names
 
     def find(self, name: str) -> str:
         """The column's name as this table spells it."""
+        if name in self.columns:
+            return name
         if name not in self:
             raise UserError(f"{self.source} has no column '{name}'. {suggest(name, self.columns)}")
         return self._names[normalise_name(name)]
@@ -53,7 +55,9 @@ class Table:
 
     @cached_property
     def _names(self) -> dict[str, str]:
-        return {normalise_name(name): name for name in self.columns}
+        """Normalised names, without those that two columns share. These must match exactly."""
+        counts = Counter(map(normalise_name, self.columns))
+        return {key: name for name in self.columns if counts[key := normalise_name(name)] == 1}
 
 
 def join(parts: Sequence[Table]) -> Table:
@@ -72,7 +76,7 @@ def normalise_name(name: str) -> str:
 
 
 def check_unique_names(names: Sequence[str], source: str) -> None:
-    for name, count in Counter(map(normalise_name, names)).items():
+    for name, count in Counter(names).items():
         if count > 1:
             raise UserError(f"{source} has {count} columns named '{name}'. Rename all but one.")
 

@@ -35,7 +35,7 @@ def pit(results: Results) -> Figure:
 
     Bars before calibration, a line after: flat is right, a U too sure, a hump too wide.
     """
-    figure, panels = style.panel_for_each(results, 1.9)
+    figure, panels = style.panel_for_each(results.methods, 1.9)
     for axes, (_, method, line_style) in zip(panels, style.methods(results), strict=True):
         before, after = method.lines["pit"], method.lines["pit_calibrated"]
         axes.stairs(before.y, [*before.x, 1], fill=True, color=line_style["color"], alpha=0.45)

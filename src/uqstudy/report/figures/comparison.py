@@ -1,9 +1,12 @@
 """Figures of quality, cost and training."""
 
+from math import nan
+
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from uqstudy.config.reserved import BLEND
 from uqstudy.evaluation.results import Results
 from uqstudy.report.figures import style
 from uqstudy.report.formatting import LABELS, count
@@ -19,13 +22,11 @@ def quality_cost(results: Results) -> Figure:
         for _, method, line_style in style.methods(results):
             means, margin = method.means, method.margins.get("nll")
             axes.errorbar(
-                means[cost], means.get("nll", float("nan")), margin, markersize=8, **line_style
+                means.get(cost, nan), means.get("nll", nan), margin, markersize=8, **line_style
             )
         axes.set_xlabel(LABELS[cost])
         _mark_truth(axes, results)
-    for axes in panels[:2]:
-        axes.set_xlim(0, 1.05 * axes.get_xlim()[1])
-    style.use_log_scale(panels[2].xaxis)
+        style.use_log_scale(axes.xaxis)
     panels[2].xaxis.set_major_formatter(lambda value, _: count(value))
     panels[0].set_ylabel("Test NLL")
     return style.with_legend(figure, results)
@@ -40,7 +41,7 @@ def by_method(results: Results) -> Figure:
     figure, panels = style.side_by_side(4, 1.1 + 0.3 * len(results.methods), sharey=True)
     for axes, name in zip(panels, [*names, "nll", "train_seconds"], strict=True):
         for row, (_, method, line_style) in enumerate(style.methods(results)):
-            mean = method.means.get(name, float("nan"))
+            mean = method.means.get(name, nan)
             if name == "train_seconds":
                 axes.barh(row, mean, 0.6, color=line_style["color"])
             else:
@@ -59,7 +60,10 @@ def members(results: Results) -> Figure:
     Each point mixes a method's first few members.
     """
     figure, (axes,) = style.side_by_side(1)
-    style.draw_lines(axes, results, "members")
+    for _, method, line_style in style.methods(results):
+        line = method.lines["members"]
+        shown = slice(-1 if method.kind == BLEND else 0, None)  # its first members are no sample
+        axes.plot(line.x[shown], line.y[shown], **line_style)
     style.use_log_scale(axes.xaxis)
     axes.set(xlabel="Members, heads or draws", ylabel="Test NLL")
     _mark_truth(axes, results)
@@ -70,20 +74,25 @@ def learning(results: Results) -> Figure:
     """Learning curves.
 
     Members' mean loss on validation rows (solid) and in training (dotted), phase after phase.
+    A circle marks the epoch that the median member kept.
     """
-    figure, panels = style.panel_for_each(results)
-    for axes, (_, method, line_style) in zip(panels, style.methods(results), strict=True):
+    figure, panels = style.panel_for_each(results.networks)
+    networks = (entry for entry in style.methods(results) if entry[1].network)
+    for axes, (_, method, line_style) in zip(panels, networks, strict=True):
         start = 0
         for curve in method.curves:
             epochs = range(start + 1, start + 1 + len(curve.train))
             line = {"color": line_style["color"], "marker": "." if len(epochs) < 4 else ""}
             axes.plot(epochs, curve.validation, **line)
             axes.plot(epochs, curve.train, linestyle=":", **line)
+            if curve.kept_epoch:
+                kept = start + curve.kept_epoch, curve.validation[curve.kept_epoch - 1]
+                axes.plot(*kept, "o", color="black", markerfacecolor="white", zorder=3)
             if start:
                 axes.axvline(start + 0.5, **style.GUIDE)
             start += len(epochs)
     # An overfitted member's loss can dwarf all that came before it.
-    firsts = [m.curves[0].train[0] for m in results.methods.values()]
+    firsts = [m.curves[0].train[0] for m in results.networks.values()]
     low, high = panels[0].dataLim.y0, panels[0].get_ylim()[1]
     if high > max(firsts) + 3:
         panels[0].set_ylim(low - 0.5, max(firsts) + 2)

@@ -75,7 +75,7 @@ def shift(results: Results) -> Figure:
 def gallery(results: Results) -> Figure:
     """Test images.
 
-    Under each is the recommended model's answer and its calibrated confidence, then the true class
+    Under each is the shipped model's answer and its calibrated confidence, then the true class
     if that differs.
     """
     figure = Figure((style.WIDTH, 6.4), layout="constrained")

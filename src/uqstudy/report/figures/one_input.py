@@ -16,7 +16,7 @@ def density(results: Results) -> Figure:
 
     Each column is shaded against its own peak; dots are training rows.
     """
-    figure, panels = style.panel_for_each(results, 2.7)
+    figure, panels = style.panel_for_each(results.methods, 2.7)
     for axes, prediction_curve, colour in _over_the_data(figure, panels, results):
         values = np.array(prediction_curve.density)
         shades = LinearSegmentedColormap.from_list("", ["white", colour])
@@ -32,7 +32,7 @@ def bands(results: Results) -> Figure:
 
     The mean ± 2 sd: aleatoric in grey, epistemic in colour.
     """
-    figure, panels = style.panel_for_each(results, 2.7)
+    figure, panels = style.panel_for_each(results.methods, 2.7)
     for axes, prediction_curve, colour in _over_the_data(figure, panels, results):
         mean = np.array(prediction_curve.mean)
         for sd, shade in (

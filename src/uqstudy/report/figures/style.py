@@ -1,7 +1,7 @@
 """One look for all figures, and one colour for each method."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -9,11 +9,24 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator
 
+from uqstudy.config.reserved import BLEND
 from uqstudy.evaluation.results import MethodResults, Results
 
-# For colour-blind readers: a grey for the base, Okabe and Ito's hues, and a wine red for yellow.
-COLOURS = ["#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255"]
-MARKERS = "osD^vPX*p"
+# For colour-blind readers: a grey for the base, Okabe and Ito's hues, and four of Paul Tol's.
+COLOURS = [
+    "#555555",
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#882255",
+    "#999933",
+    "#332288",
+    "#44AA99",
+]
+MARKERS = "osD^vPX<>ph8d"
 WIDTH = 10.5
 GUIDE: dict[str, Any] = {"color": "#888888", "linestyle": "--", "linewidth": 1, "zorder": 0}
 SETTINGS: dict[Any, Any] = {
@@ -37,7 +50,7 @@ def methods(results: Results) -> Iterator[tuple[str, MethodResults, LineStyle]]:
             "color": COLOURS[place % len(COLOURS)],
             "marker": MARKERS[place % len(MARKERS)],
         }
-        yield key, method, line_style
+        yield key, method, {"color": "black", "marker": "*"} if method.kind == BLEND else line_style
 
 
 def side_by_side(count: int, height: float = 3.5, **sharing: Any) -> tuple[Figure, list[Axes]]:
@@ -45,9 +58,9 @@ def side_by_side(count: int, height: float = 3.5, **sharing: Any) -> tuple[Figur
     return figure, list(figure.subplots(1, count, squeeze=False, **sharing)[0])
 
 
-def panel_for_each(results: Results, height: float = 2.3) -> tuple[Figure, list[Axes]]:
-    """Panels on shared axes, titled with the methods."""
-    count = len(results.methods)
+def panel_for_each(keys: Collection[str], height: float = 2.3) -> tuple[Figure, list[Axes]]:
+    """Panels on shared axes, titled with the keys."""
+    count = len(keys)
     rows = math.ceil(count / 4)
     figure = Figure((WIDTH, 0.5 + height * rows), layout="constrained")
     grid = figure.subplots(
@@ -55,7 +68,7 @@ def panel_for_each(results: Results, height: float = 2.3) -> tuple[Figure, list[
     )
     for axes in grid.flat[count:]:
         axes.remove()
-    for axes, key in zip(grid.flat, results.methods, strict=False):
+    for axes, key in zip(grid.flat, keys, strict=False):
         axes.set_title(key)
         axes.tick_params(labelbottom=True)
     return figure, list(grid.flat[:count])
@@ -92,6 +105,8 @@ def use_log_scale(axis: Any) -> None:
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})
     low, high = axis.get_data_interval()
     narrow = low > 0 and high / low < 50
+    if narrow and high / low < 3:  # or there might be no tick at all
+        axis.axes.set(**{f"{axis.axis_name}lim": (low / 1.7, high * 1.7)})
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,)))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter("")

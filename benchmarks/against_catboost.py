@@ -1,0 +1,183 @@
+"""Scores what an unedited study ships beside untuned CatBoost, on rows that neither has seen.
+
+    python benchmarks/against_catboost.py FOLDER [--tables NAME ...] [--jobs N]
+
+FOLDER holds the tables named in TARGETS. 30% of each is held aside, and both sides get the rest.
+Finished parts are kept in --results, so the same command resumes. Needs `.venv` active, and the
+`catboost` package.
+"""
+
+import argparse
+import json
+import math
+import os
+import shutil
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+import pandas as pd
+from catboost import CatBoostClassifier, CatBoostRegressor
+from sklearn.model_selection import train_test_split
+from tabulate import tabulate
+
+CLASSES = {
+    "penguins": "species",
+    "vehicles": "Class",
+    "cells": "class",
+    "mortgages": "deny",
+    "jobs": "class",
+    "credit": "Status",
+    "lending": "Class",
+    "adult": "income",
+}
+REAL = {
+    "sacramento": "price",
+    "ames": "Sale_Price",
+    "visits": "visits",
+    "hotels": "avg_price_per_room",
+    "wages": "wage",
+    "diamonds": "price",
+}
+TARGETS = CLASSES | REAL
+DATES = ["arrival_date"]
+COVERAGE = 0.9
+Scores = dict[str, float | str]
+
+
+def split(name: str, folder: Path) -> list[pd.DataFrame]:
+    table = pd.read_csv(folder / f"{name}.csv", skipinitialspace=True, dtype=str, na_filter=False)
+    strata = table[CLASSES[name]] if name in CLASSES else None
+    return train_test_split(table, test_size=0.3, random_state=0, stratify=strata)
+
+
+def log_loss(y: pd.Series, probs: pd.DataFrame) -> Scores:
+    true = probs.to_numpy()[np.arange(len(y)), probs.columns.get_indexer(y)]
+    return {"loss": float(-np.log(true).mean())}
+
+
+def real_scores(y: np.ndarray, mean: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> Scores:
+    """The loss is the interval score (Gneiting and Raftery 2007)."""
+    outside = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
+    return {
+        "loss": float(np.mean(upper - lower + 2 / (1 - COVERAGE) * outside)),
+        "rmse": float(np.sqrt(np.mean((y - mean) ** 2))),
+        "coverage": float(np.mean(outside == 0)),
+    }
+
+
+def ours(name: str, train: pd.DataFrame, held: pd.DataFrame, work: Path, threads: int) -> Scores:
+    target, start = TARGETS[name], time.perf_counter()
+    shutil.rmtree(work / "study", ignore_errors=True)
+    train.to_csv(work / f"{name}.csv", index=False)
+    held.drop(columns=target).to_csv(work / "held.csv", index=False)
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+    with (work / "log.txt").open("w") as log:
+        run = partial(subprocess.run, env=environment, stdout=log, stderr=log, check=True)
+        run(["uqstudy", "init", "study", "--data", f"{name}.csv", "--target", target], cwd=work)
+        run(["dvc", "repro"], cwd=work / "study")
+        run(["uqstudy", "predict", "study/export", "held.csv", "-o", "scored.csv"], cwd=work)
+    scored = pd.read_csv(work / "scored.csv")
+    decision = json.loads((work / "study/reports/decision.json").read_text())
+    about = {"shipped": decision["method"], "seconds": time.perf_counter() - start}
+    if name in CLASSES:
+        probs = scored.filter(regex="^p_").rename(columns=lambda column: column[2:])
+        return about | log_loss(held[target], probs)
+    columns = (scored[column].to_numpy() for column in ("mean", "lower", "upper"))
+    return about | real_scores(held[target].to_numpy(float), *columns)
+
+
+def typed(rows: pd.DataFrame) -> pd.DataFrame:
+    """Numbers and dates become numbers. CatBoost takes the other columns as categories."""
+    columns = {}
+    for name, cells in rows.items():
+        numbers = pd.to_numeric(cells, errors="coerce")
+        if name in DATES:
+            columns[name] = (pd.to_datetime(cells) - pd.Timestamp(0)).dt.days
+        else:
+            columns[name] = numbers if (numbers.notna() | cells.isin(["", "NA"])).all() else cells
+    return pd.DataFrame(columns)
+
+
+def catboost(
+    name: str, train: pd.DataFrame, held: pd.DataFrame, work: Path, threads: int
+) -> Scores:
+    target = TARGETS[name]
+    inputs = typed(pd.concat([train, held]).drop(columns=target))
+    x, held_x = inputs.loc[train.index], inputs.loc[held.index]
+    options = {
+        "cat_features": list(inputs.select_dtypes(exclude="number")),
+        "thread_count": threads,
+        "verbose": False,
+        "allow_writing_files": False,
+    }
+    if name in CLASSES:
+        model = CatBoostClassifier(**options).fit(x, train[target])
+        return log_loss(
+            held[target], pd.DataFrame(model.predict_proba(held_x), columns=model.classes_)
+        )
+    y = train[target].to_numpy(float)
+    mean = CatBoostRegressor(**options).fit(x, y).predict(held_x)
+    # Conformalised quantile regression (Romano et al. 2019), calibrated on a fifth of the rows.
+    fit_x, spare_x, fit_y, spare_y = train_test_split(x, y, test_size=0.2, random_state=0)
+    levels = f"MultiQuantile:alpha={(1 - COVERAGE) / 2:g},{(1 + COVERAGE) / 2:g}"
+    quantiles = CatBoostRegressor(loss_function=levels, **options).fit(fit_x, fit_y)
+    lower, upper = np.sort(quantiles.predict(spare_x)).T
+    scores = np.sort(np.maximum(lower - spare_y, spare_y - upper))
+    margin = scores[math.ceil((len(scores) + 1) * COVERAGE) - 1]
+    lower, upper = np.sort(quantiles.predict(held_x)).T
+    return real_scores(held[target].to_numpy(float), mean, lower - margin, upper + margin)
+
+
+SIDES = {"ours": ours, "catboost": catboost}
+
+
+def scores_of(name: str, side: str, options: argparse.Namespace) -> Scores:
+    work = options.results / name
+    if not (file := work / f"{side}.json").exists():
+        work.mkdir(parents=True, exist_ok=True)
+        threads = max(1, (os.cpu_count() or 1) // options.jobs)
+        file.write_text(json.dumps(SIDES[side](name, *split(name, options.folder), work, threads)))
+    return json.loads(file.read_text())
+
+
+def compare(name: str, options: argparse.Namespace) -> Scores:
+    theirs, own = (scores_of(name, side, options) for side in ("catboost", "ours"))
+    row = {
+        "Table": name,
+        "Shipped": own["shipped"],
+        "Loss": own["loss"],
+        "CatBoost's": theirs["loss"],
+    }
+    row["Ratio"] = own["loss"] / theirs["loss"]
+    if name in REAL:
+        row |= {"RMSE ratio": own["rmse"] / theirs["rmse"], "Coverage": own["coverage"]}
+    print(*row.values(), flush=True)
+    return row | {"Seconds": round(own["seconds"])}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--tables", nargs="+", choices=TARGETS, default=list(TARGETS))
+    parser.add_argument("--jobs", type=int, default=1, help="tables at once, which share the cores")
+    parser.add_argument("--results", type=Path, default=Path("build/against_catboost"))
+    options = parser.parse_args()
+    with ThreadPoolExecutor(options.jobs) as pool:
+        rows = list(pool.map(partial(compare, options=options), options.tables))
+    print(f"\n{tabulate(rows, 'keys', 'github', floatfmt='.4g')}\n")
+    for label, tables, column in (
+        ("log loss", CLASSES, "Ratio"),
+        ("interval score", REAL, "Ratio"),
+        ("RMSE", REAL, "RMSE ratio"),
+    ):
+        if ratios := [row[column] for row in rows if row["Table"] in tables]:
+            print(f"Geometric mean of the ratio, {label}: {geometric_mean(ratios):.3f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""Predictions for validation rows, which fit the temperature and compare models."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from uqstudy.calibration.temperature import HeldOut, fit_temperature
+from uqstudy.predictive.predictive import Predictive
+from uqstudy.predictive.real import RealPredictive
+
+
+@dataclass(frozen=True)
+class Validation:
+    """One model's uncalibrated predictions or, with folds, those of each fold's own model."""
+
+    parts: Sequence[HeldOut]
+    out_of_fold: bool = False
+
+    @property
+    def real(self) -> bool:
+        return isinstance(self.parts[0][0], RealPredictive)
+
+    @cached_property
+    def temperature(self) -> float:
+        return fit_temperature(self.parts, expect_a_mistake=self.out_of_fold and not self.real)
+
+    @cached_property
+    def nll(self) -> Tensor:
+        """Of each row, after tempering."""
+        return -self.collect(lambda predictive, y: predictive.log_prob(y))
+
+    def collect(self, measure: Callable[[Predictive, Tensor], Tensor]) -> Tensor:
+        """Applies `measure` to the tempered predictions and the targets, and joins the rows."""
+        return torch.cat([measure(own.tempered(self.temperature), y) for own, y in self.parts])

@@ -1,0 +1,26 @@
+"""Lists all rows that evaluation asks a model about, for a model that must answer in advance."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqstudy.data.prepared import Prepared
+from uqstudy.evaluation.prediction_curve import curve_inputs
+from uqstudy.evaluation.shift import shift
+
+
+def rows_to_predict(data: Prepared, seed: int, repeat: int) -> NDArray[np.float32]:
+    import pandas as pd
+
+    series = shift(data, seed).series.values()
+    rows: list[Any] = [
+        data.validation_for(repeat).x,
+        data.parts["calibration"].x,
+        data.parts["test"].x,
+        *(x for levels in series for x in levels.values()),
+        data.novel,
+        curve_inputs(data),
+        data.schema.read_frame(pd.DataFrame([data.schema.example()]))[1],
+    ]
+    return np.concatenate([np.asarray(x, np.float32) for x in rows if x is not None])

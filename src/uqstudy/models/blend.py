@@ -1,0 +1,56 @@
+"""A weighted mixture of other models, as a `Predictor`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Literal, Self
+
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from uqstudy.config.options import Options
+from uqstudy.files.storage import read_model, write_versioned
+from uqstudy.models.predictor import SPEC_FILE, Costs, Predictor
+from uqstudy.predictive.predictive import Predictive
+
+
+class BlendSpec(Options):
+    kind: Literal["blend"] = "blend"
+    weights: list[float]
+    temperatures: list[float]  # each part is tempered by its own before they are mixed
+
+
+@dataclass(frozen=True)
+class Blend(Predictor):
+    spec: BlendSpec
+    parts: Sequence[Predictor]
+
+    def predict(self, x: Tensor | ArrayLike) -> Predictive:
+        predictives = [
+            part.predict(x) if factor == 1 else part.predict(x).tempered(factor)
+            for part, factor in zip(self.parts, self.spec.temperatures, strict=True)
+        ]
+        return type(predictives[0]).mix(predictives, self.spec.weights)
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        write_versioned(Path(folder, SPEC_FILE), self.spec.model_dump())
+        for number, part in enumerate(self.parts):
+            part.save(Path(folder, f"part_{number}"))
+
+    def costs(self) -> Costs:
+        flops, parameters, _ = zip(*(part.costs() for part in self.parts), strict=True)
+        return Costs(sum(flops), sum(parameters))
+
+    @classmethod
+    def load(cls, folder: Path, load_part: Callable[[Path], Predictor]) -> Self:
+        spec = read_model(folder / SPEC_FILE, BlendSpec)
+        return cls(spec, [load_part(folder / f"part_{n}") for n in range(len(spec.weights))])
+
+
+def average(models: Sequence[Predictor]) -> Predictor:
+    """Returns the equal mixture of the models, which for one model is that model."""
+    if len(models) == 1:
+        return models[0]
+    spec = BlendSpec(weights=[1 / len(models)] * len(models), temperatures=[1.0] * len(models))
+    return Blend(spec, models)

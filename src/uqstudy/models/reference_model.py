@@ -1,0 +1,83 @@
+"""A trained reference method, such as a forest, as a `Predictor`."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+from torch import Tensor
+
+from uqstudy.calibration.temperature import fit_temperature
+from uqstudy.config.options import Options
+from uqstudy.files.storage import damaged, read_model, write_versioned
+from uqstudy.models.predictor import SPEC_FILE, WEIGHTS_FILE, Costs, Predictor, predictive_of
+from uqstudy.models.references import AnyReference
+from uqstudy.models.references.reference import Arrays, Forward, Problem, Reference
+from uqstudy.networks.custom import Factory
+from uqstudy.networks.inputs import InputSpec
+from uqstudy.outputs.target import Target
+from uqstudy.predictive.predictive import Predictive
+
+
+class ReferenceSpec(Options):
+    kind: Literal["reference"] = "reference"
+    method: AnyReference
+    target: Target
+    inputs: InputSpec
+    costs: dict[str, int | float | None]
+    temperature: float = 1.0
+
+
+@dataclass(frozen=True)
+class ReferenceModel(Predictor):
+    """It has one member, and so no epistemic uncertainty."""
+
+    spec: ReferenceSpec
+    arrays: Arrays
+
+    @classmethod
+    def fit(cls, method: Reference, problem: Problem) -> Self:
+        """Class logits get a temperature here, so that a forest's raw votes are not compared."""
+        arrays, costs = method.fit(problem)
+        spec = ReferenceSpec(
+            method=method, target=problem.target, inputs=problem.inputs, costs=costs._asdict()
+        )
+        model = cls(spec, arrays)
+        if not problem.target.classes:
+            return model
+        x, y = problem.validation
+        temperature = fit_temperature([(model.predict(x), torch.from_numpy(y))])
+        return replace(model, spec=spec.model_copy(update={"temperature": temperature}))
+
+    def predict(self, x: Tensor | ArrayLike) -> Predictive:
+        spec = self.spec
+        params = self._forward(spec.inputs.as_rows(x).float().contiguous().numpy())
+        params_of_member = torch.from_numpy(params / spec.temperature)[None]
+        weights, output = torch.ones(1, dtype=torch.float64), spec.method.output(spec.target)
+        return predictive_of(params_of_member, weights, output, spec.target)
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        write_versioned(Path(folder, SPEC_FILE), self.spec.model_dump())
+        arrays = {name: np.ascontiguousarray(values) for name, values in self.arrays.items()}
+        Path(folder, WEIGHTS_FILE).write_bytes(save(arrays))
+
+    def costs(self) -> Costs:
+        return Costs(**self.spec.costs)  # type: ignore[arg-type]
+
+    @classmethod
+    def load(cls, folder: Path, network: Factory | None) -> Self:
+        spec = read_model(folder / SPEC_FILE, ReferenceSpec)
+        try:
+            return cls(spec, load((folder / WEIGHTS_FILE).read_bytes()))
+        except (OSError, SafetensorError):
+            raise damaged(folder / WEIGHTS_FILE) from None
+
+    @cached_property
+    def _forward(self) -> Forward:
+        return self.spec.method.forward(self.arrays, self.spec.target, self.spec.inputs)

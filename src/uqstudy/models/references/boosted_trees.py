@@ -1,0 +1,141 @@
+"""Gradient-boosted trees, from LightGBM (Ke et al. 2017)."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from uqstudy.models.predictor import Costs
+from uqstudy.models.references.reference import Array, Arrays, Examples, Forward, Problem, Reference
+from uqstudy.models.references.residuals import fit_residuals, mixture_params
+from uqstudy.networks.inputs import InputSpec
+from uqstudy.outputs.output import MIN_SCALE
+from uqstudy.outputs.target import Target
+
+PATIENCE = 50  # rounds without a better validation loss
+ROWS_FOR_THREADS = 256
+MAX_ROWS_FOR_SCALE = 30_000
+
+
+class BoostedTrees(Reference):
+    """Boosting stops when the validation loss does. Models are stored in LightGBM's text format.
+
+    A real target gets two models: one of the mean, and one of the size of that model's errors.
+    """
+
+    kind: str = "boosted_trees"
+    libraries = (*Reference.libraries, "lightgbm")
+    rounds: int = Field(2000, ge=1, le=100_000, description="at most")
+    lr: float = Field(0.04, gt=0, le=1)
+    leaves: int = Field(31, ge=2, le=4096, description="of each tree, at most")
+    extra_trees: bool | Literal["auto"] = Field(
+        "auto", description="split at random thresholds; auto tries both ways"
+    )
+
+    def fit(self, problem: Problem) -> tuple[Arrays, Costs]:
+        train, validation, classes = problem.train, problem.validation, problem.target.classes
+        arrays: Arrays = {}
+        if classes:
+            many = {"objective": "multiclass", "num_class": classes}
+            loss = many if classes > 2 else {"objective": "binary"}
+            boosters = {"logits": self._boost(train, validation, problem, loss)}
+        else:
+            boosters, arrays = self._fit_real(problem)
+        arrays |= {
+            name: np.frombuffer(booster.model_to_string().encode(), np.uint8)
+            for name, booster in boosters.items()
+        }
+        roots = [
+            tree["tree_structure"]
+            for own in boosters.values()
+            for tree in own.dump_model()["tree_info"]
+        ]
+        comparisons, nodes = np.sum([_size(root) for root in roots], 0)
+        return arrays, Costs(round(comparisons), round(nodes))
+
+    def forward(self, arrays: Arrays, target: Target, inputs: InputSpec) -> Forward:
+        from lightgbm import Booster
+
+        names = ["logits"] if target.classes else ["mean", "scale"]
+        first, *rest = (Booster(model_str=arrays[name].tobytes().decode()) for name in names)
+
+        def params(x: Array) -> Array:
+            values = _raw(first, x)
+            if not target.classes:
+                return mixture_params(arrays["residuals"], values, _scale(rest[0], x, values))
+            return values if values.ndim == 2 else np.stack([0 * values, values], 1)
+
+        return params
+
+    def _fit_real(self, problem: Problem) -> tuple[dict[str, Any], Arrays]:
+        mean = self._boost(problem.train, problem.validation, problem, {"objective": "l2"})
+
+        def error_sizes(rows: Examples) -> Examples:
+            """They are scaled to a mean of 1, because training rows have the smaller errors."""
+            x, y = (values[:: 1 + len(values) // MAX_ROWS_FOR_SCALE] for values in rows)
+            predicted = _raw(mean, x)
+            sizes = np.abs(y - predicted) + MIN_SCALE
+            return Examples(np.column_stack([x, predicted]), sizes / sizes.mean())
+
+        options = {
+            "objective": "gamma",
+            "num_leaves": 8,
+            "learning_rate": 0.1,
+            "min_data_in_leaf": 20,
+            "extra_trees": True,
+        }
+        train, validation = error_sizes(problem.train), error_sizes(problem.validation)
+        scale = self._boost(train, validation, problem, options)
+        x, y = problem.validation
+        predicted = _raw(mean, x)
+        residuals = fit_residuals((y - predicted) / _scale(scale, x, predicted))
+        return {"mean": mean, "scale": scale}, {"residuals": residuals}
+
+    def _boost(
+        self, train: Examples, validation: Examples, problem: Problem, options: dict[str, Any]
+    ) -> Any:
+        import lightgbm
+
+        parameters = {
+            "learning_rate": self.lr,
+            "num_leaves": self.leaves,
+            "feature_fraction": 0.5,
+            "min_data_in_leaf": 10,
+            "min_data_per_group": 20,
+            "cat_smooth": 20,
+            "seed": problem.seed % 2**31,
+            "num_threads": torch.get_num_threads() if len(train.y) > 10_000 else 1,
+            "deterministic": True,
+            "force_col_wise": True,
+            "verbosity": -1,
+        }
+        codes = list(range(problem.inputs.numeric, problem.inputs.shape[0]))
+        choices = [options.get("extra_trees", self.extra_trees)]
+        boosters = []
+        for extra_trees in (True, False) if choices == ["auto"] else choices:
+            rows = lightgbm.Dataset(*train, categorical_feature=codes)
+            own = parameters | options | {"extra_trees": extra_trees}
+            stop = lightgbm.early_stopping(PATIENCE, verbose=False)
+            valid = [rows.create_valid(*validation)]
+            boosters.append(lightgbm.train(own, rows, self.rounds, valid, callbacks=[stop]))
+        return min(boosters, key=lambda booster: min(booster.best_score["valid_0"].values()))
+
+
+def _raw(booster: Any, x: Array) -> Array:
+    threads = torch.get_num_threads() if len(x) > ROWS_FOR_THREADS else 1
+    return booster.predict(x, raw_score=True, num_threads=threads)
+
+
+def _scale(booster: Any, x: Array, mean: Array) -> Array:
+    return np.exp(_raw(booster, np.column_stack([x, mean])))
+
+
+def _size(node: dict[str, Any]) -> tuple[float, int]:
+    """Returns the comparisons and additions of an average training row in a tree, and its nodes."""
+    if "left_child" not in node:
+        return 1.0, 1
+    children = node["left_child"], node["right_child"]
+    rows = [child.get("internal_count", child.get("leaf_count")) for child in children]
+    steps, nodes = zip(*map(_size, children), strict=True)
+    return 1 + (rows[0] * steps[0] + rows[1] * steps[1]) / sum(rows), 1 + sum(nodes)

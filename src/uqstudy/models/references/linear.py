@@ -1,0 +1,83 @@
+"""Logistic or ridge regression, on the numeric inputs and one-hot categories."""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+from uqstudy.models.predictor import Costs
+from uqstudy.models.references.features import one_hot
+from uqstudy.models.references.reference import (
+    ABSENT_LOGIT,
+    Array,
+    Arrays,
+    Forward,
+    Problem,
+    Reference,
+    for_all_classes,
+)
+from uqstudy.models.references.residuals import fit_residuals, mixture_params
+from uqstudy.networks.inputs import InputSpec
+from uqstudy.outputs.target import Target
+
+PENALTIES = [1000 / 4**step for step in range(9)]  # of the L2 norm, from strong to weak
+
+
+class Linear(Reference):
+    """The penalty is lowered for as long as that lowers the validation loss."""
+
+    kind: str = "linear"
+
+    def fit(self, problem: Problem) -> tuple[Arrays, Costs]:
+        x, y = one_hot(problem.validation.x, problem.inputs), problem.validation.y
+        best, lowest = {}, np.inf
+        for weights, bias in _logistic(problem) if problem.target.classes else _ridge(problem):
+            loss = _loss(x @ weights + bias, y)
+            if loss >= lowest:
+                break
+            best, lowest = {"weights": weights, "bias": bias}, loss
+        if not problem.target.classes:
+            best["residuals"] = fit_residuals(y - (x @ best["weights"] + best["bias"])[:, 0])
+        flops = 2 * problem.inputs.shape[0] * len(best["bias"])
+        return best, Costs(flops, best["weights"].size + best["bias"].size)
+
+    def forward(self, arrays: Arrays, target: Target, inputs: InputSpec) -> Forward:
+        def params(x: Array) -> Array:
+            values = one_hot(x, inputs) @ arrays["weights"] + arrays["bias"]
+            return values if target.classes else mixture_params(arrays["residuals"], values[:, 0])
+
+        return params
+
+
+def _logistic(problem: Problem) -> Iterator[tuple[Array, Array]]:
+    """Yields the weights (inputs, classes) and the bias for each penalty."""
+    from sklearn.linear_model import LogisticRegression
+
+    x, classes = one_hot(problem.train.x, problem.inputs), problem.target.classes
+    assert classes
+    model = LogisticRegression(max_iter=300, warm_start=True)
+    for penalty in PENALTIES:
+        with warnings.catch_warnings(action="ignore"):  # the next penalty continues the descent
+            model.set_params(C=1 / penalty).fit(x, problem.train.y)
+        weights, bias = model.coef_.T, model.intercept_
+        if len(bias) == 1:  # with two classes, scikit-learn gives only the second one's logit
+            weights, bias = weights * [0, 1], bias * [0, 1]
+        yield (
+            for_all_classes(weights, model.classes_, classes, 0.0),
+            for_all_classes(bias, model.classes_, classes, ABSENT_LOGIT),
+        )
+
+
+def _ridge(problem: Problem) -> Iterator[tuple[Array, Array]]:
+    from sklearn.linear_model import Ridge
+
+    x = one_hot(problem.train.x, problem.inputs)
+    for penalty in PENALTIES:
+        model = Ridge(penalty, tol=1e-6).fit(x, problem.train.y)
+        yield model.coef_[:, None], np.array([model.intercept_])
+
+
+def _loss(values: Array, y: Array) -> float:
+    if y.dtype.kind == "f":
+        return float(np.square(values[:, 0] - y).mean())
+    return float((np.logaddexp.reduce(values, 1) - values[np.arange(len(y)), y]).mean())

@@ -1,0 +1,41 @@
+"""Runs functions from the user's own files, and turns their errors into short messages."""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from runpy import run_path
+from typing import Any
+
+from uqstudy.errors import SettingError
+
+FUNCTION_NAME = r"^.+\.py:\w+$"
+
+
+def file_of(name: str) -> Path:
+    return Path(name.rpartition(":")[0])
+
+
+@cache
+def import_function(name: str, folder: Path, key: str) -> Callable[..., Any]:
+    """Runs the file of `file.py:function`, and returns the function. Errors name the setting `key`.
+
+    The name must come from the user, and never from a saved model.
+    """
+    file, function = file_of(name), name.rpartition(":")[2]
+    path = folder / file
+    if not path.is_file():
+        raise SettingError(key, f"there is no file for {name}. Name it as file.py:function.")
+    sys.path.append(str(path.parent))  # for the modules beside it
+    found = call_user_code(key, f"importing {file}", run_path, str(path)).get(function)
+    if not callable(found):
+        raise SettingError(key, f"{file} has no function '{function}'. Check the name.")
+    return found
+
+
+def call_user_code(key: str, what: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except Exception as error:  # the user's own code may raise anything
+        problem = f"{what} raised {type(error).__name__}: {error}. Correct your code."
+        raise SettingError(key, problem) from error

@@ -1,0 +1,56 @@
+"""The output columns for a calibrated prediction."""
+
+import json
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from uqstudy.calibration.calibrator import Calibrator
+from uqstudy.predictive.classes import ClassPredictive
+from uqstudy.predictive.predictive import Predictive
+from uqstudy.predictive.real import RealPredictive
+
+Columns = dict[str, Any]
+
+
+def answer_columns(
+    predictive: Predictive, calibrator: Calibrator, classes: list[str] | None
+) -> Columns:
+    epistemic = predictive.epistemic
+    if epistemic is None:
+        epistemic = torch.full_like(predictive.aleatoric, torch.nan)
+    if isinstance(predictive, RealPredictive):
+        lower, upper = calibrator.interval(predictive)
+        columns: Columns = {
+            "mean": predictive.mean,
+            "sd": predictive.sd,
+            "aleatoric_sd": predictive.aleatoric.sqrt(),
+            "epistemic_sd": epistemic.sqrt(),
+            "lower": lower,
+            "upper": upper,
+        }
+    else:
+        assert isinstance(predictive, ClassPredictive)
+        names = np.array(classes, dtype=object)
+        columns = {
+            "prediction": names[predictive.prediction.numpy()],
+            "confidence": predictive.confidence,
+            **{f"p_{name}": p for name, p in zip(names, predictive.probs.numpy().T, strict=True)},
+            "aleatoric": predictive.aleatoric,
+            "epistemic": epistemic,
+            "prediction_set": json_lists(calibrator.sets(predictive).numpy(), names),
+        }
+    columns["unfamiliar"] = calibrator.unfamiliar(predictive)
+    columns["accepted"] = calibrator.accepted(predictive)
+    return {name: np.asarray(values) for name, values in columns.items()}
+
+
+def json_lists(chosen: NDArray[np.bool_], texts: NDArray[Any]) -> NDArray[Any]:
+    """Writes each row's chosen texts as a JSON list. `chosen` is (rows, texts)."""
+    packed = np.ascontiguousarray(np.packbits(chosen, axis=1))
+    patterns = packed.view(f"V{packed.shape[1]}").ravel()
+    _, firsts, index = np.unique(patterns, return_index=True, return_inverse=True)
+    lists = [json.dumps(texts[chosen[row]].tolist(), ensure_ascii=False) for row in firsts]
+    return np.array(lists, dtype=object)[index]

@@ -1,0 +1,99 @@
+"""The linear model, the forest and the boosted trees."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import LogisticRegression
+
+import uqstudy
+from uqstudy.models.reference_model import ReferenceModel
+from uqstudy.models.references import REFERENCES
+from uqstudy.models.references.reference import Examples, Problem
+from uqstudy.models.references.tree_arrays import as_arrays, mean_histograms
+from uqstudy.networks.inputs import InputSpec
+from uqstudy.outputs.target import Target
+
+KINDS = ["linear", "forest", "boosted_trees"]
+INPUTS = InputSpec(shape=[4], categories=[6])
+
+
+def rows(count, classes, seed):
+    """A real target's noise is 1 where the second input is negative, and 3 elsewhere."""
+    random = np.random.default_rng(seed)
+    x = np.column_stack([random.normal(size=(count, 3)), random.integers(6, size=count)])
+    y = 5 * x[:, 0] + 6 * (x[:, 3] % 2) + (1 + 2 * (x[:, 1] > 0)) * random.normal(size=count)
+    return x.astype("f4"), np.digitize(y, [0, 6][: classes - 1]) if classes else 100 + y
+
+
+def problem(classes, known_classes=None):
+    train, validation = rows(1500, classes, 0), rows(400, classes, 1)
+    target = (
+        Target(classes=known_classes or classes)
+        if classes
+        else Target.of_values(torch.tensor(train[1]))
+    )
+    examples = (
+        Examples(x, target.standardise(torch.tensor(y)).numpy()) for x, y in (train, validation)
+    )
+    return Problem(*examples, target, INPUTS, 0, None)
+
+
+@cache
+def fitted(kind, classes):
+    return ReferenceModel.fit(REFERENCES[kind](), problem(classes))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+class TestEveryReference:
+    @pytest.mark.parametrize("classes", [2, 3])
+    def test_its_probabilities_are_accurate_and_calibrated(self, kind, classes):
+        x, y = rows(3000, classes, 2)
+        predictive = fitted(kind, classes).predict(x)
+        accuracy = (predictive.prediction.numpy() == y).mean()
+        assert accuracy > 0.78
+        assert predictive.confidence.mean().item() == pytest.approx(accuracy, abs=0.035)
+
+    def test_its_intervals_cover_and_trees_follow_the_noise(self, kind):
+        x, y = rows(3000, 0, 2)
+        predictive = fitted(kind, 0).predict(x)
+        lower, upper = (bound.numpy() for bound in predictive.interval(0.9))
+        assert 0.86 < ((lower < y) & (y < upper)).mean() < 0.97
+        assert np.sqrt(np.mean((predictive.mean.numpy() - y) ** 2)) < 2.5  # the noise is 2.24
+        noisy, quiet = (upper - lower)[x[:, 1] > 0].mean(), (upper - lower)[x[:, 1] < 0].mean()
+        assert kind == "linear" or noisy > 1.2 * quiet
+
+    @pytest.mark.parametrize("classes", [0, 2, 3])
+    def test_a_loaded_model_answers_a_row_alone_as_in_a_batch(self, kind, classes, tmp_path):
+        model, (x, y) = fitted(kind, classes), rows(600, classes, 2)
+        model.save(tmp_path)
+        loaded = uqstudy.load(tmp_path)
+        alone = loaded.predict(x[-1:]).log_prob(torch.tensor(y[-1:]))
+        torch.testing.assert_close(alone, model.predict(x).log_prob(torch.tensor(y))[-1:])
+        assert loaded.costs() == model.costs()
+        assert {path.name for path in tmp_path.iterdir()} == {"model.json", "weights.safetensors"}
+
+    def test_a_class_without_training_rows_keeps_its_column(self, kind):
+        model = ReferenceModel.fit(REFERENCES[kind](), problem(2, known_classes=3))
+        probs = model.predict(rows(50, 2, 2)[0]).probs
+        assert probs.shape == (50, 3)
+        assert 0 < probs[:, 2].min() <= probs[:, 2].max() < 0.05
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_the_stored_forest_predicts_as_scikit_learns(sampled):
+    (x, y), (new, _) = rows(500, 3, 0), rows(700, 3, 1)
+    forest = ExtraTreesClassifier(20, min_samples_leaf=3, bootstrap=sampled, random_state=0).fit(
+        x, y
+    )
+    ours = mean_histograms(as_arrays(forest, x, y, 3), new)
+    np.testing.assert_allclose(ours, forest.predict_proba(new), atol=1e-6)
+
+
+def test_the_linear_model_is_logistic_regression_on_one_hot_categories():
+    (x, y), (new, _) = rows(1500, 3, 0), rows(300, 3, 2)
+    x_hot, new_hot = (np.column_stack([v[:, :3], np.eye(6)[v[:, 3].astype(int)]]) for v in (x, new))
+    expected = LogisticRegression(C=10, max_iter=1000).fit(x_hot, y).predict_proba(new_hot)
+    assert np.abs(fitted("linear", 3).predict(new).probs.numpy() - expected).mean() < 0.015
