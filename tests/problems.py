@@ -5,6 +5,7 @@ import torch
 from uqstudy.config.options import parse
 from uqstudy.data.preparing import prepare
 from uqstudy.evaluation.comparison import Comparison
+from uqstudy.evaluation.study_rows import StudyRows
 from uqstudy.models.fitting import Folds, fit_repeats
 from uqstudy.models.spec import ModelSpec
 from uqstudy.networks.inputs import InputSpec
@@ -52,7 +53,9 @@ def trained_study(**raw):
 def results_of(**raw):
     settings, data, trained = trained_study(**raw)
     blend, export = settings.blend.enabled, settings.export.method
-    return Comparison(trained, data, settings.evaluation, settings.seed, blend).results(export)
+    return Comparison(
+        trained, StudyRows.of(data, settings.evaluation), settings.seed, blend
+    ).results(export)
 
 
 def same_weights(one, other, tolerance=0.0):

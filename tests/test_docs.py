@@ -69,7 +69,9 @@ def test_the_example_network_trains_with_every_method(method):
 @pytest.mark.parametrize("text", blocks("yaml"))
 def test_yaml_examples_are_valid(text, tmp_path):
     (tmp_path / "params.yaml").write_text(text, "utf-8")
-    preflight(read_settings(tmp_path / "params.yaml"))
+    settings = read_settings(tmp_path / "params.yaml")
+    if text not in PAGES[ROOT / "docs/decisions.md"]:  # `test_decisions.py` runs those on a table
+        preflight(settings)
 
 
 @pytest.mark.parametrize(

@@ -45,10 +45,10 @@ def _parser() -> ArgumentParser:
         "--hold-out",
         action="append",
         metavar="CLASS",
-        help="a class of images to detect, not learn",
+        help="a class to detect, not learn",
     )
     init.add_argument(
-        "--unfamiliar-data", dest="unfamiliar_path", metavar="FOLDER", help="other images to detect"
+        "--unfamiliar-data", dest="unfamiliar_path", metavar="PATH", help="other data to detect"
     )
     init.add_argument("--target", metavar="COLUMN", help="the column to predict")
     init.add_argument("--test-data", dest="test_path", metavar="PATH", help="separate test data")

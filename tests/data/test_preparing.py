@@ -7,6 +7,7 @@ from customers import CITIES, customers, save_clean
 from uqstudy import UserError
 from uqstudy.data.preparing import prepare, read_source
 from uqstudy.data.settings import DataSettings
+from uqstudy.data.tables.columns import Status
 
 FRAME = customers()
 ROW = np.arange(len(FRAME))
@@ -64,7 +65,7 @@ def test_preprocessing_is_fitted_on_training_rows(settings):
     frame = FRAME.assign(day=ROW // 2, city=np.where(ROW < 320, FRAME["city"], "Neustadt"))
     prepared = prepare(settings(frame, time="day"), 0)
     assert prepared.schema.columns[0].centre == pytest.approx(FRAME["income"][:240].mean())
-    assert prepared.schema.unusual(prepared.parts["test"].x)[:, -1].all()
+    assert (prepared.schema.status(prepared.parts["test"].x)[:, -1] == Status.RARE_LEVEL).all()
     spans = [original(prepared, "day", part) for part in prepared.parts]
     assert sorted((days.min(), days.max()) for days in spans) == [
         (0, 119),
@@ -131,6 +132,26 @@ def test_a_column_that_is_mostly_zero_has_no_wild_values(settings):
     )
 
 
+def test_held_out_classes_and_a_second_file_are_novel(settings, tmp_path):
+    frame = FRAME.assign(churned=FRAME["churned"].mask(ROW < 50, "left"))
+    other = str(save_clean(customers(7, seed=1).drop(columns="churned"), tmp_path / "other.csv"))
+    prepared = prepare(settings(frame, hold_out=["left"], unfamiliar_path=other), 0)
+    assert (prepared.schema.classes, len(prepared.novel)) == (["no", "yes"], 57)
+    assert min(part.row.min() for part in prepared.parts.values()) == 52
+    assert prepared.summary.novel == "the held-out class 'left', the file 'other.csv'"
+
+
+def test_a_later_date_is_not_extrapolated_and_an_unseen_season_is_no_input(settings):
+    days = np.datetime64("2023-01-01") + ROW % 91
+    schema = prepare(settings(FRAME.assign(joined=days.astype(str))), 0).schema
+    later = ["2023-04-10", "2023-10-09", "2025-04-07", "2273-04-07"]  # all Mondays
+    rows = schema.read_frame(FRAME[:4].assign(joined=later))
+    inputs = rows.x[:, schema.places["joined"]]
+    np.testing.assert_allclose(inputs, inputs[[0] * 4], atol=1e-5)
+    assert inputs[0, 0] < 2
+    assert rows.status[:, list(schema.roles).index("joined")].tolist() == [0, 0, 0, Status.FAR_OFF]
+
+
 def test_a_separate_test_file_and_no_calibration_rows(settings, tmp_path):
     test = customers(50, seed=1)
     path = str(save_clean(test[test.columns[::-1]], tmp_path / "test.csv"))
@@ -166,6 +187,14 @@ def test_warnings(settings, frame, warning):
             "data.split.folds: is 5, and the class 'rare' has only . of the rows",
         ),
         (FRAME.assign(shop=ROW % 6), {"group": "shop", "split": {"folds": 5}}, "only 4 groups"),
+        (FRAME, {"hold_out": ["maybe"]}, "data.hold_out: there is no class 'maybe'"),
+        (FRAME, {"target": "größe", "hold_out": ["1"]}, "a real target has no classes"),
+        (FRAME, {"target_range": [0, 1]}, "applies to a real target only"),
+        (
+            FRAME,
+            {"target": "größe", "target_range": [1.5, None]},
+            r"row \d+, column 'größe': '1\.4\d*' is outside data.target_range",
+        ),
     ],
 )
 def test_data_that_cannot_be_studied(settings, frame, more, message):

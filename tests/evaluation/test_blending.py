@@ -4,7 +4,8 @@ import torch
 
 from uqstudy import ClassPredictive, RealPredictive
 from uqstudy.calibration.validation import Validation
-from uqstudy.evaluation.blending import MAX_PARTS, ValidationLoss, choose_blend, mixture_loss
+from uqstudy.evaluation.blending import MAX_PARTS, choose_blend
+from uqstudy.evaluation.validation_loss import ClassLoss, RealLoss, validation_loss
 from uqstudy.outputs.point import Point
 
 ONE = torch.ones(1).double()
@@ -18,22 +19,23 @@ def gaussian(mean, sd, rows=4000):
 def loss_of(predictive, y):
     validation = Validation([(predictive, y)])
     vars(validation)["temperature"] = 1.0
-    return ValidationLoss.of(validation)
+    return validation_loss(validation)
 
 
 def test_the_loss_of_weights_is_that_of_the_real_mixture():
     weights, y = np.array([0.2, 0.5, 0.3]), torch.randn(4000).double()
     parts = [gaussian(-1, 0.5), gaussian(0.3, 1), gaussian(1, 2)]
-    expected = RealPredictive.mix(parts, weights).crps(y).mean().item()
-    assert mixture_loss([loss_of(p, y) for p in parts])(weights) == pytest.approx(
+    mixed = RealPredictive.mix(parts, weights)
+    expected = (mixed.crps(y).mean() + (mixed.mean - y).square().mean().sqrt() / 2).item()
+    assert RealLoss.of_mixture([loss_of(p, y) for p in parts])(weights) == pytest.approx(
         expected, rel=2e-3
     )
     parts, y = (
         [ClassPredictive(z, ONE) for z in torch.randn(3, 1, 50, 4).double()],
         y[:50].long().abs(),
     )
-    expected = loss_of(ClassPredictive.mix(parts, weights), y).mean
-    assert mixture_loss([loss_of(p, y) for p in parts])(weights) == pytest.approx(expected)
+    expected = loss_of(ClassPredictive.mix(parts, weights), y).value
+    assert ClassLoss.of_mixture([loss_of(p, y) for p in parts])(weights) == pytest.approx(expected)
 
 
 def test_the_weights_recover_a_mixture():
@@ -54,7 +56,7 @@ def test_a_spike_on_tied_values_earns_no_more_than_their_share():
 def test_error_free_rows_do_not_make_the_most_overconfident_model_win():
     y = torch.arange(200) % 2
     sure, wild = (ClassPredictive(gap * torch.eye(2).double()[y][None], ONE) for gap in (6, 30))
-    assert loss_of(sure, y).mean < loss_of(wild, y).mean
+    assert loss_of(sure, y).value < loss_of(wild, y).value
     tempered = Validation([(sure.tempered(0.5), y)], out_of_fold=True)
     assert 0.99 < tempered.collect(lambda predictive, _: predictive.confidence).max() < 0.999
 

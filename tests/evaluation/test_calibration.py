@@ -7,6 +7,8 @@ from scipy import stats
 
 from uqstudy import ClassPredictive, RealPredictive
 from uqstudy.calibration import conformal, fitting
+from uqstudy.calibration.context import RowContext
+from uqstudy.calibration.recall import recall_threshold
 from uqstudy.calibration.rejection import Outcomes, certified_threshold
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.calibration.temperature import fit_temperature
@@ -16,8 +18,12 @@ from uqstudy.outputs.point import Point
 ONE = torch.ones(1).double()
 
 
-def fit_calibrator(validation, calibration, settings, out_of_fold=False):
-    return fitting.fit_calibrator(Validation([validation], out_of_fold), calibration, settings)
+def fit_calibrator(validation, calibration, settings, out_of_fold=False, **options):
+    mean = validation[0].mean
+    classes = [str(code) for code in range(mean.shape[1])] if mean.ndim == 2 else None
+    rows = calibration and fitting.CalibrationRows(*calibration)
+    tuning = Validation([validation], out_of_fold)
+    return fitting.fit_calibrator(tuning, rows, settings, classes=classes, **options)
 
 
 def overconfident_classes(rows):
@@ -113,9 +119,83 @@ def test_with_too_few_calibration_rows_out_of_fold_rows_set_the_bound(calibratio
     assert "coverage is approximate" in calibrator.notes[0]
 
 
-def test_one_familiar_row_in_twenty_is_flagged():
-    calibrator = fit_calibrator(
-        overconfident_classes(2000), overconfident_classes(4000), Evaluation()
-    )
-    flagged = calibrator.unfamiliar(calibrator.calibrate(overconfident_classes(20_000)[0]))
-    assert flagged.double().mean() == pytest.approx(0.05, abs=0.012)
+def rare_class(rows, share=0.05):
+    """Class 1 is rare, and its logit is 2 higher on its own rows."""
+    y = (torch.rand(rows) < share).long()
+    logit = 2 * (2 * y - 1 + torch.randn(rows)).double() + math.log(share / (1 - share))
+    return ClassPredictive(torch.stack([0 * logit, logit], 1)[None], ONE), y
+
+
+def test_a_miss_that_costs_five_false_alarms_puts_the_threshold_at_a_sixth():
+    costs = {"1": {"0": 5}}
+    calibrator = fit_calibrator(rare_class(100), None, Evaluation(costs=costs))
+    p = torch.tensor([0.16, 0.17]).double()
+    predictive = ClassPredictive(torch.stack([1 - p, p], 1).log()[None], ONE)
+    assert calibrator.decision(predictive).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("rows", [28, 29])
+def test_a_recall_of_90_percent_takes_29_rows_of_the_class(rows):
+    predictive, y = rare_class(rows, 0.999999)
+    calibrator = fit_calibrator(rare_class(100), (predictive, y), Evaluation(min_recall={1: 0.9}))
+    if rows == 28:
+        assert calibrator.recall is None
+        assert "29 calibration rows of the class '1', and there are 28" in calibrator.notes[0]
+    else:
+        assert calibrator.decision(calibrator.calibrate(predictive)).all()
+
+
+@pytest.mark.parametrize("rows", [29, 46, 300])
+def test_the_recall_holds_at_95_percent_over_many_data_sets(rows):
+    samples = np.random.default_rng(0).random((4000, rows))  # the recall at t is then 1 - t
+    broken = sum(recall_threshold(sample, 0.9) > 0.1 for sample in samples)
+    assert stats.binomtest(broken, 4000, 0.05, "greater").pvalue > 0.01
+    assert broken > 0.02 * 4000  # a threshold of 0 would hold too
+
+
+def test_coverage_by_class_holds_for_a_rare_class_over_many_data_sets():
+    found = {None: [], "class": []}
+    for _ in range(150):
+        validation, calibration, (test, y) = rare_class(200), rare_class(600), rare_class(2000)
+        for by, coverages in found.items():
+            calibrator = fit_calibrator(validation, calibration, Evaluation(coverage_by=by))
+            covered = calibrator.sets(calibrator.calibrate(test))[range(len(y)), y].double()
+            coverages.append([covered[y == code].mean() for code in (0, 1)])
+    assert np.mean(found[None], 0)[1] < 0.6
+    common, rare = np.mean(found["class"], 0)
+    assert common > 0.9
+    assert 0.89 < rare < 0.93
+
+
+def test_a_class_with_too_few_rows_is_in_every_set():
+    calibrator = fit_calibrator(rare_class(200), rare_class(60), Evaluation(coverage_by="class"))
+    assert calibrator.sets(rare_class(500)[0])[:, 1].all()
+    assert "in every prediction set: '1'" in calibrator.notes[0]
+
+
+def test_coverage_by_group_holds_over_many_data_sets_and_an_unseen_group_is_cautious():
+    def grouped(rows, names):
+        group = np.array(names, dtype=object)[np.arange(rows) % 2]
+        noise = torch.tensor([0.2, 2])[torch.arange(rows) % 2]
+        return *overconfident_values(rows, lambda n: noise * torch.randn(n)), RowContext(
+            None, group
+        )
+
+    coverages = []
+    for _ in range(100):
+        settings = Evaluation(coverage=0.8, coverage_by="site")
+        calibrator = fit_calibrator(grouped(100, ["a", "b"])[:2], grouped(78, ["a", "b"]), settings)
+        for names in (["A", "B"], ["new", "new"]):
+            test, y, context = grouped(200, names)
+            lower, upper = calibrator.interval(calibrator.calibrate(test), context)
+            coverages.append(((lower <= y) & (y <= upper)).double().view(-1, 2).mean(0).numpy())
+    assert np.mean(coverages[::2], 0) == pytest.approx([0.8, 0.8], abs=0.025)
+    assert np.mean(coverages[1::2], 0).min() >= 0.79
+
+
+def test_an_unfamiliar_row_is_not_accepted():
+    sure = ClassPredictive(torch.tensor([5.0, 0]).double().expand(1, 400, 2), ONE)
+    rows, context = (sure, torch.zeros(400, dtype=torch.long)), RowContext(np.arange(400) % 20 / 18)
+    calibrator = fit_calibrator(rows, (*rows, context), Evaluation(max_error=0.01))
+    accepted = calibrator.accepted(calibrator.calibrate(sure), context)
+    assert accepted.tolist() == (np.arange(400) % 20 < 19).tolist()

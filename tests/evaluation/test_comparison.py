@@ -8,7 +8,8 @@ from uqstudy.calibration.settings import Evaluation
 from uqstudy.evaluation import comparison
 from uqstudy.evaluation.comparison import Comparison
 from uqstudy.evaluation.decision import Candidate, decide
-from uqstudy.report import headline, prose
+from uqstudy.evaluation.study_rows import StudyRows
+from uqstudy.report import headline
 
 SYNTHETIC = {"data": {"source": "synthetic", "rows": 1500}, "network": {"hidden": [16, 16]}}
 
@@ -49,10 +50,11 @@ def test_shuffled_test_labels_change_no_choice_weight_or_threshold(folds):
     test = data.parts["test"]
     shuffled = replace(data, parts=data.parts | {"test": replace(test, y=np.roll(test.y, 1))})
     true, false = (
-        Comparison(trained, rows, settings.evaluation, 0, blend=True).results()
+        Comparison(trained, StudyRows.of(rows, settings.evaluation), 0, blend=True).results()
         for rows in (data, shuffled)
     )
-    assert (true.decision, true.blend) == (false.decision, false.blend)
+    unwarned = [own.decision.model_dump(exclude={"notes"}) for own in (true, false)]
+    assert (unwarned[0], true.blend) == (unwarned[1], false.blend)
     assert true.decision.threshold is not None
     assert true.shipped.bounds == false.shipped.bounds
     for key, method in true.methods.items():
@@ -77,8 +79,8 @@ def test_a_method_ships_as_its_folds_average_or_as_one_model_if_that_is_too_slow
 def test_a_validation_loss_that_climbs_early_is_warned_of():
     small = {"data": {"source": "diabetes"}, "repeats": 1}
     long, short = (results_of(**small, training={"epochs": n, "lr": 0.02}) for n in (150, 8))
-    assert any("of base climbs early" in text for text in prose.warnings(long))
-    assert not any("climbs early" in text for text in prose.warnings(short))
+    assert any("of base climbs early" in text for text in long.warnings)
+    assert not any("climbs early" in text for text in short.warnings)
     (curve,) = long.methods["base"].curves
     assert curve.kept_epoch == 1 + np.argmin(curve.validation)
 
@@ -91,7 +93,7 @@ def test_collapsed_members_are_warned_of():
     }
     training = {"epochs": 60, "keep": "last", "lr": 0.01}
     results = results_of(**SYNTHETIC, repeats=1, training=training, methods=methods)
-    assert "The members of still and linear have collapsed" in prose.warnings(results)[0]
+    assert "The members of still and linear have collapsed" in results.warnings[0]
 
 
 def test_on_digits_every_method_is_accurate_and_the_shipped_one_most():
@@ -112,4 +114,4 @@ def test_on_digits_every_method_is_accurate_and_the_shipped_one_most():
     accuracy = results.methods["base"].lines["shift_noise_accuracy"].y
     assert accuracy[0] == pytest.approx(means["base"]["accuracy"])
     assert accuracy[-1] < accuracy[0] - 0.2
-    assert not prose.warnings(results)
+    assert not results.warnings

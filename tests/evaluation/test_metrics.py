@@ -8,9 +8,12 @@ from uqstudy import ClassPredictive
 from uqstudy.calibration.fitting import fit_calibrator
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.calibration.validation import Validation
+from uqstudy.evaluation.breakdowns import share_estimate
 from uqstudy.evaluation.intervals import difference, margin, rank
-from uqstudy.evaluation.metrics import aurc, auroc, ece
+from uqstudy.evaluation.metrics import aurc, auroc, average_precision, ece
+from uqstudy.evaluation.results import MethodResults
 from uqstudy.evaluation.scores import score_rows, summarise
+from uqstudy.report.formatting import estimate
 
 RANDOM = np.random.default_rng(0)
 
@@ -30,6 +33,25 @@ def test_auroc_with_ties_agrees_with_scikit_learn():
     assert auroc(scores[~unfamiliar], scores[unfamiliar]) == pytest.approx(expected)
 
 
+def test_average_precision_with_ties_agrees_with_scikit_learn():
+    scores, positive = RANDOM.integers(5, size=200), RANDOM.random(200) < 0.3
+    expected = reference.average_precision_score(positive, scores)
+    assert average_precision(positive, scores) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("hits", [0, 7, 20])
+def test_a_shares_interval_is_the_exact_binomial_one(hits):
+    own, expected = share_estimate(np.arange(20) < hits), stats.binomtest(hits, 20).proportion_ci()
+    assert (own.low, own.high) == pytest.approx(tuple(expected))
+
+
+def test_an_interval_over_repeats_stays_within_0_and_1():
+    method = MethodResults.model_construct(
+        repeats=[{"accepted_share": 0.504}], margins={"accepted_share": 1.084}
+    )
+    assert estimate(method, "accepted_share") == "0.504 (0.000 to 1.000)"
+
+
 def test_aurc():
     errors = np.repeat([0.0, 1], [90, 10])
     for order in (errors, errors[::-1], RANDOM.permutation(errors)):
@@ -41,11 +63,22 @@ def test_class_metrics_agree_with_scikit_learn():
     predictive = ClassPredictive(torch.randn(3, 200, 4).double(), torch.ones(3).double() / 3)
     y, probs = torch.randint(4, (200,)), predictive.probs.numpy()
     ours = summarise(
-        score_rows(predictive, y, fit_calibrator(Validation([(predictive, y)]), None, Evaluation()))
+        score_rows(
+            predictive,
+            y,
+            fit_calibrator(Validation([(predictive, y)]), None, Evaluation(), classes=list("abcd")),
+        )
     )
     assert ours["nll"] == pytest.approx(reference.log_loss(y, probs))
     assert ours["brier"] == pytest.approx(reference.brier_score_loss(y, probs, scale_by_half=False))
     assert ours["accuracy"] == reference.accuracy_score(y, probs.argmax(1))
+    one_hot, decided = np.eye(4)[y], probs.argmax(1)
+    assert ours["recall"] == pytest.approx(reference.recall_score(y, decided, average="macro"))
+    assert ours["precision"] == pytest.approx(
+        reference.precision_score(y, decided, average="macro")
+    )
+    assert ours["roc_auc"] == pytest.approx(reference.roc_auc_score(one_hot, probs))
+    assert ours["pr_auc"] == pytest.approx(reference.average_precision_score(one_hot, probs))
     assert ours["aleatoric"] + ours["epistemic"] == pytest.approx(
         stats.entropy(probs, axis=1).mean()
     )

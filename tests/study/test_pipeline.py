@@ -56,7 +56,7 @@ def test_each_method_is_a_run(study):
     )
     assert len(run.data.tags["data_hash"]) == 16
     assert len(client.get_metric_history(run.info.run_id, "validation_loss")) == 20
-    assert len(client.list_artifacts(run.info.run_id, "reports/figures")) == 8
+    assert len(client.list_artifacts(run.info.run_id, "reports/figures")) == 9
 
 
 def test_a_second_repro_does_nothing(study):

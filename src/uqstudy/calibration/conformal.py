@@ -34,8 +34,11 @@ def rows_needed(coverage: float) -> int:
     return math.ceil(round(coverage / (1 - coverage), 9))
 
 
-def bounded_sets(predictive: ClassPredictive, bound: float) -> Tensor:
-    """(rows, classes). The likeliest class is always in, which can only add coverage."""
+def bounded_sets(predictive: ClassPredictive, bound: Tensor) -> Tensor:
+    """Returns (rows, classes), for a `bound` that broadcasts to that shape.
+
+    The likeliest class is always in, which can only add coverage.
+    """
     return (1 - predictive.probs <= bound).scatter(1, predictive.prediction[:, None], True)
 
 

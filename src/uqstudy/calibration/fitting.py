@@ -1,26 +1,37 @@
 """Fits one model's calibration on held-out rows."""
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from uqstudy.calibration import conformal, rejection
-from uqstudy.calibration.calibrator import Calibrator, rejection_score, wrong
-from uqstudy.calibration.params import UNFAMILIAR_SHARE
+from uqstudy.calibration import conformal, recall, rejection
+from uqstudy.calibration.calibrator import Calibrator, disagreement, rejection_score
+from uqstudy.calibration.context import NO_CONTEXT, RowContext
+from uqstudy.calibration.coverage import Fitted, Scored, fit_bounds
+from uqstudy.calibration.params import RecallThreshold
 from uqstudy.calibration.settings import Evaluation
-from uqstudy.calibration.temperature import HeldOut
 from uqstudy.calibration.validation import Validation
 from uqstudy.predictive.predictive import Predictive
 
-WIDEST = 1 - 1e-12  # the widest central interval that float64 tells from the whole line
-Fitted = tuple[float | None, list[str]]  # a bound or threshold if one was found, and notes on it
+DISAGREEMENT_SHARE = 0.005  # of ordinary rows are unfamiliar by the members' disagreement
+
+
+class CalibrationRows(NamedTuple):
+    """A model's predictions for rows that took no part in its training or in any choice."""
+
+    predictive: Predictive
+    y: Tensor
+    context: RowContext = NO_CONTEXT
 
 
 def fit_calibrator(
     validation: Validation,
-    calibration: HeldOut | None,
+    calibration: CalibrationRows | None,
     settings: Evaluation,
+    *,
+    classes: list[str] | None,
+    target_range: list[float | None] | None = None,
     familiar: Predictive | None = None,
 ) -> Calibrator:
     """Fits the temperature on validation rows, and the guarantees on calibration rows.
@@ -29,92 +40,114 @@ def fit_calibrator(
     """
     factor = validation.temperature
     if calibration is not None:
-        calibration = calibration[0].tempered(factor), calibration[1]
-    bound, bound_notes = _fit_bound(validation, calibration, settings.coverage)
-    threshold, threshold_notes = _fit_threshold(validation, calibration, settings)
-    if familiar is not None:
-        unfamiliarity = familiar.tempered(factor).unfamiliarity
-    elif calibration is not None:
-        unfamiliarity = calibration[0].unfamiliarity
+        familiar = calibration.predictive if familiar is None else familiar
+        calibration = calibration._replace(predictive=calibration.predictive.tempered(factor))
+    if familiar is None:
+        shares = validation.collect(lambda predictive, _: disagreement(predictive))
     else:
-        unfamiliarity = validation.collect(lambda predictive, _: predictive.unfamiliarity)
-    # The margin keeps rounding from flagging rows that tie with the threshold.
-    unfamiliar_above = float(np.quantile(unfamiliarity.numpy(), 1 - UNFAMILIAR_SHARE)) * (1 + 1e-4)
-    return Calibrator(
+        shares = disagreement(familiar.tempered(factor))
+    # The margin keeps rounding from flagging rows that tie with the limit.
+    limit = float(np.quantile(shares.numpy(), 1 - DISAGREEMENT_SHARE, method="higher")) * 1.001
+    calibrator = Calibrator(
         factor=factor,
         coverage=settings.coverage,
-        bound=bound,
+        bound=None,
         max_error=settings.max_error,
-        threshold=threshold,
-        unfamiliar_above=unfamiliar_above,
-        notes=bound_notes + threshold_notes,
+        threshold=None,
+        notes=[],
+        disagreement_above=limit or None,
+        target_range=target_range,
+        costs=settings.cost_matrix(classes) if classes else None,
     )
+    for fields, notes in (
+        _fit_coverage(validation, calibration, settings, classes),
+        _fit_rejection(validation, calibration, calibrator),
+        _fit_recall(calibration, settings, classes or []),
+    ):
+        calibrator = calibrator.model_copy(update=fields | {"notes": calibrator.notes + notes})
+    return calibrator
 
 
-def _fit_bound(validation: Validation, calibration: HeldOut | None, coverage: float) -> Fitted:
-    needed, rows = conformal.rows_needed(coverage), len(calibration[1]) if calibration else 0
-    if validation.out_of_fold and rows < needed:
+def _fit_coverage(
+    validation: Validation,
+    calibration: CalibrationRows | None,
+    settings: Evaluation,
+    classes: list[str] | None,
+) -> Fitted:
+    rows = len(calibration.y) if calibration else 0
+    if validation.out_of_fold and rows < conformal.rows_needed(settings.coverage):
         scores = validation.collect(conformal.scores)
-        notes = [
-            f"The {100 * coverage:g}% coverage is approximate: it was set on out-of-fold rows, "
-            "which also stopped the training. A guarantee takes untouched rows "
+        scored = Scored(scores, validation.targets, validation.context.group)
+        fields, notes = fit_bounds(scored, settings, classes)
+        approximate = (
+            f"The {100 * settings.coverage:g}% coverage is approximate: it was set on out-of-fold "
+            "rows, which also stopped the training. A guarantee takes untouched rows "
             "(data.split.calibration), and about 200 of them to be steady."
-        ]
-    elif calibration is not None:
-        scores, notes = conformal.scores(*calibration), []
-    else:
-        return None, [
+        )
+        return fields, [approximate, *notes]
+    if calibration is None:
+        return {}, [
             "data.split.calibration is 0, so the guarantees are off: sets and intervals are the "
             "model's own, and no error rate is certified."
         ]
-    bound = conformal.bound(scores, coverage)
-    if math.isinf(bound):
-        reason = (
-            f"it takes {needed} calibration rows, and there are {rows}. "
-            "Raise data.split.calibration"
-        )
-    elif bound > WIDEST and validation.real:
-        reason = "too many targets lie far outside the predicted distribution. Try output mixture"
-    else:
-        return bound, notes
-    return None, [
-        f"There is no finite conformal bound at {100 * coverage:g}% coverage: {reason}. "
-        "Sets and intervals are the model's own, with no guarantee."
-    ]
+    predictive, y, context = calibration
+    return fit_bounds(Scored(conformal.scores(predictive, y), y, context.group), settings, classes)
 
 
-def _fit_threshold(
-    validation: Validation, calibration: HeldOut | None, settings: Evaluation
+def _fit_rejection(
+    validation: Validation, calibration: CalibrationRows | None, calibrator: Calibrator
 ) -> Fitted:
-    max_error = settings.max_error
+    """An unfamiliar row is never accepted, so the error rate is certified on the others."""
+    max_error = calibrator.max_error
     if max_error is None:
-        return None, []
+        return {}, []
     if calibration is None:
-        return None, [
+        return {}, [
             "evaluation.max_error needs calibration rows, so no row is accepted. "
             "Raise data.split.calibration."
         ]
-
-    def is_wrong(predictive: Predictive, y: Tensor) -> Tensor:
-        return wrong(predictive, y, max_error)
-
     # No sample can bound the mean of an unbounded error, so a real target's is held to
     # `max_error` in a share `coverage` of the accepted rows.
-    rate = 1 - settings.coverage if validation.real else max_error
+    rate = 1 - calibrator.coverage if validation.real else max_error
     scores = validation.collect(lambda predictive, _: rejection_score(predictive))
-    tuning = rejection.Outcomes(scores.numpy(), validation.collect(is_wrong).numpy())
-    testing = rejection.Outcomes(
-        rejection_score(calibration[0]).numpy(), is_wrong(*calibration).numpy()
-    )
+    tuning = rejection.Outcomes(scores.numpy(), validation.collect(calibrator.wrong).numpy())
+    predictive, y, context = calibration
+    familiar = ~calibrator.unfamiliar(predictive, context)
+    outcomes = (rejection_score(predictive), calibrator.wrong(predictive, y))
+    testing = rejection.Outcomes(*(own[familiar].numpy() for own in outcomes))
+    if not familiar.any():
+        return {}, ["No calibration row is like the training rows, so no row is accepted."]
     threshold = rejection.certified_threshold(tuning, testing, rate)
     if threshold is not None:
-        return threshold, []
-    needed, rows = rejection.rows_needed(testing, rate), len(calibration[1])
+        return {"threshold": threshold}, []
+    needed, rows = rejection.rows_needed(testing, rate), int(familiar.sum())
     remedy = "Even the surest rows err more often, so more rows would not help: raise it."
     if needed is not None:
         amount = f"about {needed:,}" if needed > rows else "somewhat more"
-        remedy = f"That would take {amount} calibration rows, and there are {rows:,}."
-    return None, [
+        remedy = f"That would take {amount} calibration rows, and there are {rows:,} familiar ones."
+    return {}, [
         f"evaluation.max_error of {max_error:g} cannot be certified at 95% confidence, so no row "
         f"is accepted. {remedy}"
+    ]
+
+
+def _fit_recall(
+    calibration: CalibrationRows | None, settings: Evaluation, classes: list[str]
+) -> Fitted:
+    code = settings.recall_class(classes)
+    if code is None:
+        return {}, []
+    (wanted,) = settings.min_recall.values()
+    own = (
+        calibration.predictive.mean[calibration.y == code, code].numpy()
+        if calibration
+        else np.empty(0)
+    )
+    probability = recall.recall_threshold(own, wanted)
+    if probability is not None:
+        return {"recall": RecallThreshold(code=code, probability=probability)}, []
+    return {}, [
+        f"A recall of {100 * wanted:g}% cannot be certified at 95% confidence, so the decision "
+        f"ignores evaluation.min_recall. It takes {recall.rows_needed(wanted):,} calibration rows "
+        f"of the class '{classes[code]}', and there are {len(own):,}. Raise data.split.calibration."
     ]

@@ -34,9 +34,9 @@ def certified_threshold(validation: Outcomes, calibration: Outcomes, rate: float
     candidates = _candidates(validation)
     accepted, wrong = validation.under(candidates)
     ratio = len(calibration.rejection_score) / len(validation.rejection_score)
-    expected = _p_values(accepted * ratio, (wrong + 0.5) * ratio, rate)
+    expected = binomial_p_values(accepted * ratio, (wrong + 0.5) * ratio, rate)
     candidates = candidates[len(expected) - 1 - expected[::-1].argmin() :]
-    passed = int(np.cumprod(_p_values(*calibration.under(candidates), rate) <= RISK).sum())
+    passed = int(np.cumprod(binomial_p_values(*calibration.under(candidates), rate) <= RISK).sum())
     return float(candidates[passed - 1]) if passed else None
 
 
@@ -56,7 +56,7 @@ def rows_needed(outcomes: Outcomes, rate: float) -> int | None:
 
 def _accepted_rows_needed(seen: float, rate: float) -> int:
     rows = math.ceil(math.log(RISK) / math.log1p(-rate))  # the fewest, with no error at all
-    while _p_values(rows, seen * rows, rate) > RISK and rows < 1e12:
+    while binomial_p_values(rows, seen * rows, rate) > RISK and rows < 1e12:
         rows = math.ceil(rows * 1.1)
     return rows
 
@@ -71,7 +71,7 @@ def _candidates(outcomes: Outcomes) -> NDArray[np.float64]:
     return np.unique(between[np.searchsorted(values, levels)])
 
 
-def _p_values(rows: Any, errors: Any, rate: float) -> Any:
+def binomial_p_values(rows: Any, errors: Any, rate: float) -> Any:
     """The binomial chance of so few errors if their true rate were `rate`."""
     from scipy.special import betainc
 

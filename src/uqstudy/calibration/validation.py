@@ -7,9 +7,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from uqstudy.calibration.context import NO_CONTEXT, RowContext
 from uqstudy.calibration.temperature import HeldOut, fit_temperature
 from uqstudy.predictive.predictive import Predictive
 from uqstudy.predictive.real import RealPredictive
+
+MAX_OUT_OF_FOLD_ROWS = 20_000  # more would cost time and change no choice
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Validation:
 
     parts: Sequence[HeldOut]
     out_of_fold: bool = False
+    context: RowContext = NO_CONTEXT  # of all parts' rows, in order
 
     @property
     def real(self) -> bool:
@@ -31,6 +35,10 @@ class Validation:
     def nll(self) -> Tensor:
         """Of each row, after tempering."""
         return -self.collect(lambda predictive, y: predictive.log_prob(y))
+
+    @property
+    def targets(self) -> Tensor:
+        return torch.cat([y for _, y in self.parts])
 
     def collect(self, measure: Callable[[Predictive, Tensor], Tensor]) -> Tensor:
         """Applies `measure` to the tempered predictions and the targets, and joins the rows."""

@@ -17,6 +17,7 @@ from uqstudy.files.storage import read_model, write_versioned
 
 PARTS = ("train", "validation", "calibration", "test")
 MAX_CLASSES = 1000
+MAX_NOVEL = 5000
 NO_FOLD = -1
 AnySchema = Schema | ImageSchema
 
@@ -51,7 +52,7 @@ class Summary(Options):
     notes: list[str]
     folds: int | None = None
     true_nll: float | None = None  # of the test rows, where the density is known
-    novel: str | None = None  # where the novel images are from
+    novel: str | None = None  # where the novel rows are from
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Prepared:
     parts: dict[str, Part]
     schema: AnySchema
     summary: Summary
-    novel: NDArray[np.uint8] | None = None  # images of no training class
+    novel: NDArray[Any] | None = None  # rows of held-out classes, or from `unfamiliar_path`
 
     @property
     def rows(self) -> dict[str, int]:
@@ -119,5 +120,10 @@ class Prepared:
             digest.update(self.parts[name].y.data)
             digest.update(self.parts[name].fold.data)
         if self.novel is not None:
-            digest.update(self.novel.data)
+            digest.update(np.ascontiguousarray(self.novel).data)
         return digest.hexdigest()[:16]
+
+
+def thinned_novel(rows: Any) -> Any:
+    """Evenly spaced rows of a list or an array, up to the limit."""
+    return rows[:: max(1, math.ceil(len(rows) / MAX_NOVEL))]

@@ -10,10 +10,10 @@ from uqstudy.data import audit, splitting
 from uqstudy.data.builtin import BUILT_IN
 from uqstudy.data.folds import with_folds
 from uqstudy.data.images.preparing import prepare_images
-from uqstudy.data.prepared import Part, Prepared, Summary
-from uqstudy.data.settings import DataSettings
+from uqstudy.data.prepared import Part, Prepared, Summary, thinned_novel
+from uqstudy.data.settings import DataSettings, ParseOptions
 from uqstudy.data.tables.dates import parse_dates
-from uqstudy.data.tables.labelled import LabelledTable, label, with_target
+from uqstudy.data.tables.labelled import LabelledTable, label, split_off_classes, with_target
 from uqstudy.data.tables.numbers import parse_numbers
 from uqstudy.data.tables.reading import read_table
 from uqstudy.data.tables.roles import infer_role
@@ -37,10 +37,16 @@ def prepare(settings: DataSettings, seed: int, data: LabelledTable | None = None
     schema = _fit_schema(data, rows["train"])
     x = schema.encode(table, data.parse_options)
     parts = {name: Part.of(x[index], y[index], table.lines[index]) for name, index in rows.items()}
-    unlabelled = data.unlabelled
+    unlabelled, novel = data.unlabelled, [schema.encode(data.held_out, data.parse_options)]
     if settings.test_path:
-        parts["test"], skipped = _read_test_file(Path(settings.test_path), data, schema, settings)
+        parts["test"], held_out, skipped = _read_test_file(
+            Path(settings.test_path), data, schema, settings
+        )
+        novel.append(held_out)
         how, unlabelled = f"{how}, with a separate test file", unlabelled + skipped
+    if settings.unfamiliar_path:
+        other = read_table(Path(settings.unfamiliar_path), schema.roles, settings.encoding)
+        novel.append(schema.encode(other, schema.parse_options_for(other, settings)))
     groups = {name: groups_of(data, settings, index) for name, index in rows.items()}
     if settings.test_path:
         del groups["test"]
@@ -61,8 +67,11 @@ def prepare(settings: DataSettings, seed: int, data: LabelledTable | None = None
         notes=notes,
         folds=settings.split.folds,
         true_nll=true_nll,
+        novel=settings.describe_novel(),
     )
-    return Prepared(parts, schema, summary)
+    return Prepared(
+        parts, schema, summary, thinned_novel(np.concatenate(novel)) if summary.novel else None
+    )
 
 
 def read_source(settings: DataSettings) -> LabelledTable:
@@ -101,14 +110,18 @@ def _splitter(
         return f"by the groups in '{settings.group}'", splitting.by_group(groups, seed)
     if not settings.time:
         return "at random, stratified by the target", splitting.stratified(y, seed)
-    if infer_role("", table[settings.time]).role == "date":
-        times = parse_dates(table, settings.time, data.parse_options.date_order)
-    else:
-        times = parse_numbers(table, settings.time, data.parse_options.decimal)
+    times, _ = parse_times(table, settings.time, data.parse_options)
     if np.isnan(times).any():
         problem = "is empty, and a split by time needs it. Fill it in or remove the row."
         raise table.fault(settings.time, int(np.isnan(times).argmax()), problem)
     return f"in the order of '{settings.time}'", splitting.by_order(times)
+
+
+def parse_times(table: Table, name: str, parse_options: ParseOptions) -> tuple[NDArray[Any], bool]:
+    """Returns a column of dates or numbers as numbers, and whether they are dates."""
+    if infer_role("", table[name]).role == "date":
+        return parse_dates(table, name, parse_options.date_order), True
+    return parse_numbers(table, name, parse_options.decimal), False
 
 
 def _fit_schema(data: LabelledTable, train: splitting.Index) -> Schema:
@@ -117,6 +130,7 @@ def _fit_schema(data: LabelledTable, train: splitting.Index) -> Schema:
         classes=data.classes,
         columns=fit_columns(data.table.take(train), data.roles, data.parse_options),
         identifiers=[name for name, role in data.roles.items() if role == "identifier"],
+        target_range=data.target_range,
         separator=data.table.separator,
         parse_options=data.parse_options,
     )
@@ -124,14 +138,20 @@ def _fit_schema(data: LabelledTable, train: splitting.Index) -> Schema:
 
 def _read_test_file(
     path: Path, data: LabelledTable, schema: Schema, settings: DataSettings
-) -> tuple[Part, int]:
+) -> tuple[Part, NDArray[Any], int]:
+    """Returns the test rows, those of held-out classes, and how many have no target."""
     whole = read_table(path, [*schema.roles, data.target], settings.encoding)
-    table = with_target(whole, data.target, data.task)
+    labelled = with_target(whole, data.target, data.task)
+    table, held_out = split_off_classes(labelled, data.target, settings.hold_out)
     if len(table) < 2:
         raise UserError(f"{path} needs at least two rows with a value in '{data.target}'.")
     parse_options = schema.parse_options_for(table, settings)
     x, y = schema.encode(table, parse_options), data.labels(table, parse_options)
-    return Part.of(x, y, table.lines), len(whole) - len(table)
+    return (
+        Part.of(x, y, table.lines),
+        schema.encode(held_out, parse_options),
+        len(whole) - len(labelled),
+    )
 
 
 def _audit(parts: dict[str, Part], schema: Schema, data: LabelledTable) -> list[str]:

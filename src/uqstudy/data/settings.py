@@ -1,6 +1,7 @@
 """The `data` block of `params.yaml`."""
 
 import codecs
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -16,6 +17,9 @@ KEYS_OF_SOURCE = {
     "table": {
         "test_path",
         "target",
+        "target_range",
+        "hold_out",
+        "unfamiliar_path",
         "group",
         "time",
         "columns",
@@ -81,6 +85,9 @@ class DataSettings(ParseOptions):
     task: Literal["auto", "classification", "regression"] = Field(
         "auto", description="classification or regression"
     )
+    target_range: list[float | None] | None = Field(
+        None, min_length=2, max_length=2, description="bounds of a real target, such as [0, null]"
+    )
     group: str | None = Field(None, description="a column whose values stay within one split")
     time: str | None = Field(None, description="a column to split by: the latest rows test")
     columns: dict[str, Role] = Field(
@@ -91,7 +98,7 @@ class DataSettings(ParseOptions):
     hold_out: list[Annotated[str, BeforeValidator(str)]] = Field(
         [], description="classes kept from training, to measure their detection"
     )
-    unfamiliar_path: str | None = Field(None, description="a folder of other images, likewise")
+    unfamiliar_path: str | None = Field(None, description="other rows or images, likewise")
     split: Split = Split()
 
     @property
@@ -111,6 +118,15 @@ class DataSettings(ParseOptions):
         if self.group and self.time:
             raise key_error(
                 "group", "rows are split by group or by time, not both. Set one to null."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _order_the_range(self) -> Self:
+        low, high = self.target_range or (None, None)
+        if low is not None and high is not None and low >= high:
+            raise key_error(
+                "target_range", "should be [lowest, highest], with the lower one first."
             )
         return self
 
@@ -140,6 +156,15 @@ class DataSettings(ParseOptions):
         if self.source in BUILT_IN:
             return BUILT_IN[self.source].task
         return "classification" if self.of_images else None if self.task == "auto" else self.task
+
+    def describe_novel(self) -> str | None:
+        """Says where the rows come from that no method has learned and each should detect."""
+        sources = [f"the held-out class '{name}'" for name in self.hold_out]
+        if self.unfamiliar_path:
+            sources.append(
+                f"the {'folder' if self.of_images else 'file'} '{Path(self.unfamiliar_path).name}'"
+            )
+        return ", ".join(sources) or None
 
     def files(self) -> dict[str, str]:
         """The user's files and folders, by the key that names them."""

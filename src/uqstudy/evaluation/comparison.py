@@ -4,26 +4,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from uqstudy.calibration.settings import Evaluation
 from uqstudy.config.reserved import AUTO, BASE, BLEND
-from uqstudy.data.prepared import Prepared
-from uqstudy.evaluation.blending import ValidationLoss, blend_by_fold, choose_blend
+from uqstudy.data.source_columns import SourceColumns
+from uqstudy.evaluation.blending import blend_by_fold, choose_blend
+from uqstudy.evaluation.breakdowns import by_column, over_time
 from uqstudy.evaluation.costs import latencies_ms
 from uqstudy.evaluation.decision import decide
+from uqstudy.evaluation.decisions import describe_decisions
 from uqstudy.evaluation.gallery import gallery
 from uqstudy.evaluation.intervals import rank
 from uqstudy.evaluation.metrics import Values
-from uqstudy.evaluation.out_of_fold import fold_models, validation_of
 from uqstudy.evaluation.repeat import RepeatResult, evaluate_repeat
 from uqstudy.evaluation.results import BlendPart, Candidate, MethodResults, Ranking, Results
 from uqstudy.evaluation.resuming import load_or_evaluate
-from uqstudy.evaluation.shift import shift
+from uqstudy.evaluation.robustness import DetectionRows
+from uqstudy.evaluation.study_rows import StudyRows
 from uqstudy.evaluation.summary import describe_data, guessing_nll, scores_by_row, summarise_method
+from uqstudy.evaluation.validation_loss import ValidationLoss, validation_loss
+from uqstudy.evaluation.warnings import study_warnings
 from uqstudy.files.checkpoints import Checkpoints
 from uqstudy.models.blend import average
 from uqstudy.models.predictor import Predictor, TrainedMethod
 from uqstudy.runtime.progress import Progress
-from uqstudy.shipping.export import Export
 from uqstudy.training.history import History
 
 
@@ -44,23 +46,25 @@ class Comparison:
     def __init__(
         self,
         trained: Mapping[str, TrainedMethod],
-        data: Prepared,
-        settings: Evaluation,
+        rows: StudyRows,
         seed: int,
         blend: bool = False,
         checkpoints: Checkpoints | None = None,
     ) -> None:
-        self.data, self.settings, self.shifted = data, settings, shift(data, seed)
+        self.rows, self.data, self.settings = rows, rows.data, rows.settings
+        self.detection = DetectionRows(rows.data, rows.detector, seed)
         self.checkpoints = checkpoints or Checkpoints()
         self.methods: dict[str, EvaluatedMethod] = {}
         with Progress("evaluation", "method", 1, dict.fromkeys(trained, 0)) as progress:
             for key, own in trained.items():
-                self.methods[key] = self._evaluate(key, own, fold_models(own.models, data))
+                self.methods[key] = self._evaluate(key, own, rows.fold_models(own.models))
                 progress.of(key)(1)
         self.blend = self._add_blend() if blend else []
 
-    def results(self, export: str = AUTO) -> Results:
-        """`export` is the setting `export.method`."""
+    def results(
+        self, export: str = AUTO, columns: SourceColumns | None = None, time: str | None = None
+    ) -> Results:
+        """`export` and `time` are those settings. Breakdowns by column need `columns`."""
         real = not self.data.schema.classes
         latencies, averaged_latencies = self._latencies()
         methods = {key: self._summarise(own, latencies[key]) for key, own in self.methods.items()}
@@ -69,9 +73,7 @@ class Comparison:
             for key, own in self.methods.items()
             if own.trained.exportable
         }
-        loss_name = (
-            f"{'out-of-fold' if self.data.folds else 'validation'} {'CRPS' if real else 'NLL'}"
-        )
+        loss_name = "out-of-fold loss" if self.data.folds else "validation loss"
         decision = decide(candidates, self.settings, loss_name)
         exported = decision.choose(export)
         as_shipped = {
@@ -79,18 +81,13 @@ class Comparison:
             for key in {decision.method, exported}
             if key is not None
         }
-        if decision.method:
-            calibrator = as_shipped[decision.method].repeats[0].calibrator
-            decision = decision.model_copy(
-                update={"threshold": calibrator.threshold, "notes": calibrator.notes}
-            )
         shipped = None
         if exported:
             shipped = self._summarise(as_shipped[exported], [candidates[exported].latency_ms])
         single = [key for key, own in methods.items() if own.kind != BLEND]
         networks = [key for key, own in methods.items() if own.network]
-        return Results(
-            data=describe_data(self.data, list(self.shifted.series)),
+        results = Results(
+            data=describe_data(self.data, list(self.detection.shifted.series)),
             settings=self.settings,
             methods=methods,
             rankings={n: self._rank(n, single) for n in ("nll", "crps" if real else "accuracy")},
@@ -104,24 +101,48 @@ class Comparison:
                 as_shipped.get(exported or BASE, self.methods[BASE]).repeats[0], self.data
             ),
         )
+        if exported:
+            results = self._with_details(results, as_shipped[exported].repeats[0], columns, time)
+        warnings = study_warnings(results)
+        if decision.method:
+            calibrator = as_shipped[decision.method].repeats[0].calibrator
+            update = {"threshold": calibrator.threshold, "notes": warnings + calibrator.notes}
+            decision = decision.model_copy(update=update)
+        return results.model_copy(update={"study_warnings": warnings, "decision": decision})
+
+    def _with_details(
+        self,
+        results: Results,
+        shipped: RepeatResult,
+        columns: SourceColumns | None,
+        time: str | None,
+    ) -> Results:
+        details: dict[str, object] = {
+            "decisions": describe_decisions(shipped, self.data, self.settings)
+        }
+        if columns:
+            names = filter(None, [self.settings.group_column, *self.settings.report_by])
+            details["breakdowns"] = {n: by_column(n, columns, shipped, self.data) for n in names}
+            details["timeline"] = over_time(time, columns, shipped, self.data) if time else None
+        return results.model_copy(update=details)
 
     def _evaluate(
         self, name: str, trained: TrainedMethod, by_fold: Sequence[Predictor]
     ) -> EvaluatedMethod:
-        first, repeats = validation_of(by_fold, self.data), []
+        first, repeats = self.rows.validation(by_fold), []
 
         def evaluate(repeat: int) -> RepeatResult:
             """With folds, all repeats share the out-of-fold rows. Without, each has its own."""
             model, validation = trained.models[repeat], first
             if repeat and not self.data.folds:
-                validation = validation_of([model], self.data)
-            return evaluate_repeat(model, validation, self.data, self.shifted, self.settings)
+                validation = self.rows.validation([model])
+            return evaluate_repeat(model, validation, self.rows, self.detection)
 
         for repeat in range(len(trained.models)):
             run = partial(evaluate, repeat)
             repeats.append(load_or_evaluate(self.checkpoints, f"{name}-{repeat}", run))
-        guessing = guessing_nll(self.data, first.collect(lambda _, y: y).numpy())
-        return EvaluatedMethod(trained, by_fold, ValidationLoss.of(first), guessing, repeats)
+        guessing = guessing_nll(self.data, first.targets.numpy())
+        return EvaluatedMethod(trained, by_fold, validation_loss(first), guessing, repeats)
 
     def _add_blend(self) -> list[BlendPart]:
         usable = {key: own for key, own in self.methods.items() if own.trained.exportable}
@@ -142,7 +163,7 @@ class Comparison:
         """Times each repeat of each row, and the averages of fold models that are in no row."""
         exports = {}
         for key, own in self.methods.items():
-            export = partial(Export.of, key, data=self.data)
+            export = partial(self.rows.export, key)
             calibrators = [result.calibrator for result in own.repeats]
             exports[key, False] = list(map(export, own.trained.models, calibrators))
             if own.trained.exportable and own.trained.kind != BLEND and len(own.fold_models) > 1:
@@ -163,7 +184,7 @@ class Comparison:
         elif averaged_ms and averaged_ms <= (self.settings.max_latency_ms or averaged_ms):
             models, latency = len(method.fold_models), averaged_ms
             flops = average(method.fold_models).costs().predict_flops or 0
-        loss = method.validation_loss.mean
+        loss = method.validation_loss.value
         return Candidate(models=models, loss=loss, latency_ms=latency, predict_flops=flops)
 
     def _as_shipped(self, key: str, candidate: Candidate) -> EvaluatedMethod:

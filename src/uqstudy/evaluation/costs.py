@@ -14,7 +14,7 @@ from uqstudy.shipping.export import Export
 
 Key = TypeVar("Key")
 ROUNDS = 3
-TIMED_CALLS = 30  # for each method, shared among its repeats
+TIMED_CALLS = 15  # for each method, shared among its repeats
 
 
 def fixed_costs(trained: TrainedMethod) -> dict[str, float]:

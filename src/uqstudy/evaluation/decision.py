@@ -11,7 +11,7 @@ def decide(candidates: Mapping[str, Candidate], settings: Evaluation, loss_name:
     """Takes the cheapest candidate whose loss is within `tolerance` of the lowest.
 
     Cheapest means fewest FLOPs, because timings would change the choice from run to run.
-    `loss_name` is for the explanation, such as "out-of-fold NLL".
+    `loss_name` is for the explanation, such as "out-of-fold loss".
     """
     limit = settings.max_latency_ms
     fitting = {k: c for k, c in candidates.items() if limit is None or c.latency_ms <= limit}

@@ -40,3 +40,25 @@ def auroc(familiar: Values, unfamiliar: Values) -> float:
     ranked = np.sort(familiar)
     below, not_above = (np.searchsorted(ranked, unfamiliar, side) for side in ("left", "right"))
     return float((below + not_above).mean() / (2 * len(ranked)))
+
+
+def average_precision(positive: NDArray[np.bool_], scores: Values) -> float:
+    """The area under the precision-recall curve: the mean precision at each positive's score."""
+    ranked, own = np.sort(scores), np.sort(scores[positive])
+    found, flagged = (len(rows) - np.searchsorted(rows, own) for rows in (own, ranked))
+    return float((found / flagged).mean())
+
+
+def one_against_rest(
+    positive: NDArray[np.bool_], decided: NDArray[np.bool_], probability: Values
+) -> dict[str, float]:
+    """The metrics of detecting one class. They are NaN unless rows of both kinds occur."""
+    if positive.all() or not positive.any():
+        return dict.fromkeys(("recall", "precision", "roc_auc", "pr_auc"), np.nan)
+    hits = int((positive & decided).sum())
+    return {
+        "recall": hits / int(positive.sum()),
+        "precision": hits / max(1, int(decided.sum())),
+        "roc_auc": auroc(probability[~positive], probability[positive]),
+        "pr_auc": average_precision(positive, probability),
+    }

@@ -8,7 +8,7 @@ import numpy as np
 from uqstudy.evaluation import metrics
 from uqstudy.evaluation.metrics import Values
 from uqstudy.evaluation.repeat import CALIBRATED, RepeatResult
-from uqstudy.evaluation.results import Line
+from uqstudy.evaluation.results import Line, line
 from uqstudy.evaluation.scores import rmse
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -28,12 +28,6 @@ def lines_of(repeat_results: Sequence[RepeatResult]) -> dict[str, Line]:
     for suffix in ("", CALIBRATED):
         lines |= {name + suffix: own for name, own in _calibration(repeat_results, suffix).items()}
     return lines
-
-
-def line(x: Any, y: Any) -> Line:
-    x, y = np.asarray(x, dtype=float), np.asarray(y, dtype=float)
-    finite = np.isfinite(x) & np.isfinite(y)
-    return Line(x=x[finite].tolist(), y=y[finite].tolist())
 
 
 def _mean(repeats: Sequence[dict[Any, float]]) -> Line:

@@ -6,8 +6,7 @@ import torch
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.tables.columns import NumberColumn
 from uqstudy.data.tables.schema import Schema
-from uqstudy.evaluation.plot_data import line
-from uqstudy.evaluation.results import Line, PredictionCurve
+from uqstudy.evaluation.results import Line, PredictionCurve, line
 from uqstudy.models.predictor import Predictor
 
 POINTS_SHOWN = 800

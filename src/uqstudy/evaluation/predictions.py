@@ -9,9 +9,9 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
 from uqstudy.calibration.calibrator import Calibrator
-from uqstudy.data.prepared import Part, Prepared
+from uqstudy.data.prepared import Prepared
 from uqstudy.evaluation.comparison import EvaluatedMethod
-from uqstudy.evaluation.out_of_fold import predict_part
+from uqstudy.evaluation.study_rows import Rows, StudyRows
 from uqstudy.files.storage import atomic_write
 from uqstudy.models.predictor import Predictor
 from uqstudy.shipping.answers import answer_columns
@@ -19,16 +19,16 @@ from uqstudy.shipping.answers import answer_columns
 ROWS_PER_CHUNK = 8192
 
 
-def write_predictions(path: Path, methods: Mapping[str, EvaluatedMethod], data: Prepared) -> None:
-    tables = chain.from_iterable(_tables(key, own, data) for key, own in methods.items())
+def write_predictions(path: Path, methods: Mapping[str, EvaluatedMethod], rows: StudyRows) -> None:
+    tables = chain.from_iterable(_tables(key, own, rows) for key, own in methods.items())
     first = next(tables)
     with atomic_write(path) as draft, ParquetWriter(draft, first.schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
 
 
-def _tables(key: str, method: EvaluatedMethod, data: Prepared) -> Iterator[pa.Table]:
-    models, repeats = method.trained.models, method.repeats
+def _tables(key: str, method: EvaluatedMethod, rows: StudyRows) -> Iterator[pa.Table]:
+    data, models, repeats = rows.data, method.trained.models, method.repeats
     averaged = len(method.fold_models) > len(models)  # the blend, which belongs to no one fold
 
     def fold_of(repeat: int) -> int | None:
@@ -38,25 +38,24 @@ def _tables(key: str, method: EvaluatedMethod, data: Prepared) -> Iterator[pa.Ta
         own = 0 if averaged else repeat
         labels = key, own, "out_of_fold" if data.folds else "validation", fold_of(repeat)
         yield from _answers(
-            labels, model, repeats[own].calibrator, data.validation_for(repeat), data
+            labels, model, repeats[own].calibrator, rows.validation_rows(repeat), data
         )
     for repeat, (model, result) in enumerate(zip(models, repeats, strict=True)):
         for split in ("calibration", "test"):
             labels = key, repeat, split, None if averaged else fold_of(repeat)
-            yield from _answers(labels, model, result.calibrator, data.parts[split], data)
+            yield from _answers(labels, model, result.calibrator, rows.parts[split], data)
 
 
 def _answers(
     labels: tuple[str, int, str, int | None],
     model: Predictor,
     calibrator: Calibrator,
-    rows: Part,
+    rows: Rows,
     data: Prepared,
 ) -> Iterator[pa.Table]:
     classes, types = data.schema.classes, (pa.string(), pa.int32(), pa.string(), pa.int32())
-    for start in range(0, len(rows.y), ROWS_PER_CHUNK):
-        chunk = rows.take(slice(start, start + ROWS_PER_CHUNK))
-        predictive, y = predict_part(model, chunk)
+    for chunk in rows.chunks(ROWS_PER_CHUNK):
+        predictive, y = chunk.predict(model)
         predictive = calibrator.calibrate(predictive)
         constant = (
             pa.repeat(pa.scalar(label, kind), len(y))
@@ -64,9 +63,9 @@ def _answers(
         )
         columns = {
             **dict(zip(("method", "repeat", "split", "fold"), constant, strict=True)),
-            "row": chunk.row,
-            "target": np.array(classes, dtype=object)[chunk.y] if classes else chunk.y,
+            "row": chunk.part.row,
+            "target": np.array(classes, dtype=object)[chunk.part.y] if classes else chunk.part.y,
             "nll": -predictive.log_prob(y).numpy(),
-            **answer_columns(predictive, calibrator, classes),
+            **answer_columns(predictive, calibrator, classes, chunk.context),
         }
         yield pa.table(columns)

@@ -13,14 +13,15 @@ from uqstudy.evaluation.shift import shift
 def rows_to_predict(data: Prepared, seed: int, repeat: int) -> NDArray[np.float32]:
     import pandas as pd
 
-    series = shift(data, seed).series.values()
+    shifted = shift(data, seed)
     rows: list[Any] = [
         data.validation_for(repeat).x,
         data.parts["calibration"].x,
         data.parts["test"].x,
-        *(x for levels in series for x in levels.values()),
+        *(x for levels in shifted.series.values() for x in levels.values()),
+        shifted.shuffled,
         data.novel,
         curve_inputs(data),
-        data.schema.read_frame(pd.DataFrame([data.schema.example()]))[1],
+        data.schema.read_frame(pd.DataFrame([data.schema.example()])).x,
     ]
     return np.concatenate([np.asarray(x, np.float32) for x in rows if x is not None])

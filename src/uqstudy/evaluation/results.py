@@ -1,6 +1,9 @@
 """The results of evaluation as plain numbers, which the report reads without importing torch."""
 
 from statistics import fmean
+from typing import Any
+
+import numpy as np
 
 from uqstudy.calibration.params import CalibrationParams
 from uqstudy.calibration.settings import Evaluation
@@ -13,6 +16,13 @@ from uqstudy.training.history import LossCurve
 class Line(Options):
     x: list[float]
     y: list[float]
+
+
+def line(x: Any, y: Any) -> Line:
+    """Builds a line from two arrays, leaving out the points that are not finite."""
+    x, y = np.asarray(x, dtype=float), np.asarray(y, dtype=float)
+    finite = np.isfinite(x) & np.isfinite(y)
+    return Line(x=x[finite].tolist(), y=y[finite].tolist())
 
 
 class Difference(Options):
@@ -91,7 +101,7 @@ class Candidate(Options):
     """A row of the report in the form in which it would ship."""
 
     models: int  # how many of its fold models are averaged
-    loss: float  # calibrated, on validation rows: the NLL of classes, or a real target's CRPS
+    loss: float  # see `validation_loss`
     latency_ms: float
     predict_flops: float
 
@@ -106,6 +116,41 @@ class Decision(Options):
 
     def choose(self, wanted: str) -> str | None:
         return self.method if wanted == AUTO else wanted
+
+
+class Estimate(Options):
+    """A value on test rows, with its 95% interval over the sample of rows."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+
+class Slice(Options):
+    """The test rows with one value, or one range of values, of a column."""
+
+    label: str
+    rows: int
+    coverage: Estimate
+    error: Estimate  # the share of wrong classes, or the mean absolute error
+
+    def covers_less_than(self, coverage: float) -> bool:
+        """Whether the whole 95% interval lies below it."""
+        return (self.coverage.high or 0) < coverage
+
+
+class Timeline(Options):
+    column: str
+    spans: dict[str, str]  # the first and last time of each part of the split
+    periods: list[Slice]
+
+
+class DecisionResults(Options):
+    confusion: list[list[int]]  # [true class][decision]
+    positive: str | None  # the class that recall and precision are of. None: the mean over all
+    constant_costs: dict[str, float]  # per row, if every row got this decision
+    threshold: float | None  # on the positive class's probability
+    by_threshold: dict[str, Line]  # recall, precision and cost
 
 
 class DataSummary(Summary):
@@ -131,16 +176,25 @@ class Results(Options):
     decision: Decision
     exported: str | None  # the recommended method, unless `export.method` names another
     shipped: MethodResults | None  # that method as it ships, before any refit
+    # The next three are of the shipped model.
+    decisions: DecisionResults | None = None
+    breakdowns: dict[str, list[Slice]] = {}  # by the name of the column
+    timeline: Timeline | None = None
+    study_warnings: list[str] = []
     gallery: dict[str, list[GalleryImage]]  # of the shipped model or, failing one, the base
 
     @property
     def loss_name(self) -> str:
-        """The metric that chooses what ships. Unlike the NLL, CRPS gains nothing from spikes."""
+        """The metric that the report leads with. Unlike the NLL, CRPS gains nothing from spikes."""
         return "crps" if self.real else "nll"
 
     @property
     def real(self) -> bool:
         return self.data.test_rows_by_class is None
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.study_warnings, *(self.shipped.bounds.notes if self.shipped else [])]
 
     @property
     def networks(self) -> dict[str, MethodResults]:

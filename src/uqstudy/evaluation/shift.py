@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from uqstudy.data.prepared import Prepared
+from uqstudy.data.tables.schema import Schema
 
 MAX_ROWS, MAX_IMAGES = 2000, 1000
 NOISE_LEVELS = (0.25, 0.5, 1.0, 2.0)
@@ -19,6 +20,7 @@ class Shifted:
     x: Tensor
     y: Tensor
     series: dict[str, dict[float, Tensor]]  # by kind and level; the last counts as unfamiliar
+    shuffled: Tensor | None  # a table's rows with each column in an order of its own
 
 
 def shift(data: Prepared, seed: int) -> Shifted:
@@ -27,7 +29,11 @@ def shift(data: Prepared, seed: int) -> Shifted:
     rows = torch.randperm(len(test.y), generator=random)[: MAX_IMAGES if images else MAX_ROWS]
     x, sizes = torch.from_numpy(test.x)[rows], torch.tensor(data.schema.category_sizes)
     series = _corrupted(x, random) if images else {"noise": _noisy(x, sizes, random)}
-    return Shifted(x, torch.from_numpy(test.y)[rows], series)
+    shuffled = None
+    if isinstance(data.schema, Schema) and len(data.schema.columns) > 1:
+        columns = (x[:, place] for place in data.schema.places.values())
+        shuffled = torch.cat([own[torch.randperm(len(x), generator=random)] for own in columns], 1)
+    return Shifted(x, torch.from_numpy(test.y)[rows], series, shuffled)
 
 
 def _noisy(x: Tensor, sizes: Tensor, random: torch.Generator) -> dict[float, Tensor]:

@@ -20,14 +20,15 @@ CODE_OF_STAGE = {
         "evaluation/prediction_curve.py",
     ],
     "evaluate": [
+        "novelty",
+        "data/source_columns.py",
         "calibration",
         "evaluation",
-        "shipping/export.py",
-        "shipping/answers.py",
+        "shipping",
         "stages/evaluate.py",
     ],
     "plot": ["report", "stages/plot.py"],
-    "export": ["shipping", "study/refit.py", "stages/export.py"],
+    "export": ["shipping", "study/exporting.py", "study/refit.py", "stages/export.py"],
 }
 
 

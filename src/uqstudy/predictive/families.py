@@ -29,7 +29,7 @@ class MemberFamily:
             return self.affine
         return self.params.new_tensor([0, 1]).view(2, 1, 1).expand(2, *self.params.shape[:2])
 
-    def distribution(self, rows: slice) -> RealDistribution:
+    def distribution(self, rows: slice | Tensor) -> RealDistribution:
         own = self.output.distribution(self.params[:, rows])
         return own if self.affine is None else Affine(own, *self.affine[:, :, rows, None])
 

@@ -10,6 +10,7 @@ from uqstudy.outputs.output import RealDistribution
 from uqstudy.predictive.splits import average, entropy_split, variance_split
 
 QUANTILE_BITS = 28
+SECANT_STEPS, PROBIT_TOLERANCE = 6, 1e-8
 FEW = 64  # rows × members, up to which a round of the quantile search tries many points
 FIRST_POINTS = 48  # of a row's grid
 REFINEMENTS = (32, 80)  # points that each further round adds to a row's grid
@@ -64,15 +65,31 @@ class StandardisedMixture:
     def cdf(self, z: Tensor) -> Tensor:
         return average(self.members.cdf(z), self.weights)
 
-    def quantile(self, level: float) -> Tensor:
+    def quick_quantile(self, level: Tensor) -> Tensor:
+        """Takes secant steps on the CDF's probit, which is a straight line for a Gaussian.
+
+        `level` is (rows, 1). A row on which this does not converge gets NaN.
+        """
+        target = torch.special.ndtri(level)
+        z, slope = self.mean + self.sd * target, 1 / self.sd
+        gap = torch.special.ndtri(self.cdf(z)) - target
+        for _ in range(SECANT_STEPS):
+            step = (-gap / slope).where(gap.abs() > PROBIT_TOLERANCE, 0)
+            z, before = z + step, gap
+            gap = torch.special.ndtri(self.cdf(z)) - target
+            slope = (gap - before) / step
+        return z.where(gap.abs() <= PROBIT_TOLERANCE, torch.nan).squeeze(-1)
+
+    def quantile(self, level: Tensor) -> Tensor:
+        """Searches by bisection, which works for any distribution. `level` is (rows, 1)."""
         # Cantelli's inequality brackets the quantile of any distribution.
-        odds = math.sqrt(level / (1 - level))
+        odds = (level / (1 - level)).sqrt()
         low, high = self.mean - 2 * self.sd / odds, self.mean + 2 * self.sd * odds
-        # Bisection. Each round has a fixed cost, so for a few rows it tries 63 points at once.
+        # Each round has a fixed cost, so for a few rows it tries 63 points at once.
         bits = 6 if len(low) * len(self.weights) <= FEW else 1
         steps = torch.arange(1, 2**bits, dtype=torch.float64)
         width = high - low
-        for _ in range(math.ceil((QUANTILE_BITS + abs(math.log2(odds))) / bits)):
+        for _ in range(math.ceil((QUANTILE_BITS + float(odds.log2().abs().max())) / bits)):
             width = width / 2**bits
             low = low + width * (self.cdf(low + width * steps) < level).sum(-1, keepdim=True)
         return (low + width / 2).squeeze(-1)

@@ -83,14 +83,14 @@ class RealPredictive(Predictive):
             lambda mixture, rows: mixture.cdf(z[rows, None]).squeeze(-1)
         )
 
-    def quantile(self, level: float) -> Tensor:
-        if not 0 < level < 1:
+    def quantile(self, level: float | Tensor) -> Tensor:
+        """`level` is one for all rows, or one for each."""
+        levels = torch.as_tensor(level, dtype=torch.float64).expand(len(self._shift))
+        if not ((levels > 0) & (levels < 1)).all():
             raise UserError(f"A quantile's level must lie between 0 and 1. It is {level}.")
-        return self._shift + self._scale * self._standardised.by_chunks(
-            lambda part, _: part.quantile(level)
-        )
+        return self._shift + self._scale * self._standardised.quantile(levels)
 
-    def interval(self, coverage: float) -> tuple[Tensor, Tensor]:
+    def interval(self, coverage: float | Tensor) -> tuple[Tensor, Tensor]:
         """The central interval that holds this much of the probability."""
         return self.quantile((1 - coverage) / 2), self.quantile((1 + coverage) / 2)
 

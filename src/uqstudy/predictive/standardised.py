@@ -50,15 +50,23 @@ class StandardisedRows:
             parts.append(log_prob.squeeze(-1))
         return torch.cat(parts, -1)
 
+    def quantile(self, levels: Tensor) -> Tensor:
+        """`levels` is (rows,). Bisection is four times as slow, so only hard rows get it."""
+        z = self.by_chunks(lambda mixture, rows: mixture.quick_quantile(levels[rows, None]))
+        hard = z.isnan().nonzero()[:, 0]
+        for rows in hard.split(self._chunks()[0].stop) if len(hard) else ():
+            z[rows] = self._mixture(rows).quantile(levels[rows, None])
+        return z
+
     def by_chunks(self, compute: Callable[[StandardisedMixture, slice], Tensor]) -> Tensor:
         """Calls `compute` on each chunk, and joins the results along the last axis."""
         return torch.cat([compute(self._mixture(rows), rows) for rows in self._chunks()], -1)
 
-    def _mixture(self, rows: slice) -> StandardisedMixture:
+    def _mixture(self, rows: slice | Tensor) -> StandardisedMixture:
         members = self._members(rows)
         return StandardisedMixture(members, self.weights, self.moments[..., rows])
 
-    def _members(self, rows: slice) -> RealDistribution:
+    def _members(self, rows: slice | Tensor) -> RealDistribution:
         parts = [family.distribution(rows) for family in self.families]
         return parts[0] if len(parts) == 1 else Concatenated(parts)
 

@@ -8,6 +8,7 @@ from html import escape
 from pathlib import Path
 
 STYLE = Path(__file__).with_name("style.css")
+_RANGE = re.compile(r"[\d.,]+ \([\d.,]+ to [\d.,]+\)")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|$&~#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
@@ -79,7 +80,7 @@ def _html(block: Block) -> str:
 
 
 def _cell(text: str, bold: bool) -> str:
-    value, sign, margin = map(escape, text.partition(" ± "))
+    value, sign, margin = map(escape, text.partition(" (" if _RANGE.fullmatch(text) else " ± "))
     value = f"<b>{value}</b>" if bold else value
     return f"<td>{value}<small>{sign}{margin}</small></td>" if sign else f"<td>{value}</td>"
 

@@ -2,7 +2,7 @@
 
 import math
 
-from uqstudy.evaluation.results import Difference, MethodResults
+from uqstudy.evaluation.results import Difference, Estimate, MethodResults
 
 UNDEFINED = "n/a"
 LABELS = {
@@ -21,8 +21,14 @@ LABELS = {
     "epistemic": "Epistemic",
     "aleatoric_entropy": "Aleatoric entropy",
     "epistemic_entropy": "Mutual information",
-    "ood_auroc": "OOD AUROC",
-    "novel_auroc": "Novel AUROC",
+    "ood_auroc_total": "OOD AUROC, total",
+    "ood_auroc_epistemic": "OOD AUROC, epistemic",
+    "unfamiliar_share": "Test rows flagged",
+    "recall": "Recall",
+    "precision": "Precision",
+    "roc_auc": "ROC AUC",
+    "pr_auc": "PR AUC",
+    "cost": "Cost per row",
     "accepted_share": "Share accepted",
     "accepted_error": "Error when accepted",
     "train_seconds": "Training (s)",
@@ -32,7 +38,17 @@ LABELS = {
     "parameters": "Parameters",
 }
 COUNTS = {"train_flops", "predict_flops", "parameters"}
-OF_ANY_SIZE = {"rmse", "crps", "interval_width", "aleatoric", "epistemic", "aurc"}
+OF_ANY_SIZE = {"rmse", "crps", "interval_width", "aleatoric", "epistemic", "aurc", "cost"}
+SHARES = {
+    "accuracy",
+    "confidence",
+    "coverage",
+    "recall",
+    "precision",
+    "accepted_share",
+    "accepted_error",
+    "unfamiliar_share",
+}
 TIMES = {"train_seconds", "latency_ms"}
 
 
@@ -61,6 +77,9 @@ def estimate(method: MethodResults, name: str, interval: bool = True) -> str:
         return UNDEFINED
     if margin is None or not interval:
         return written(name, mean)
+    share = name.removesuffix("_calibrated") in SHARES or "_au" in name
+    if share and not margin <= mean <= 1 - margin:  # ± would reach outside 0 to 1
+        return f"{mean:.3f} ({max(0, mean - margin):.3f} to {min(1, mean + margin):.3f})"
     return f"{written(name, mean)} ± {written(name, margin, mean)}"
 
 
@@ -71,3 +90,10 @@ def gap(name: str, difference: Difference, like: float) -> list[str]:
         ("+" if difference.mean >= 0 else "") + written(name, difference.mean, like),
         *(UNDEFINED if m is None else f"±{written(name, m, like)}" for m in margins),
     ]
+
+
+def with_interval(name: str, own: Estimate) -> str:
+    if own.low is None or own.high is None:
+        return written(name, own.value)
+    low, high = (written(name, end, own.value) for end in (own.low, own.high))
+    return f"{written(name, own.value)} ({low} to {high})"

@@ -1,9 +1,9 @@
 """The three answers that open the report: the best method, networks against trees, what ships."""
 
+from uqstudy.config.phrases import listed
 from uqstudy.config.reserved import BASE, BLEND
 from uqstudy.evaluation.results import MethodResults, Results
 from uqstudy.report.formatting import LABELS, estimate
-from uqstudy.report.prose import listed
 
 REFERENCES = {  # what to call the best method of these kinds
     "the best trees": ("forest", "boosted_trees"),

@@ -2,16 +2,29 @@
 
 from collections.abc import Mapping
 
+from uqstudy.config.phrases import listed
+from uqstudy.config.reserved import BASE
+from uqstudy.data.prepared import PARTS
 from uqstudy.evaluation.results import Results
 from uqstudy.report import headline, prose, tables
 from uqstudy.report.document import Block, Heading, Paragraph, Picture, Table
-from uqstudy.report.formatting import LABELS
 
+REAL_LOSS = " The loss is the CRPS plus half the RMSE."
+CLASS_LOSS = " The loss is the NLL, with one wrongly labelled row added to penalise overconfidence."
 Pictures = Mapping[str, Picture]
 
 
 def outline(results: Results, pictures: Pictures, refit: bool) -> list[Block]:
-    sections = (_decision, _quality, _cost, _calibration, _unfamiliar, _method)
+    sections = (
+        _what_ships,
+        _decisions,
+        _quality,
+        _cost,
+        _calibration,
+        _breakdowns,
+        _unfamiliar,
+        _method,
+    )
     later = (block for section in sections for block in section(results, pictures))
     return [*_opening(results, pictures, refit), *later]
 
@@ -38,6 +51,7 @@ def _opening(results: Results, pictures: Pictures, refit: bool) -> list[Block]:
         if results.real
         else "NLL is the negative log-likelihood, or log loss, and ECE the calibration error"
     )
+    decided = " ".join(prose.decisions(results))
     answers = {
         "Which uncertainty method is best, and at what cost?": headline.best_method(results),
         "Do networks beat trees and a linear model?": headline.against_references(results),
@@ -46,18 +60,20 @@ def _opening(results: Results, pictures: Pictures, refit: bool) -> list[Block]:
     return [
         Heading(f"Uncertainty methods on {results.data.description}", 1),
         *(Paragraph(text, "lead", question) for question, text in answers.items()),
-        *(Paragraph(text, "warning") for text in prose.warnings(results)),
+        *(Paragraph(text, "lead", "What does it decide?") for text in [decided] if text),
+        *(Paragraph(text, "warning") for text in results.warnings),
         tables.main_table(results),
         _note(
             f"Single models on test rows, before calibration. {spread} Bold marks the best and "
             f"those tied with it.{blend if results.blend else ''} {loss}; lower is better. OOD "
-            "AUROC is how well unfamiliar rows are detected, from 0.5 (chance) to 1."
+            "AUROC is how well a method's total uncertainty, or its epistemic part, detects "
+            "shifted rows, from 0.5 (chance) to 1."
         ),
         *_shown(pictures, "quality_cost", "density", "bands"),
     ]
 
 
-def _decision(results: Results, pictures: Pictures) -> list[Block]:
+def _what_ships(results: Results, pictures: Pictures) -> list[Block]:
     rows = (
         "Each row in the folds is predicted by the repeat that did not train on it. Those "
         "out-of-fold predictions make the choice"
@@ -71,8 +87,8 @@ def _decision(results: Results, pictures: Pictures) -> list[Block]:
     blocks: list[Block] = [
         Heading("Which to ship"),
         Paragraph(
-            f"{rows}, so it can differ from the test ranking. The lowest calibrated "
-            f"{LABELS[results.loss_name]} there wins, unless one with fewer FLOPs is within "
+            f"{rows}, so it can differ from the test ranking. The lowest calibrated loss "
+            "there wins, unless a candidate with fewer FLOPs is within "
             f"{100 * results.settings.tolerance:g}% of it (evaluation.tolerance)."
             f"{form if results.data.folds else ''} {results.decision.given_up or ''}"
         ),
@@ -80,7 +96,7 @@ def _decision(results: Results, pictures: Pictures) -> list[Block]:
         _note(
             "These losses are optimistic, because the same rows stopped the training. They compare "
             "candidates, and are not results. Bold marks the recommendation."
-            + ("" if results.real else " The NLL counts one more row, with a wrong label.")
+            + (REAL_LOSS if results.real else CLASS_LOSS)
         ),
     ]
     if results.blend:
@@ -89,7 +105,58 @@ def _decision(results: Results, pictures: Pictures) -> list[Block]:
         blocks.append(Heading("Rejecting unsure rows", 3))
         blocks += [Paragraph(text) for text in [prose.rejection(results)] if text]
         blocks.append(tables.metric_table(results, ["accepted_share", "accepted_error"]))
+        blocks.append(
+            _note("A repeat with no certified threshold accepts no row, which widens the interval.")
+        )
     return [*blocks, *_shown(pictures, "risk_coverage")]
+
+
+def _decisions(results: Results, pictures: Pictures) -> list[Block]:
+    own = results.decisions
+    if own is None:
+        return []
+    names = ["recall", "precision", "roc_auc", "pr_auc", *(["cost"] if own.constant_costs else [])]
+    of = f"of the class '{own.positive}'" if own.positive else "means over the classes"
+    text = " ".join(prose.decisions(results)) or (
+        "The decision is the likeliest class. Set evaluation.costs or evaluation.min_recall if "
+        "some mistakes matter more than others."
+    )
+    return [
+        Heading("Decisions"),
+        Paragraph(text),
+        tables.confusion_table(results, own),
+        _note(
+            f"The export's decisions on the test rows, for up to {tables.CLASSES_SHOWN} classes."
+        ),
+        *_shown(pictures, "threshold"),
+        tables.metric_table(results, [name + tables.CALIBRATED for name in names]),
+        _note(f"Calibrated, on test rows. Recall, precision and the two areas are {of}."),
+    ]
+
+
+def _breakdowns(results: Results, pictures: Pictures) -> list[Block]:
+    blocks: list[Block] = []
+    if timeline := results.timeline:
+        spans = listed([f"{span} ({part})" for part, span in _in_order(timeline.spans)])
+        blocks += [
+            Heading("Over time", 3),
+            Paragraph(
+                f"'{timeline.column}' runs from {spans}. A conformal guarantee assumes that the "
+                "order of the rows does not matter, so here it is approximate."
+            ),
+            *_shown(pictures, "over_time"),
+            tables.slices_table(results, timeline.column, timeline.periods),
+        ]
+    for column, slices in results.breakdowns.items():
+        blocks += [Heading(f"By {column}", 3), tables.slices_table(results, column, slices)]
+    note = (
+        "The export on test rows, with 95% intervals. Bold marks coverage that is clearly too low."
+    )
+    return [Heading("Where it holds"), _note(note), *blocks] if blocks else []
+
+
+def _in_order(spans: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [(part, spans[part]) for part in PARTS if part in spans]
 
 
 def _quality(results: Results, pictures: Pictures) -> list[Block]:
@@ -154,12 +221,32 @@ def _calibration(results: Results, pictures: Pictures) -> list[Block]:
 
 def _unfamiliar(results: Results, pictures: Pictures) -> list[Block]:
     units = "variances, and the entropies are in nats" if results.real else "in nats"
-    return [
+    kinds = {
+        "ood": _how_shifted(results),
+        "shuffled": "Each column of those test rows is shuffled by itself, so that every value is "
+        "ordinary and the values do not go together. Independent columns give 0.5.",
+        "novel": f"These are the rows of {results.data.novel}.",
+    }
+    blocks: list[Block] = [
         Heading("Unfamiliar inputs and shift"),
         Paragraph(
-            f"{_how_shifted(results)} A row's score is its epistemic uncertainty or, for a single "
-            "network, its whole uncertainty. Real shifts can be harder to detect."
+            "Each table gives the AUROC with which a score tells one kind of unfamiliar row from "
+            "test rows. The first two scores are the method's own. The distance from the training "
+            "rows is the same for all methods. The export's novelty adds unusual cells and the "
+            "members' disagreement to that distance. Real shifts can be harder to detect."
         ),
+    ]
+    titles = {"ood": "Shifted rows", "shuffled": "Shuffled columns", "novel": "Novel rows"}
+    for kind, text in kinds.items():
+        if f"{kind}_auroc" in results.methods[BASE].means:
+            blocks += [
+                Heading(titles[kind], 3),
+                Paragraph(text),
+                tables.detection_table(results, kind),
+            ]
+    return [
+        *blocks,
+        Heading("On ordinary rows", 3),
         tables.uncertainty_table(results),
         _note(f"Means on test rows. Aleatoric and epistemic are {units}."),
         *_shown(pictures, "unfamiliar", "shift", "gallery"),
@@ -173,10 +260,9 @@ def _how_shifted(results: Results) -> str:
             "training standard deviations added to every numeric input, and each category redrawn "
             "with half that probability. Those at 2 count as unfamiliar."
         )
-    novel = results.data.novel and f" Novel AUROC is for the images of {results.data.novel}."
     return (
         "Up to 1,000 test images get Gaussian noise, a Gaussian blur or a rotation, each at three "
-        f"levels. Those at the three highest count as unfamiliar.{novel or ''}"
+        "levels. Those at the three highest count as unfamiliar."
     )
 
 
@@ -207,7 +293,7 @@ def _method(results: Results, pictures: Pictures) -> list[Block]:
         Heading("Data and training"),
         Paragraph(
             f"The target is '{data.target}', predicted from {inputs}. Rows were split "
-            f"{data.split}: {prose.listed(list(counts.values()))}. {sharing}."
+            f"{data.split}: {listed(list(counts.values()))}. {sharing}."
         ),
         Table(["Method", "Kind", "Output", "Members"], specs),
         *_shown(pictures, "learning"),

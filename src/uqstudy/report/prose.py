@@ -1,14 +1,7 @@
 """Sentences written from the numbers."""
 
-import math
-from collections.abc import Sequence
-
 from uqstudy.config.reserved import BASE
 from uqstudy.evaluation.results import Results
-
-
-def listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def rejection(results: Results) -> str | None:
@@ -54,58 +47,32 @@ def time_against_flops(results: Results) -> str:
     return text
 
 
-def warnings(results: Results) -> list[str]:
-    collapsed = [key for key, method in results.methods.items() if method.collapsed]
-    notes = [*results.data.notes, *(results.shipped.bounds.notes if results.shipped else [])]
-    if collapsed:
-        notes.append(
-            f"The members of {listed(collapsed)} have collapsed to one: they agree even on "
-            "unfamiliar rows, so they add cost and no epistemic uncertainty. Give them more room "
-            "to differ, such as deeper heads or a higher rate."
+def decisions(results: Results) -> list[str]:
+    """Says what the shipped model's `decision` column is, and how it did on the test rows."""
+    own, shipped, settings = results.decisions, results.shipped, results.settings
+    if own is None or shipped is None:
+        return []
+    means, sentences = shipped.means, []
+    if own.constant_costs:
+        constant = min(own.constant_costs, key=own.constant_costs.__getitem__)
+        sentences.append(
+            f"On the test rows, the export's decision costs {means['cost_calibrated']:.3g} a row. "
+            f"The best constant decision, always '{constant}', costs "
+            f"{own.constant_costs[constant]:.3g}."
         )
-    return notes + _early_overfitting(results) + _guessing(results) + _uncovered_classes(results)
-
-
-def _early_overfitting(results: Results) -> list[str]:
-    early = {
-        key: own.curves[0] for key, own in results.networks.items() if own.curves[0].overfits_early
-    }
-    if not early:
-        return []
-    first = next(iter(early.values()))
-    return [
-        f"The validation loss of {listed(list(early))} climbs early: it is lowest by epoch "
-        f"{1 + first.validation.index(min(first.validation))} of {len(first.validation)}, so most "
-        "of the training overfits. Lower training.epochs, or raise network.dropout."
-    ]
-
-
-def _guessing(results: Results) -> list[str]:
-    shown = (key for key, own in results.methods.items() if own.network or key == results.exported)
-    poor = [key for key in shown if not results.methods[key].beats_guessing]
-    if not poor:
-        return []
-    return [
-        f"On validation rows, {listed(poor)} did not clearly beat a guess that ignores the inputs. "
-        "Check the columns, add rows, or change training.epochs or training.lr."
-    ]
-
-
-def _uncovered_classes(results: Results) -> list[str]:
-    key, wanted = results.exported, results.settings.coverage
-    counts = results.data.test_rows_by_class
-    if results.shipped is None or counts is None:
-        return []
-    short = [
-        f"'{name}' ({after:.0%})"
-        for name, (_, after) in sorted(
-            results.shipped.class_coverage.items(), key=lambda item: item[1][1]
+    if shipped.bounds.recall:
+        (recall,) = settings.min_recall.values()
+        sentences.append(
+            f"With 95% confidence, the decision finds at least {100 * recall:g}% of the rows of "
+            f"'{own.positive}'."
         )
-        if after < wanted - max(0.02, 3 * math.sqrt(wanted * (1 - wanted) / counts[name]))
-    ]
-    if not short:
+    if not sentences:
         return []
-    return [
-        f"The sets of {key} promise {100 * wanted:g}% coverage over all rows, not within each "
-        f"class. They fall short for {listed(short[:5])}."
-    ]
+    if own.threshold is not None:
+        sentences.append(f"It is '{own.positive}' from a probability of {own.threshold:.3g}.")
+    if own.positive and "recall_calibrated" in means:
+        sentences.append(
+            f"Its test recall is {means['recall_calibrated']:.1%}, at a precision of "
+            f"{means['precision_calibrated']:.1%}."
+        )
+    return sentences

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 from uqstudy.config.reserved import BASE
-from uqstudy.evaluation.results import Results
+from uqstudy.evaluation.results import DecisionResults, Results, Slice
 from uqstudy.report.document import Table
-from uqstudy.report.formatting import LABELS, TIMES, estimate, gap, written
+from uqstudy.report.formatting import LABELS, TIMES, estimate, gap, with_interval, written
 
 CLASS_METRICS = ["accuracy", "confidence", "nll", "brier", "ece", "aurc"]
 REAL_METRICS = ["rmse", "nll", "crps", "coverage", "interval_width"]
 COSTS = ["train_seconds", "train_flops", "latency_ms", "predict_flops", "parameters"]
 CLASSES_SHOWN = 20
+CALIBRATED = "_calibrated"
 
 
 def metric_table(results: Results, names: Sequence[str], intervals: bool = True) -> Table:
@@ -26,12 +27,12 @@ def metric_table(results: Results, names: Sequence[str], intervals: bool = True)
         for key in (ranking.best, *ranking.tied)
         if name in names
     )
-    return Table(["Method", *(LABELS[name] for name in names)], rows, bold)
+    return Table(["Method", *(LABELS[name.removesuffix(CALIBRATED)] for name in names)], rows, bold)
 
 
 def main_table(results: Results, intervals: bool = True) -> Table:
     quality = ["rmse", "nll", "crps", "coverage"] if results.real else ["accuracy", "nll", "ece"]
-    names = [*quality, "ood_auroc", "train_seconds", "latency_ms"]
+    names = [*quality, "ood_auroc_total", "ood_auroc_epistemic", "train_seconds", "latency_ms"]
     return metric_table(results, names, intervals)
 
 
@@ -41,8 +42,47 @@ def quality_table(results: Results) -> Table:
 
 def uncertainty_table(results: Results) -> Table:
     entropies = ["aleatoric_entropy", "epistemic_entropy"] if results.real else []
-    novel = ["novel_auroc"] if results.data.novel else []
-    return metric_table(results, ["aleatoric", "epistemic", *entropies, "ood_auroc", *novel])
+    return metric_table(
+        results, ["aleatoric", "epistemic", *entropies, "unfamiliar_share_calibrated"]
+    )
+
+
+def detection_table(results: Results, rows: str) -> Table:
+    """`rows` is the kind of unfamiliar row: ood, shuffled or novel."""
+    own = ("Variance", "Epistemic variance") if results.real else ("Entropy", "Mutual information")
+    names = [f"{rows}_auroc_{score}" for score in ("total", "epistemic", "distance")]
+    names.append(f"{rows}_auroc_shipped{CALIBRATED}")
+    cells = [
+        [key, *(estimate(method, name) for name in names)]
+        for key, method in results.methods.items()
+    ]
+    return Table(["Method", *own, "Distance", "Novelty, as shipped"], cells)
+
+
+def confusion_table(results: Results, decisions: DecisionResults) -> Table:
+    """With many classes, it shows those with the most mistakes."""
+    classes, counts = list(results.data.test_rows_by_class or {}), decisions.confusion
+    by_mistakes = sorted(range(len(classes)), key=lambda c: counts[c][c] - sum(counts[c]))
+    shown = sorted(by_mistakes[:CLASSES_SHOWN])
+    rows = [[classes[true], *(f"{counts[true][c]:,}" for c in shown)] for true in shown]
+    diagonal = frozenset((place, place + 1) for place in range(len(shown)))
+    return Table(["True class", *(f"Decided {classes[c]}" for c in shown)], rows, diagonal)
+
+
+def slices_table(results: Results, column: str, slices: list[Slice]) -> Table:
+    label, like = ("Mean absolute error", "rmse") if results.real else ("Error rate", "accuracy")
+    rows = [
+        [
+            own.label,
+            f"{own.rows:,}",
+            with_interval("coverage", own.coverage),
+            with_interval(like, own.error),
+        ]
+        for own in slices
+    ]
+    wanted = results.settings.coverage
+    short = frozenset((r, 2) for r, own in enumerate(slices) if own.covers_less_than(wanted))
+    return Table([column, "Test rows", "Coverage", label], rows, short)
 
 
 def differences_table(results: Results, name: str) -> Table:
@@ -105,7 +145,7 @@ def decision_table(results: Results) -> Table:
     ]
     bold = frozenset((r, 0) for r, row in enumerate(rows) if row[0] == results.decision.method)
     losses = [
-        f"{'Out-of-fold' if results.data.folds else 'Validation'} {LABELS[loss]}",
+        f"{'Out-of-fold' if results.data.folds else 'Validation'} loss",
         "Over the lowest",
     ]
     costs = ["Models averaged", LABELS["latency_ms"], LABELS["predict_flops"]]

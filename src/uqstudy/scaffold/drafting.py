@@ -73,7 +73,12 @@ def from_table(given: Raw) -> Draft:
         # latest rows would flatter the calibration rows, which come before them.
         "export": {"refit": not (requested.test_path or requested.time)},
     }
-    found = {"target": data.target, "task": data.task, "columns": data.roles, "split": split}
+    found: Raw = {"target": data.target, "task": data.task, "columns": data.roles, "split": split}
+    if (
+        data.task == "regression"
+        and min(part.y.min(initial=0) for part in prepared.parts.values()) >= 0
+    ):
+        found["target_range"] = [0, None]
     warnings = [f"Warning: {note}" for note in [*notes, *prepared.summary.notes]]
     return _draft(requested, found, preset, [*_summary(data), *warnings])
 

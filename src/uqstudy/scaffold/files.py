@@ -98,7 +98,10 @@ def _value(value: Any) -> Any:
     if isinstance(value, Options):
         return _block(value)
     if isinstance(value, dict):
-        return CommentedMap({key: _value(inner) for key, inner in value.items()})
+        mapping = CommentedMap({key: _value(inner) for key, inner in value.items()})
+        if not value:
+            mapping.fa.set_flow_style()  # so that its comment stays on its line
+        return mapping
     if isinstance(value, list):
         line = CommentedSeq(value)
         line.fa.set_flow_style()

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from uqstudy.calibration.calibrator import Calibrator
+from uqstudy.calibration.context import RowContext
 from uqstudy.predictive.classes import ClassPredictive
 from uqstudy.predictive.predictive import Predictive
 from uqstudy.predictive.real import RealPredictive
@@ -16,15 +17,17 @@ Columns = dict[str, Any]
 
 
 def answer_columns(
-    predictive: Predictive, calibrator: Calibrator, classes: list[str] | None
+    predictive: Predictive, calibrator: Calibrator, classes: list[str] | None, context: RowContext
 ) -> Columns:
+    """Users' programs rely on the order of the columns, so a new one goes last."""
     epistemic = predictive.epistemic
     if epistemic is None:
         epistemic = torch.full_like(predictive.aleatoric, torch.nan)
+    names = np.array(classes, dtype=object)
     if isinstance(predictive, RealPredictive):
-        lower, upper = calibrator.interval(predictive)
+        lower, upper = calibrator.interval(predictive, context)
         columns: Columns = {
-            "mean": predictive.mean,
+            "mean": calibrator.in_range(predictive.mean),
             "sd": predictive.sd,
             "aleatoric_sd": predictive.aleatoric.sqrt(),
             "epistemic_sd": epistemic.sqrt(),
@@ -33,17 +36,22 @@ def answer_columns(
         }
     else:
         assert isinstance(predictive, ClassPredictive)
-        names = np.array(classes, dtype=object)
         columns = {
             "prediction": names[predictive.prediction.numpy()],
             "confidence": predictive.confidence,
             **{f"p_{name}": p for name, p in zip(names, predictive.probs.numpy().T, strict=True)},
             "aleatoric": predictive.aleatoric,
             "epistemic": epistemic,
-            "prediction_set": json_lists(calibrator.sets(predictive).numpy(), names),
+            "prediction_set": json_lists(calibrator.sets(predictive, context).numpy(), names),
         }
-    columns["unfamiliar"] = calibrator.unfamiliar(predictive)
-    columns["accepted"] = calibrator.accepted(predictive)
+    columns["unfamiliar"] = calibrator.unfamiliar(predictive, context)
+    columns["accepted"] = calibrator.accepted(predictive, context)
+    if context.novelty is not None:  # an export without a detector keeps the columns that it had
+        columns["novelty"] = calibrator.novelty(predictive, context)
+        if isinstance(predictive, ClassPredictive):
+            columns["decision"] = names[calibrator.decision(predictive).numpy()]
+        else:
+            columns["median"] = calibrator.in_range(predictive.quantile(0.5))
     return {name: np.asarray(values) for name, values in columns.items()}
 
 

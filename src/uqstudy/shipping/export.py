@@ -9,21 +9,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 from pydantic import Field
 
 from uqstudy.calibration.calibrator import Calibrator
+from uqstudy.calibration.context import RowContext
 from uqstudy.config.options import Options
-from uqstudy.data.prepared import AnySchema, Prepared
+from uqstudy.data.prepared import AnySchema
+from uqstudy.data.rows import EncodedRows
 from uqstudy.errors import UserError
 from uqstudy.files.storage import read_model, write_versioned
 from uqstudy.models.loading import load
 from uqstudy.models.predictor import Predictor
 from uqstudy.networks.custom import Factory
+from uqstudy.novelty.detector import NoveltyDetector
 from uqstudy.shipping.answers import Columns, answer_columns
+from uqstudy.shipping.row_warnings import row_warnings
 
 CONTENTS = "data/model"  # where MLflow puts a model's own files
 NOTHING_EXPORTED = "NOTHING_EXPORTED.txt"
+METADATA_FILE, DETECTOR_FILE = "card.json", "novelty.safetensors"
 ROWS_PER_PASS = 8192
 
 
@@ -33,49 +37,57 @@ class ExportMetadata(Options):
     method: str
     inputs: AnySchema
     calibrator: Calibrator = Field(alias="policy")
-    unusual_shares: list[float]  # of held-out rows, for each column of a table
+    unusual_shares: list[float]  # of ordinary rows, for each column of a table
+    warnings: list[str] = []  # the study's
 
 
 @dataclass(frozen=True)
 class Export:
     metadata: ExportMetadata
     model: Predictor
+    detector: NoveltyDetector | None  # None in an export from before there was one
 
-    @classmethod
-    def of(cls, method: str, model: Predictor, calibrator: Calibrator, data: Prepared) -> "Export":
-        x = data.parts["train" if data.folds else "validation"].sample(ROWS_PER_PASS).x
-        shares = data.schema.unusual(x).mean(0).tolist()
-        return cls(
-            ExportMetadata(
-                method=method, inputs=data.schema, calibrator=calibrator, unusual_shares=shares
-            ),
-            model,
-        )
+    @property
+    def warnings(self) -> list[str]:
+        """What the study warned of, about its data and about this model."""
+        return list(dict.fromkeys([*self.metadata.warnings, *self.metadata.calibrator.notes]))
 
     def predict(self, rows: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:
         """One row of predictions for each row given, under the same index."""
         frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows)
         if not len(frame):
             raise UserError("The data frame has no rows.")
-        return pd.DataFrame(self.answer(*self.metadata.inputs.read_frame(frame)), index=frame.index)
+        encoded = self.metadata.inputs.read_frame(frame, self.metadata.calibrator.group_column)
+        return pd.DataFrame(self.answer(encoded), index=frame.index)
 
-    def answer(self, identifiers: Columns, x: NDArray[Any]) -> Columns:
+    def answer(self, rows: EncodedRows) -> Columns:
         """Returns the output columns for encoded rows: the identifiers, then the predictions."""
-        calibrator, classes = self.metadata.calibrator, self.metadata.inputs.classes
-        parts = [
-            answer_columns(calibrator.calibrate(self.model.predict(rows)), calibrator, classes)
-            for rows in torch.from_numpy(x).split(ROWS_PER_PASS)
-        ]
+        calibrator, schema = self.metadata.calibrator, self.metadata.inputs
+        novelty = self.detector.score(rows.x, rows.status) if self.detector else None
+        context, parts = RowContext(novelty, rows.group), []
+        for start in range(0, len(rows.x), ROWS_PER_PASS):
+            chunk = slice(start, start + ROWS_PER_PASS)
+            predictive = calibrator.calibrate(self.model.predict(torch.from_numpy(rows.x[chunk])))
+            parts.append(
+                answer_columns(predictive, calibrator, schema.classes, context.take(chunk))
+            )
         scores = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        return {f"input_{n}" if n in scores else n: v for n, v in identifiers.items()} | scores
+        if self.detector:
+            scores["warnings"] = row_warnings(rows, list(schema.roles), calibrator)
+        return {f"input_{n}" if n in scores else n: v for n, v in rows.identifiers.items()} | scores
 
     def save(self, folder: Path) -> None:
         self.model.save(folder)
-        write_versioned(folder / "card.json", self.metadata.model_dump())
+        write_versioned(folder / METADATA_FILE, self.metadata.model_dump())
+        if self.detector:
+            self.detector.save(folder / DETECTOR_FILE)
 
     @classmethod
     def load(cls, folder: Path, network: Factory | None) -> "Export":
-        return cls(read_model(folder / "card.json", ExportMetadata), load(folder, network))
+        metadata, detector = read_model(folder / METADATA_FILE, ExportMetadata), None
+        if metadata.calibrator.unfamiliar_above is None:
+            detector = NoveltyDetector.load(folder / DETECTOR_FILE, metadata.inputs)
+        return cls(metadata, load(folder, network), detector)
 
 
 def load_export(folder: str | PathLike[str], network: Factory | None = None) -> Export:

@@ -32,9 +32,8 @@ def save_mlflow_model(export: Export, folder: Path) -> None:
     columns = mlflow.types.schema
     # Typed inputs would make MLflow refuse whole numbers for a float, or null for a text.
     schema = export.metadata.inputs
-    inputs: list[Any] = [
-        columns.ColSpec(columns.AnyType(), name, required=False) for name in schema.names
-    ]
+    names = dict.fromkeys(filter(None, [*schema.names, export.metadata.calibrator.group_column]))
+    inputs: list[Any] = [columns.ColSpec(columns.AnyType(), name, required=False) for name in names]
     example = pd.DataFrame([schema.example()])
     answer = export.predict(example)
     types = {"f": "double", "b": "boolean"}
@@ -51,7 +50,11 @@ def save_mlflow_model(export: Export, folder: Path) -> None:
             signature=mlflow.models.ModelSignature(columns.Schema(inputs), columns.Schema(outputs)),
             input_example=example,
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS],
-            metadata={"format_version": FORMAT_VERSION, "method": export.metadata.method},
+            metadata={
+                "format_version": FORMAT_VERSION,
+                "method": export.metadata.method,
+                "warnings": export.warnings,
+            },
         )
 
 

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from uqstudy.calibration.params import UNFAMILIAR_SHARE
 from uqstudy.data.images.decoding import decode_into, raise_if_unreadable
 from uqstudy.data.images.folders import some_images_under
 from uqstudy.data.images.schema import ImageSchema
+from uqstudy.data.rows import EncodedRows
 from uqstudy.data.settings import ParseOptions
+from uqstudy.data.tables.columns import Status
 from uqstudy.data.tables.delimited import CODE_PAGES, UNICODE
 from uqstudy.data.tables.reading import read_chunks
 from uqstudy.data.tables.schema import Schema
@@ -20,61 +20,67 @@ from uqstudy.errors import UserError, existing
 from uqstudy.files.csv_writer import write_csv
 from uqstudy.shipping.answers import Columns
 from uqstudy.shipping.export import Export
+from uqstudy.shipping.row_warnings import WHAT
 
 IMAGES_PER_CHUNK = 512
-Chunks = Iterator[tuple[Columns, NDArray[Any]]]  # identifiers, and encoded rows
 
 
 def score_file(export: Export, source: Path, target: Path, given: ParseOptions) -> list[str]:
     """Writes the predictions, and returns a summary with any warnings."""
     if target.exists() and source.exists() and target.samefile(source):
         raise UserError(f"{target} is the input file. Choose another name for the output.")
-    schema = export.metadata.inputs
+    schema, group = export.metadata.inputs, export.metadata.calibrator.group_column
+    chunks = (
+        _rows(schema, source, given, group)
+        if isinstance(schema, Schema)
+        else _images(schema, source)
+    )
     rows = unfamiliar = accepted = 0
-    if isinstance(schema, Schema):
-        columns, chunks = schema.columns, _rows(schema, source, given)
-    else:
-        columns, chunks = [], _images(schema, source)
-    unusual = np.zeros(len(columns))
+    counts = np.zeros((len(schema.roles), len(WHAT)))  # of each column's cells, by status
 
     def answers() -> Iterator[Columns]:
-        nonlocal rows, unfamiliar, accepted, unusual
-        for names, x in chunks:
-            answer = export.answer(names, x)
-            rows += len(x)
+        nonlocal rows, unfamiliar, accepted, counts
+        for chunk in chunks:
+            answer = export.answer(chunk)
+            rows += len(chunk.x)
             unfamiliar += int(answer["unfamiliar"].sum())
             accepted += int(answer["accepted"].sum())
-            unusual += schema.unusual(x).sum(0)
+            counts += (chunk.status[:, :, None] == np.array(list(WHAT))).sum(0)
             yield answer
 
     write_csv(target, answers())
     lines = [f"Wrote {rows:,} rows to {target}: {accepted:,} accepted, {unfamiliar:,} unfamiliar."]
-    lines += [f"Note: {note}" for note in export.metadata.calibrator.notes]
+    lines += [f"Note: {note}" for note in export.warnings]
     if _far_above(unfamiliar, rows, UNFAMILIAR_SHARE):
         lines.append(
-            f"Warning: {unfamiliar / rows:.0%} of the rows are unfamiliar, against "
+            f"Warning: {unfamiliar / rows:.0%} of the rows are unfamiliar, against about "
             f"{UNFAMILIAR_SHARE:.0%} in the study. The guarantees may not hold for this data."
         )
-    for column, count, usual in zip(columns, unusual, export.metadata.unusual_shares, strict=True):
-        if _far_above(count, rows, usual):
-            what = "a rare or unseen category" if column.role == "category" else "a far-off value"
-            lines.append(
-                f"Warning: {count / rows:.0%} of the rows have {what} in '{column.name}', against "
-                f"{usual:.0%} in the study. Check its spelling or its units."
-            )
+    for name, own, usual in zip(schema.roles, counts, export.metadata.unusual_shares, strict=True):
+        for (status, what), count in zip(WHAT.items(), own, strict=True):
+            if _far_above(count, rows, usual):
+                remedy = (
+                    "where it comes from" if status == Status.EMPTY else "its spelling or its units"
+                )
+                lines.append(
+                    f"Warning: {count / rows:.0%} of the rows have {what} in '{name}', against at "
+                    f"most {usual:.0%} in the study. Check {remedy}."
+                )
     return lines
 
 
-def _rows(schema: Schema, source: Path, given: ParseOptions) -> Chunks:
+def _rows(
+    schema: Schema, source: Path, given: ParseOptions, group: str | None
+) -> Iterator[EncodedRows]:
     # A few rows cannot tell one code page from another, so training's is the only candidate.
     trained_on = schema.parse_options.encoding
     page = trained_on if trained_on and trained_on not in UNICODE else CODE_PAGES[0]
     for table in read_chunks(source, schema.roles, given.encoding, [page]):
         given = schema.parse_options_for(table, given)
-        yield schema.identify(table), schema.encode(table, given)
+        yield schema.read(table, given, group)
 
 
-def _images(schema: ImageSchema, source: Path) -> Chunks:
+def _images(schema: ImageSchema, source: Path) -> Iterator[EncodedRows]:
     root = source if existing(source).is_dir() else source.parent
     files, faults = some_images_under(source) if source.is_dir() else [source], []
     for start in range(0, len(files), IMAGES_PER_CHUNK):
@@ -82,7 +88,8 @@ def _images(schema: ImageSchema, source: Path) -> Chunks:
         x = schema.blank(len(chosen))
         faults += decode_into(x, chosen)
         if not faults:  # else the rest is read only to name all of them
-            yield {"file": [file.relative_to(root).as_posix() for file in chosen]}, x
+            names = [file.relative_to(root).as_posix() for file in chosen]
+            yield EncodedRows({"file": names}, x, schema.status(x))
     raise_if_unreadable(faults)
 
 

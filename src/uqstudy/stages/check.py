@@ -8,13 +8,15 @@ from uqstudy.files.storage import write_versioned
 from uqstudy.study.layout import PARAMS, RAW, plan_of
 from uqstudy.study.preflight import preflight
 from uqstudy.study.settings import read_settings
+from uqstudy.study.source import named_columns
 
 
 def main() -> None:
     settings = read_settings(PARAMS)
     preflight(settings)
     run_configs = settings.run_configs()
-    files = (Path(path) for path in settings.data.files().values())
+    files = [Path(path) for path in settings.data.files().values()]
+    reads_columns = settings.data.time or named_columns(settings.evaluation)
     unwatched = [file_fingerprint(path) for path in files if not path.is_relative_to(RAW)]
     _plan("prepare", data=settings.data.model_dump(), seed=settings.seed, files=unwatched)
     for key, config in run_configs.items():
@@ -25,6 +27,8 @@ def main() -> None:
         methods=list(run_configs),
         seed=settings.seed,
         evaluation=settings.evaluation.model_dump(),
+        # The prepared rows do not show an edit to a column that is no input.
+        files=[file_fingerprint(path) for path in files] if reads_columns else [],
         blend=settings.blend.enabled,
         export=settings.export.method,
     )

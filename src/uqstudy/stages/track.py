@@ -7,7 +7,6 @@ from tabulate import tabulate
 from uqstudy.evaluation.results import Results
 from uqstudy.files.storage import read_model, read_versioned
 from uqstudy.report.headline import what_ships
-from uqstudy.report.prose import warnings
 from uqstudy.report.tables import main_table
 from uqstudy.study.layout import CHECKPOINTS, REPORTS, RESULTS, plan_of
 from uqstudy.tracking.mlflow_sync import log_runs
@@ -22,7 +21,7 @@ def main() -> None:
     table = main_table(results, intervals=False)
     alignment = ["left"] + ["right"] * (len(table.header) - 1)
     print(tabulate(table.rows, table.header, disable_numparse=True, colalign=alignment), end="\n\n")
-    for warning in warnings(results):
+    for warning in results.warnings:
         print(f"Warning: {warning}")
     print(what_ships(results, read_versioned(plan_of("export"))["refit"]))
     print(f"Report: {(REPORTS / 'report.html').resolve()}")

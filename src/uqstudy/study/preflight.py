@@ -6,8 +6,9 @@ import torch
 
 from uqstudy.compute.executors import check_executor
 from uqstudy.config.reserved import BASE
+from uqstudy.data.images.preparing import image_classes
 from uqstudy.data.prepared import PARTS
-from uqstudy.data.preparing import prepare
+from uqstudy.data.preparing import prepare, read_source
 from uqstudy.errors import SettingError
 from uqstudy.models.references.estimator import Estimator
 from uqstudy.models.references.reference import Reference
@@ -17,6 +18,7 @@ from uqstudy.outputs.target import Target
 from uqstudy.study.memory import estimate_memory, needs, spare_memory
 from uqstudy.study.run_config import ReferenceConfig, RunConfig, errors_under_key, shape_of
 from uqstudy.study.settings import Settings
+from uqstudy.study.source import named_columns, source_columns
 
 
 def preflight(settings: Settings) -> None:
@@ -28,6 +30,7 @@ def preflight(settings: Settings) -> None:
     if target.classes and max_error is not None and max_error >= 1:
         problem = f"should be a share under 1, such as 0.05 for 5%. It is {max_error:g}."
         raise SettingError("evaluation.max_error", problem)
+    _check_names(settings)
     specs = {}
     for key, reference in run_configs.items():
         if isinstance(reference, ReferenceConfig):
@@ -46,6 +49,17 @@ def preflight(settings: Settings) -> None:
         with errors_under_key(key):
             spec.untrained(factory)
     check_executor(settings.compute)
+
+
+def _check_names(settings: Settings) -> None:
+    """Reads the data only if `evaluation` names one of its classes or columns."""
+    data, evaluation = settings.data, settings.evaluation
+    if named_columns(evaluation):
+        source_columns(data, evaluation)
+    if evaluation.names_classes:
+        evaluation.check_classes(
+            image_classes(data) if data.of_images else read_source(data).classes
+        )
 
 
 def _check_reference(method: Reference, target: Target, images: bool) -> None:

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from uqstudy.calibration.validation import MAX_OUT_OF_FOLD_ROWS
 from uqstudy.compute.executors import open_executor
 from uqstudy.compute.settings import Compute
 from uqstudy.config.reserved import BASE
 from uqstudy.data.prepared import Prepared
-from uqstudy.evaluation.out_of_fold import MAX_OUT_OF_FOLD_ROWS
 from uqstudy.files.checkpoints import Checkpoints
 from uqstudy.files.storage import read_model, read_versioned, write_versioned
 from uqstudy.models.loading import load

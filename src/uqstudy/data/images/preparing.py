@@ -1,6 +1,5 @@
 """Decodes every image once, and splits them."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -13,12 +12,11 @@ from uqstudy.data.folds import with_folds
 from uqstudy.data.images.decoding import Pixels, decode_into, raise_if_unreadable
 from uqstudy.data.images.folders import ByClass, read_folder, some_images_under
 from uqstudy.data.images.schema import ImageSchema
-from uqstudy.data.prepared import MAX_CLASSES, Part, Prepared, Summary
+from uqstudy.data.prepared import MAX_CLASSES, Part, Prepared, Summary, thinned_novel
 from uqstudy.data.settings import DataSettings
 from uqstudy.errors import SettingError, UserError
 
 MIN_IMAGES = 30
-MAX_UNFAMILIAR = 5000
 Picture = Path | Pixels
 Pictures = dict[str, Sequence[Picture]]  # by class
 
@@ -50,9 +48,18 @@ def prepare_images(settings: DataSettings, seed: int) -> Prepared:
         split="at random, stratified by class" + (", with separate test images" if test else ""),
         notes=audit.repeated_rows(parts, "remove them"),
         folds=settings.split.folds,
-        novel=_novel_described(settings),
+        novel=settings.describe_novel(),
     )
     return Prepared(parts, schema, summary, novel if len(novel) else None)
+
+
+def image_classes(settings: DataSettings) -> list[str]:
+    """Returns the classes without decoding or fetching any image."""
+    if settings.source != "cifar10":
+        return kept_classes(_folder(settings)[0], settings)
+    from uqstudy.data.images.cifar import CLASSES
+
+    return [name for name in CLASSES if name not in settings.hold_out]
 
 
 def kept_classes(train: Pictures | ByClass, settings: DataSettings) -> list[str]:
@@ -99,14 +106,7 @@ def _novel(train: Pictures, test: Pictures, settings: DataSettings) -> list[Pict
     found = [p for name in settings.hold_out for p in test.get(name) or train[name]]
     if settings.unfamiliar_path:
         found += some_images_under(Path(settings.unfamiliar_path))
-    return found[:: max(1, math.ceil(len(found) / MAX_UNFAMILIAR))]
-
-
-def _novel_described(settings: DataSettings) -> str | None:
-    sources = [f"the held-out class '{name}'" for name in settings.hold_out]
-    if settings.unfamiliar_path:
-        sources.append(f"the folder '{Path(settings.unfamiliar_path).name}'")
-    return ", ".join(sources) or None
+    return thinned_novel(found)
 
 
 def _decoded(pictures: Sequence[Picture], schema: ImageSchema, faults: list[str]) -> Pixels:

@@ -11,6 +11,7 @@ from PIL import Image
 
 from uqstudy.config.options import Options
 from uqstudy.data.images.decoding import Pixels, as_image, opened, pixels_of
+from uqstudy.data.rows import EncodedRows
 from uqstudy.errors import UserError
 
 COLUMN = "image"
@@ -34,15 +35,23 @@ class ImageSchema(Options):
     def category_sizes(self) -> list[int]:
         return []
 
-    def unusual(self, x: Pixels) -> NDArray[np.bool_]:
-        """(rows, 0): an image has no columns to be unusual in."""
-        return np.zeros((len(x), 0), np.bool_)
+    @property
+    def target_range(self) -> None:
+        return None
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """An image has no columns."""
+        return {}
+
+    def status(self, x: Pixels) -> NDArray[np.int8]:
+        return np.zeros((len(x), 0), np.int8)
 
     def blank(self, rows: int) -> Pixels:
         return np.zeros((rows, self.channels, self.size, self.size), np.uint8)
 
-    def read_frame(self, frame: Any) -> tuple[dict[str, Any], Pixels]:
-        """Returns no identifiers, and the pixels of the frame's `image` column."""
+    def read_frame(self, frame: Any, group: str | None = None) -> EncodedRows:
+        """Decodes the frame's `image` column."""
         if COLUMN not in frame:
             raise UserError(f"The data frame needs a column '{COLUMN}'.")
         x = self.blank(len(frame))
@@ -54,7 +63,7 @@ class ImageSchema(Options):
                     f"The data frame, row {row + 1}: {fault}. Give each image as a PIL image, a "
                     "pathlib.Path, or its file's bytes, plain or in base64."
                 ) from None
-        return {}, x
+        return EncodedRows({}, x, self.status(x))
 
     def example(self) -> dict[str, str]:
         return {COLUMN: as_base64(self.blank(1)[0])}

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from enum import IntEnum
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,30 +17,42 @@ from uqstudy.data.tables.numbers import parse_numbers
 from uqstudy.data.tables.table import Table, as_text, distinct
 
 MAX_LEVELS = 10_000
-FAR = 5  # in standard deviations
+FAR = 5  # in standard deviations; the limits of a column that was stored without any
+USUAL_GAPS = 0.02  # the share of empty training cells from which an empty cell is no surprise
 WILD = 50  # in typical distances from the median; see `wild_values`
 SOFT_LIMIT = 8.0  # in standard deviations
 MAX_DISTANCE = 1e6  # in standard deviations; keeps a wild value from overflowing the network
+YEAR = 365.25  # days
 Values = NDArray[np.float64]
+
+
+class Status(IntEnum):
+    """How a cell compares with the training rows."""
+
+    USUAL = 0
+    EMPTY = 1  # where training rows had few gaps or none
+    FAR_OFF = 2
+    RARE_LEVEL = 3
 
 
 class Column(Options, ABC):
     name: str
+    often_empty: bool = True  # in the training rows
 
     @property
     def width(self) -> int:
         return 1
 
     @abstractmethod
-    def encode(self, table: Table, parse_options: ParseOptions) -> Values:
-        """Returns this column's network inputs for each row: (rows, width)."""
+    def read(self, table: Table, parse_options: ParseOptions) -> tuple[Values, NDArray[Any]]:
+        """Returns this column's network inputs (rows, width), and each cell's `Status`."""
 
     @abstractmethod
     def example(self) -> float | str: ...
 
     @abstractmethod
-    def unusual(self, first_input: NDArray[np.float32]) -> NDArray[np.bool_]:
-        """Returns which rows are unlike the training rows, from this column's first input."""
+    def status(self, inputs: NDArray[Any]) -> NDArray[Any]:
+        """Returns as much of each cell's `Status` as its encoded inputs still show."""
 
 
 class NumberColumn(Column):
@@ -53,6 +66,7 @@ class NumberColumn(Column):
     scale: float
     flag_missing: bool
     soft_limit: float | None = None  # standardised values beyond it grow only logarithmically
+    limits: list[float] = [-FAR, FAR]  # of the first input, beyond which a value is far off
 
     @property
     def width(self) -> int:
@@ -64,23 +78,36 @@ class NumberColumn(Column):
         present = values[~np.isnan(values)]
         usual = present[~wild_values(present)]
         varies = len(usual) and usual.min() < usual.max()
-        return cls(
+        column = cls(
             name=name,
+            often_empty=len(present) <= (1 - USUAL_GAPS) * len(values),
             centre=float(usual.mean()) if len(usual) else 0.0,
             scale=float(usual.std()) if varies else 1.0,
             flag_missing=len(present) < len(values),
             soft_limit=SOFT_LIMIT,
         )
+        return column.model_copy(update=column.extent(present)) if len(present) else column
+
+    def extent(self, values: Values) -> dict[str, Any]:
+        """Returns the fields that follow from the range of the training values."""
+        low, high = self.inputs(np.array([values.min(), values.max()]))[:, 0].tolist()
+        margin = max(1.0, (high - low) / 4)
+        return {"limits": [low - margin, high + margin]}
 
     @staticmethod
     def parse(table: Table, name: str, parse_options: ParseOptions) -> Values:
         return parse_numbers(table, name, parse_options.decimal)
 
-    def encode(self, table: Table, parse_options: ParseOptions) -> Values:
+    def read(self, table: Table, parse_options: ParseOptions) -> tuple[Values, NDArray[Any]]:
         values = self.parse(table, self.name, parse_options)
-        missing = np.isnan(values)[:, None]
-        inputs = np.where(missing, 0.0, self.inputs(values))
-        return np.hstack([inputs, missing]) if self.flag_missing else inputs
+        missing = np.isnan(values)
+        inputs = np.where(missing[:, None], 0.0, self.inputs(values))
+        status = np.where(self.far_off(values, inputs), Status.FAR_OFF, Status.USUAL)
+        status[missing] = Status.USUAL if self.often_empty else Status.EMPTY
+        return np.column_stack([inputs, missing]) if self.flag_missing else inputs, status
+
+    def far_off(self, values: Values, inputs: NDArray[Any]) -> NDArray[np.bool_]:
+        return (inputs[:, 0] < self.limits[0]) | (inputs[:, 0] > self.limits[1])
 
     def inputs(self, values: Values) -> Values:
         z = ((values[:, None] - self.centre) / self.scale).clip(-MAX_DISTANCE, MAX_DISTANCE)
@@ -98,22 +125,51 @@ class NumberColumn(Column):
     def example(self) -> float | str:
         return self.centre
 
-    def unusual(self, first_input: NDArray[np.float32]) -> NDArray[np.bool_]:
-        return np.abs(first_input) > FAR
+    def status(self, inputs: NDArray[Any]) -> NDArray[Any]:
+        far_off = self.far_off(self.values(inputs[:, 0].astype(np.float64)), inputs)
+        status = np.where(far_off, Status.FAR_OFF, Status.USUAL)
+        if self.flag_missing and not self.often_empty:
+            status[inputs[:, -1] == 1] = Status.EMPTY
+        return status
 
 
 class DateColumn(NumberColumn):
-    """A date as a standardised number, with sines and cosines of the year, week and day."""
+    """A date as a standardised number, with sines and cosines of the year, week and day.
+
+    Every row that the model scores later lies after the training rows, and a network extrapolates
+    such a trend without limit. So dates outside `period` count as its nearer end. For the same
+    reason, the year's cycle is left out unless training has seen all of it.
+    """
 
     role: Literal["date"] = "date"  # type: ignore[assignment]
+    period: list[float] | None = None  # in days since 1970
 
     @staticmethod
     def parse(table: Table, name: str, parse_options: ParseOptions) -> Values:
         return parse_dates(table, name, parse_options.date_order)
 
+    def extent(self, values: Values) -> dict[str, Any]:
+        first, last = float(values.min()), float(values.max())
+        gaps = 5 * (last - first) / len(values)  # other rows of the same period reach this far
+        return {"period": [first - gaps, last + gaps]}
+
     def inputs(self, values: Values) -> Values:
-        angles = 2 * np.pi * (values[:, None] / [365.25, 7, 1] % 1)
-        return np.hstack([super().inputs(values), np.sin(angles), np.cos(angles)])
+        angles = 2 * np.pi * (values[:, None] / [YEAR, 7, 1] % 1)
+        cycles = np.hstack([np.sin(angles), np.cos(angles)])
+        if self.period:
+            first, last = self.period
+            values, cycles[:, ::3] = (
+                values.clip(first, last),
+                cycles[:, ::3] * (last - first > 0.95 * YEAR),
+            )
+        return np.hstack([super().inputs(values), cycles])
+
+    def far_off(self, values: Values, inputs: NDArray[Any]) -> NDArray[np.bool_]:
+        """Only a date that can hardly be meant: over ten times the period, and a decade, away."""
+        if not self.period:
+            return super().far_off(values, inputs)
+        first, last = self.period
+        return np.abs(values - values.clip(first, last)) > 10 * max(last - first, YEAR)
 
     def example(self) -> str:
         return str(np.datetime64(int(self.centre), "D"))
@@ -130,18 +186,26 @@ class CategoryColumn(Column):
         counts = Counter(as_text(table[name]).tolist())
         enough = 2 if len(table) < 1000 else 5
         common = sorted((-count, level) for level, count in counts.items() if count >= enough)
-        return cls(name=name, levels=[level for _, level in common[:MAX_LEVELS]])
+        levels = [level for _, level in common[:MAX_LEVELS]]
+        return cls(name=name, often_empty=counts[""] >= USUAL_GAPS * len(table), levels=levels)
 
-    def encode(self, table: Table, parse_options: ParseOptions) -> Values:
+    def read(self, table: Table, parse_options: ParseOptions) -> tuple[Values, NDArray[Any]]:
         texts, index = distinct(table[self.name])
         codes = [self._codes.get(text) or self._codes.get(text.casefold(), 0) for text in texts]
-        return np.array(codes, dtype=np.float64)[index, None]
+        inputs = np.array(codes, dtype=np.float64)[:, None]
+        status = self.status(inputs)
+        if "" in texts and not self.often_empty:
+            status[texts.index("")] = Status.EMPTY
+        return inputs[index], status[index]
 
     def example(self) -> str:
         return self.levels[0] if self.levels else ""
 
-    def unusual(self, first_input: NDArray[np.float32]) -> NDArray[np.bool_]:
-        return first_input == 0
+    def status(self, inputs: NDArray[Any]) -> NDArray[Any]:
+        status = np.where(inputs[:, 0] == 0, Status.RARE_LEVEL, Status.USUAL)
+        if "" in self._codes and not self.often_empty:
+            status[inputs[:, 0] == self._codes[""]] = Status.EMPTY
+        return status
 
     @cached_property
     def _codes(self) -> dict[str, int]:

@@ -7,13 +7,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from uqstudy.config.options import suggest
 from uqstudy.data.prepared import MAX_CLASSES
 from uqstudy.data.settings import DataSettings, ParseOptions, Role
 from uqstudy.data.tables.numbers import is_missing, parse_numbers
 from uqstudy.data.tables.roles import InferredRole, infer_role, infer_task
 from uqstudy.data.tables.schema import infer_parse_options
 from uqstudy.data.tables.table import Table, distinct, is_text
-from uqstudy.errors import UserError
+from uqstudy.errors import SettingError, UserError
 
 MIN_ROWS = 30
 _TOTAL = re.compile(r"((grand )?totals?|sum|(gesamt)?summe|gesamt(ergebnis)?):?", re.IGNORECASE)
@@ -28,6 +29,8 @@ class LabelledTable:
     inferred_roles: dict[str, InferredRole]
     parse_options: ParseOptions
     unlabelled: int
+    held_out: Table  # the rows of the classes in `data.hold_out`
+    target_range: list[float | None] | None
 
     @property
     def roles(self) -> dict[str, Role]:
@@ -35,7 +38,9 @@ class LabelledTable:
 
     def labels(self, table: Table, parse_options: ParseOptions) -> NDArray[Any]:
         if self.classes is None:
-            return parse_numbers(table, self.target, parse_options.decimal)
+            return self._within_range(
+                parse_numbers(table, self.target, parse_options.decimal), table
+            )
         texts, index = distinct(table[self.target])
         codes = {name: code for code, name in enumerate(self.classes)}
         labels = np.array([codes.get(text, -1) for text in texts], dtype=np.int64)[index]
@@ -44,13 +49,22 @@ class LabelledTable:
             raise table.fault(self.target, int(labels.argmin()), problem)
         return labels
 
+    def _within_range(self, y: NDArray[Any], table: Table) -> NDArray[Any]:
+        outside = y != y.clip(*self.target_range or (None, None))
+        if outside.any():
+            problem = "is outside data.target_range. Correct the cell, or widen the range."
+            raise table.fault(self.target, int(outside.argmax()), problem)
+        return y
+
 
 def label(table: Table, settings: DataSettings) -> LabelledTable:
     """Finds the target, the task and the columns' roles, inferring what the settings leave out."""
     assert settings.target
     target = table.find(settings.target)
     task = infer_task(table[target]) if settings.task == "auto" else settings.task
-    kept = with_target(table, target, task)
+    labelled = with_target(table, target, task)
+    _check_keys_of_task(settings, task, distinct(labelled[target])[0] if settings.hold_out else [])
+    kept, held_out = split_off_classes(labelled, target, settings.hold_out)
     if len(kept) < MIN_ROWS:
         raise UserError(
             f"{table.source} has {len(kept)} rows with a value in '{target}', "
@@ -69,8 +83,38 @@ def label(table: Table, settings: DataSettings) -> LabelledTable:
     classes = _classes(kept, target) if task == "classification" else None
     parse_options = infer_parse_options(kept, roles, settings)
     return LabelledTable(
-        kept, target, task, classes, inferred_roles, parse_options, len(table) - len(kept)
+        kept,
+        target,
+        task,
+        classes,
+        inferred_roles,
+        parse_options,
+        len(table) - len(labelled),
+        held_out,
+        settings.target_range,
     )
+
+
+def _check_keys_of_task(settings: DataSettings, task: str, classes: list[str]) -> None:
+    if settings.target_range and task == "classification":
+        raise SettingError("data.target_range", "applies to a real target only. Set it to null.")
+    if settings.hold_out and task == "regression":
+        problem = "a real target has no classes. Name a file of other rows in unfamiliar_path."
+        raise SettingError("data.hold_out", problem)
+    for name in settings.hold_out:
+        if name not in classes:
+            raise SettingError(
+                "data.hold_out", f"there is no class '{name}'. {suggest(name, classes)}"
+            )
+
+
+def split_off_classes(table: Table, target: str, classes: list[str]) -> tuple[Table, Table]:
+    """Returns the rows of all other classes, and the rows of these."""
+    if not classes:
+        return table, table.take(np.zeros(len(table), np.bool_))
+    texts, index = distinct(table[target])
+    chosen = np.array([text in classes for text in texts])[index]
+    return table.take(~chosen), table.take(chosen)
 
 
 def with_target(table: Table, target: str, task: str) -> Table:

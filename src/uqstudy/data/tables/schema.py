@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from uqstudy.config.options import Options
+from uqstudy.data.rows import EncodedRows
 from uqstudy.data.settings import ParseOptions, Role
 from uqstudy.data.tables.columns import COLUMNS, AnyColumn, CategoryColumn
 from uqstudy.data.tables.dates import infer_date_order
@@ -24,6 +25,7 @@ class Schema(Options):
     classes: list[str] | None
     columns: list[AnyColumn]  # categories last, where the network looks for codes
     identifiers: list[str]
+    target_range: list[float | None] | None = None
     separator: str | None  # of the training file
     parse_options: ParseOptions = Field(alias="spelling")  # of the training file
 
@@ -49,15 +51,22 @@ class Schema(Options):
     def names(self) -> list[str]:
         return [*self.roles, *self.identifiers]
 
-    def read_frame(self, frame: Any) -> tuple[dict[str, Any], NDArray[np.float32]]:
-        """Returns a data frame's identifier columns, and its encoded rows."""
+    def read_frame(self, frame: Any, group: str | None = None) -> EncodedRows:
         table = from_frame(frame, "The data frame")
-        return self.identify(table), self.encode(
-            table, self.parse_options_for(table, ParseOptions())
-        )
+        return self.read(table, self.parse_options_for(table, ParseOptions()), group)
 
-    def identify(self, table: Table) -> dict[str, Any]:
-        return {n: as_text(table[n]).astype(object) for n in self.identifiers if n in table}
+    def read(
+        self, table: Table, parse_options: ParseOptions, group: str | None = None
+    ) -> EncodedRows:
+        """Encodes the rows. `group` names a further column to read as text, if the table has it."""
+        inputs, status = [], []
+        for column in self.columns:
+            values, own = column.read(table, parse_options)
+            inputs.append(values.astype(np.float32))
+            status.append(own.astype(np.int8))
+        texts = {n: as_text(table[n]).astype(object) for n in self.identifiers if n in table}
+        groups = as_text(table[group]).astype(object) if group and group in table else None
+        return EncodedRows(texts, np.hstack(inputs), np.stack(status, 1), groups)
 
     def parse_options_for(self, table: Table, given: ParseOptions) -> ParseOptions:
         """Returns the decimal mark and date order to read a new table with.
@@ -81,13 +90,12 @@ class Schema(Options):
         )
 
     def encode(self, table: Table, parse_options: ParseOptions) -> NDArray[np.float32]:
-        inputs = [column.encode(table, parse_options).astype(np.float32) for column in self.columns]
-        return np.hstack(inputs)
+        return self.read(table, parse_options).x
 
-    def unusual(self, x: NDArray[np.float32]) -> NDArray[np.bool_]:
-        """(rows, columns): where encoded rows have a far-off number, or a rare or unseen level."""
-        firsts = (x[:, place.start] for place in self.places.values())
-        return np.stack([c.unusual(own) for c, own in zip(self.columns, firsts, strict=True)], 1)
+    def status(self, x: NDArray[np.float32]) -> NDArray[np.int8]:
+        """Returns each cell's `Status` (rows, columns), as far as the encoded rows show it."""
+        pairs = zip(self.columns, self.places.values(), strict=True)
+        return np.stack([column.status(x[:, place]) for column, place in pairs], 1).astype(np.int8)
 
     def example(self) -> dict[str, float | str]:
         return {column.name: column.example() for column in self.columns}

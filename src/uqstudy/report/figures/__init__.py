@@ -8,7 +8,7 @@ import matplotlib
 
 from uqstudy.evaluation.results import Results
 from uqstudy.report.document import Picture
-from uqstudy.report.figures import calibration, comparison, novelty, one_input, style
+from uqstudy.report.figures import calibration, comparison, decisions, novelty, one_input, style
 
 FOR_ALL = [
     comparison.quality_cost,
@@ -28,6 +28,8 @@ def draw_figures(results: Results, folder: Path) -> dict[str, Picture]:
     wanted = FOR_ALL + (FOR_REAL_TARGETS if results.real else FOR_CLASSES)
     wanted += FOR_ONE_INPUT if results.data.points else []
     wanted += [novelty.gallery] if results.gallery else []
+    wanted += [decisions.threshold] if results.decisions and results.decisions.by_threshold else []
+    wanted += [decisions.over_time] if results.timeline else []
     folder.mkdir(parents=True, exist_ok=True)
     pictures = {}
     with matplotlib.rc_context(style.SETTINGS), warnings.catch_warnings():

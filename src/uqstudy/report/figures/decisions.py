@@ -1,0 +1,59 @@
+"""Figures of what the export decides, and of how it holds over time."""
+
+from matplotlib.figure import Figure
+
+from uqstudy.evaluation.results import Results
+from uqstudy.report.figures import style
+
+
+def threshold(results: Results) -> Figure:
+    """The decision against its threshold.
+
+    For the export on test rows. The dashed line is the threshold that it uses, which the test rows
+    did not choose.
+    """
+    own = results.decisions
+    assert own
+    lines = own.by_threshold
+    figure, panels = style.side_by_side(1 + ("cost" in lines))
+    for name, colour in zip(("recall", "precision"), style.COLOURS[1:], strict=False):
+        panels[0].plot(lines[name].x, lines[name].y, color=colour, label=name)
+    panels[0].set_ylim(0, 1.03)
+    panels[0].legend()
+    if "cost" in lines:
+        panels[1].plot(lines["cost"].x, lines["cost"].y, color="black", label="the export")
+        constant = min(own.constant_costs.values())
+        panels[1].axhline(constant, color=style.COLOURS[2], label="best constant decision")
+        panels[1].set(ylabel="Cost per row", ylim=(0, None))
+        panels[1].legend()
+    for axes in panels:
+        axes.set(
+            xlabel=style.shortened(f"Threshold on the probability of '{own.positive}'"), xlim=(0, 1)
+        )
+        if own.threshold is not None:
+            axes.axvline(own.threshold, **style.GUIDE)
+    return figure
+
+
+def over_time(results: Results) -> Figure:
+    """Coverage and error over time.
+
+    For the export, on periods with about equally many test rows. Bars are 95% intervals, and the
+    dashed line is the coverage that was asked for.
+    """
+    assert results.timeline
+    periods = results.timeline.periods
+    figure, panels = style.side_by_side(2, 3.8)
+    error = "Mean absolute error" if results.real else "Error rate"
+    for axes, name, label in zip(panels, ("coverage", "error"), ("Coverage", error), strict=True):
+        for place, period in enumerate(periods):
+            own, short = getattr(period, name), period.covers_less_than(results.settings.coverage)
+            colour = style.COLOURS[2 if short else 1]
+            axes.plot([place] * 2, [own.low, own.high], color=colour)
+            axes.plot(place, own.value, "o", color=colour)
+        starts = [period.label.partition(" to ")[0] for period in periods]
+        axes.set_xticks(range(len(periods)), starts, rotation=40, ha="right")
+        axes.set_ylabel(label)
+    panels[0].axhline(results.settings.coverage, **style.GUIDE)
+    panels[1].set_ylim(0)
+    return figure
