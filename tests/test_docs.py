@@ -13,6 +13,7 @@ from uqstudy.outputs import OUTPUTS
 from uqstudy.report.formatting import LABELS
 from uqstudy.study.preflight import preflight
 from uqstudy.study.settings import Settings, read_settings
+from uqstudy.models.references import REFERENCES
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -77,8 +78,8 @@ def test_yaml_examples_are_valid(text, tmp_path):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("settings", [key for block in (Settings, *METHODS.values()) for key in keys_of(block)]),
-        ("methods", [*METHODS, *OUTPUTS]),
+        ("settings", [key for block in (Settings, *METHODS.values(), *REFERENCES.values()) for key in keys_of(block)]),
+        ("methods", [*METHODS, *REFERENCES, *OUTPUTS]),
         ("metrics", LABELS),
         ("python", uqstudy.__all__),
     ],
