@@ -9,11 +9,11 @@ from pydantic import BaseModel
 
 import uqstudy
 from uqstudy.methods import METHODS
+from uqstudy.models.references import REFERENCES
 from uqstudy.outputs import OUTPUTS
 from uqstudy.report.formatting import LABELS
 from uqstudy.study.preflight import preflight
 from uqstudy.study.settings import Settings, read_settings
-from uqstudy.models.references import REFERENCES
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -78,7 +78,14 @@ def test_yaml_examples_are_valid(text, tmp_path):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("settings", [key for block in (Settings, *METHODS.values(), *REFERENCES.values()) for key in keys_of(block)]),
+        (
+            "settings",
+            [
+                key
+                for block in (Settings, *METHODS.values(), *REFERENCES.values())
+                for key in keys_of(block)
+            ],
+        ),
         ("methods", [*METHODS, *REFERENCES, *OUTPUTS]),
         ("metrics", LABELS),
         ("python", uqstudy.__all__),

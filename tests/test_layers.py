@@ -9,6 +9,8 @@ import pytest
     [
         ("api", "dvc mlflow pandas matplotlib sklearn"),
         ("stages.check", "dvc mlflow pandas matplotlib sklearn"),
+        ("estimators", "dvc mlflow matplotlib"),
+        ("monitoring.page", "dvc mlflow"),
         ("stages.plot", "torch mlflow"),
         ("stages.track", "torch"),
     ],

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from uqstudy.api import fit
     from uqstudy.errors import UserError
+    from uqstudy.estimators import UQClassifier, UQRegressor
     from uqstudy.models.loading import load
     from uqstudy.models.network_model import Model
     from uqstudy.networks.rank_one import BatchEnsembleLinear, BatchEnsembleMLP
@@ -21,6 +22,8 @@ __all__ = [
     "Export",
     "Model",
     "RealPredictive",
+    "UQClassifier",
+    "UQRegressor",
     "UserError",
     "entropy_split",
     "fit",
@@ -37,6 +40,8 @@ _MODULES = {
     "Export": "shipping.export",
     "Model": "models.network_model",
     "RealPredictive": "predictive.real",
+    "UQClassifier": "estimators",
+    "UQRegressor": "estimators",
     "UserError": "errors",
     "entropy_split": "predictive.splits",
     "fit": "api",

@@ -1,14 +1,22 @@
 """The `uqstudy` command. Each subcommand imports what it needs, so that --help is quick."""
 
 import shlex
+import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from uqstudy.errors import UserError, errors_as_messages, existing
 
+if TYPE_CHECKING:
+    from uqstudy.data.settings import ParseOptions
+    from uqstudy.shipping.export import Export
+
 PARSE_OPTIONS = ("encoding", "decimal", "date_order")
+EVALUATION_KEYS = ("coverage", "coverage_by", "max_error", "costs", "min_recall")
+ALERT = 3  # the exit code of `monitor`. An error gives 1, and wrong usage 2
 DATA_KEYS = (
     "path",
     "test_path",
@@ -63,18 +71,38 @@ def _parser() -> ArgumentParser:
         help="overrule an inferred role: number, category, date, identifier or ignored",
     )
 
-    predict = commands.add_parser("predict", help="score new rows with an export")
-    predict.set_defaults(command=_predict)
-    predict.add_argument("export", type=Path, help="a study's export folder")
-    predict.add_argument("input", type=Path, help="a table, an image or a folder of images")
-    predict.add_argument("--network", metavar="FILE.py:FUNCTION", help="a custom network's factory")
-    predict.add_argument("-o", "--output", type=Path, required=True, help="the CSV file to write")
+    predict = _export_command(commands, _predict, "score new rows with an export", "the CSV file")
+    monitor = _export_command(
+        commands, _monitor, "check whether an export still holds; exits 3 if not", "the folder"
+    )
+    monitor.add_argument("--mlflow", action="store_true", help="also log a run to MLflow")
+    recalibrate = _export_command(
+        commands, _recalibrate, "calibrate an export again from labelled rows", "the new export"
+    )
+    recalibrate.add_argument("--coverage", metavar="SHARE", help="such as 0.95")
+    recalibrate.add_argument("--coverage-by", metavar="NAME", help="class, or a column")
+    recalibrate.add_argument("--max-error", metavar="ERROR", help="among accepted rows")
+    recalibrate.add_argument("--costs", metavar="YAML", help="such as '{bad: {good: 5}}'")
+    recalibrate.add_argument("--min-recall", metavar="YAML", help="such as '{fraud: 0.9}'")
 
-    for command in (init, predict):
+    for command in (init, predict, monitor, recalibrate):
         command.add_argument("--encoding", help="such as cp1252; else detected")
         command.add_argument("--decimal", choices=["point", "comma"], help="if 1.234 is ambiguous")
         command.add_argument("--date-order", choices=["dmy", "mdy"], help="if 01/02/2024 is")
     return parser
+
+
+def _export_command(
+    commands: Any, function: Callable[[Namespace], None], summary: str, output: str
+) -> ArgumentParser:
+    """Adds a command that takes an export and new data, and writes an output."""
+    command = commands.add_parser(function.__name__.lstrip("_"), help=summary)
+    command.set_defaults(command=function)
+    command.add_argument("export", type=Path, help="a study's export folder")
+    command.add_argument("input", type=Path, help="a table, an image or a folder of images")
+    command.add_argument("--network", metavar="FILE.py:FUNCTION", help="a custom network's factory")
+    command.add_argument("-o", "--output", type=Path, required=True, help=f"{output} to write")
+    return command
 
 
 def _init(options: Namespace) -> None:
@@ -102,13 +130,69 @@ def _init(options: Namespace) -> None:
 
 
 def _predict(options: Namespace) -> None:
+    from uqstudy.shipping.scoring import score_file
+
+    export, parse_options = _open_export(options)
+    print(*score_file(export, options.input, options.output, parse_options), sep="\n")
+
+
+def _monitor(options: Namespace) -> None:
+    from uqstudy.monitoring.monitor import monitor
+    from uqstudy.monitoring.page import PAGE, verdict, write_findings
+
+    export, parse_options = _open_export(options)
+    found = monitor(export, options.input, parse_options)
+    write_findings(found, options.output)
+    notes = (f"Note: {note}" for note in found.notes)
+    print(f"{verdict(found)}.", *found.alerts, *notes, f"Page: {options.output / PAGE}", sep="\n")
+    if options.mlflow:
+        from uqstudy.monitoring.mlflow_run import log_findings
+
+        print(log_findings(found, options.output))
+    if found.alert:
+        sys.exit(ALERT)
+
+
+def _recalibrate(options: Namespace) -> None:
+    from uqstudy.files.storage import atomic_folder
+    from uqstudy.shipping.flavor import save_mlflow_model
+    from uqstudy.shipping.recalibration import check_destination, recalibrate
+
+    given = {key: getattr(options, key) for key in EVALUATION_KEYS}
+    changes = {key: _yaml_value(key, text) for key, text in given.items() if text is not None}
+    check_destination(options.export, options.output)
+    old, parse_options = _open_export(options)
+    new = recalibrate(old, options.export, options.input, parse_options, changes)
+    with atomic_folder(options.output) as draft:
+        save_mlflow_model(new, draft, options.network)
+    before, after = (own.metadata.calibrator.factor for own in (old, new))
+    assert new.metadata.parent
+    print(
+        f"Wrote {options.output} from {new.metadata.parent.rows:,} labelled rows. The calibration "
+        f"factor went from {before:.2f} to {after:.2f}; higher is less sure.",
+        *(f"Note: {note}" for note in new.metadata.calibrator.notes),
+        sep="\n",
+    )
+
+
+def _open_export(options: Namespace) -> tuple["Export", "ParseOptions"]:
     from uqstudy.config.options import parse
     from uqstudy.data.settings import ParseOptions
     from uqstudy.networks.custom import import_factory
     from uqstudy.shipping.export import load_export
-    from uqstudy.shipping.scoring import score_file
 
     parse_options = parse(ParseOptions, {key: getattr(options, key) for key in PARSE_OPTIONS})
     network = import_factory(options.network, Path.cwd()) if options.network else None
-    export = load_export(options.export, network)
-    print(*score_file(export, options.input, options.output, parse_options), sep="\n")
+    return load_export(options.export, network), parse_options
+
+
+def _yaml_value(key: str, text: str) -> Any:
+    """Reads a flag's value as `params.yaml` would."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError:
+        flag = f"--{key.replace('_', '-')}"
+        raise UserError(f"{flag}: {text!r} is not YAML. Write it as in params.yaml.") from None

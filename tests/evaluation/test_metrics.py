@@ -41,7 +41,7 @@ def test_average_precision_with_ties_agrees_with_scikit_learn():
 
 @pytest.mark.parametrize("hits", [0, 7, 20])
 def test_a_shares_interval_is_the_exact_binomial_one(hits):
-    own, expected = share_estimate(np.arange(20) < hits), stats.binomtest(hits, 20).proportion_ci()
+    own, expected = share_estimate(hits, 20), stats.binomtest(hits, 20).proportion_ci()
     assert (own.low, own.high) == pytest.approx(tuple(expected))
 
 

@@ -10,7 +10,7 @@ from copy import copy as copy_of
 import pytest
 from studies import Study
 
-from uqstudy.tracking.mlflow_sync import IDENTITY
+from uqstudy.tracking.store import IDENTITY
 
 TIMINGS = ("train_seconds", "latency_ms")
 

@@ -108,14 +108,17 @@ def test_a_temporary_experiment_on_an_evaluation_setting_trains_nothing(study):
     study.run("dvc", "checkout", "--force")
 
 
-def test_a_queued_experiment(study):
-    study.run("dvc", "exp", "run", "--queue", "-n", "later", "-S", "methods.sub_ensemble.heads=2")
-    study.run("dvc", "exp", "run", "--run-all")
-    newest = study.runs()[0]
-    assert (newest.data.tags["dvc_experiment"], newest.data.params["method.heads"]) == (
-        "later",
-        "2",
-    )
+def test_queued_experiments_in_two_jobs(study):
+    for name, heads in (("two", 2), ("five", 5)):
+        study.run(
+            "dvc", "exp", "run", "--queue", "-n", name, "-S", f"methods.sub_ensemble.heads={heads}"
+        )
+    study.run("dvc", "exp", "run", "--run-all", "--jobs", "2")
+    logged = {
+        (run.data.tags.get("dvc_experiment"), run.data.params.get("method.heads"))
+        for run in study.runs()
+    }
+    assert {("two", "2"), ("five", "5")} <= logged
 
 
 def test_a_clone_pulls_the_results_and_fills_its_own_store_without_training(study, monkeypatch):
@@ -146,7 +149,7 @@ def test_a_server_that_is_down_costs_nothing_and_one_that_is_up_gets_the_runs(st
     assert "Report: " in output
     assert "secret" not in output
     shutil.copy(study.folder / "mlflow.db", tmp_path)
-    with mlflow_server(tmp_path, "ui", "--workers", "1") as address:
+    with mlflow_server(tmp_path, "server", "--workers", "1") as address:
         study.run("python", "pipeline/track.py", MLFLOW_TRACKING_URI=address)
         client = mlflow.MlflowClient(address)
         found = {

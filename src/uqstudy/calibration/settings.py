@@ -49,7 +49,10 @@ class Evaluation(Options):
         return bool(self.costs or self.min_recall or self.coverage_by == BY_CLASS)
 
     def check_classes(self, classes: list[str] | None) -> None:
-        """Raises if a setting needs classes and the target is real, or names an unknown class."""
+        """Raises if a setting does not suit the task, or names an unknown class."""
+        if classes and (self.max_error or 0) >= 1:
+            problem = f"should be a share under 1, such as 0.05 for 5%. It is {self.max_error:g}."
+            raise SettingError("evaluation.max_error", problem)
         if classes:
             self.cost_matrix(classes)
             self.recall_class(classes)

@@ -34,7 +34,7 @@ def prepare(settings: DataSettings, seed: int, data: LabelledTable | None = None
             f"data.target: '{data.target}' has one value in all training rows, so there is "
             "nothing to learn. Choose a target that varies."
         )
-    schema = _fit_schema(data, rows["train"])
+    schema = fit_schema(data, rows["train"])
     x = schema.encode(table, data.parse_options)
     parts = {name: Part.of(x[index], y[index], table.lines[index]) for name, index in rows.items()}
     unlabelled, novel = data.unlabelled, [schema.encode(data.held_out, data.parse_options)]
@@ -124,7 +124,7 @@ def parse_times(table: Table, name: str, parse_options: ParseOptions) -> tuple[N
     return parse_numbers(table, name, parse_options.decimal), False
 
 
-def _fit_schema(data: LabelledTable, train: splitting.Index) -> Schema:
+def fit_schema(data: LabelledTable, train: splitting.Index) -> Schema:
     return Schema(
         target=data.target,
         classes=data.classes,

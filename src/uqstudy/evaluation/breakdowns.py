@@ -41,14 +41,17 @@ def over_time(name: str, columns: SourceColumns, result: RepeatResult, data: Pre
     )
 
 
-def share_estimate(hits: Values) -> Estimate:
+def share_estimate(count: int, rows: int) -> Estimate:
     """A share with its exact 95% interval (Clopper and Pearson 1934)."""
-    rows, count = len(hits), int(hits.sum())
     return Estimate(
         value=count / rows,
         low=float(betaincinv(count, rows - count + 1, 0.025)) if count else 0.0,
         high=float(betaincinv(count + 1, rows - count, 0.975)) if count < rows else 1.0,
     )
+
+
+def _share_of(hits: Values) -> Estimate:
+    return share_estimate(int(hits.sum()), len(hits))
 
 
 def _mean_estimate(errors: Values) -> Estimate:
@@ -64,8 +67,8 @@ def _slices(groups: Groups, result: RepeatResult, data: Prepared) -> list[Slice]
         Slice(
             label=label,
             rows=int(rows.sum()),
-            coverage=share_estimate(covered[rows]),
-            error=(share_estimate if data.schema.classes else _mean_estimate)(errors[rows]),
+            coverage=_share_of(covered[rows]),
+            error=(_share_of if data.schema.classes else _mean_estimate)(errors[rows]),
         )
         for label, rows in groups.items()
         if rows.any()

@@ -19,8 +19,9 @@ from uqstudy.models.predictor import Predictor
 from uqstudy.novelty.detector import NoveltyDetector
 from uqstudy.predictive.predictive import Predictive
 from uqstudy.shipping.export import Export, ExportMetadata
+from uqstudy.shipping.profile import Profile
 
-FAMILIAR_ROWS = 2000
+FAMILIAR_ROWS, PROFILE_ROWS = 2000, 20_000
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class StudyRows:
     detector: NoveltyDetector
     parts: dict[str, Rows]
     unusual_shares: list[float]  # of training rows, for each column of a table
+    profile: Profile
 
     @classmethod
     def of(
@@ -68,13 +70,16 @@ class StudyRows:
             if refit:
                 groups |= {"train": np.append(groups["train"], groups["test"]), "test": None}
         data = data.for_refit() if refit else data
-        detector = NoveltyDetector.fit(data)
+        detector = NoveltyDetector.fit(data.parts["train"].x, data.schema)
         parts = {
             name: Rows(part, RowContext(detector.score(part.x), groups[name]))
             for name, part in data.parts.items()
         }
-        status = data.schema.status(data.parts["train"].sample(MAX_OUT_OF_FOLD_ROWS).x)
-        return cls(data, settings, detector, parts, (status > 0).mean(0).tolist())
+        sample = parts["train"].take(slice(None, None, 1 + len(parts["train"]) // PROFILE_ROWS))
+        status = data.schema.status(sample.part.x)
+        assert sample.context.novelty is not None
+        profile = Profile.of(data.schema, sample.part.x, status, sample.context.novelty)
+        return cls(data, settings, detector, parts, (status > 0).mean(0).tolist(), profile)
 
     def fold_models(self, models: Sequence[Predictor]) -> Sequence[Predictor]:
         """Returns one repeat for each fold that has one or, without folds, the first repeat."""
@@ -115,7 +120,12 @@ class StudyRows:
         )
 
     def export(
-        self, method: str, model: Predictor, calibrator: Calibrator, warnings: Sequence[str] = ()
+        self,
+        method: str,
+        model: Predictor,
+        calibrator: Calibrator,
+        warnings: Sequence[str] = (),
+        test_nll: float | None = None,
     ) -> Export:
         metadata = ExportMetadata(
             method=method,
@@ -123,5 +133,7 @@ class StudyRows:
             calibrator=calibrator,
             unusual_shares=self.unusual_shares,
             warnings=list(warnings),
+            evaluation=self.settings,
+            profile=self.profile.model_copy(update={"test_nll": test_nll}),
         )
         return Export(metadata, model, self.detector)

@@ -44,6 +44,11 @@ def code_fingerprint(stage: str) -> str:
     return digest.hexdigest()[:16]
 
 
+def source_fingerprint(path: Path) -> str:
+    """Hashes a file of the user's code, whatever its line ends."""
+    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+
 def file_fingerprint(path: Path) -> str:
     """Hashes a file, or the names and contents of all the files in a folder."""
     digest = hashlib.sha256()

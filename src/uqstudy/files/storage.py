@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from uqstudy.config.options import parse
@@ -65,3 +66,16 @@ def damaged(path: Path) -> UserError:
     return UserError(
         f"{path} is {state}. Copy it again, or restore it in its study with `dvc checkout`."
     )
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yields an empty folder to fill, which replaces `path` if no error is raised."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
+        draft = Path(scratch, "new")
+        draft.mkdir()
+        yield draft
+        if path.exists():
+            path.rename(Path(scratch, "old"))
+        draft.rename(path)

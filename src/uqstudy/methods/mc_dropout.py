@@ -53,12 +53,22 @@ class McDropout(Method):
         assert isinstance(network, nn.Sequential)
         masked = [any(isinstance(m, FixedMasks) for m in layer.modules()) for layer in network]
         network.insert(masked.index(True), RepeatRows(self.samples))  # what comes before runs once
-        members = SplitMembers(network).eval()
+        members = MaskedMembers(network).eval()
         members(as_floats(row.cpu()))  # shows each layer the shapes that it must draw
         for layer in members.modules():
             if isinstance(layer, FixedMasks):
                 layer.drawing = False
         return members
+
+
+class MaskedMembers(SplitMembers):
+    """Starts every pass at each layer's first mask, even if the last pass ended in an error."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.modules():
+            if isinstance(layer, FixedMasks):
+                layer.calls = 0
+        return super().forward(x)
 
 
 class FixedMasks(nn.Module):

@@ -4,16 +4,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from threading import Lock
 from typing import Self
+from weakref import WeakKeyDictionary
 
 import torch
 from numpy.typing import ArrayLike
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from uqstudy.errors import UserError
 from uqstudy.files.storage import damaged, read_model, write_versioned
+from uqstudy.files.tensors import read_tensors, write_tensors
 from uqstudy.models.predictor import SPEC_FILE, WEIGHTS_FILE, Costs, Predictor, predictive_of
 from uqstudy.models.spec import ModelSpec
 from uqstudy.networks.custom import Factory
@@ -25,6 +27,10 @@ from uqstudy.runtime.threads import threads_if
 
 BYTES_FOR_THREADS = 4e6  # weight bytes × rows, below which one thread predicts sooner
 
+# A stack runs an unknown layer by swapping each member's weights into it, and a user's own module
+# may keep state, so one thread at a time runs a model. Kept here, the locks let models be copied.
+_LOCKS: WeakKeyDictionary[nn.Module, Lock] = WeakKeyDictionary()
+
 
 @dataclass(frozen=True)
 class Model(Predictor):
@@ -34,7 +40,8 @@ class Model(Predictor):
 
     def predict(self, x: Tensor | ArrayLike) -> Predictive:
         rows = self.spec.inputs.as_rows(x)
-        with threads_if(rows.ndim > 2 or len(rows) * self._weight_bytes > BYTES_FOR_THREADS):
+        large = rows.ndim > 2 or len(rows) * self._weight_bytes > BYTES_FOR_THREADS
+        with _LOCKS.setdefault(self.members, Lock()), threads_if(large):
             params = member_params(self.members, rows).double()
         return predictive_of(params, self.weights, self.spec.output, self.spec.target)
 
@@ -42,7 +49,7 @@ class Model(Predictor):
         write_versioned(Path(folder, SPEC_FILE), self.spec.model_dump())
         state = self.members.state_dict(prefix="members.") | {"weights": self.weights}
         separate = {k: t.clone(memory_format=torch.contiguous_format) for k, t in state.items()}
-        Path(folder, WEIGHTS_FILE).write_bytes(save(separate))
+        write_tensors(Path(folder, WEIGHTS_FILE), separate, save)
 
     def costs(self) -> Costs:
         flops = forward_cost(self.members, self.spec.blank_rows(1)).flops
@@ -55,11 +62,11 @@ class Model(Predictor):
             Path(folder, WEIGHTS_FILE),
         )
         members = spec.untrained(network)
+        state = read_tensors(weights_file, load)
         try:
-            state = load_file(weights_file)
             weights = state.pop("weights")
             members.load_state_dict({k.removeprefix("members."): t for k, t in state.items()})
-        except (OSError, SafetensorError, KeyError):
+        except KeyError:
             raise damaged(weights_file) from None
         except RuntimeError:
             if network is None:

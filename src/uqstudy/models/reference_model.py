@@ -4,18 +4,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
 from torch import Tensor
 
 from uqstudy.calibration.temperature import fit_temperature
 from uqstudy.config.options import Options
-from uqstudy.files.storage import damaged, read_model, write_versioned
+from uqstudy.files.storage import read_model, write_versioned
+from uqstudy.files.tensors import read_arrays, write_arrays
 from uqstudy.models.predictor import SPEC_FILE, WEIGHTS_FILE, Costs, Predictor, predictive_of
 from uqstudy.models.references import AnyReference
 from uqstudy.models.references.reference import Arrays, Forward, Problem, Reference
@@ -64,8 +62,7 @@ class ReferenceModel(Predictor):
 
     def save(self, folder: str | PathLike[str]) -> None:
         write_versioned(Path(folder, SPEC_FILE), self.spec.model_dump())
-        arrays = {name: np.ascontiguousarray(values) for name, values in self.arrays.items()}
-        Path(folder, WEIGHTS_FILE).write_bytes(save(arrays))
+        write_arrays(Path(folder, WEIGHTS_FILE), self.arrays)
 
     def costs(self) -> Costs:
         return Costs(**self.spec.costs)  # type: ignore[arg-type]
@@ -73,10 +70,11 @@ class ReferenceModel(Predictor):
     @classmethod
     def load(cls, folder: Path, network: Factory | None) -> Self:
         spec = read_model(folder / SPEC_FILE, ReferenceSpec)
-        try:
-            return cls(spec, load((folder / WEIGHTS_FILE).read_bytes()))
-        except (OSError, SafetensorError):
-            raise damaged(folder / WEIGHTS_FILE) from None
+        return cls(spec, read_arrays(folder / WEIGHTS_FILE))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lets scikit-learn copy it, by leaving out the cached function."""
+        return type(self), (self.spec, self.arrays)
 
     @cached_property
     def _forward(self) -> Forward:

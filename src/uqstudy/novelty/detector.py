@@ -6,12 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
 
-from uqstudy.data.prepared import AnySchema, Prepared
+from uqstudy.data.prepared import AnySchema
 from uqstudy.data.tables.columns import Status
 from uqstudy.files.storage import damaged
+from uqstudy.files.tensors import read_arrays, write_arrays
 from uqstudy.novelty.distance import Centroids
 from uqstudy.novelty.features import distance_features
 
@@ -30,11 +29,10 @@ class NoveltyDetector:
     flagging: NDArray[np.bool_]  # (columns, statuses): which make a row unfamiliar
 
     @classmethod
-    def fit(cls, data: Prepared) -> Self:
-        """Uses only the training rows' inputs. The limit comes from cross-validated distances."""
-        train, schema = data.parts["train"], data.schema
-        most = min(MAX_ROWS, int(MAX_VALUES / distance_features(train.x[:1], schema).size))
-        x = train.x[np.sort(np.random.default_rng(0).permutation(len(train.y))[:most])]
+    def fit(cls, train: NDArray[Any], schema: AnySchema) -> Self:
+        """`train` holds encoded training rows. The limit comes from cross-validated distances."""
+        most = min(MAX_ROWS, int(MAX_VALUES / distance_features(train[:1], schema).size))
+        x = train[np.sort(np.random.default_rng(0).permutation(len(train))[:most])]
         features, status = distance_features(x, schema), schema.status(x)
         flagging, flagged = _rare_statuses(status)
         fold, distances = np.arange(len(x)) % FOLDS, np.empty(len(x))
@@ -59,15 +57,15 @@ class NoveltyDetector:
 
     def save(self, file: Path) -> None:
         arrays = self.centroids._asdict() | {"limit": [self.limit], "flagging": self.flagging}
-        file.write_bytes(save({name: np.ascontiguousarray(own) for name, own in arrays.items()}))
+        write_arrays(file, arrays)
 
     @classmethod
     def load(cls, file: Path, schema: AnySchema) -> Self:
+        arrays = read_arrays(file)
         try:
-            arrays = load(file.read_bytes())
             limit, flagging = float(arrays.pop("limit")[0]), arrays.pop("flagging")
             return cls(schema, Centroids(**arrays), limit, flagging)
-        except (OSError, SafetensorError, KeyError, TypeError):
+        except (KeyError, TypeError):
             raise damaged(file) from None
 
 
@@ -84,5 +82,5 @@ def _rare_statuses(status: NDArray[Any]) -> tuple[NDArray[np.bool_], NDArray[np.
         column, kind = divmod(int(place), len(Status))
         if counts[column, kind] and (flagged | found[:, column, kind]).mean() <= CELL_SHARE:
             flagging[column, kind], flagged = True, flagged | found[:, column, kind]
-    flagging[:, Status.USUAL] = False
+    flagging[:, [Status.USUAL, Status.AMBIGUOUS]] = False
     return flagging, flagged

@@ -28,7 +28,7 @@ class Centroids(NamedTuple):
         from sklearn.decomposition import PCA
 
         rows, width = features.shape
-        count = min(width, MAX_DIRECTIONS, rows // 3)
+        count = min(width, MAX_DIRECTIONS, max(1, rows // 3))
         clusters = int(np.clip(rows // ROWS_PER_CENTROID, 1, MAX_CENTROIDS))
         with warnings.catch_warnings(action="ignore"):  # of constant features and repeated rows
             pca = PCA(count, random_state=0).fit(features)

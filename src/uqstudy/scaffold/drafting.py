@@ -18,14 +18,12 @@ from uqstudy.data.preparing import groups_of, prepare, read_source, split_table
 from uqstudy.data.settings import DataSettings, Split
 from uqstudy.data.tables.labelled import LabelledTable
 from uqstudy.errors import UserError, existing
-from uqstudy.scaffold.pilot import adapt
+from uqstudy.scaffold.pilot import recipe_for
 from uqstudy.scaffold.presets import (
     BLEND,
     EXAMPLES,
     Raw,
     for_images,
-    for_table,
-    methods_for_table,
     split_for_table,
 )
 from uqstudy.study.layout import RAW
@@ -61,14 +59,10 @@ def from_table(given: Raw) -> Draft:
     data = read_source(requested)
     split, notes = _split_for(data, requested)
     prepared = prepare(requested.model_copy(update={"split": split}), seed=0, data=data)
-    rows = len(prepared.split_for(0)[0].y)
-    numbers = prepared.parts["train"].x.shape[1] - len(prepared.schema.category_sizes)
-    recipe = adapt(for_table(rows, numbers, data.task == "regression"), prepared)
     preset = {
-        **recipe,
+        **recipe_for(prepared),
         **BLEND,
         "repeats": split.folds or 3,
-        "methods": methods_for_table(rows, recipe),
         # A separate test file is there to be kept apart. In a split by time, training on the
         # latest rows would flatter the calibration rows, which come before them.
         "export": {"refit": not (requested.test_path or requested.time)},

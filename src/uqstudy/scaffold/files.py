@@ -1,5 +1,6 @@
 """The text of a study's files."""
 
+import re
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ SCRIPTS = {
     "export": "Writes the chosen model as one folder.",
     "track": "Logs to MLflow, and prints the result.",
 }
-IGNORED = {
+ADDED_LINES = {
     ".gitignore": [
         "/build/",
         "/models/",
@@ -39,6 +40,8 @@ IGNORED = {
         "__pycache__/",
     ],
     ".dvcignore": ["__pycache__/", "/mlruns/", "/.venv/"],
+    # Git must not change the line ends of files whose hashes DVC has recorded.
+    ".gitattributes": ["/data/** -text", "/reports/** -text"],
 }
 PLACEHOLDER = (
     "This study uses built-in data. The `prepare` stage watches this folder, where\n"
@@ -65,25 +68,28 @@ def _script(stage: str, context: str) -> str:
 def _params(settings: Settings) -> str:
     """Every setting is written, so that `dvc exp run -S` finds it and no new default moves it."""
     content, text, yaml = _block(settings), StringIO(), YAML()
-    for key in list(content)[3:]:
-        content.yaml_set_comment_before_after_key(key, before="\n")
     yaml.width = 1000
     yaml.representer.add_representer(
         type(None), lambda writer, _: writer.represent_scalar("tag:yaml.org,2002:null", "null")
     )
     yaml.dump(content, text)
-    return text.getvalue()
+    return re.sub(r"(?m)^(#.*\n)?\w+:( +#.*)?$|^methods: \{\}", r"\n\g<0>", text.getvalue())
 
 
-def _block(options: Options) -> CommentedMap:
+def _block(options: Options, indent: int = 0) -> CommentedMap:
     block, fields = CommentedMap(), type(options).model_fields
     unused = options.unused_keys() if isinstance(options, DataSettings | Split) else set()
     for key in sorted((key for key in fields if key not in unused), key=_sort_key):
         value = getattr(options, key)
         if isinstance(options, Overrides) and key in ("output", "training") and not value:
             continue  # the study's own apply
-        block[key] = AUTO if key == "output" and value is None else _value(value)
-        if comment := fields[key].description:
+        block[key] = AUTO if key == "output" and value is None else _value(value, indent + 2)
+        # DVC garbles the file if it removes the last entry of a mapping whose key has a comment.
+        if isinstance(value, dict) and value and fields[key].description:
+            block.yaml_set_comment_before_after_key(
+                key, f"{fields[key].description}", indent=indent
+            )
+        elif comment := fields[key].description:
             block.yaml_add_eol_comment(comment, key, column=COMMENT_COLUMN)
     return block
 
@@ -94,11 +100,11 @@ def _sort_key(key: str) -> int:
     return -1 if key == "kind" else int(key in seldom)
 
 
-def _value(value: Any) -> Any:
+def _value(value: Any, indent: int) -> Any:
     if isinstance(value, Options):
-        return _block(value)
+        return _block(value, indent)
     if isinstance(value, dict):
-        mapping = CommentedMap({key: _value(inner) for key, inner in value.items()})
+        mapping = CommentedMap({key: _value(inner, indent + 2) for key, inner in value.items()})
         if not value:
             mapping.fa.set_flow_style()  # so that its comment stays on its line
         return mapping

@@ -9,7 +9,7 @@ from pathlib import Path
 from uqstudy.data.images.folders import images_under
 from uqstudy.errors import UserError
 from uqstudy.scaffold.drafting import Draft
-from uqstudy.scaffold.files import IGNORED, SCRIPTS, study_files
+from uqstudy.scaffold.files import ADDED_LINES, SCRIPTS, study_files
 from uqstudy.study import layout
 
 DVC = [sys.executable, "-m", "dvc"]
@@ -45,7 +45,7 @@ def create(folder: Path, draft: Draft) -> bool:
     own_repository = not inside or _succeeds(folder, "git", "check-ignore", "dvc.yaml")
     if own_repository:
         _run(folder, "git", "init")
-    for name, lines in IGNORED.items():
+    for name, lines in ADDED_LINES.items():
         _add_lines(folder / name, lines)
     if not (folder / ".dvc").exists():
         _run(folder, *DVC, "init", *([] if (folder / ".git").exists() else ["--subdir"]))
@@ -58,7 +58,7 @@ def create(folder: Path, draft: Draft) -> bool:
     if draft.copies:
         _run(folder, *DVC, "add", str(layout.RAW))
     data = [f"{layout.RAW}.dvc", "data/.gitignore"] if draft.copies else []
-    return own_repository and _commit(folder, [*files, *IGNORED, ".dvc/config", *data])
+    return own_repository and _commit(folder, [*files, *ADDED_LINES, ".dvc/config", *data])
 
 
 def _commit(folder: Path, files: list[str]) -> bool:

@@ -10,7 +10,7 @@ from uqstudy.config.options import parse
 from uqstudy.config.reserved import BASE
 from uqstudy.data.prepared import Prepared
 from uqstudy.errors import SettingError
-from uqstudy.scaffold.presets import Raw
+from uqstudy.scaffold.presets import Raw, for_table, methods_for_table
 from uqstudy.study.run_config import RunConfig
 from uqstudy.study.settings import Settings
 from uqstudy.training.history import LossCurve
@@ -21,7 +21,18 @@ MIN_EPOCHS, EPOCHS_PER_BEST = 12, 4
 LITTLE_NOISE, ALMOST_NO_NOISE = -1.5, -2.0
 
 
-def adapt(recipe: Raw, data: Prepared) -> Raw:
+def recipe_for(data: Prepared, pilot: bool = True) -> Raw:
+    """Returns the `network`, `training` and `methods` blocks for a table."""
+    rows, numbers = (
+        len(data.split_for(0)[0].y),
+        data.parts["train"].x.shape[1] - len(data.schema.category_sizes),
+    )
+    recipe = for_table(rows, numbers, real=not data.schema.classes)
+    recipe = _adapt(recipe, data) if pilot else recipe
+    return recipe | {"methods": methods_for_table(rows, recipe)}
+
+
+def _adapt(recipe: Raw, data: Prepared) -> Raw:
     """Takes and returns the `network` and `training` blocks."""
     rows, networks = data.rows["train"], [recipe["network"]]
     if rows <= SMALL and recipe["network"]["periodic"]:

@@ -13,6 +13,7 @@ from pydantic import Field
 
 from uqstudy.calibration.calibrator import Calibrator
 from uqstudy.calibration.context import RowContext
+from uqstudy.calibration.settings import Evaluation
 from uqstudy.config.options import Options
 from uqstudy.data.prepared import AnySchema
 from uqstudy.data.rows import EncodedRows
@@ -23,12 +24,22 @@ from uqstudy.models.predictor import Predictor
 from uqstudy.networks.custom import Factory
 from uqstudy.novelty.detector import NoveltyDetector
 from uqstudy.shipping.answers import Columns, answer_columns
+from uqstudy.shipping.profile import Profile
 from uqstudy.shipping.row_warnings import row_warnings
 
 CONTENTS = "data/model"  # where MLflow puts a model's own files
 NOTHING_EXPORTED = "NOTHING_EXPORTED.txt"
 METADATA_FILE, DETECTOR_FILE = "card.json", "novelty.safetensors"
 ROWS_PER_PASS = 8192
+
+
+class Parent(Options):
+    """The export that this one was recalibrated from, and with which rows."""
+
+    name: str
+    hash: str  # of its folder `data`
+    file: str
+    rows: int
 
 
 class ExportMetadata(Options):
@@ -39,6 +50,10 @@ class ExportMetadata(Options):
     calibrator: Calibrator = Field(alias="policy")
     unusual_shares: list[float]  # of ordinary rows, for each column of a table
     warnings: list[str] = []  # the study's
+    # These three are None in an export from before there were any.
+    evaluation: Evaluation | None = None  # the settings that it was calibrated with
+    profile: Profile | None = None
+    parent: Parent | None = None  # also unless `uqstudy recalibrate` made this export
 
 
 @dataclass(frozen=True)
@@ -54,7 +69,12 @@ class Export:
 
     def predict(self, rows: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:
         """One row of predictions for each row given, under the same index."""
-        frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows)
+        try:
+            frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows)
+        except (ValueError, TypeError) as error:
+            raise UserError(
+                f"The rows should be a data frame, or lists by column: {error}"
+            ) from None
         if not len(frame):
             raise UserError("The data frame has no rows.")
         encoded = self.metadata.inputs.read_frame(frame, self.metadata.calibrator.group_column)
@@ -63,8 +83,7 @@ class Export:
     def answer(self, rows: EncodedRows) -> Columns:
         """Returns the output columns for encoded rows: the identifiers, then the predictions."""
         calibrator, schema = self.metadata.calibrator, self.metadata.inputs
-        novelty = self.detector.score(rows.x, rows.status) if self.detector else None
-        context, parts = RowContext(novelty, rows.group), []
+        context, parts = self.context(rows), []
         for start in range(0, len(rows.x), ROWS_PER_PASS):
             chunk = slice(start, start + ROWS_PER_PASS)
             predictive = calibrator.calibrate(self.model.predict(torch.from_numpy(rows.x[chunk])))
@@ -75,6 +94,11 @@ class Export:
         if self.detector:
             scores["warnings"] = row_warnings(rows, list(schema.roles), calibrator)
         return {f"input_{n}" if n in scores else n: v for n, v in rows.identifiers.items()} | scores
+
+    def context(self, rows: EncodedRows) -> RowContext:
+        return RowContext(
+            self.detector.score(rows.x, rows.status) if self.detector else None, rows.group
+        )
 
     def save(self, folder: Path) -> None:
         self.model.save(folder)
@@ -98,3 +122,10 @@ def load_export(folder: str | PathLike[str], network: Factory | None = None) -> 
     if not (root / CONTENTS).is_dir():
         raise UserError(f"{root} is not an export: it has no {CONTENTS}. `dvc repro` makes one.")
     return Export.load(root / CONTENTS, network)
+
+
+def check_replaceable(folder: Path) -> None:
+    """A new export may replace an earlier one or an empty folder, and nothing else."""
+    taken = folder.is_file() or (folder.is_dir() and any(folder.iterdir()))
+    if taken and not (folder / CONTENTS).is_dir():
+        raise UserError(f"{folder} exists and is not an export. Choose a new folder.")

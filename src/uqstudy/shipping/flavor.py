@@ -1,44 +1,64 @@
 """An export as an MLflow model. Exports name this module, so its path must not change."""
 
 import os
-from importlib.metadata import version
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from uqstudy.errors import UserError
 from uqstudy.files.storage import FORMAT_VERSION
 from uqstudy.networks.custom import import_factory
 from uqstudy.runtime.quiet_mlflow import mlflow
 from uqstudy.shipping.export import CONTENTS, Export
+from uqstudy.shipping.requirements import requirements
 
-# uqstudy itself is left out: it is not on PyPI, where its name could fetch a stranger's package.
-REQUIREMENTS = (
-    "torch",
-    "numpy",
-    "pandas",
-    "pillow",
-    "pydantic",
-    "safetensors",
-    "zuko",
-    "scipy",
-    "lightgbm",
-)
 FACTORY = "UQSTUDY_NETWORK"  # file.py:function; MLflow has no other way to pass it
 
 
-def save_mlflow_model(export: Export, folder: Path) -> None:
-    columns = mlflow.types.schema
-    # Typed inputs would make MLflow refuse whole numbers for a float, or null for a text.
-    schema = export.metadata.inputs
-    names = dict.fromkeys(filter(None, [*schema.names, export.metadata.calibrator.group_column]))
-    inputs: list[Any] = [columns.ColSpec(columns.AnyType(), name, required=False) for name in names]
-    example = pd.DataFrame([schema.example()])
-    answer = export.predict(example)
+class BadRequest(UserError, mlflow.exceptions.MlflowException):
+    """MLflow's server passes the message of its own exceptions on to the client."""
+
+    def __init__(self, message: str) -> None:
+        mlflow.exceptions.MlflowException.__init__(
+            self, message, mlflow.protos.databricks_pb2.BAD_REQUEST
+        )
+
+
+class ServedExport:
+    """Takes rows in each of the forms that MLflow's server makes of a request."""
+
+    def __init__(self, export: Export) -> None:
+        self.export = export
+
+    def predict(self, rows: Any) -> pd.DataFrame:
+        try:
+            answer = self.export.predict(_as_frame(rows))
+        except UserError as error:
+            raise BadRequest(str(error)) from None
+        # The server writes `to_dict()` as JSON, which has no NaN. Python callers keep their floats.
+        if answer.isna().any(axis=None):
+            vars(answer)["to_dict"] = answer.astype(object).where(answer.notna(), None).to_dict
+        return answer
+
+
+def save_mlflow_model(export: Export, folder: Path, factory: str | None = None) -> None:
+    """`factory` names a custom network's, because MLflow loads the model to try its example.
+
+    The signature has no inputs, because no MLflow type fits all the forms of a request. A typed
+    column refuses null for text or text for a number, and an untyped one refuses CSV. The export
+    checks the columns itself, and the input example shows them.
+    """
+    if factory:
+        os.environ[FACTORY] = factory
+    example, columns = pd.DataFrame([export.metadata.inputs.example()]), mlflow.types.schema
     types = {"f": "double", "b": "boolean"}
     outputs: list[Any] = [
-        columns.ColSpec(types.get(dtype.kind, "string"), n) for n, dtype in answer.dtypes.items()
+        columns.ColSpec(types.get(dtype.kind, "string"), name)
+        for name, dtype in export.predict(example).dtypes.items()
     ]
     with TemporaryDirectory() as scratch:
         contents = Path(scratch, Path(CONTENTS).name)
@@ -47,9 +67,9 @@ def save_mlflow_model(export: Export, folder: Path) -> None:
             folder,
             loader_module=__name__,
             data_path=str(contents),
-            signature=mlflow.models.ModelSignature(columns.Schema(inputs), columns.Schema(outputs)),
+            signature=mlflow.models.ModelSignature(outputs=columns.Schema(outputs)),
             input_example=example,
-            pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in REQUIREMENTS],
+            pip_requirements=requirements(),
             metadata={
                 "format_version": FORMAT_VERSION,
                 "method": export.metadata.method,
@@ -58,6 +78,20 @@ def save_mlflow_model(export: Export, folder: Path) -> None:
         )
 
 
-def _load_pyfunc(path: str) -> Export:
+def _load_pyfunc(path: str) -> ServedExport:
     name = os.environ.get(FACTORY)
-    return Export.load(Path(path), import_factory(name, Path.cwd()) if name else None)
+    return ServedExport(Export.load(Path(path), import_factory(name, Path.cwd()) if name else None))
+
+
+def _as_frame(rows: Any) -> Any:
+    """The server turns the values of `inputs` and `instances` into NumPy arrays."""
+
+    def plain(row: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in row.items()}
+
+    if isinstance(rows, Mapping):
+        rows = plain(rows)
+        return rows if any(map(pd.api.types.is_list_like, rows.values())) else pd.DataFrame([rows])
+    if isinstance(rows, list) and all(isinstance(row, Mapping) for row in rows):
+        return pd.DataFrame(list(map(plain, rows)))
+    return rows

@@ -7,34 +7,21 @@ from pathlib import Path
 import numpy as np
 
 from uqstudy.calibration.params import UNFAMILIAR_SHARE
-from uqstudy.data.images.decoding import decode_into, raise_if_unreadable
-from uqstudy.data.images.folders import some_images_under
-from uqstudy.data.images.schema import ImageSchema
-from uqstudy.data.rows import EncodedRows
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.columns import Status
-from uqstudy.data.tables.delimited import CODE_PAGES, UNICODE
-from uqstudy.data.tables.reading import read_chunks
-from uqstudy.data.tables.schema import Schema
-from uqstudy.errors import UserError, existing
+from uqstudy.errors import UserError
 from uqstudy.files.csv_writer import write_csv
 from uqstudy.shipping.answers import Columns
 from uqstudy.shipping.export import Export
+from uqstudy.shipping.new_data import read_new
 from uqstudy.shipping.row_warnings import WHAT
-
-IMAGES_PER_CHUNK = 512
 
 
 def score_file(export: Export, source: Path, target: Path, given: ParseOptions) -> list[str]:
     """Writes the predictions, and returns a summary with any warnings."""
     if target.exists() and source.exists() and target.samefile(source):
         raise UserError(f"{target} is the input file. Choose another name for the output.")
-    schema, group = export.metadata.inputs, export.metadata.calibrator.group_column
-    chunks = (
-        _rows(schema, source, given, group)
-        if isinstance(schema, Schema)
-        else _images(schema, source)
-    )
+    schema, chunks = export.metadata.inputs, (own.rows for own in read_new(export, source, given))
     rows = unfamiliar = accepted = 0
     counts = np.zeros((len(schema.roles), len(WHAT)))  # of each column's cells, by status
 
@@ -67,30 +54,6 @@ def score_file(export: Export, source: Path, target: Path, given: ParseOptions) 
                     f"most {usual:.0%} in the study. Check {remedy}."
                 )
     return lines
-
-
-def _rows(
-    schema: Schema, source: Path, given: ParseOptions, group: str | None
-) -> Iterator[EncodedRows]:
-    # A few rows cannot tell one code page from another, so training's is the only candidate.
-    trained_on = schema.parse_options.encoding
-    page = trained_on if trained_on and trained_on not in UNICODE else CODE_PAGES[0]
-    for table in read_chunks(source, schema.roles, given.encoding, [page]):
-        given = schema.parse_options_for(table, given)
-        yield schema.read(table, given, group)
-
-
-def _images(schema: ImageSchema, source: Path) -> Iterator[EncodedRows]:
-    root = source if existing(source).is_dir() else source.parent
-    files, faults = some_images_under(source) if source.is_dir() else [source], []
-    for start in range(0, len(files), IMAGES_PER_CHUNK):
-        chosen = files[start : start + IMAGES_PER_CHUNK]
-        x = schema.blank(len(chosen))
-        faults += decode_into(x, chosen)
-        if not faults:  # else the rest is read only to name all of them
-            names = [file.relative_to(root).as_posix() for file in chosen]
-            yield EncodedRows({"file": names}, x, schema.status(x))
-    raise_if_unreadable(faults)
 
 
 def _far_above(count: float, rows: int, usual_share: float) -> bool:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from uqstudy.files.fingerprint import code_fingerprint, file_fingerprint
+from uqstudy.files.fingerprint import code_fingerprint, file_fingerprint, source_fingerprint
 from uqstudy.files.storage import write_versioned
 from uqstudy.study.layout import PARAMS, RAW, plan_of
 from uqstudy.study.preflight import preflight
@@ -20,7 +20,7 @@ def main() -> None:
     unwatched = [file_fingerprint(path) for path in files if not path.is_relative_to(RAW)]
     _plan("prepare", data=settings.data.model_dump(), seed=settings.seed, files=unwatched)
     for key, config in run_configs.items():
-        own_code = file_fingerprint(config.own_file) if config.own_file else None
+        own_code = source_fingerprint(config.own_file) if config.own_file else None
         _plan(f"train/{key}", config=config.model_dump(), own_code=own_code)
     _plan(
         "evaluate",

@@ -1,13 +1,11 @@
 """Writes the chosen model, with all that it needs, as one folder."""
 
-import os
-
 from uqstudy.config.reserved import BASE
 from uqstudy.evaluation.results import Results
 from uqstudy.files.storage import read_model, read_versioned
 from uqstudy.networks.custom import Custom
 from uqstudy.shipping.export import NOTHING_EXPORTED
-from uqstudy.shipping.flavor import FACTORY, save_mlflow_model
+from uqstudy.shipping.flavor import save_mlflow_model
 from uqstudy.study.exporting import build_export
 from uqstudy.study.layout import EXPORT, RESULTS, plan_of
 from uqstudy.study.run_config import RunConfig
@@ -25,7 +23,6 @@ def main() -> None:
         return
     export = build_export(results, key, read_versioned(plan_of("export"))["refit"])
     base = planned_config(BASE)
-    if isinstance(base, RunConfig) and isinstance(base.network, Custom):
-        os.environ[FACTORY] = base.network.factory  # MLflow loads the model to try its example
-    save_mlflow_model(export, EXPORT)
+    network = base.network if isinstance(base, RunConfig) else None
+    save_mlflow_model(export, EXPORT, network.factory if isinstance(network, Custom) else None)
     print(f"Exported {key} to {EXPORT}")

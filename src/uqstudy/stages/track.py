@@ -1,6 +1,8 @@
 """Logs the finished study to MLflow, and prints its result."""
 
+import os
 import shutil
+from pathlib import Path
 
 from tabulate import tabulate
 
@@ -11,6 +13,7 @@ from uqstudy.report.tables import main_table
 from uqstudy.study.layout import CHECKPOINTS, REPORTS, RESULTS, plan_of
 from uqstudy.tracking.mlflow_sync import log_runs
 from uqstudy.tracking.runs import describe_runs
+from uqstudy.tracking.store import study_root
 
 
 def main() -> None:
@@ -24,4 +27,7 @@ def main() -> None:
     for warning in results.warnings:
         print(f"Warning: {warning}")
     print(what_ships(results, read_versioned(plan_of("export"))["refit"]))
-    print(f"Report: {(REPORTS / 'report.html').resolve()}")
+    report = f"Report: {study_root() / REPORTS / 'report.html'}"
+    if study_root() != Path.cwd().resolve():  # DVC is about to delete this temporary copy
+        report += f", after `dvc exp apply {os.environ.get('DVC_EXP_NAME', 'EXPERIMENT')}`"
+    print(report)

@@ -33,4 +33,5 @@ def build_export(results: Results, key: str, refit: bool) -> Export:
         by_fold = models_of(key)
     model = average(by_fold[: results.candidates[key].models])
     calibrator = rows.calibrate(model, rows.validation(by_fold))
-    return rows.export(key, model, calibrator, results.study_warnings)
+    test_nll = results.shipped.means.get("nll_calibrated") if results.shipped else None
+    return rows.export(key, model, calibrator, results.study_warnings, test_nll)

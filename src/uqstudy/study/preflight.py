@@ -23,13 +23,10 @@ from uqstudy.study.source import named_columns, source_columns
 
 def preflight(settings: Settings) -> None:
     _check_files(settings)
-    run_configs, max_error = settings.run_configs(), settings.evaluation.max_error
+    run_configs = settings.run_configs()
     networks = {key: own for key, own in run_configs.items() if isinstance(own, RunConfig)}
     factory = networks[BASE].factory()
     target, inputs = _placeholder_shapes(settings, exact=factory is not None)
-    if target.classes and max_error is not None and max_error >= 1:
-        problem = f"should be a share under 1, such as 0.05 for 5%. It is {max_error:g}."
-        raise SettingError("evaluation.max_error", problem)
     _check_names(settings)
     specs = {}
     for key, reference in run_configs.items():
@@ -56,7 +53,7 @@ def _check_names(settings: Settings) -> None:
     data, evaluation = settings.data, settings.evaluation
     if named_columns(evaluation):
         source_columns(data, evaluation)
-    if evaluation.names_classes:
+    if evaluation.names_classes or (evaluation.max_error or 0) >= 1:
         evaluation.check_classes(
             image_classes(data) if data.of_images else read_source(data).classes
         )

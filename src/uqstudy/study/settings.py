@@ -65,7 +65,9 @@ class Settings(Options):
     )
     training: Training = Training()
     methods: dict[str, Annotated[SerializeAsAny[Options], by_kind(_BLOCKS)]] = Field(
-        {}, max_length=MAX_METHODS, description="each key names a row of the report"
+        {},
+        max_length=MAX_METHODS,
+        description="each key names a row of the report; write {} for none",
     )
     blend: BlendSettings = BlendSettings()
     evaluation: Evaluation = Evaluation()

@@ -3,10 +3,11 @@
 import time
 
 from uqstudy.runtime.quiet_mlflow import mlflow
+from uqstudy.study.layout import EXPORT
 from uqstudy.tracking.runs import Run
-from uqstudy.tracking.store import on_server, opened, store_name
+from uqstudy.tracking.store import IDENTITY, failure, on_server, opened, store_name
 
-IDENTITY, ARTIFACTS_VERSION = "uqstudy.identity", "uqstudy.edition"
+ARTIFACTS_VERSION, EXPORT_HASH = "uqstudy.edition", "uqstudy.export"
 POINTS_PER_CURVE = 1000
 SECONDS_TO_LOG = 3600  # at the very most
 
@@ -18,11 +19,9 @@ def log_runs(runs: list[Run]) -> str:
             _clear_unfinished(client, experiment, runs)
             added = sum(_bring_up_to_date(client, experiment, run) for run in runs)
     except Exception as error:  # each kind of store and artifact backend raises its own
-        cause = type(error).__name__ if on_server() else str(error).partition("\n")[0]
         return (
-            f"Warning: nothing was logged, because MLflow at {store_name()} failed or cannot be "
-            f"reached ({cause:.200}). The models and the report are kept. Run `dvc repro` again "
-            "when it is back: that trains nothing."
+            f"Warning: {failure(error)} The models and the report are kept. Once that is mended, "
+            "run `dvc repro` again, which trains nothing."
         )
     return (
         f"MLflow: {added} new of {len(runs)} runs in {store_name()}. With `mlflow ui`, they are at "
@@ -45,16 +44,29 @@ def _clear_unfinished(client: mlflow.MlflowClient, experiment: str, runs: list[R
 
 
 def _bring_up_to_date(client: mlflow.MlflowClient, experiment: str, run: Run) -> bool:
-    """Returns whether the run is new."""
+    """Returns whether the run is new.
+
+    A registered model reads its files from its run. So a run's export is never replaced, and a
+    different export gets a new run.
+    """
     found = client.search_runs([experiment], f"tags.`{IDENTITY}` = '{run.identity}'")
-    stored = found[0] if found else None
-    if stored is None:
-        run_id = _start(client, experiment, run)
+    same = [own for own in found if own.data.tags.get(EXPORT_HASH) == run.export_hash]
+    usable = (own for own in found if not (run.export_hash and _has_export(client, own)))
+    stored = same[0] if run.export_hash and same else next(usable, None)
+    run_id = stored.info.run_id if stored else _start(client, experiment, run)
+    tags = stored.data.tags if stored else {}
+    if run.export_hash and EXPORT_HASH not in tags:
+        client.log_artifacts(run_id, str(EXPORT), EXPORT.name)
+        client.set_tag(run_id, EXPORT_HASH, run.export_hash)
+    if tags.get(ARTIFACTS_VERSION) != run.artifacts_version:
         _log_results(client, run_id, run)
+    if stored is None:
         client.set_terminated(run_id)
-    elif stored.data.tags.get(ARTIFACTS_VERSION) != run.artifacts_version:
-        _log_results(client, stored.info.run_id, run)
     return stored is None
+
+
+def _has_export(client: mlflow.MlflowClient, run: mlflow.entities.Run) -> bool:
+    return bool(client.list_artifacts(run.info.run_id, EXPORT.name))
 
 
 def _start(client: mlflow.MlflowClient, experiment: str, run: Run) -> str:

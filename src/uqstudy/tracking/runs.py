@@ -32,6 +32,7 @@ class Run:
     curves: dict[str, list[float]]
     settings: str  # as YAML
     artifacts: list[Path]  # files and folders, logged under their paths in the study
+    export_hash: str | None  # None unless this method is the exported one
 
 
 def describe_runs(results: Results) -> list[Run]:
@@ -59,7 +60,8 @@ def describe_runs(results: Results) -> list[Run]:
                 metrics=method.means | {"validation_nll_calibrated": method.validation_nll},
                 curves=_curves(method.curves),
                 settings=yaml.safe_dump(settings, allow_unicode=True, sort_keys=False),
-                artifacts=[*reports, *([PREDICTIONS, EXPORT] if key == exported else [])],
+                artifacts=[*reports, *([PREDICTIONS] if key == exported else [])],
+                export_hash=file_fingerprint(EXPORT / "data") if key == exported else None,
             )
         )
     return runs

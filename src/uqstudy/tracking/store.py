@@ -1,20 +1,25 @@
 """Opens the MLflow store: the study's own SQLite file, or a server."""
 
 import os
+import re
 import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from textwrap import shorten
 from urllib.parse import urlsplit
 
 from filelock import FileLock
+from sqlalchemy import URL
 
 from uqstudy.files.storage import atomic_write
 from uqstudy.runtime.quiet_mlflow import mlflow
 
 SERVER = "MLFLOW_TRACKING_URI"
+SECRETS = ("MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")
+IDENTITY = "uqstudy.identity"  # a tag that all our runs have
 EXPERIMENT = "uqstudy"  # in the study's own store, whatever its folder is called
 KIND = {"mlflow.experimentKind": "custom_model_development"}  # else the UI takes it for GenAI
 
@@ -30,10 +35,20 @@ def on_server() -> bool:
 
 def store_name() -> str:
     """The store's address for messages, without any password."""
-    if not on_server():
-        return "mlflow.db"
-    address = urlsplit(os.environ[SERVER])
-    return f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
+    return without_credentials(os.environ[SERVER]) if on_server() else "mlflow.db"
+
+
+def failure(error: Exception) -> str:
+    reason = without_credentials(" ".join(str(error).split())) or type(error).__name__
+    return f"nothing was logged to MLflow at {store_name()}. It says: {shorten(reason, 400)}"
+
+
+def without_credentials(text: str) -> str:
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    password = urlsplit(os.environ.get(SERVER, "")).password
+    for secret in filter(None, [password, *map(os.environ.get, SECRETS)]):
+        text = text.replace(secret, "***")
+    return text
 
 
 @contextmanager
@@ -47,6 +62,8 @@ def opened() -> Iterator[tuple[mlflow.MlflowClient, str]]:
             os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
         elif not (root / "mlflow.db").exists():
             _create(root / "mlflow.db")
+        else:
+            _follow_move(root)
         client = mlflow.MlflowClient(server or _address(root / "mlflow.db"))
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or (root.name if server else EXPERIMENT)
         location = None if server else (root / "mlruns").as_uri()
@@ -56,13 +73,11 @@ def opened() -> Iterator[tuple[mlflow.MlflowClient, str]]:
             return
         if experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)
-        if location and experiment.artifact_location != location:
-            _follow_move(root / "mlflow.db", experiment.artifact_location, location)
         yield client, experiment.experiment_id
 
 
 def _address(store: Path) -> str:
-    return f"sqlite:///{store.as_posix()}"
+    return URL.create("sqlite", database=store.as_posix()).render_as_string()
 
 
 def _create(store: Path) -> None:
@@ -72,8 +87,29 @@ def _create(store: Path) -> None:
         shutil.copyfile(Path(scratch, store.name), draft)
 
 
-def _follow_move(store: Path, old: str, new: str) -> None:
-    """MLflow keeps artifacts' absolute paths, and has no call that changes them."""
-    with closing(sqlite3.connect(store)) as database, database:
-        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-            database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, new))
+def _follow_move(root: Path) -> None:
+    """Points our runs, and the models registered from them, to where their files are now.
+
+    MLflow stores absolute paths, and has no call that changes them. Anyone else's runs and
+    experiments in the store are left as they are.
+    """
+    here = (root / "mlruns").as_uri()
+    with closing(sqlite3.connect(root / "mlflow.db")) as database, database:
+        ours = "SELECT run_uuid, artifact_uri FROM runs JOIN tags USING (run_uuid) WHERE key = ?"
+        for run, old in database.execute(ours, [IDENTITY]).fetchall():
+            _, found, inside = old.rpartition("/mlruns/")
+            new = f"{here}/{inside}"
+            if found and old != new and (root / "mlruns" / inside).is_dir():
+                database.execute("UPDATE runs SET artifact_uri = ? WHERE run_uuid = ?", (new, run))
+                database.execute(
+                    "UPDATE model_versions SET source = replace(source, :old, :new), "
+                    "storage_location = replace(storage_location, :old, :new)",
+                    {"old": old, "new": new},
+                )
+        # MLflow's own default ends in the experiment's number, so this is one that we made.
+        database.execute(
+            "UPDATE experiments SET artifact_location = ? WHERE artifact_location LIKE "
+            "'file:%/mlruns' AND experiment_id IN (SELECT experiment_id FROM experiment_tags "
+            "WHERE key = ?)",
+            (here, *KIND),
+        )

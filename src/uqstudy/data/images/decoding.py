@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from threading import RLock
 from typing import IO
 
 import numpy as np
@@ -17,6 +18,7 @@ Source = Path | IO[bytes]
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 MAX_PIXELS = 150_000_000
 FILES_NAMED = 50
+_WARNINGS_LOCK = RLock()  # `catch_warnings` in two threads at once would corrupt the filters
 
 
 @contextmanager
@@ -24,7 +26,11 @@ def opened(source: Source) -> Iterator[Image.Image]:
     """Opens an image without decoding it yet. Any fault in the file raises a `UserError`."""
     too_large = UserError(f"over the limit of {MAX_PIXELS // 10**6} million pixels")
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(source, formats=FORMATS) as image:
+        with (
+            _WARNINGS_LOCK,
+            warnings.catch_warnings(action="ignore"),
+            Image.open(source, formats=FORMATS) as image,
+        ):
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image

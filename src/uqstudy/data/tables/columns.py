@@ -12,9 +12,9 @@ from pydantic import Field
 
 from uqstudy.config.options import Options
 from uqstudy.data.settings import ParseOptions
-from uqstudy.data.tables.dates import parse_dates
-from uqstudy.data.tables.numbers import parse_numbers
-from uqstudy.data.tables.table import Table, as_text, distinct
+from uqstudy.data.tables.dates import infer_date_order, parse_dates
+from uqstudy.data.tables.numbers import infer_decimal_mark, number, parse_numbers
+from uqstudy.data.tables.table import Cells, Table, as_text, distinct, is_text
 
 MAX_LEVELS = 10_000
 FAR = 5  # in standard deviations; the limits of a column that was stored without any
@@ -33,6 +33,7 @@ class Status(IntEnum):
     EMPTY = 1  # where training rows had few gaps or none
     FAR_OFF = 2
     RARE_LEVEL = 3
+    AMBIGUOUS = 4  # a number that several levels spell, such as 7 for both 7 and 007
 
 
 class Column(Options, ABC):
@@ -66,6 +67,7 @@ class NumberColumn(Column):
     scale: float
     flag_missing: bool
     soft_limit: float | None = None  # standardised values beyond it grow only logarithmically
+    own_format: ParseOptions = ParseOptions()  # what this column's own training cells proved
     limits: list[float] = [-FAR, FAR]  # of the first input, beyond which a value is far off
 
     @property
@@ -85,6 +87,7 @@ class NumberColumn(Column):
             scale=float(usual.std()) if varies else 1.0,
             flag_missing=len(present) < len(values),
             soft_limit=SOFT_LIMIT,
+            own_format=cls.format_of(table[name]),
         )
         return column.model_copy(update=column.extent(present)) if len(present) else column
 
@@ -98,12 +101,20 @@ class NumberColumn(Column):
     def parse(table: Table, name: str, parse_options: ParseOptions) -> Values:
         return parse_numbers(table, name, parse_options.decimal)
 
+    @staticmethod
+    def format_of(cells: Cells) -> ParseOptions:
+        return ParseOptions(decimal=infer_decimal_mark([cells]))
+
     def read(self, table: Table, parse_options: ParseOptions) -> tuple[Values, NDArray[Any]]:
+        if table.independent_rows:
+            parse_options = parse_options.model_copy(
+                update=self.own_format.model_dump(exclude_none=True)
+            )
         values = self.parse(table, self.name, parse_options)
         missing = np.isnan(values)
         inputs = np.where(missing[:, None], 0.0, self.inputs(values))
         status = np.where(self.far_off(values, inputs), Status.FAR_OFF, Status.USUAL)
-        status[missing] = Status.USUAL if self.often_empty else Status.EMPTY
+        status[missing] = Status.USUAL if self.often_empty and self.flag_missing else Status.EMPTY
         return np.column_stack([inputs, missing]) if self.flag_missing else inputs, status
 
     def far_off(self, values: Values, inputs: NDArray[Any]) -> NDArray[np.bool_]:
@@ -148,6 +159,10 @@ class DateColumn(NumberColumn):
     def parse(table: Table, name: str, parse_options: ParseOptions) -> Values:
         return parse_dates(table, name, parse_options.date_order)
 
+    @staticmethod
+    def format_of(cells: Cells) -> ParseOptions:
+        return ParseOptions(date_order=infer_date_order(distinct(cells)[0]))
+
     def extent(self, values: Values) -> dict[str, Any]:
         first, last = float(values.min()), float(values.max())
         gaps = 5 * (last - first) / len(values)  # other rows of the same period reach this far
@@ -191,9 +206,20 @@ class CategoryColumn(Column):
 
     def read(self, table: Table, parse_options: ParseOptions) -> tuple[Values, NDArray[Any]]:
         texts, index = distinct(table[self.name])
-        codes = [self._codes.get(text) or self._codes.get(text.casefold(), 0) for text in texts]
+        alike = [
+            self._by_value.get(number(text, "point"), []) if self._by_value else []
+            for text in texts
+        ]
+        codes = [
+            self._codes.get(text)
+            or self._codes.get(text.casefold())
+            or (own[0] if len(own) == 1 else 0)
+            for text, own in zip(texts, alike, strict=True)
+        ]
         inputs = np.array(codes, dtype=np.float64)[:, None]
         status = self.status(inputs)
+        if not is_text(table[self.name]):
+            status[[len(own) > 1 for own in alike]] = Status.AMBIGUOUS
         if "" in texts and not self.often_empty:
             status[texts.index("")] = Status.EMPTY
         return inputs[index], status[index]
@@ -206,6 +232,15 @@ class CategoryColumn(Column):
         if "" in self._codes and not self.often_empty:
             status[inputs[:, 0] == self._codes[""]] = Status.EMPTY
         return status
+
+    @cached_property
+    def _by_value(self) -> dict[float | None, list[int]]:
+        """The codes of the levels that spell each number: `pandas.read_csv` turns 007 into 7."""
+        codes: dict[float | None, list[int]] = {}
+        for code, level in enumerate(self.levels, 1):
+            if (value := number(level, "point")) is not None:
+                codes.setdefault(value, []).append(code)
+        return codes
 
     @cached_property
     def _codes(self) -> dict[str, int]:

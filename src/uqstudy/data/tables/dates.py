@@ -61,21 +61,29 @@ def infer_date_order(texts: Iterable[str]) -> DateOrder | None:
 def parse_dates(table: Table, name: str, order: DateOrder | None) -> NDArray[np.float64]:
     """Days since 1970, with NaN where missing. The column's own cells overrule `order`."""
     texts, index = distinct(table[name])
-    order = infer_date_order(texts) or order
+    order = order if table.independent_rows else infer_date_order(texts) or order
     days = np.full(len(texts), np.nan)
     for place, text in enumerate(texts):
         if is_missing(text):
             continue
-        day = day_number(text, order or "dmy")
+        own = _order_alone(text, order) if table.independent_rows else order
+        day = day_number(text, own or "dmy")
         if day is None:
             problem = "is not a date like the others. Correct or empty the cell."
-        elif order is None and _YEAR_LAST.match(text) and day != day_number(text, "mdy"):
-            problem = (
-                "could have the day or the month first. Say dmy or mdy with --date-order or "
-                "data.date_order."
-            )
+        elif own is None and _YEAR_LAST.match(text) and day != day_number(text, "mdy"):
+            remedy = "Say dmy or mdy with --date-order or data.date_order."
+            if table.independent_rows:
+                remedy = "Write it year first, as in 2024-12-31."
+            problem = f"could have the day or the month first. {remedy}"
         else:
             days[place] = day
             continue
         raise table.fault(name, int((index == place).argmax()), problem)
     return days[index]
+
+
+def _order_alone(text: str, trained: DateOrder | None) -> DateOrder | None:
+    """The order of the training rows, unless this cell cannot be read in it."""
+    if trained and day_number(text, trained) is not None:
+        return trained
+    return infer_date_order([text])

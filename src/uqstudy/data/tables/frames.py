@@ -24,7 +24,18 @@ def from_frame(frame: Any, source: str, first_row: int = 1) -> Table:
 def _cells(column: Any) -> Cells:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
         return np.asarray(column.array)
-    return text_cells([cell_text(value) for value in column.to_numpy(object, na_value=None)])
+    values = column.to_numpy(object, na_value=None)
+    if all(value is None or isinstance(value, float) for value in values):
+        return values.astype(np.float64)
+    return text_cells([_unambiguous_text(value) for value in values])
+
+
+def _unambiguous_text(value: Any) -> str:
+    """Writes the float 1.234 as 1.2340, which no one could read as a thousand and more."""
+    text = cell_text(value)
+    return (
+        f"{text}0" if isinstance(value, float) and text[-4:-3] == "." and "e" not in text else text
+    )
 
 
 def read_parquet(path: Path) -> Iterator[Table]:

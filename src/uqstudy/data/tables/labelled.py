@@ -1,7 +1,7 @@
 """A table with a target: its task, its labels and the role of every other column."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -70,28 +70,35 @@ def label(table: Table, settings: DataSettings) -> LabelledTable:
             f"{table.source} has {len(kept)} rows with a value in '{target}', "
             f"and a study needs at least {MIN_ROWS}. Add rows."
         )
+    classes = _classes(kept, target) if task == "classification" else None
+    described = describe_columns(kept, target, classes, settings)
+    return replace(described, unlabelled=len(table) - len(labelled), held_out=held_out)
+
+
+def describe_columns(
+    table: Table, target: str, classes: list[str] | None, settings: DataSettings
+) -> LabelledTable:
+    """Infers the columns' roles and formats, for a table in which every row has a target."""
     given = {table.find(name): InferredRole(role) for name, role in settings.columns.items()}
     if settings.group:  # held-out groups are all unseen, so their names cannot help
         given[table.find(settings.group)] = InferredRole("identifier", "splits the rows")
     inferred_roles = {
         name: given.get(name) or infer_role(name, cells)
-        for name, cells in kept.columns.items()
+        for name, cells in table.columns.items()
         if name != target
     }
     roles: dict[str, Role] = {name: guess.role for name, guess in inferred_roles.items()}
-    roles[target] = "number" if task == "regression" else "category"
-    classes = _classes(kept, target) if task == "classification" else None
-    parse_options = infer_parse_options(kept, roles, settings)
+    roles[target] = "category" if classes else "number"
     return LabelledTable(
-        kept,
-        target,
-        task,
-        classes,
-        inferred_roles,
-        parse_options,
-        len(table) - len(labelled),
-        held_out,
-        settings.target_range,
+        table=table,
+        target=target,
+        task="classification" if classes else "regression",
+        classes=classes,
+        inferred_roles=inferred_roles,
+        parse_options=infer_parse_options(table, roles, settings),
+        unlabelled=0,
+        held_out=table.take(np.arange(0)),
+        target_range=settings.target_range,
     )
 
 

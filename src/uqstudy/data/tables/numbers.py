@@ -68,7 +68,7 @@ def parse_numbers(table: Table, name: str, decimal: Decimal | None) -> NDArray[n
 
 def _parse_text(table: Table, name: str, decimal: Decimal | None) -> NDArray[np.float64]:
     cells = table[name]
-    mark = infer_decimal_mark([cells]) or decimal
+    mark = decimal if table.independent_rows else infer_decimal_mark([cells]) or decimal
     # Only a semicolon file, or a decimal comma elsewhere, makes 1.234 a thousand and more.
     points_are_decimal = mark == "point" or (mark is None and table.separator != ";")
     if points_are_decimal and not (np.strings.find(cells, "_") >= 0).any():
@@ -81,13 +81,19 @@ def _parse_text(table: Table, name: str, decimal: Decimal | None) -> NDArray[np.
             continue
         own_mark = "point" if points_are_decimal and "," not in text else mark
         found = {number(text, own_mark)} - {None} if own_mark else readings(text)
+        if not found and table.independent_rows:
+            found = set(readings(text))
         if len(found) != 1:
-            raise table.fault(name, int((index == place).argmax()), _problem(text, mark))
+            raise table.fault(name, int((index == place).argmax()), _problem(text, mark, table))
         values[place] = found.pop()
     return values[index]
 
 
-def _problem(text: str, mark: Decimal | None) -> str:
+def _problem(text: str, mark: Decimal | None, table: Table) -> str:
+    if len(readings(text)) == 2 and table.independent_rows:
+        return (
+            "could hold a decimal mark or a thousands mark. Pass it as a number, and not as text."
+        )
     if len(readings(text)) == 2:
         return (
             "could hold a decimal mark or a thousands mark. Say which the decimal mark is, "

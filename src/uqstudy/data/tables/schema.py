@@ -1,6 +1,7 @@
 """How a table's columns become network inputs. It is saved with the export."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any, Literal
 
@@ -52,8 +53,10 @@ class Schema(Options):
         return [*self.roles, *self.identifiers]
 
     def read_frame(self, frame: Any, group: str | None = None) -> EncodedRows:
-        table = from_frame(frame, "The data frame")
-        return self.read(table, self.parse_options_for(table, ParseOptions()), group)
+        """Encodes a data frame. Text that could be read in two ways is read as in training."""
+        table = replace(from_frame(frame, "The data frame"), independent_rows=True)
+        self.check_columns(table)
+        return self.read(table, self.parse_options, group)
 
     def read(
         self, table: Table, parse_options: ParseOptions, group: str | None = None
@@ -74,13 +77,7 @@ class Schema(Options):
         What neither the user nor the table settles is taken from the training file, provided that
         the two have the same separator.
         """
-        absent = [column.name for column in self.columns if column.name not in table]
-        if absent:
-            listing = ", ".join(f"'{name}'" for name in absent[:10])
-            raise UserError(
-                f"{table.source} lacks {len(absent)} of the model's columns: {listing}. "
-                "Add them, with empty cells where a value is unknown."
-            )
+        self.check_columns(table)
         own = infer_parse_options(table, self.roles, given)
         if table.separator != self.separator:
             return own
@@ -88,6 +85,15 @@ class Schema(Options):
             decimal=own.decimal or self.parse_options.decimal,
             date_order=own.date_order or self.parse_options.date_order,
         )
+
+    def check_columns(self, table: Table) -> None:
+        absent = [column.name for column in self.columns if column.name not in table]
+        if absent:
+            listing = ", ".join(f"'{name}'" for name in absent[:10])
+            raise UserError(
+                f"{table.source} lacks {len(absent)} of the model's columns: {listing}. "
+                "Add them, with empty cells where a value is unknown."
+            )
 
     def encode(self, table: Table, parse_options: ParseOptions) -> NDArray[np.float32]:
         return self.read(table, parse_options).x

@@ -24,6 +24,8 @@ class Table:
     lines: NDArray[np.int64]  # each row's number in its file
     separator: str | None = None  # None unless read from delimited text
     encoding: str | None = None
+    # In a data frame that is scored, no cell may decide how another row's cells are read.
+    independent_rows: bool = False
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -55,6 +55,12 @@ def _logistic(problem: Problem) -> Iterator[tuple[Array, Array]]:
 
     x, classes = one_hot(problem.train.x, problem.inputs), problem.target.classes
     assert classes
+    if len(present := np.unique(problem.train.y)) == 1:  # which scikit-learn would refuse
+        yield (
+            np.zeros((x.shape[1], classes)),
+            for_all_classes(np.zeros(1), present, classes, ABSENT_LOGIT),
+        )
+        return
     model = LogisticRegression(max_iter=300, warm_start=True)
     for penalty in PENALTIES:
         with warnings.catch_warnings(action="ignore"):  # the next penalty continues the descent

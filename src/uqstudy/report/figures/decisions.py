@@ -44,16 +44,10 @@ def over_time(results: Results) -> Figure:
     assert results.timeline
     periods = results.timeline.periods
     figure, panels = style.side_by_side(2, 3.8)
-    error = "Mean absolute error" if results.real else "Error rate"
-    for axes, name, label in zip(panels, ("coverage", "error"), ("Coverage", error), strict=True):
-        for place, period in enumerate(periods):
-            own, short = getattr(period, name), period.covers_less_than(results.settings.coverage)
-            colour = style.COLOURS[2 if short else 1]
-            axes.plot([place] * 2, [own.low, own.high], color=colour)
-            axes.plot(place, own.value, "o", color=colour)
-        starts = [period.label.partition(" to ")[0] for period in periods]
-        axes.set_xticks(range(len(periods)), starts, rotation=40, ha="right")
-        axes.set_ylabel(label)
-    panels[0].axhline(results.settings.coverage, **style.GUIDE)
-    panels[1].set_ylim(0)
+    style.draw_periods(
+        panels[0], {own.label: own.coverage for own in periods}, results.settings.coverage
+    )
+    style.draw_periods(panels[1], {own.label: own.error for own in periods})
+    panels[0].set_ylabel("Coverage")
+    panels[1].set(ylabel="Mean absolute error" if results.real else "Error rate", ylim=(0, None))
     return figure

@@ -1,7 +1,7 @@
 """One look for all figures, and one colour for each method."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator
 
 from uqstudy.config.reserved import BLEND
-from uqstudy.evaluation.results import MethodResults, Results
+from uqstudy.evaluation.results import Estimate, MethodResults, Results
 
 # For colour-blind readers: a grey for the base, Okabe and Ito's hues, and four of Paul Tol's.
 COLOURS = [
@@ -114,3 +114,16 @@ def use_log_scale(axis: Any) -> None:
 
 def shortened(text: str) -> str:
     return text if len(text) <= 70 else text[:69] + "…"
+
+
+def draw_periods(axes: Axes, estimates: Mapping[str, Estimate], floor: float | None = None) -> None:
+    """Draws each period's interval, in another colour if it lies below the dashed `floor`."""
+    for place, own in enumerate(estimates.values()):
+        ends = [own.value if end is None else end for end in (own.low, own.high)]
+        colour = COLOURS[2 if floor and ends[1] < floor else 1]
+        axes.plot([place] * 2, ends, color=colour)
+        axes.plot(place, own.value, "o", color=colour)
+    starts = [label.partition(" to ")[0] for label in estimates]
+    axes.set_xticks(range(len(starts)), starts, rotation=40, ha="right")
+    if floor:
+        axes.axhline(floor, **GUIDE)

@@ -1,0 +1,48 @@
+"""safetensors files that carry a checksum of their data."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+
+from uqstudy.files.storage import damaged
+
+CHECKSUM = "sha256"  # a key of the file's metadata. Files from commit 831ea52 have none
+
+
+def write_tensors(path: Path, tensors: Any, save: Callable[..., bytes]) -> None:
+    """`save` is that of `safetensors.torch` or `safetensors.numpy`."""
+    path.write_bytes(save(tensors, {CHECKSUM: _parts(save(tensors))[1]}))
+
+
+def read_tensors(path: Path, load: Callable[[bytes], Any]) -> Any:
+    """Reads the whole file. Tensors that were mapped from it would change if it were rewritten."""
+    try:
+        content = path.read_bytes()
+        header, checksum = _parts(content)
+        if header.get("__metadata__", {}).get(CHECKSUM, checksum) == checksum:
+            return load(content)
+    except (OSError, ValueError, AttributeError, SafetensorError):
+        pass
+    raise damaged(path)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    contiguous = {name: np.ascontiguousarray(values) for name, values in arrays.items()}
+    write_tensors(path, contiguous, safetensors.numpy.save)
+
+
+def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    return read_tensors(path, safetensors.numpy.load)
+
+
+def _parts(content: bytes) -> tuple[dict[str, Any], str]:
+    """Returns the JSON header, whose length is in the first 8 bytes, and the hash of the rest."""
+    start = 8 + int.from_bytes(content[:8], "little")
+    return json.loads(content[8:start]), hashlib.sha256(memoryview(content)[start:]).hexdigest()

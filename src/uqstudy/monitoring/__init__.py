@@ -1,0 +1,1 @@
+"""`uqstudy monitor`: whether an export still holds on a new file."""

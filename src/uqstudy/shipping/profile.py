@@ -1,0 +1,94 @@
+"""A summary of the rows that an export was made with, which `uqstudy monitor` compares with."""
+
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqstudy.config.options import Options
+from uqstudy.data.prepared import AnySchema
+from uqstudy.data.tables.columns import AnyColumn, CategoryColumn, DateColumn, NumberColumn, Status
+from uqstudy.data.tables.schema import Schema
+
+BINS, LEVELS = 10, 15
+REPEATED = 0.05  # the share of rows from which a single value gets a bin of its own
+
+
+class Histogram(Options):
+    """Counts of one column's encoded values. The last bin holds the empty cells."""
+
+    edges: list[float]  # a bin includes its upper edge. A category's bins are its levels
+    counts: list[int]
+
+    @classmethod
+    def of(cls, column: AnyColumn, inputs: NDArray[Any], status: NDArray[Any]) -> Self:
+        present = inputs[~empty_cells(column, inputs, status), 0]
+        edges = _edges(present) if column.role == "number" and len(present) else []
+        counts = cls(edges=edges, counts=[]).count(column, inputs, status)
+        return cls(edges=edges, counts=counts.tolist())
+
+    def count(self, column: AnyColumn, inputs: NDArray[Any], status: NDArray[Any]) -> NDArray[Any]:
+        """Counts other rows of that column in these bins."""
+        if isinstance(column, CategoryColumn):
+            size = min(len(column.levels), LEVELS) + 1
+            bins = np.where(inputs[:, 0] < size, inputs[:, 0] - 1, -1).astype(int) % size
+        else:
+            size, bins = len(self.edges) + 1, np.searchsorted(self.edges, inputs[:, 0])
+        return np.bincount(
+            np.where(empty_cells(column, inputs, status), size, bins), minlength=size + 1
+        )
+
+    def labels(self, column: AnyColumn) -> list[str]:
+        if isinstance(column, CategoryColumn):
+            return [*column.levels[:LEVELS], "(other)", "(empty)"]
+        if isinstance(column, DateColumn) or not self.edges:
+            return ["(filled)", "(empty)"]
+        values = column.values(np.array(self.edges))
+        ends = [
+            f"{value:.4g}" for value in np.where(np.abs(values) < 1e-6 * column.scale, 0, values)
+        ]
+        inner = [low if low == high else f"{low} to {high}" for low, high in pairwise(ends)]
+        return [f"to {ends[0]}", *inner, f"over {ends[-1]}", "(empty)"]
+
+
+class Profile(Options):
+    histograms: dict[str, Histogram]  # by column. Images have none
+    unfamiliar_share: float  # by the inputs alone
+    test_nll: float | None = None  # of the study's test rows
+
+    @classmethod
+    def of(
+        cls, schema: AnySchema, x: NDArray[Any], status: NDArray[Any], novelty: NDArray[Any]
+    ) -> Self:
+        histograms = {
+            column.name: Histogram.of(column, inputs, own)
+            for column, inputs, own in by_column(schema, x, status)
+        }
+        return cls(histograms=histograms, unfamiliar_share=float((novelty > 1).mean()))
+
+
+def by_column(
+    schema: AnySchema, x: NDArray[Any], status: NDArray[Any]
+) -> list[tuple[AnyColumn, NDArray[Any], NDArray[Any]]]:
+    """Returns each column of a table with its encoded inputs and its cells' statuses."""
+    if not isinstance(schema, Schema):
+        return []
+    inputs = (x[:, place] for place in schema.places.values())
+    return list(zip(schema.columns, inputs, status.T, strict=True))
+
+
+def empty_cells(column: AnyColumn, inputs: NDArray[Any], status: NDArray[Any]) -> NDArray[np.bool_]:
+    empty = status == Status.EMPTY
+    if isinstance(column, NumberColumn):
+        return empty | (inputs[:, -1] == 1) if column.flag_missing else empty
+    return empty | (inputs[:, 0] == column.levels.index("") + 1) if "" in column.levels else empty
+
+
+def _edges(values: NDArray[np.float32]) -> list[float]:
+    """Deciles. A repeated value gets an edge just below it too, so any move away from it shows."""
+    deciles = np.quantile(values, np.linspace(0, 1, BINS + 1)[1:-1], method="lower")
+    distinct, counts = np.unique(values, return_counts=True)
+    repeated = distinct[counts >= max(2, REPEATED * len(values))]
+    below = np.nextafter(repeated, np.float32(-np.inf))
+    return np.unique(np.concatenate([deciles, repeated, below])).tolist()

@@ -1,0 +1,91 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from customers import customers
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import uqstudy
+from uqstudy import UQClassifier, UQRegressor, UserError
+
+QUICK = {"folds": 2, "training": {"epochs": 15}, "network": {"hidden": [16], "periodic": 0}}
+FRAME, NEW = customers(), customers(1500, seed=1)
+X, NEW_X = FRAME.drop(columns="churned"), NEW.drop(columns="churned")
+
+
+@parametrize_with_checks(
+    [own(method, **QUICK) for own in (UQClassifier, UQRegressor) for method in ("base", "linear")]
+)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("labels", [("no", "yes"), (10, 9), (True, False), (1.0, 0.0), ("", "NA")])
+def test_a_frame_with_text_and_gaps_gives_labels_of_the_callers_type(labels):
+    y, truth = (np.where(own["churned"] == "yes", *labels) for own in (FRAME, NEW))
+    model = UQClassifier("linear").fit(X, y)
+    predicted = model.predict(NEW_X)
+    assert predicted.dtype == y.dtype
+    assert (predicted == truth).mean() > 0.82
+    assert (model.classes_[model.predict_proba(NEW_X).argmax(1)] == predicted).all()
+    covered = model.predict_set(NEW_X)[model.classes_ == truth[:, None]]
+    assert 0.86 < covered.mean() < 0.96
+
+
+def test_the_blend_covers_and_saves_an_ordinary_export(tmp_path):
+    y, truth = (own["größe"] + (own["city"] == "Köln") for own in (FRAME, NEW))
+    model = UQRegressor(**QUICK).fit(X.drop(columns="größe"), y)
+    rows = NEW_X.drop(columns="größe")
+    lower, upper = model.predict_interval(rows).T
+    assert 0.86 < truth.between(lower, upper).mean() < 0.96
+    assert model.score(rows, truth) > 0.85
+    model.save(tmp_path / "export")
+    scored = uqstudy.load_export(tmp_path / "export").predict(rows)
+    pd.testing.assert_frame_equal(scored, model.predict_details(rows))
+    np.testing.assert_allclose(scored[["lower", "mean"]].T, [lower, model.predict(rows)])
+    with pytest.raises(UserError, match="exists and is not an export"):
+        model.save(tmp_path)
+
+
+def test_costs_change_the_decision():
+    y, costs = (FRAME["churned"] == "yes").astype(int), {"costs": {1: {0: 5}}}
+    model = UQClassifier("linear", evaluation=costs).fit(X, y)
+    assert (model.predict(NEW_X) == (model.predict_proba(NEW_X)[:, 1] > 1 / 6)).all()
+
+
+def test_in_a_pipeline_a_cross_validation_and_a_search():
+    x = np.random.default_rng(0).normal(size=(300, 2))
+    y, pipeline = (
+        x[:, 0] * x[:, 1] > 0,
+        make_pipeline(StandardScaler(), UQClassifier("forest", folds=2)),
+    )
+    assert cross_val_score(pipeline, x, y, cv=2, scoring="roc_auc").min() > 0.95
+    search = GridSearchCV(pipeline, {"uqclassifier__method": ["linear", "forest"]}, cv=2).fit(x, y)
+    assert search.best_params_ == {"uqclassifier__method": "forest"}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "swagg"}, "Did you mean 'swag'"),
+        ({"method": "linear", "coverage": 90}, "evaluation.coverage"),
+        ({"method": "linear", "columns": {"town": "ignored"}}, "X has no column 'town'"),
+        ({"method": {"kind": "forest", "trees": 0}}, "methods.forest.trees"),
+    ],
+)
+def test_bad_arguments_are_named(options, message):
+    with pytest.raises(UserError, match=message):
+        UQClassifier(**options).fit(X, FRAME["churned"])
+
+
+def test_fitting_imports_neither_dvc_nor_mlflow():
+    script = (
+        "import sys, uqstudy; uqstudy.UQRegressor('linear').fit([[n] for n in range(9)], range(9));"
+        "assert not {'dvc', 'mlflow'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
