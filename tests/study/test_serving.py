@@ -53,7 +53,9 @@ def records(frame):
 
 
 def assert_same(answers, expected):
-    assert answers == [pytest.approx(row, rel=1e-4, abs=1e-6) for row in records(expected)]
+    pd.testing.assert_frame_equal(
+        pd.DataFrame(answers), pd.DataFrame(records(expected)), rtol=1e-4, atol=1e-6
+    )
 
 
 def assert_clients_agree(address, rows, expected, requests):
