@@ -4,9 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from uqstudy.api import fit
+    from uqstudy.api.contract import check_method
+    from uqstudy.api.fitting import fit, wrap
     from uqstudy.errors import UserError
     from uqstudy.estimators import UQClassifier, UQRegressor
+    from uqstudy.methods import register_method
+    from uqstudy.methods.method import Method
     from uqstudy.models.loading import load
     from uqstudy.models.network_model import Model
     from uqstudy.networks.rank_one import BatchEnsembleLinear, BatchEnsembleMLP
@@ -20,16 +23,20 @@ __all__ = [
     "BatchEnsembleMLP",
     "ClassPredictive",
     "Export",
+    "Method",
     "Model",
     "RealPredictive",
     "UQClassifier",
     "UQRegressor",
     "UserError",
+    "check_method",
     "entropy_split",
     "fit",
     "load",
     "load_export",
+    "register_method",
     "variance_split",
+    "wrap",
 ]
 
 # Imported on first use, so that a stage which needs no torch does not wait for it.
@@ -38,16 +45,20 @@ _MODULES = {
     "BatchEnsembleMLP": "networks.rank_one",
     "ClassPredictive": "predictive.classes",
     "Export": "shipping.export",
+    "Method": "methods.method",
     "Model": "models.network_model",
     "RealPredictive": "predictive.real",
     "UQClassifier": "estimators",
     "UQRegressor": "estimators",
     "UserError": "errors",
+    "check_method": "api.contract",
     "entropy_split": "predictive.splits",
-    "fit": "api",
+    "fit": "api.fitting",
     "load": "models.loading",
     "load_export": "shipping.export",
+    "register_method": "methods",
     "variance_split": "predictive.splits",
+    "wrap": "api.fitting",
 }
 
 

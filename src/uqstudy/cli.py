@@ -85,6 +85,19 @@ def _parser() -> ArgumentParser:
     recalibrate.add_argument("--costs", metavar="YAML", help="such as '{bad: {good: 5}}'")
     recalibrate.add_argument("--min-recall", metavar="YAML", help="such as '{fraud: 0.9}'")
 
+    compare = commands.add_parser("compare", help="one table of methods over finished studies")
+    compare.set_defaults(command=_compare)
+    compare.add_argument("studies", type=Path, nargs="+", metavar="STUDY", help="a study's folder")
+    compare.add_argument("-o", "--output", type=Path, required=True, help="the folder to write")
+    compare.add_argument(
+        "--metric",
+        "--metrics",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a column of reports/results.csv; may be repeated",
+    )
+
     for command in (init, predict, monitor, recalibrate):
         command.add_argument("--encoding", help="such as cp1252; else detected")
         command.add_argument("--decimal", choices=["point", "comma"], help="if 1.234 is ambiguous")
@@ -173,6 +186,13 @@ def _recalibrate(options: Namespace) -> None:
         *(f"Note: {note}" for note in new.metadata.calibrator.notes),
         sep="\n",
     )
+
+
+def _compare(options: Namespace) -> None:
+    from uqstudy.report.across_studies import PAGE, compare
+
+    notes = compare(options.studies, options.metric, options.output)
+    print(*notes, f"Page: {options.output / PAGE}", sep="\n")
 
 
 def _open_export(options: Namespace) -> tuple["Export", "ParseOptions"]:

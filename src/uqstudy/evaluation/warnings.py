@@ -25,7 +25,9 @@ def study_warnings(results: Results) -> list[str]:
 
 def _early_overfitting(results: Results) -> list[str]:
     early = {
-        key: own.curves[0] for key, own in results.networks.items() if own.curves[0].overfits_early
+        key: own.curves[0]
+        for key, own in results.networks.items()
+        if own.curves and own.curves[0].overfits_early
     }
     if not early:
         return []

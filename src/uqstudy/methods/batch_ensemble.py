@@ -5,26 +5,39 @@ from torch import Tensor, nn
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
 from uqstudy.networks.rank_one import RankOneConv, RankOneLinear
-from uqstudy.networks.repeat_rows import RepeatRows, SplitMembers
-from uqstudy.networks.replace_layers import replace_layers
+from uqstudy.networks.repeat_rows import RepeatRows, SplitMembers, check_repeated_rows
+from uqstudy.networks.replace_layers import replace_layers, row_axes, unreached
 from uqstudy.training.context import FitContext, NetworkBuilder
 
 
 class BatchEnsemble(Method):
     kind: str = "batch_ensemble"
     shares_weights = True
+    why_identical = "The network never calls its nn.Linear and nn.Conv2d layers as modules."
     members: Members = 5
 
     def fit(self, context: FitContext) -> list[SplitMembers]:
-        stack = context.train(lambda: self._convert(context.new_network()))
+        stack = context.train(lambda: self._convert(context.new_network(), context.row))
         return [SplitMembers(stack.member(repeat)) for repeat in range(context.repeats)]
 
     def untrained(self, new_network: NetworkBuilder, row: Tensor) -> SplitMembers:
-        return SplitMembers(self._convert(new_network()))
+        members = SplitMembers(self._convert(new_network(), row))
+        check_repeated_rows(members, row, self.kind)
+        return members
 
-    def _convert(self, network: nn.Sequential) -> nn.Sequential:
+    def notes(self, network: nn.Sequential, row: Tensor) -> list[str]:
+        shared = unreached(network, (nn.Linear, nn.Conv2d))
+        return [f"{self.kind}'s members share their {shared} layers unchanged."] if shared else []
+
+    def _convert(self, network: nn.Sequential, row: Tensor) -> nn.Sequential:
         """Swaps in rank-one layers, and repeats the input rows for each member."""
-        dense = replace_layers(network, nn.Linear, lambda layer: RankOneLinear(layer, self.members))
+        axes = row_axes(network, row)
+
+        def rank_one(layer: nn.Linear) -> nn.Module:
+            axis = axes.get(layer, 0)
+            return layer if axis is None else RankOneLinear(layer, self.members, axis)
+
+        dense = replace_layers(network, nn.Linear, rank_one)
         if not dense + replace_layers(network, nn.Conv2d, lambda c: RankOneConv(c, self.members)):
-            raise SettingError("kind", f"{self.kind} needs an nn.Linear or nn.Conv2d layer.")
+            raise SettingError("kind", f"{self.kind} needs a plain nn.Linear or nn.Conv2d layer.")
         return nn.Sequential(RepeatRows(self.members), *network)

@@ -1,8 +1,8 @@
 """Mean-field Gaussian weights, fitted by variational inference (Blundell et al. 2015)."""
 
 import math
-from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 
 import torch
 from pydantic import Field
@@ -11,8 +11,9 @@ from torch.func import functional_call
 
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
-from uqstudy.networks.replace_layers import replace_layers
-from uqstudy.networks.stack import Stack
+from uqstudy.networks.inputs import random_rows
+from uqstudy.networks.replace_layers import input_shapes, replace_layers, unreached
+from uqstudy.networks.stack import Stack, copy_of
 from uqstudy.networks.stackable import MemberRng, StackableLayer
 from uqstudy.training.context import FitContext, NetworkBuilder, seeded
 
@@ -31,7 +32,7 @@ class Bnn(Method):
         objective = replace(context.objective, penalty=lambda stack: self.penalty(stack, rows))
         stack = (
             replace(context, objective=objective)
-            .train(lambda: self._convert(context.new_network()))
+            .train(lambda: self._convert(context.new_network(), context.row))
             .cpu()
         )
         members = []
@@ -41,22 +42,32 @@ class Bnn(Method):
         return members
 
     def untrained(self, new_network: NetworkBuilder, row: Tensor) -> Stack:
-        return self._draw(self._convert(new_network()))
+        return self._draw(self._convert(new_network(), row))
+
+    def notes(self, network: nn.Sequential, row: Tensor) -> list[str]:
+        fixed = unreached(network, (nn.Linear, nn.Conv2d))
+        return [f"{self.kind} keeps one value for the weights of {fixed} layers."] if fixed else []
 
     def penalty(self, stack: Stack, rows: int) -> Tensor:
         """Returns `beta * KL(posterior || prior) / rows` for each network in the stack."""
         layers = (layer for layer in stack.modules() if isinstance(layer, Bayesian))
         return self.beta / rows * torch.stack([layer.kl(self.prior_sd) for layer in layers]).sum(0)
 
-    def _convert(self, network: nn.Sequential) -> nn.Sequential:
-        dense = replace_layers(network, nn.Linear, BayesianLinear)
-        if not dense + replace_layers(network, nn.Conv2d, BayesianConv):
-            raise SettingError("kind", f"{self.kind} needs an nn.Linear or nn.Conv2d layer.")
+    def _convert(self, network: nn.Sequential, row: Tensor) -> nn.Sequential:
+        called = input_shapes(network, random_rows(row, 2))
+
+        @cache  # a layer that is used at two places has one posterior
+        def bayesian(layer: nn.Linear | nn.Conv2d) -> nn.Module:
+            kind = BayesianLinear if isinstance(layer, nn.Linear) else BayesianConv
+            return kind(layer) if layer in called else layer
+
+        if not sum(replace_layers(network, kind, bayesian) for kind in (nn.Linear, nn.Conv2d)):
+            raise SettingError("kind", f"{self.kind} needs a plain nn.Linear or nn.Conv2d layer.")
         return network
 
     def _draw(self, posterior: nn.Module) -> Stack:
         """Samples `samples` plain networks from the posterior."""
-        networks = [deepcopy(posterior) for _ in range(self.samples)]
+        networks = [copy_of(posterior) for _ in range(self.samples)]
         for network in networks:
             for kind in (BayesianLinear, BayesianConv):
                 replace_layers(network, kind, Bayesian.draw)
@@ -91,7 +102,7 @@ class Bayesian(nn.Module):
 
     @torch.no_grad()
     def draw(self) -> nn.Module:
-        """Returns the plain layer with sampled weights. Call it only once on each copy."""
+        """Returns the plain layer with sampled weights. Call it on a copy."""
         self.plain.weight = nn.Parameter(torch.normal(self.mean, self.log_sd.exp()))
         return self.plain
 

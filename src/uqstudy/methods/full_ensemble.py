@@ -1,10 +1,8 @@
 """Networks with their own initialisation and shuffle (Lakshminarayanan et al. 2017)."""
 
-from torch import Tensor
-
 from uqstudy.methods.method import Members, Method
 from uqstudy.networks.stack import Stack
-from uqstudy.training.context import FitContext, NetworkBuilder
+from uqstudy.training.context import FitContext
 
 
 class FullEnsemble(Method):
@@ -13,6 +11,3 @@ class FullEnsemble(Method):
 
     def fit(self, context: FitContext) -> list[Stack]:
         return context.train(context.new_network, self.members).split(self.members)
-
-    def untrained(self, new_network: NetworkBuilder, row: Tensor) -> Stack:
-        return Stack.of([new_network()] * self.members)

@@ -6,59 +6,102 @@ from torch import Tensor, nn
 
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
-from uqstudy.networks.inputs import as_floats
-from uqstudy.networks.repeat_rows import RepeatRows, SplitMembers
-from uqstudy.networks.replace_layers import replace_layers, weighted_layers
+from uqstudy.networks.repeat_rows import RepeatRows, SplitMembers, check_repeated_rows
+from uqstudy.networks.replace_layers import (
+    has_matrix,
+    input_shapes,
+    replace_layers,
+    row_axes,
+    weighted_layers,
+)
 from uqstudy.training.context import FitContext, NetworkBuilder, seeded
 
 
 class McDropout(Method):
     kind: str = "mc_dropout"
     shares_weights = True
+    why_identical = "The network never calls its nn.Dropout layers on the way to its output."
     samples: Members = Field(30, description="masks drawn for prediction")
     rate: float = Field(0.1, gt=0, lt=1, description="share of units dropped")
 
     def fit(self, context: FitContext) -> list[SplitMembers]:
-        stack = context.train(lambda: self._with_dropout(context.new_network())).cpu()
+        """A user's trained network trains further only if it was trained without dropout."""
+        row, pretrained = context.row, context.pretrained
+        if pretrained and any(layer.p for layer in _dropouts(pretrained())):
+            stack = context.trained_base().cpu()
+        else:
+            start = pretrained or context.new_network
+            stack = context.train(lambda: self._with_dropout(start(), row)).cpu()
         members = []
         for repeat, seed in enumerate(context.seeds("draw")):
             with seeded(seed):
-                members.append(
-                    self._fix_masks(stack.member(repeat), context.objective.train.x[0, :1])
-                )
+                members.append(self._fix_masks(stack.member(repeat), row, bool(pretrained)))
         return members
 
     def untrained(self, new_network: NetworkBuilder, row: Tensor) -> SplitMembers:
-        return self._fix_masks(self._with_dropout(new_network()), row)
+        members = self._fix_masks(self._with_dropout(new_network(), row), row)
+        check_repeated_rows(members, row, self.kind)
+        return members
 
-    def _with_dropout(self, network: nn.Sequential) -> nn.Sequential:
+    def notes(self, network: nn.Sequential, row: Tensor) -> list[str]:
+        others = {
+            type(layer).__name__
+            for layer in network.modules()
+            if isinstance(layer, nn.Dropout1d | nn.Dropout2d | nn.Dropout3d | nn.AlphaDropout)
+            or (isinstance(layer, nn.RNNBase | nn.MultiheadAttention) and layer.dropout)
+        }
+        names = ", ".join(sorted(others))
+        return [f"{self.kind} leaves the dropout of {names} off at prediction."] if names else []
+
+    def _with_dropout(self, network: nn.Sequential, row: Tensor) -> nn.Sequential:
         """Sets the rate of the network's dropout layers, or adds some if it has none."""
         if replace_layers(network, nn.Dropout, lambda _: nn.Dropout(self.rate)):
             return network
         places = weighted_layers(network)[1:]
-        if not places:
-            raise SettingError(
-                "kind",
-                f"{self.kind} finds no place for dropout. Give the network a hidden layer, or "
-                "nn.Dropout layers of its own.",
-            )
         for place in reversed(places):
             network.insert(place, nn.Dropout(self.rate))
-        return network
+        if places or self._add_inside(network, row):
+            return network
+        raise SettingError(
+            "kind",
+            f"{self.kind} finds no place for dropout. Give the network a hidden layer, or "
+            "nn.Dropout layers of its own.",
+        )
+
+    def _add_inside(self, network: nn.Sequential, row: Tensor) -> int:
+        """Puts dropout before each dense layer of a module, unless it is the first with weights."""
+        called = input_shapes(network, torch.cat([row, row]))
+        later = [own for own in called if has_matrix(own) and not [*own.children()]][1:]
+        return replace_layers(
+            network,
+            nn.Linear,
+            lambda own: nn.Sequential(nn.Dropout(self.rate), own) if own in later else own,
+        )
 
     @torch.no_grad()
-    def _fix_masks(self, network: nn.Module, row: Tensor) -> SplitMembers:
+    def _fix_masks(self, network: nn.Module, row: Tensor, balanced: bool = False) -> SplitMembers:
         """Draws `samples` masks for each dropout layer, which prediction then reuses."""
-        replace_layers(network, nn.Dropout, lambda _: FixedMasks(self.rate, self.samples))
+        axes = row_axes(network, row)
+
+        def masks(layer: nn.Dropout) -> nn.Module:
+            axis = axes.get(layer, 0)
+            return layer if axis is None else FixedMasks(layer.p, self.samples, axis, balanced)
+
+        replace_layers(network, nn.Dropout, masks)
         assert isinstance(network, nn.Sequential)
         masked = [any(isinstance(m, FixedMasks) for m in layer.modules()) for layer in network]
-        network.insert(masked.index(True), RepeatRows(self.samples))  # what comes before runs once
+        first = masked.index(True) if any(masked) else 0
+        network.insert(first, RepeatRows(self.samples))  # what comes before runs once
         members = MaskedMembers(network).eval()
-        members(as_floats(row.cpu()))  # shows each layer the shapes that it must draw
+        members(row)  # shows each layer the shapes that it must draw
         for layer in members.modules():
             if isinstance(layer, FixedMasks):
                 layer.drawing = False
         return members
+
+
+def _dropouts(network: nn.Module) -> list[nn.Dropout]:
+    return [layer for layer in network.modules() if type(layer) is nn.Dropout]
 
 
 class MaskedMembers(SplitMembers):
@@ -75,18 +118,24 @@ class FixedMasks(nn.Module):
     """A mask for each member, so that a row's answer depends on no other row.
 
     A network may call one dropout layer at several places. Each call has masks of its own.
+    `balanced` masks average exactly 1 for each unit, so that they keep a trained network's mean.
     """
 
-    def __init__(self, rate: float, members: int) -> None:
+    def __init__(
+        self, rate: float, members: int, row_axis: int = 0, balanced: bool = False
+    ) -> None:
         super().__init__()
-        self.rate, self.members = rate, members
+        self.rate, self.members, self.row_axis, self.balanced = rate, members, row_axis, balanced
         self.drawing, self.calls = True, 0
 
     def forward(self, x: Tensor) -> Tensor:
+        rows = x.movedim(self.row_axis, 0)
         if self.drawing:
-            kept = torch.rand(self.members, 1, *x.shape[1:]) >= self.rate
-            self.register_buffer(f"mask_{self.calls}", kept.to(x) / (1 - self.rate))
+            kept = (torch.rand(self.members, 1, *rows.shape[1:]) >= self.rate).to(x)
+            share = kept.mean(0).clamp(min=1 / self.members) if self.balanced else 1 - self.rate
+            self.register_buffer(f"mask_{self.calls}", kept / share)
         masks = list(self.buffers())
         mask = masks[self.calls % len(masks)]
         self.calls += 1
-        return (x.unflatten(0, (self.members, -1)) * mask).flatten(0, 1)
+        masked = (rows.unflatten(0, (self.members, -1)) * mask).flatten(0, 1)
+        return masked.movedim(0, self.row_axis).contiguous()

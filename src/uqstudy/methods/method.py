@@ -9,15 +9,18 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from uqstudy.config.options import Options
+from uqstudy.networks.stack import Stack
 from uqstudy.training.context import FitContext, NetworkBuilder
 
 Members = Annotated[int, Field(ge=1, le=1000), "members"]
+# Networks of one shape, or one module from (rows, features...) to (members, rows, outputs).
+Ensemble = list[nn.Module] | nn.Module
 
 
 class Method(Options, ABC):
     """Says where members come from. A subclass's fields are its settings in `params.yaml`.
 
-    "Members" are one `nn.Module` that maps (rows, features...) to (members, rows, outputs).
+    `docs/own-method.md` says how to write one.
     """
 
     kind: str
@@ -25,12 +28,13 @@ class Method(Options, ABC):
         "equal", description="member weights: equal, or softmax to learn them"
     )
     shares_weights: ClassVar[bool] = False  # whether all members together are one network
+    why_identical: ClassVar[str] = "Check that the factory and the method draw at random."
 
     @property
     def counts(self) -> dict[str, int]:
-        """The settings of type `Members`, such as `{"members": 5, "samples": 6}`."""
+        """The settings that count members, such as `{"members": 5, "samples": 6}`."""
         fields = type(self).model_fields.items()
-        return {name: getattr(self, name) for name, field in fields if "members" in field.metadata}
+        return {n: getattr(self, n) for n, field in fields if "members" in (n, *field.metadata)}
 
     @property
     def size(self) -> int:
@@ -44,14 +48,22 @@ class Method(Options, ABC):
         """
         return {}
 
-    @abstractmethod
-    def fit(self, context: FitContext) -> Sequence[nn.Module]:
-        """Trains, and returns the members of each repeat."""
+    def notes(self, network: nn.Sequential, row: Tensor) -> list[str]:
+        """Says which parts of a user's network the method does not reach."""
+        return []
 
     @abstractmethod
-    def untrained(self, new_network: NetworkBuilder, row: Tensor) -> nn.Module:
+    def fit(self, context: FitContext) -> Sequence[Ensemble]:
+        """Trains, and returns the members of each repeat."""
+
+    def untrained(self, new_network: NetworkBuilder, row: Tensor) -> Ensemble:
         """Builds members of the right shape, for saved weights to be loaded into.
 
         `row` is an example input (1, features...). Raises `SettingError` if the method cannot use
         this network.
         """
+        return [new_network()] * self.size
+
+
+def as_members(ensemble: Ensemble) -> nn.Module:
+    return ensemble if isinstance(ensemble, nn.Module) else Stack.of(ensemble)

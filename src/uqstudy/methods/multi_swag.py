@@ -1,12 +1,11 @@
 """Independent SWAG runs, which can see several modes (Wilson and Izmailov 2020)."""
 
 from pydantic import Field
-from torch import Tensor
 
 from uqstudy.methods.method import Members
 from uqstudy.methods.swag import Swag
 from uqstudy.networks.stack import Stack
-from uqstudy.training.context import FitContext, NetworkBuilder
+from uqstudy.training.context import FitContext
 
 
 class MultiSwag(Swag):
@@ -19,6 +18,3 @@ class MultiSwag(Swag):
         # Interleave the runs, so that the first few members already come from all of them.
         order = sorted(range(self.members * self.samples), key=lambda draw: draw % self.samples)
         return [repeat.select(order) for repeat in draws.split(len(order))]
-
-    def untrained(self, new_network: NetworkBuilder, row: Tensor) -> Stack:
-        return Stack.of([new_network()] * (self.members * self.samples))

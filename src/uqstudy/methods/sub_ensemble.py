@@ -6,10 +6,12 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from uqstudy.config.options import listed
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
 from uqstudy.networks.flops import forward_cost
-from uqstudy.networks.replace_layers import weighted_layers
+from uqstudy.networks.heads import Parts, cut_before, named_head, submodules
+from uqstudy.networks.replace_layers import has_matrix, input_shapes, weighted_layers
 from uqstudy.networks.stack import Stack
 from uqstudy.training.context import FitContext, NetworkBuilder
 from uqstudy.training.features import LiveFeatures, cached_features
@@ -17,25 +19,27 @@ from uqstudy.training.features import LiveFeatures, cached_features
 
 class SubEnsemble(Method):
     kind: str = "sub_ensemble"
+    why_identical = "The head has no weights that train. Name another `head`."
     heads: Members = 5
     head_layers: int = Field(2, ge=1, description="layers with weights in each head")
+    head: str | None = Field(None, description="or the submodule with which a head starts")
     head_share: float = Field(1.0, gt=0, le=10, description="of the epochs, for the later heads")
     cache_mb: int = Field(4000, ge=0, description="for the trunk's features; past it, none is kept")
 
     def fit(self, context: FitContext) -> list[nn.Module]:
-        base = context.trained_base()
+        base = context.trained_base().cpu()
         trunks, first_heads = zip(
-            *(self._cut(base.member(r)) for r in range(context.repeats)), strict=True
+            *(self._cut(base.member(r), context.row) for r in range(context.repeats)), strict=True
         )
         heads: list[list[nn.Module]] = [[head] for head in first_heads]
         if self.heads > 1:
-            later = self._train_heads(context, Stack.of(trunks))
+            later = self._train_heads(context, Stack.of(trunks).to(context.executor.device))
             for index in range(later.size):
                 heads[index // (self.heads - 1)].append(later.member(index))
         return [_assemble(*parts) for parts in zip(trunks, heads, strict=True)]
 
     def untrained(self, new_network: NetworkBuilder, row: Tensor) -> nn.Module:
-        trunk, head = self._cut(new_network())
+        trunk, head = self._cut(new_network(), row)
         return _assemble(trunk, [head] * self.heads)
 
     def caches(self, activations: float) -> dict[str, float]:
@@ -52,7 +56,8 @@ class SubEnsemble(Method):
         row, _ = next(train.in_order(trunks.eval().size, 2))
         with torch.no_grad():
             row_bytes = trunks.forward_per_member(row).nbytes / row.shape[1]
-        if row_bytes * (train.views * len(train) + len(validation)) <= self.cache_mb * 1e6:
+        fits = row_bytes * (train.views * len(train) + len(validation)) <= self.cache_mb * 1e6
+        if fits and train.repeatable:
             passes, features = (
                 train.views,
                 [cached_features(trunks, r) for r in (train, validation)],
@@ -69,19 +74,31 @@ class SubEnsemble(Method):
             validation=features[1],
         )
         return replace(context, objective=objective).train(
-            lambda: self._cut(context.new_network())[1], self.heads - 1, "heads"
+            lambda: self._cut(context.new_network(), context.row)[1], self.heads - 1, "heads"
         )
 
-    def _cut(self, network: nn.Module) -> tuple[nn.Sequential, nn.Sequential]:
+    def _cut(self, network: nn.Module, row: Tensor) -> Parts:
         """Splits a network into its trunk and its head."""
         assert isinstance(network, nn.Sequential)
-        starts, layers = weighted_layers(network), list(network)
-        if len(starts) < 2:
-            raise SettingError(
-                "head_layers",
-                "the network has no place to cut. It must be an nn.Sequential with at least two "
-                "layers that have weights: add a hidden layer.",
+        names, starts = submodules(network), weighted_layers(network)
+        if not self.head and len(starts) > 1:
+            return self._cut_by_count(list(network), starts)
+        start = named_head(network, self.head) if self.head else _last_child(network, row)
+        parts = start is not None and cut_before(network, start, row)
+        if parts and has_matrix(parts[0]):
+            return parts
+        if self.head:
+            problem = (
+                "needs a trunk before it, and the output must depend only on what it is given."
             )
+            raise SettingError("head", f"'{self.head}' {problem} Try one of: {listed(names)}.")
+        raise SettingError(
+            "head_layers",
+            "the network has no place to cut. Add a hidden layer"
+            + (f", or set `head` to one of: {listed(names)}." if names else "."),
+        )
+
+    def _cut_by_count(self, layers: list[nn.Module], starts: list[int]) -> Parts:
         if self.head_layers >= len(starts):
             raise SettingError(
                 "head_layers",
@@ -94,3 +111,10 @@ class SubEnsemble(Method):
 
 def _assemble(trunk: nn.Module, heads: list[nn.Module]) -> nn.Module:
     return nn.Sequential(trunk, Stack.of(heads))
+
+
+def _last_child(network: nn.Sequential, row: Tensor) -> nn.Module | None:
+    """The default head of a module with a `forward` of its own: the child that it calls last."""
+    children = {child for module in network for child in module.children() if has_matrix(child)}
+    called = input_shapes(network, torch.cat([row, row]))
+    return next((layer for layer in reversed(called) if layer in children), None)

@@ -12,7 +12,7 @@ from uqstudy.errors import SettingError, UserError
 from uqstudy.methods.method import Members, Method
 from uqstudy.networks.stack import Stack
 from uqstudy.training.batches import BatchSource
-from uqstudy.training.context import FitContext, NetworkBuilder
+from uqstudy.training.context import FitContext
 from uqstudy.training.loop import MemberGroup, TrainingLoop
 from uqstudy.training.objective import Objective
 from uqstudy.training.optimizers import Sgd
@@ -37,12 +37,10 @@ class Swag(Method):
     def fit(self, context: FitContext) -> list[Stack]:
         return self.draw_around(context.trained_base(), context).split(self.samples)
 
-    def untrained(self, new_network: NetworkBuilder, row: Tensor) -> Stack:
-        return Stack.of([new_network()] * self.samples)
-
     def draw_around(self, runs: Stack, context: FitContext) -> Stack:
         """Fits a posterior around each network in `runs`, and draws `samples` from each."""
         per_repeat = runs.size // context.repeats
+        context.objective.fit_constants(runs)
         posterior = self._fit_posterior(runs, context, context.seeds("swag", per_repeat))
         generators = [torch.Generator().manual_seed(s) for s in context.seeds("draw", per_repeat)]
         draws = runs.select([run for run in range(runs.size) for _ in range(self.samples)])

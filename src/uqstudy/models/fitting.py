@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from uqstudy.models.combining import combine_members
+from uqstudy.methods.method import as_members
+from uqstudy.models.combining import check_ensembles, combine_members
 from uqstudy.models.network_model import Model
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.models.spec import ModelSpec
@@ -15,8 +16,10 @@ from uqstudy.networks.stack import Stack
 from uqstudy.training.augmentation import AugmentedImages
 from uqstudy.training.batches import BatchSource
 from uqstudy.training.context import FitContext, seeded
+from uqstudy.training.criterion import Criterion, Loss
 from uqstudy.training.executor import Executor, LocalExecutor
 from uqstudy.training.history import History
+from uqstudy.training.loaders import LoaderBatches, LoaderRows
 from uqstudy.training.objective import Objective
 from uqstudy.training.settings import Training
 
@@ -46,7 +49,7 @@ class Folds:
 
 def fit_repeats(
     spec: ModelSpec,
-    train: Data,
+    train: Data | LoaderRows,
     validation: Data | Folds,
     training: Training,
     *,
@@ -55,11 +58,13 @@ def fit_repeats(
     executor: Executor | None = None,
     factory: Factory | None = None,
     base: TrainedMethod | None = None,
+    pretrained: Factory | None = None,
+    loss: Loss | None = None,
 ) -> TrainedMethod:
     """Trains all repeats of a method as one program.
 
     `base` is the base network, if that was already trained with the same settings. Methods that
-    start from it then reuse it.
+    start from it then reuse it. They start from the networks of `pretrained` if that is given.
     """
     training.check_inputs(spec.inputs)
     start, executor = time.perf_counter(), executor or LocalExecutor()
@@ -74,34 +79,46 @@ def fit_repeats(
     if training.flip or training.shift:
         train_rows = AugmentedImages(**vars(train_rows), flip=training.flip, shift=training.shift)
     objective = Objective(
-        spec.output, train_rows, validation_rows, training, jitter=spec.target.step
+        spec.output,
+        train_rows,
+        validation_rows,
+        training,
+        jitter=0.0 if loss else spec.target.step,
+        criterion=Criterion(loss, spec.target) if loss else None,
     )
     start_from = _restack(base) if base else None
-    context = FitContext(spec.networks(factory), objective, seed, repeats, start_from, executor)
+    trained = spec.networks(pretrained, fresh=False) if pretrained else None
+    context = FitContext(
+        spec.networks(factory), objective, seed, repeats, start_from, executor, trained
+    )
     with seeded(seed):
+        ensembles = spec.method.fit(context)
+        check_ensembles(spec, ensembles, repeats, factory)
         models = [
-            combine_members(spec, members, *_validation_of(repeat, train, validation))
-            for repeat, members in enumerate(spec.method.fit(context))
+            combine_members(spec, as_members(own), *_validation_of(repeat, train, validation))
+            for repeat, own in enumerate(ensembles)
         ]
     context.history.seconds += time.perf_counter() - start + executor.checkpoints.seconds_recovered
     return TrainedMethod(spec.method.kind, spec.output.kind, models, context.history)
 
 
-def _batch_source(data: Data, spec: ModelSpec, device: torch.device) -> BatchSource:
-    x, y = data
-    return BatchSource(_compact(x).to(device)[None], spec.target.standardise(y).to(device))
+def _batch_source(data: Data | LoaderRows, spec: ModelSpec, device: torch.device) -> BatchSource:
+    def encode(x: Tensor, y: Tensor) -> Data:
+        return spec.inputs.cast(x).contiguous().to(device), spec.target.standardise(y).to(device)
+
+    if isinstance(data, LoaderRows):
+        x, y = encode(*next(data.read([torch.arange(2)])))
+        return LoaderBatches(x[None], y, data, encode)
+    x, y = encode(*data)
+    return BatchSource(x[None], y)
 
 
-def _validation_of(repeat: int, train: Data, validation: Data | Folds) -> Data:
+def _validation_of(repeat: int, train: Data | LoaderRows, validation: Data | Folds) -> Data:
     if not isinstance(validation, Folds):
         return validation
+    assert not isinstance(train, LoaderRows)
     rows = validation.of_rows == repeat % validation.count
     return train[0][rows], train[1][rows]
-
-
-def _compact(x: Tensor) -> Tensor:
-    """Keeps images as bytes, and converts anything else to torch's default float type."""
-    return (x if x.dtype == torch.uint8 else x.to(torch.get_default_dtype())).contiguous()
 
 
 def _restack(base: TrainedMethod) -> tuple[Stack, History]:

@@ -20,7 +20,7 @@ LOADERS: dict[str, Callable[[Path, Factory | None], Predictor]] = {
 
 
 def load(folder: str | PathLike[str], network: Factory | None = None) -> Predictor:
-    """Opens a saved model. One that was fitted with a factory needs that factory again."""
+    """Opens a saved model. One from `fit` needs its factory, and one from `wrap` its module."""
     spec_file = Path(folder, SPEC_FILE)
     loader = LOADERS.get(str(read_versioned(spec_file).get("kind", NETWORK)))
     if loader is None:

@@ -14,14 +14,16 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from uqstudy.errors import UserError
-from uqstudy.files.storage import damaged, read_model, write_versioned
+from uqstudy.files.storage import damaged, read_model, read_versioned, write_versioned
 from uqstudy.files.tensors import read_tensors, write_tensors
+from uqstudy.methods import check_registered, stored_form
 from uqstudy.models.predictor import SPEC_FILE, WEIGHTS_FILE, Costs, Predictor, predictive_of
 from uqstudy.models.spec import ModelSpec
 from uqstudy.networks.custom import Factory
 from uqstudy.networks.flops import forward_cost
-from uqstudy.networks.inputs import as_floats, rows_per_pass
-from uqstudy.networks.stack import weight_bytes
+from uqstudy.networks.inputs import check_finite, network_input, rows_per_pass
+from uqstudy.networks.stack import Stack, is_batched, weight_bytes
+from uqstudy.networks.trained import copies_of
 from uqstudy.predictive.predictive import Predictive
 from uqstudy.runtime.threads import threads_if
 
@@ -40,14 +42,18 @@ class Model(Predictor):
 
     def predict(self, x: Tensor | ArrayLike) -> Predictive:
         rows = self.spec.inputs.as_rows(x)
+        check_finite(rows, "x")
+        rows = self.spec.inputs.cast(rows)
         large = rows.ndim > 2 or len(rows) * self._weight_bytes > BYTES_FOR_THREADS
         with _LOCKS.setdefault(self.members, Lock()), threads_if(large):
             params = member_params(self.members, rows).double()
         return predictive_of(params, self.weights, self.spec.output, self.spec.target)
 
     def save(self, folder: str | PathLike[str]) -> None:
-        write_versioned(Path(folder, SPEC_FILE), self.spec.model_dump())
-        state = self.members.state_dict(prefix="members.") | {"weights": self.weights}
+        stored = self.spec.model_dump() | {"method": stored_form(self.spec.method)}
+        write_versioned(Path(folder, SPEC_FILE), stored)
+        state = dict(self.members.named_buffers("members", remove_duplicate=False))
+        state |= self.members.state_dict(prefix="members.") | {"weights": self.weights}
         separate = {k: t.clone(memory_format=torch.contiguous_format) for k, t in state.items()}
         write_tensors(Path(folder, WEIGHTS_FILE), separate, save)
 
@@ -57,15 +63,17 @@ class Model(Predictor):
 
     @classmethod
     def load(cls, folder: Path, network: Factory | None) -> Self:
-        spec, weights_file = (
-            read_model(Path(folder, SPEC_FILE), ModelSpec),
-            Path(folder, WEIGHTS_FILE),
-        )
-        members = spec.untrained(network)
+        spec_file, weights_file = Path(folder, SPEC_FILE), Path(folder, WEIGHTS_FILE)
+        stored = read_versioned(spec_file)
+        check_registered(stored.get("method"))
+        spec = read_model(spec_file, ModelSpec)
+        members = spec.untrained(copies_of(network) if isinstance(network, nn.Module) else network)
+        if "pretrained" not in stored and len(spec.inputs.shape) < 3:
+            _drop_skipped_hooks(members)
         state = read_tensors(weights_file, load)
         try:
             weights = state.pop("weights")
-            members.load_state_dict({k.removeprefix("members."): t for k, t in state.items()})
+            _load_state(members, {k.removeprefix("members."): t for k, t in state.items()})
         except KeyError:
             raise damaged(weights_file) from None
         except RuntimeError:
@@ -85,4 +93,23 @@ class Model(Predictor):
 @torch.no_grad()
 def member_params(members: nn.Module, x: Tensor) -> Tensor:
     """Runs the members on `x`, a chunk of rows at a time. Returns (members, rows, outputs)."""
-    return torch.cat([members(as_floats(rows)) for rows in x.split(rows_per_pass(x))], 1)
+    return torch.cat([members(network_input(rows)) for rows in x.split(rows_per_pass(x))], 1)
+
+
+def _load_state(members: nn.Module, state: dict[str, Tensor]) -> None:
+    """Also loads buffers that are not persistent. Files from commit 831ea52 lack those."""
+    persistent = members.state_dict()
+    for name, buffer in members.named_buffers(remove_duplicate=False):
+        if name in state and name not in persistent:
+            buffer.copy_(state.pop(name))
+    members.load_state_dict(state)
+
+
+def _drop_skipped_hooks(module: nn.Module, stacked: bool = False) -> None:
+    """Commit 831ea52 trained without the hooks of batched layers, so its models run without."""
+    if stacked and is_batched(module):
+        module._forward_hooks.clear()
+        module._forward_pre_hooks.clear()
+    inside = isinstance(module, Stack) or (stacked and type(module) is nn.Sequential)
+    for child in module.children():
+        _drop_skipped_hooks(child, inside)

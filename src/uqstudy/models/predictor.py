@@ -55,7 +55,7 @@ class TrainedMethod:
     @property
     def network(self) -> bool:
         """False for a reference method and the blend, which have no learning curve."""
-        return bool(self.history.curves)
+        return bool(self.history.curves) or self.history.pretrained
 
     @property
     def exportable(self) -> bool:

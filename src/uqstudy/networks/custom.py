@@ -1,26 +1,31 @@
 """The user's own network, built by a factory function in one of their files."""
 
 from collections.abc import Callable
-from inspect import signature
+from inspect import Parameter, signature
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 from uqstudy.errors import SettingError, UserError
-from uqstudy.networks.inputs import InputSpec
+from uqstudy.networks.heads import remember_names
+from uqstudy.networks.inputs import InputSpec, network_input, random_rows
 from uqstudy.networks.mlp import embedding_layers
 from uqstudy.networks.spec import NetworkSpec
+from uqstudy.networks.stack import has_hooks, is_sequence
 from uqstudy.runtime.user_code import FUNCTION_NAME, call_user_code, file_of, import_function
 
 Factory = Callable[..., nn.Module]  # of (outputs) or of (inputs, outputs)
 KEY = "network.factory"
+_FRESH = "it should be a function that returns a new module on each call."
 
 
 class Custom(NetworkSpec):
     kind: str = "custom"
     factory: str = Field(pattern=FUNCTION_NAME, description="such as my_network.py:build")
+    weights: str | None = Field(None, description="a safetensors file of its trained weights")
 
     @property
     def file(self) -> Path:
@@ -40,29 +45,83 @@ def import_factory(name: str, folder: Path) -> Factory:
 
 def build_with(factory: Factory, inputs: InputSpec, outputs: int) -> nn.Sequential:
     """Calls the factory, and puts the embedding of any category columns in front."""
+    if isinstance(factory, nn.Module):
+        raise SettingError(KEY, f"{_FRESH} uqstudy.wrap takes a trained module.")
     network, width = embedding_layers(inputs)
-    required = [p for p in signature(factory).parameters.values() if p.default is p.empty]
-    body = call_user_code(
-        KEY, "it", factory, *([width, outputs] if len(required) == 2 else [outputs])
-    )
+    body = call_user_code(KEY, "it", factory, *_arguments(factory, width, outputs))
     if not isinstance(body, nn.Module):
         raise SettingError(KEY, f"it should return an nn.Module, not {type(body).__name__}.")
-    # Only a plain nn.Sequential is sure to run its layers in order, and so can be cut.
-    return network.extend(body) if type(body) is nn.Sequential else network.append(body)
+    remember_names(body)
+    _register_loose_tensors(body)
+    network = network.extend(body) if is_sequence(body) else network.append(body)
+    if any(map(nn.parameter.is_lazy, network.state_dict().values())):
+        run_user_network(network, inputs.blank_rows(2))
+    return network
+
+
+def _arguments(factory: Factory, width: int, outputs: int) -> list[int]:
+    named = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+    parameters = signature(factory).parameters.values()
+    if sum(p.kind in named and p.default is p.empty for p in parameters) == 2:
+        return [width, outputs]
+    return [outputs] if parameters else []
+
+
+def _register_loose_tensors(body: nn.Module) -> None:
+    """Makes buffers of tensor attributes, such as random features, so that they are saved."""
+    for layer in body.modules():
+        for name, held in list(vars(layer).items()):
+            if type(held) is not Tensor or held.requires_grad or has_hooks(layer):
+                continue
+            if held.dtype == torch.get_default_dtype() or not held.is_floating_point():
+                delattr(layer, name)
+                layer.register_buffer(name, held, persistent=False)
 
 
 @torch.no_grad()
-def check_factory(factory: Factory, inputs: InputSpec, outputs: int) -> None:
-    """Checks that the factory returns a new module each time, with the right output shape."""
-    fresh = "it should be a function that returns a new module on each call."
-    if isinstance(factory, nn.Module):
-        raise SettingError(KEY, fresh)
+def run_user_network(network: nn.Module, x: Tensor) -> Any:
+    """Runs it in evaluation mode, and turns any error into a message."""
+    network.to("cpu", torch.get_default_dtype()).eval()
+    return call_user_code(KEY, f"an input of shape {tuple(x.shape)}", network, x)
+
+
+def takes_tokens(factory: Factory, x: Tensor, outputs: int) -> bool:
+    """Whether integer rows should reach the network as they are, and not as floats."""
+
+    def runs(tokens: bool) -> bool:
+        inputs = InputSpec(shape=list(x.shape[1:]), tokens=tokens)
+        try:
+            network = build_with(factory, inputs, outputs)
+            run_user_network(network, network_input(inputs.cast(x[:2])))
+        except SettingError:
+            return False
+        return True
+
+    if x.is_floating_point() or not runs(tokens=True):
+        return False
+    return not runs(tokens=False) or (x.ndim <= 3 and _has_embedding(factory, x, outputs))
+
+
+def _has_embedding(factory: Factory, x: Tensor, outputs: int) -> bool:
+    body = call_user_code(KEY, "it", factory, *_arguments(factory, x.shape[1], outputs))
+    layers = body.modules() if isinstance(body, nn.Module) else ()
+    return any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in layers)
+
+
+def check_factory(factory: Factory, inputs: InputSpec, outputs: int, trained: bool = False) -> None:
+    """Checks that the factory returns a new module each time, whose outputs fit the target.
+
+    A `trained` network may also give one value for each row, as a mean or as one logit of two.
+    """
     network, twin = (build_with(factory, inputs, outputs) for _ in range(2))
     if set(network.parameters()) & set(twin.parameters()):
-        raise SettingError(KEY, fresh)
-    x = torch.zeros(2, *inputs.shape)
-    result = call_user_code(KEY, f"an input of shape {tuple(x.shape)}", network.to(x).eval(), x)
-    shape = tuple(result.shape) if isinstance(result, torch.Tensor) else type(result).__name__
-    if shape != (2, outputs):
+        raise SettingError(KEY, _FRESH)
+    result = run_user_network(network, random_rows(inputs.blank_rows(1), 2))
+    shape = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
+    if shape != (2, outputs) and not (trained and outputs <= 2 and shape in ((2,), (2, 1))):
         problem = f"for {outputs} outputs, 2 rows should give (2, {outputs}). It gives {shape}."
         raise SettingError(KEY, problem)
+    softmax = shape == (2, outputs) and result.min() >= 0 and (result.sum(1) - 1).abs().max() < 1e-5
+    if outputs > 1 and (softmax or isinstance(network[-1], nn.Sigmoid)):
+        problem = "the network gives probabilities, and should give logits. Remove its last"
+        raise SettingError(KEY, f"{problem} {'softmax' if softmax else 'sigmoid'}.")

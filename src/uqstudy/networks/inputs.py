@@ -1,5 +1,8 @@
 """The rows that a network takes: their shape, their type and how many go in at once."""
 
+from typing import Any
+
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
@@ -9,10 +12,11 @@ from uqstudy.errors import UserError
 
 
 class InputSpec(Options):
-    """The shape of one row: (features,), or an image's (channels, height, width)."""
+    """The shape of one row: (features,), (tokens,), or an image's (channels, height, width)."""
 
     shape: list[int]
     categories: list[int] = []  # the last columns hold codes; this many levels each
+    tokens: bool = False  # whether the network takes integers as they are
 
     @property
     def numeric(self) -> int:
@@ -21,17 +25,49 @@ class InputSpec(Options):
 
     def as_rows(self, x: Tensor | ArrayLike) -> Tensor:
         """Returns a user's `x` as a CPU tensor, or says why its shape does not fit."""
-        rows = torch.as_tensor(x).cpu()
+        rows = as_tensor(x)
         if list(rows.shape[1:]) != self.shape or not len(rows):
             wanted = ", ".join(map(str, ["rows", *self.shape]))
             raise UserError(f"x should have the shape ({wanted}). It has {tuple(rows.shape)}.")
         return rows
 
+    def cast(self, x: Tensor) -> Tensor:
+        """Makes tokens int64, keeps images as bytes, and converts anything else to floats."""
+        if self.tokens and x.is_floating_point() and not x.equal(x.round()):
+            raise UserError("This network takes integer tokens, and x holds fractions.")
+        if self.tokens:
+            return x.long()
+        return x if x.dtype == torch.uint8 else x.to(torch.get_default_dtype())
 
-def as_floats(x: Tensor) -> Tensor:
-    """Converts a batch to floats. Images are stored as bytes, and are scaled to 0 to 1."""
-    floats = x.to(torch.get_default_dtype())
-    return floats.div_(255) if x.dtype == torch.uint8 else floats
+    def blank_rows(self, rows: int) -> Tensor:
+        return self.cast(torch.zeros(rows, *self.shape))
+
+
+def as_tensor(values: Any) -> Tensor:
+    """Takes a tensor, an array in any memory layout, a pandas object or a list."""
+    if isinstance(values, Tensor):
+        return values.detach().cpu()
+    if isinstance(values, list | tuple):
+        return torch.as_tensor(values)
+    return torch.from_numpy(np.require(values, requirements=["C", "W"]))
+
+
+def check_finite(values: Tensor, name: str) -> None:
+    if values.is_floating_point() and not values.isfinite().all():
+        row = int((~values.isfinite()).nonzero()[0, 0])
+        raise UserError(f"{name} has NaN or infinity in row {row}. Fill it in or drop the row.")
+
+
+def network_input(x: Tensor) -> Tensor:
+    """Scales the bytes of images to 0 to 1. Other rows are as `InputSpec.cast` left them."""
+    return x.to(torch.get_default_dtype()).div_(255) if x.dtype == torch.uint8 else x
+
+
+def random_rows(row: Tensor, count: int) -> Tensor:
+    """Returns rows like `row` (1, features...) to try a network on. Any codes are 0 or 1."""
+    generator = torch.Generator().manual_seed(count)
+    values = torch.rand(count, *row.shape[1:], generator=generator)
+    return values.to(row.dtype) if row.is_floating_point() else values.round().long()
 
 
 def rows_per_pass(x: Tensor) -> int:

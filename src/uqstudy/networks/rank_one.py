@@ -13,10 +13,12 @@ class RankOneLinear(StackableLayer):
     """Member m computes `s[m] * (weight @ (r[m] * x)) + bias[m]` (Wen et al. 2020).
 
     It maps (members × rows, inputs), as `RepeatRows` lays them out, to (members × rows, outputs).
+    In a sequence model there are more axes, and `row_axis` says which one holds the rows.
     """
 
-    def __init__(self, dense: nn.Linear, members: int) -> None:
+    def __init__(self, dense: nn.Linear, members: int, row_axis: int = 0) -> None:
         super().__init__()
+        self.row_axis = row_axis
         bias = torch.zeros(dense.out_features) if dense.bias is None else dense.bias.detach()
         self.weight = dense.weight
         self.r = nn.Parameter(_random_signs(members, dense.in_features))
@@ -24,6 +26,9 @@ class RankOneLinear(StackableLayer):
         self.bias = nn.Parameter(bias.repeat(members, 1))
 
     def forward(self, x: Tensor) -> Tensor:
+        return self._rows_first(x.movedim(self.row_axis, 0)).movedim(0, self.row_axis).contiguous()
+
+    def _rows_first(self, x: Tensor) -> Tensor:
         """Applies r and s to the rows or to the weight, whichever has fewer entries."""
         members, inputs = self.r.shape
         rows = x.reshape(members, -1, inputs)

@@ -1,9 +1,12 @@
 """Finds and replaces the layers of a network."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+
+from uqstudy.networks.inputs import random_rows
 
 Layer = TypeVar("Layer", bound=nn.Module)
 
@@ -11,17 +14,98 @@ Layer = TypeVar("Layer", bound=nn.Module)
 def replace_layers(
     network: nn.Module, kind: type[Layer], substitute: Callable[[Layer], nn.Module]
 ) -> int:
-    """Swaps, in place, each layer of exactly this class. Returns how many there were."""
+    """Swaps, in place, each plain layer of this class. Returns how many there were.
+
+    A substitute takes over the layer's forward hooks. A layer may be its own substitute.
+    """
+    _avoid_fused_kernels(network)
     found = [
         (name, layer)
         for name, layer in network.named_modules(remove_duplicate=False)
-        if type(layer) is kind
+        if type(layer) is kind and is_plain(layer)
     ]
-    for name, layer in found:
-        network.set_submodule(name, substitute(layer))
-    return len(found)
+    hooks = [{k: v.copy() for k, v in vars(layer).items() if k in _HOOKS} for _, layer in found]
+    swapped = 0
+    for (name, layer), own_hooks in zip(found, hooks, strict=True):
+        new = substitute(layer)
+        for key in _HOOKS:
+            vars(layer)[key].clear()
+        vars(new).update(own_hooks)
+        network.set_submodule(name, new)
+        swapped += new is not layer
+    return swapped
+
+
+_HOOKS = [f"_forward{when}_hooks{how}" for when in ("", "_pre") for how in ("", "_with_kwargs")]
+
+
+def is_plain(layer: nn.Module) -> bool:
+    """False if a hook computes its weight, as in the older `weight_norm` and `spectral_norm`."""
+    return "weight" not in vars(layer)
 
 
 def weighted_layers(network: nn.Sequential) -> list[int]:
     """Positions of the layers that hold a weight matrix or kernel, which norms do not."""
-    return [i for i, layer in enumerate(network) if any(p.ndim > 1 for p in layer.parameters())]
+    return [i for i, layer in enumerate(network) if has_matrix(layer)]
+
+
+def has_matrix(layer: nn.Module) -> bool:
+    return any(weights.ndim > 1 for weights in layer.parameters())
+
+
+@torch.no_grad()
+def input_shapes(network: nn.Module, x: Tensor) -> dict[nn.Module, torch.Size]:
+    """Runs the network, and returns the shape of each layer's input, in the order of the calls."""
+    _avoid_fused_kernels(network)
+    shapes: dict[nn.Module, torch.Size] = {}
+
+    def record(layer: nn.Module, inputs: tuple[Any, ...]) -> None:
+        if inputs and isinstance(inputs[0], Tensor):
+            shapes.pop(layer, None)
+            shapes[layer] = inputs[0].shape
+
+    modes = {layer: layer.training for layer in network.modules()}
+    handles = [layer.register_forward_pre_hook(record) for layer in modes]
+    try:
+        network.eval()(x)
+    finally:
+        for handle, (layer, training) in zip(handles, modes.items(), strict=True):
+            handle.remove()
+            layer.training = training
+    return shapes
+
+
+def row_axes(network: nn.Module, row: Tensor) -> dict[nn.Module, int | None]:
+    """Finds the axis of each layer's input that holds the rows, by changing their number.
+
+    It is 1 in a Transformer without `batch_first`, and None for an input that has no rows, such as
+    a table of positions. Layers that are never called are left out.
+    """
+    two, three = (input_shapes(network, random_rows(row, count)) for count in (2, 3))
+    return {
+        layer: next((axis for axis, size in enumerate(shape) if size != three[layer][axis]), None)
+        for layer, shape in two.items()
+        if layer in three
+    }
+
+
+def _avoid_fused_kernels(network: nn.Module) -> None:
+    """A Transformer's fused kernel for evaluation would skip the layers that we swap."""
+    for layer in network.modules():
+        if isinstance(layer, nn.TransformerEncoderLayer):
+            layer.activation_relu_or_gelu = 0
+        if isinstance(layer, nn.TransformerEncoder):
+            layer.use_nested_tensor = False
+
+
+def unreached(network: nn.Module, swapped: tuple[type[nn.Module], ...]) -> str:
+    """Names the kinds of layer whose weight matrices lie outside plain layers of these classes."""
+    skipped = {
+        type(layer).__name__
+        for layer in network.modules()
+        if not (type(layer) in swapped and is_plain(layer))
+        and any(weights.ndim > 1 for weights in layer.parameters(recurse=False))
+    }
+    names = {"ParametrizationList": "parametrised", "Linear": "normalised Linear"}
+    hidden = {"NonDynamicallyQuantizableLinear", "CategoryEmbedding"}
+    return ", ".join(sorted(names.get(name, name) for name in skipped - hidden))

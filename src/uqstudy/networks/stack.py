@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from itertools import chain
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -26,11 +26,16 @@ class Stack(nn.Module):
         super().__init__()
         self.network, self.size = network, size
         self.rng = MemberRng()
+        for layer in network.modules():
+            if isinstance(layer, nn.RNNBase):  # on CUDA it would pack the weights of one member
+                vars(layer)["flatten_parameters"] = _do_nothing
 
     @classmethod
     def of(cls, networks: Sequence[nn.Module]) -> "Stack":
         """Stacks copies of the weights of networks that have the same shape."""
-        stacked = (torch.stack(same) for same in zip(*map(tensors, networks), strict=True))
+        # Contiguous, because the fused optimizer ignores strides.
+        same_tensors = zip(*map(tensors, networks), strict=True)
+        stacked = (torch.stack(same).contiguous() for same in same_tensors)
         return cls(_copy_with(networks[0], stacked), len(networks))
 
     def member(self, index: int) -> nn.Module:
@@ -65,7 +70,7 @@ class Stack(nn.Module):
         """Runs each member on its own rows, given as (members, rows, features...)."""
         if x.ndim > 3:  # convolutions are bound by arithmetic, and gain nothing from batching
             with torch.autocast("cuda", torch.bfloat16) if x.is_cuda else nullcontext():
-                return _one_by_one(self.network, x, self.rng).to(x.dtype)
+                return _one_by_one(self.network, x, self.rng).to(torch.get_default_dtype())
         return _run(self.network, x.movedim(1, -1), self.rng).movedim(-1, 1)
 
 
@@ -78,17 +83,44 @@ def weight_bytes(module: nn.Module) -> int:
     return sum(t.nbytes for t in tensors(module))
 
 
+def copy_of(module: nn.Module) -> nn.Module:
+    """Like `deepcopy`, which refuses a module that holds a result of autograd."""
+    return _copy_with(module, (tensor.clone() for tensor in tensors(module)))
+
+
+def has_hooks(layer: nn.Module) -> bool:
+    return bool(layer._forward_hooks or layer._forward_pre_hooks)
+
+
+def is_batched(layer: nn.Module) -> bool:
+    return type(layer) in _RULES
+
+
+def is_sequence(module: nn.Module) -> TypeGuard[nn.Sequential]:
+    """Whether it is sure to do nothing but run its layers in order, so that it can be cut."""
+    return type(module) is nn.Sequential and not has_hooks(module)
+
+
+def _do_nothing() -> None:
+    pass
+
+
 def _copy_with(module: nn.Module, values: Iterable[Tensor]) -> nn.Module:
     """Copies a module's structure, with `values` in place of its parameters and buffers."""
     memo = {
         id(old): nn.Parameter(new, old.requires_grad) if isinstance(old, nn.Parameter) else new
         for old, new in zip(chain(module.parameters(), module.buffers()), values, strict=True)
     }
+    for held in (value for layer in module.modules() for value in vars(layer).values()):
+        if isinstance(held, Tensor) and not held.is_leaf:  # such as weight norm's last weight
+            memo[id(held)] = held.detach()
     return deepcopy(module, memo)
 
 
 def _run(layer: nn.Module, x: Tensor, rng: MemberRng) -> Tensor:
     """Runs one layer of a stack on (members, features..., rows)."""
+    if has_hooks(layer):
+        return _unbatched(layer, x, rng)
     rule = _RULES.get(type(layer))
     if rule is not None:
         return rule(layer, x, rng)

@@ -41,3 +41,9 @@ class Normal(RealDistribution):
     def sample(self, points: int, generator: torch.Generator | None) -> Tensor:
         z = torch.randn(*self.mean.shape[:-1], points, generator=generator, dtype=self.mean.dtype)
         return self.mean + self.scale * z
+
+    @torch.no_grad()
+    def expectation_points(self) -> tuple[Tensor, Tensor]:
+        """Gauss-Hermite quadrature, which is exact for polynomials up to degree 5."""
+        points = self.mean + self.scale * self.mean.new_tensor([-math.sqrt(3), 0, math.sqrt(3)])
+        return points, points.new_tensor([1 / 6, 2 / 3, 1 / 6]).expand_as(points)

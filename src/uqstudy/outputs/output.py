@@ -12,6 +12,7 @@ from uqstudy.networks.stackable import MemberRng, StackableLayer
 from uqstudy.outputs.target import Target, Task
 
 MIN_SCALE = 1e-3  # in the target's standard deviations; keeps tied targets' likelihood finite
+EXPECTATION_DRAWS = 16
 
 
 class Distribution(ABC):
@@ -22,6 +23,10 @@ class Distribution(ABC):
 
     @abstractmethod
     def log_prob(self, y: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def expectation_points(self) -> tuple[Tensor, Tensor]:
+        """Targets and their weights, each (rows, points), to compute expectations with."""
 
 
 class RealDistribution(Distribution):
@@ -36,6 +41,11 @@ class RealDistribution(Distribution):
 
     @abstractmethod
     def sample(self, points: int, generator: torch.Generator | None) -> Tensor: ...
+
+    @torch.no_grad()
+    def expectation_points(self) -> tuple[Tensor, Tensor]:
+        draws = self.sample(EXPECTATION_DRAWS, None)
+        return draws, torch.full_like(draws, 1 / EXPECTATION_DRAWS)
 
 
 class Output(Options, ABC):

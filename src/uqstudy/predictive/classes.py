@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from uqstudy.predictive.predictive import Predictive, mixed_weights
+from uqstudy.predictive.predictive import Predictive, mixed_weights, one_per_row
 from uqstudy.predictive.splits import Split, average, entropy_split
 from uqstudy.runtime.threads import threads_if
 
@@ -44,7 +44,7 @@ class ClassPredictive(Predictive):
         return self.probs.amax(-1)
 
     def member_log_prob(self, y: Tensor) -> Tensor:
-        labels = torch.as_tensor(y).long()
+        labels = one_per_row(y, self._logits.shape[1]).long()
         return self._logits.log_softmax(-1)[:, torch.arange(len(labels)), labels]
 
     def entropy_split(self) -> Split:

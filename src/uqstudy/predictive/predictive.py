@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from uqstudy.errors import UserError
+from uqstudy.networks.inputs import as_tensor
 from uqstudy.predictive.splits import Split
 
 
@@ -80,3 +82,12 @@ class Predictive(ABC):
 def mixed_weights(parts: Sequence[Predictive], weights: Sequence[float]) -> Tensor:
     """Each member's weight in a mixture: its part's weight times its weight within that part."""
     return torch.cat([weight * part.weights for part, weight in zip(parts, weights, strict=True)])
+
+
+def one_per_row(y: Any, rows: int) -> Tensor:
+    """Takes targets as (rows,) or (rows, 1), and returns them as (rows,)."""
+    targets = torch.tensor(y, dtype=torch.float64) if isinstance(y, list | tuple) else as_tensor(y)
+    if targets.numel() != rows or targets.squeeze().ndim > 1:
+        shape = tuple(targets.shape)
+        raise UserError(f"y should hold one target for each of the {rows} rows. It is {shape}.")
+    return targets.flatten()

@@ -11,7 +11,7 @@ from torch import Tensor
 from uqstudy.errors import UserError
 from uqstudy.outputs.output import RealOutput
 from uqstudy.predictive.families import MemberFamily, merged
-from uqstudy.predictive.predictive import Predictive, mixed_weights
+from uqstudy.predictive.predictive import Predictive, mixed_weights, one_per_row
 from uqstudy.predictive.splits import Split, average, variance_split
 from uqstudy.predictive.standardised import StandardisedRows
 
@@ -122,4 +122,8 @@ class RealPredictive(Predictive):
         return variance_split(means * self._scale, variances * self._scale**2, self.weights)
 
     def _standardise(self, y: Tensor) -> Tensor:
-        return (torch.as_tensor(y, dtype=torch.float64).flatten() - self._shift) / self._scale
+        """One number stands for every row, as in `cdf(0)`."""
+        rows = len(self._shift)
+        single = isinstance(y, int | float) or getattr(y, "ndim", None) == 0
+        targets = one_per_row([float(y)] * rows if single else y, rows)
+        return (targets.double() - self._shift) / self._scale

@@ -3,7 +3,7 @@
 from typing import Any
 
 from uqstudy.evaluation.results import Results
-from uqstudy.report.tables import main_table
+from uqstudy.report.document import Table
 
 _LATEX = str.maketrans(
     {
@@ -12,13 +12,18 @@ _LATEX = str.maketrans(
         "~": r"\textasciitilde{}",
         "^": r"\textasciicircum{}",
         "±": r"$\pm$",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "\n": " ",
+        # After a row's \\, LaTeX would read these as its arguments.
+        "[": "{[}",
+        "*": "{*}",
     }
 )
 
 
-def latex_table(results: Results) -> str:
-    table = main_table(results)
-
+def latex_table(table: Table) -> str:
     def line(cells: list[str], row: int) -> str:
         texts = (cell.translate(_LATEX) for cell in cells)
         marked = (rf"\textbf{{{t}}}" if (row, c) in table.bold else t for c, t in enumerate(texts))

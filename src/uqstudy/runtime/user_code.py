@@ -1,15 +1,20 @@
 """Runs functions from the user's own files, and turns their errors into short messages."""
 
+import re
 import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from runpy import run_path
-from typing import Any
+from typing import Any, TypeGuard
 
 from uqstudy.errors import SettingError
 
 FUNCTION_NAME = r"^.+\.py:\w+$"
+
+
+def names_own_code(name: Any) -> TypeGuard[str]:
+    return isinstance(name, str) and bool(re.match(FUNCTION_NAME, name))
 
 
 def file_of(name: str) -> Path:
@@ -29,13 +34,15 @@ def import_function(name: str, folder: Path, key: str) -> Callable[..., Any]:
     sys.path.append(str(path.parent))  # for the modules beside it
     found = call_user_code(key, f"importing {file}", run_path, str(path)).get(function)
     if not callable(found):
-        raise SettingError(key, f"{file} has no function '{function}'. Check the name.")
+        raise SettingError(key, f"{file} has no function or class '{function}'. Check the name.")
     return found
 
 
 def call_user_code(key: str, what: str, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
+    except SettingError:
+        raise
     except Exception as error:  # the user's own code may raise anything
         problem = f"{what} raised {type(error).__name__}: {error}. Correct your code."
         raise SettingError(key, problem) from error

@@ -9,7 +9,7 @@ Raw = dict[str, Any]
 METHODS: Raw = {
     key: {}
     for key in ("full_ensemble", "sub_ensemble", "batch_ensemble", "swag", "mc_dropout", "bnn")
-}
+} | {"laplace": {}}
 REFERENCES: Raw = {key: {} for key in ("linear", "forest", "boosted_trees")}
 BLEND: Raw = {"blend": {"enabled": True}}
 FOLDS: Raw = {"data": {"split": {"folds": 5}}}
@@ -120,7 +120,12 @@ def methods_for_table(rows: int, recipe: Raw) -> Raw:
     masks = {"rate": recipe["network"]["dropout"] or 0.03}
     snapshots = {"epochs": max(6, min(20, recipe["training"]["epochs"] // 2))}
     boosting = {"boosted_trees": {"lr": 0.08, "extra_trees": False} if rows > 50_000 else {}}
-    sampled = {"swag": draws | snapshots, "mc_dropout": draws | masks, "bnn": draws}
+    sampled = {
+        "swag": draws | snapshots,
+        "mc_dropout": draws | masks,
+        "bnn": draws,
+        "laplace": draws,
+    }
     return METHODS | sampled | REFERENCES | boosting
 
 
@@ -145,5 +150,6 @@ def for_images(images: int, size: int) -> Raw:
             "sub_ensemble": {"head_layers": min(3, pools + 1)},
             "swag": draws | {"epochs": max(4, epochs // 3)},
             "mc_dropout": draws,
+            "laplace": {},
         },
     }

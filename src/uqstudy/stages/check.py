@@ -7,6 +7,7 @@ from uqstudy.files.fingerprint import code_fingerprint, file_fingerprint, source
 from uqstudy.files.storage import write_versioned
 from uqstudy.study.layout import PARAMS, RAW, plan_of
 from uqstudy.study.preflight import preflight
+from uqstudy.study.run_config import RunConfig
 from uqstudy.study.settings import read_settings
 from uqstudy.study.source import named_columns
 
@@ -20,7 +21,9 @@ def main() -> None:
     unwatched = [file_fingerprint(path) for path in files if not path.is_relative_to(RAW)]
     _plan("prepare", data=settings.data.model_dump(), seed=settings.seed, files=unwatched)
     for key, config in run_configs.items():
-        own_code = source_fingerprint(config.own_file) if config.own_file else None
+        own_code = [source_fingerprint(file) for file in config.own_files]
+        if isinstance(config, RunConfig) and config.weights:
+            own_code.append(file_fingerprint(config.weights))
         _plan(f"train/{key}", config=config.model_dump(), own_code=own_code)
     _plan(
         "evaluate",

@@ -7,6 +7,7 @@ from uqstudy.report.document import to_html, to_markdown
 from uqstudy.report.figures import draw_figures
 from uqstudy.report.outline import outline
 from uqstudy.report.paper import latex_table, summary_columns
+from uqstudy.report.tables import main_table
 from uqstudy.study.layout import FIGURES, REPORTS, RESULTS, plan_of
 
 
@@ -18,7 +19,7 @@ def main() -> None:
     texts = {
         "report.html": to_html(blocks),
         "report.md": to_markdown(blocks, REPORTS),
-        "table.tex": latex_table(results),
+        "table.tex": latex_table(main_table(results)),
     }
     for name, text in texts.items():
         (REPORTS / name).write_text(text, encoding="utf-8", newline="\n")

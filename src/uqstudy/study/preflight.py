@@ -38,13 +38,16 @@ def preflight(settings: Settings) -> None:
             config.training.check_inputs(inputs)
             specs[key] = config.spec(target, inputs)
             if factory:
-                check_factory(factory, inputs, specs[key].output.width(target))
+                width, trained = specs[key].output.width(target), config.pretrained()
+                check_factory(trained or factory, inputs, width, bool(trained))
     # Without its rows, this is the least that the study needs.
     estimates = estimate_memory(run_configs, target, inputs)
     spare_memory(needs(estimates, dict.fromkeys(PARTS, 1), 0), settings.compute)
     for key, spec in specs.items():
         with errors_under_key(key):
             spec.untrained(factory)
+            for note in spec.notes(factory) if factory else ():
+                print(f"Note: {note}")
     check_executor(settings.compute)
 
 

@@ -26,9 +26,12 @@ from uqstudy.models.spec import ModelSpec
 from uqstudy.networks.custom import Custom, Factory, import_factory
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.networks.kinds import AnyNetwork
+from uqstudy.networks.trained import with_weights
 from uqstudy.outputs import AnyOutput, output_for
+from uqstudy.outputs.point import Point
 from uqstudy.outputs.target import Target
 from uqstudy.runtime.progress import Progress
+from uqstudy.runtime.user_code import file_of, names_own_code
 from uqstudy.training.executor import Executor
 from uqstudy.training.history import History
 from uqstudy.training.settings import Training
@@ -43,12 +46,18 @@ class RunConfig(Options):
     repeats: int
 
     def spec(self, target: Target, inputs: InputSpec) -> ModelSpec:
+        output = self.output
+        if self.weights and not target.classes:
+            if not isinstance(output, Point | None):
+                raise SettingError("output", "trained weights give one value. Use point or auto.")
+            output = Point()
         return ModelSpec(
             method=self.method,
-            output=output_for(target.task, self.output),
+            output=output_for(target.task, output),
             target=target,
             inputs=inputs,
             network=self.network,
+            pretrained=bool(self.weights),
         )
 
     def fit(
@@ -69,12 +78,24 @@ class RunConfig(Options):
             executor=executor,
             factory=self.factory(),
             base=base,
+            pretrained=self.pretrained(),
         )
 
     @property
-    def own_file(self) -> Path | None:
-        """The user's file that the results depend on."""
-        return self.network.file if isinstance(self.network, Custom) else None
+    def own_files(self) -> list[Path]:
+        """The user's code that the results depend on."""
+        network = [self.network.file] if isinstance(self.network, Custom) else []
+        return network + ([file_of(self.method.kind)] if names_own_code(self.method.kind) else [])
+
+    @property
+    def weights(self) -> Path | None:
+        """The file of the user's trained weights."""
+        own = isinstance(self.network, Custom) and self.network.weights
+        return Path(own) if own else None
+
+    def pretrained(self) -> Factory | None:
+        factory = self.factory()
+        return with_weights(factory, self.weights) if factory and self.weights else None
 
     def factory(self) -> Factory | None:
         """Imports the user's network factory from the study folder, if there is one."""
@@ -94,8 +115,8 @@ class ReferenceConfig(Options):
     repeats: int
 
     @property
-    def own_file(self) -> Path | None:
-        return self.method.file if isinstance(self.method, Estimator) else None
+    def own_files(self) -> list[Path]:
+        return [self.method.file] if isinstance(self.method, Estimator) else []
 
     def fit(self, data: Prepared) -> TrainedMethod:
         for library in self.method.libraries:  # so that importing does not count as training time

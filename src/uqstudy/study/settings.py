@@ -14,12 +14,13 @@ from uqstudy.config.options import Options, by_kind, key_error, parse, suggest
 from uqstudy.config.reserved import AUTO, BASE, BLEND
 from uqstudy.data.settings import DataSettings
 from uqstudy.errors import UserError
-from uqstudy.methods import METHODS
+from uqstudy.methods import METHODS, import_method
 from uqstudy.models.references import REFERENCES
 from uqstudy.models.references.estimator import Estimator
 from uqstudy.models.references.reference import Reference
 from uqstudy.networks.kinds import NETWORKS
 from uqstudy.outputs import AnyOutput
+from uqstudy.runtime.user_code import names_own_code
 from uqstudy.study.run_config import ReferenceConfig, RunConfig
 from uqstudy.training.settings import Training
 
@@ -49,9 +50,11 @@ class BlendSettings(Options):
     enabled: bool = Field(False, description="adds a row that mixes the best methods")
 
 
-_BLOCKS: dict[str, type[Options]] = {
-    kind: type(kind, (method, Overrides), {}) for kind, method in METHODS.items()
-} | REFERENCES
+def _with_overrides(kind: str) -> type[Options]:
+    return type(kind, (METHODS[kind], Overrides), {"__module__": __name__})
+
+
+_BLOCKS = {kind: _with_overrides(kind) for kind in METHODS} | REFERENCES
 _NETWORKS = {kind: type(kind, (network, WithOutput), {}) for kind, network in NETWORKS.items()}
 
 
@@ -90,6 +93,12 @@ class Settings(Options):
                     key, f"should be a block such as {{members: 5}}, not {block!r:.60}."
                 )
             taken.add(key.lower())
+            if names_own_code(kind := (block or {}).get("kind")):
+                try:
+                    import_method(kind)
+                except UserError as error:
+                    raise key_error(f"{key}.kind", str(error).removeprefix("kind: ")) from None
+                _BLOCKS[kind] = _with_overrides(kind)
         return {key: {"kind": key, **(block or {})} for key, block in blocks.items()}
 
     @model_validator(mode="after")

@@ -9,8 +9,10 @@ from uqstudy.config.reserved import BASE
 from uqstudy.data.prepared import Prepared
 from uqstudy.files.checkpoints import Checkpoints
 from uqstudy.files.storage import read_model, read_versioned, write_versioned
+from uqstudy.methods import import_method
 from uqstudy.models.loading import load
 from uqstudy.models.predictor import TrainedMethod
+from uqstudy.runtime.user_code import names_own_code
 from uqstudy.study.layout import MODELS, plan_of
 from uqstudy.study.memory import estimate_memory, needs, spare_memory
 from uqstudy.study.run_config import ReferenceConfig, RunConfig, errors_under_key, shape_of
@@ -21,6 +23,8 @@ HISTORY_FILE = "training.json"  # written last, so a folder that has it is compl
 
 def planned_config(key: str) -> RunConfig | ReferenceConfig:
     config = read_versioned(plan_of(f"train/{key}"))["config"]
+    if names_own_code(kind := config["method"]["kind"]):
+        import_method(kind)
     return RunConfig(**config) if "network" in config else ReferenceConfig(**config)
 
 

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
-from uqstudy.networks.inputs import as_floats, rows_per_pass
+from uqstudy.networks.inputs import network_input, rows_per_pass
 
 VALUES_GATHERED = 2**19  # at once, for several steps; it fits a processor's cache
 Batch = tuple[Tensor, Tensor]  # inputs (members, rows, features...), targets (members, rows, 1)
@@ -31,6 +31,7 @@ class BatchSource:
     # The rows that each source reads (sources, count). None: all of them.
     subsets: Tensor | None = field(default=None, kw_only=True)
     inseparable: ClassVar[bool] = False  # whether a source's members must train together
+    repeatable: ClassVar[bool] = True  # whether a row's features can be computed once and cached
 
     def __len__(self) -> int:
         """The number of rows that a member reads in one epoch."""
@@ -81,7 +82,7 @@ class BatchSource:
             chosen = parts[start : start + steps]
             index, sizes = torch.cat(chosen, 1), [part.shape[1] for part in chosen]
             rows = self._rows_at(index % len(self))
-            x, y = as_floats(self._inputs(rows, index // len(self))), self._targets(rows)
+            x, y = network_input(self._inputs(rows, index // len(self))), self._targets(rows)
             yield from zip(x.split(sizes, 1), y.split(sizes, 1), strict=True)
 
     def in_order(self, members: int, size: int | None = None) -> Iterator[Batch]:
@@ -93,7 +94,7 @@ class BatchSource:
                 x, y = self.x[:, own], torch.atleast_2d(self.y)[:, own, None]
             else:
                 x, y = _gather(self.x, self.subsets[:, own]), self._targets(self.subsets[:, own])
-            yield for_each_member(as_floats(x), members), for_each_member(y, members)
+            yield for_each_member(network_input(x), members), for_each_member(y, members)
 
     def _rows_at(self, positions: Tensor) -> Tensor:
         return positions if self.subsets is None else _gather(self.subsets, positions)

@@ -7,8 +7,9 @@ from zlib import crc32
 
 import torch
 from numpy.random import SeedSequence
-from torch import nn
+from torch import Tensor, nn
 
+from uqstudy.networks.inputs import network_input
 from uqstudy.networks.stack import Stack, tensors
 from uqstudy.training.executor import Executor, LocalExecutor
 from uqstudy.training.history import History, LossCurve
@@ -29,7 +30,24 @@ class FitContext:
     repeats: int
     base: tuple[Stack, History] | None = None  # if already trained with these very settings
     executor: Executor = field(default_factory=LocalExecutor)
+    pretrained: NetworkBuilder | None = None  # returns the user's trained network, if any
     history: History = field(default_factory=History)
+
+    @property
+    def row(self) -> Tensor:
+        """A blank input (1, features...) on the CPU, to try a network on."""
+        return torch.zeros_like(network_input(self.objective.validation.x[0, :1]), device="cpu")
+
+    def train_networks(self, build: NetworkBuilder, members: int = 1) -> list[list[nn.Module]]:
+        """Builds and trains `members` networks for each repeat. Public, for the user's methods."""
+        phase = f"network {len(self.history.curves) + 1}" if self.history.curves else "network"
+        stacks = self.train(build, members, phase).split(members)
+        return [[stack.member(index).cpu() for index in range(members)] for stack in stacks]
+
+    def base_networks(self) -> list[nn.Module]:
+        """Returns each repeat's trained base network. Public, for the user's methods."""
+        stack = self.trained_base()
+        return [stack.member(repeat).cpu() for repeat in range(self.repeats)]
 
     def seeds(self, purpose: str, members: int = 1) -> list[int]:
         """Returns an independent seed for each member of each repeat.
@@ -76,6 +94,9 @@ class FitContext:
 
     def trained_base(self) -> Stack:
         """Returns each repeat's base network. Its cost counts even if it was trained earlier."""
+        if self.pretrained:
+            self.history.pretrained = True
+            return Stack.of([self.pretrained()] * self.repeats).to(self.executor.device).eval()
         if self.base is None:
             return self.train(self.new_network)
         stack, history = self.base

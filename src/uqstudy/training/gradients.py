@@ -23,7 +23,7 @@ def gradient_function(objective: Objective, stack: Stack, images: bool) -> Gradi
     """
     if images and stack.size > 1:
         return partial(_member_by_member, [by_autograd(objective, view) for view in stack.views()])
-    backprop = None if images or objective.penalty else Backprop.of(stack)
+    backprop = None if images or objective.penalty or objective.criterion else Backprop.of(stack)
     return (
         partial(_by_hand, objective, stack, backprop) if backprop else by_autograd(objective, stack)
     )

@@ -45,6 +45,7 @@ class History(BaseModel):
     seconds: float = 0.0
     flops: float = 0.0  # 0 where they are not counted, as for trees
     curves: list[LossCurve] = []
+    pretrained: bool = False  # it starts from the user's weights, whose cost is not counted
 
     def include(self, other: "History") -> None:
         self.seconds += other.seconds

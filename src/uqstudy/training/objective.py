@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -21,6 +22,8 @@ class Objective:
     settings: Training
     penalty: Callable[[Stack], Tensor] | None = None  # (members,), added to the mean NLL
     jitter: float = 0.0  # the width of the noise added to tied targets
+    # The user's loss in place of the NLL: from one member's outputs and targets to a mean.
+    criterion: Callable[[Tensor, Tensor], Tensor] | None = None
 
     @property
     def steps_per_epoch(self) -> int:
@@ -49,7 +52,18 @@ class Objective:
         """Each member's mean NLL on its own batch: (members,)."""
         params = stack.forward_per_member(x)
         y = repeated_for(params.shape[1], y)
+        if self.criterion:
+            return torch.stack(list(map(self.criterion, params, y)))
         return -self.output.distribution(params).log_prob(y).mean((1, 2))
+
+    @torch.no_grad()
+    def fit_constants(self, stack: Stack) -> None:
+        """Fits what training leaves open, such as `point`'s noise, for each member on its own."""
+        for index, member in enumerate(stack.eval().views()):
+            source = index * self.validation.sources // stack.size
+            rows = self.validation.of_sources([source], self.validation.y.device)
+            y = torch.cat([y.flatten() for _, y in rows.in_order(1)])
+            self.output.fit_on_validation(member, partial(_outputs, member, rows), y)
 
     def loss(self, stack: Stack, x: Tensor, y: Tensor) -> Tensor:
         """The training loss (members,): the NLL of the jittered targets, plus any penalty."""
@@ -59,6 +73,10 @@ class Objective:
     def jittered(self, y: Tensor, rng: MemberRng) -> Tensor:
         """Adds uniform noise to tied targets, so that a density gains nothing by spiking."""
         return y + self.jitter * (rng.like(y, torch.rand) - 0.5) if self.jitter else y
+
+
+def _outputs(stack: Stack, rows: BatchSource) -> Tensor:
+    return torch.cat([stack.forward_per_member(x) for x, _ in rows.in_order(stack.size)], 1)
 
 
 def repeated_for(rows: int, y: Tensor) -> Tensor:

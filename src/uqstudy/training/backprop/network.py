@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torch import Tensor, nn
 
-from uqstudy.networks.stack import Stack
+from uqstudy.networks.stack import Stack, has_hooks
 from uqstudy.networks.stackable import MemberRng
 from uqstudy.training.backprop.layers import RULES, Backward
 
@@ -19,11 +19,12 @@ class Backprop:
 
     @classmethod
     def of(cls, stack: Stack) -> "Backprop | None":
-        """Returns None if a layer has no rule, or if a weight is frozen or used twice."""
+        """Returns None if a layer has a hook or no rule, or if a weight is frozen or used twice."""
         layers = [layer for layer in _flattened(stack.network) if not _is_identity(layer)]
         used = [id(weight) for layer in layers for weight in layer.parameters()]
         trainable = [id(weight) for weight in stack.parameters() if weight.requires_grad]
         supported = all(type(layer) in RULES for layer in layers) and used == trainable
+        supported &= not any(map(has_hooks, stack.modules()))
         return cls(layers, stack.rng) if supported else None
 
     def forward(self, x: Tensor) -> Tensor:

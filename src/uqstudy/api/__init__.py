@@ -1,0 +1,1 @@
+"""The methods in the caller's own PyTorch program."""

@@ -1,0 +1,164 @@
+"""A Gaussian over the last layer's weights, around the trained ones (Daxberger et al. 2021)."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field
+from scipy.optimize import brentq
+from torch import Tensor, nn
+
+from uqstudy.errors import SettingError
+from uqstudy.methods.method import Members, Method
+from uqstudy.networks.flops import forward_cost
+from uqstudy.networks.heads import Parts, cut_before
+from uqstudy.networks.replace_layers import has_matrix, input_shapes
+from uqstudy.networks.stack import Stack
+from uqstudy.training.context import FitContext, NetworkBuilder, seeded
+from uqstudy.training.objective import Objective
+
+MAX_FULL_WEIGHTS = 512  # a larger layer gets a Kronecker-factored precision
+LOG_PRIOR_RANGE = (-14.0, 14.0)
+
+
+class Laplace(Method):
+    kind: str = "laplace"
+    shares_weights = True
+    samples: Members = Field(30, description="last layers drawn for prediction")
+    prior_precision: Annotated[float, Field(gt=0)] | Literal["auto"] = Field(
+        "auto", description="auto maximises the marginal likelihood"
+    )
+
+    def fit(self, context: FitContext) -> list[nn.Sequential]:
+        base, objective, members = context.trained_base(), context.objective, []
+        objective.fit_constants(base)
+        for repeat, seed in enumerate(context.seeds("draw")):
+            trunk, head = self._cut(base.member(repeat).cpu(), context.row)
+            source = [repeat % objective.train.sources]
+            with seeded(seed):
+                rows = objective.of_sources(source, context.executor.device)
+                posterior = LastLayerPosterior.fit(_weights(head[0]), _curvature(trunk, head, rows))
+                prior = self.prior_precision
+                draws = posterior.draw(self.samples, None if prior == "auto" else prior)
+            members.append(nn.Sequential(trunk.cpu(), _heads_with(head, draws)))
+            context.history.flops += len(objective.train) * forward_cost(trunk, context.row).flops
+        return members
+
+    def untrained(self, new_network: NetworkBuilder, row: Tensor) -> nn.Module:
+        trunk, head = self._cut(new_network(), row)
+        return nn.Sequential(trunk, Stack.of([head] * self.samples))
+
+    @torch.no_grad()
+    def _cut(self, network: nn.Module, row: Tensor) -> Parts:
+        """Cuts before the dense layer that is called last, and makes that a plain one."""
+        assert isinstance(network, nn.Sequential)
+        shapes = input_shapes(network, torch.cat([row, row]))
+        last = next((own for own in reversed(shapes) if isinstance(own, nn.Linear)), None)
+        parts = last is not None and len(shapes[last]) == 2 and cut_before(network, last, row)
+        if last is None or not parts or any(map(has_matrix, list(parts[1])[1:])):
+            problem = (
+                "needs a network whose output comes from one nn.Linear, given (rows, features)."
+            )
+            raise SettingError("kind", f"{self.kind} {problem} Choose another method.")
+        trunk, head = parts[0].eval(), parts[1].eval()
+        if "weight" not in last._parameters:  # it is computed, as by a parametrisation
+            head[0] = plain = nn.Linear(last.in_features, last.out_features, last.bias is not None)
+            plain.weight.copy_(last.weight)
+            plain.bias = last.bias
+        return trunk, head
+
+
+@dataclass(frozen=True)
+class LastLayerPosterior:
+    """N(mean, (GGN + d I)⁻¹) for a prior precision d, held in the eigenbasis of the GGN.
+
+    The GGN (generalised Gauss-Newton matrix) is the sum over rows of Λ ⊗ φφᵀ. φ is a row's
+    features, and Λ the Fisher information of its outputs. The Kronecker factorisation replaces
+    each row's Λ by their mean.
+    """
+
+    mean: Tensor  # (outputs, features), float64. The bias is the weight of a constant feature
+    eigenvalues: Tensor  # shaped like `mean`
+    bases: tuple[Tensor, ...]  # eigenvectors of the whole matrix, or of its two factors
+
+    @classmethod
+    def fit(cls, mean: Tensor, batches: Iterable[tuple[Tensor, Tensor]]) -> "LastLayerPosterior":
+        """`batches` yields features (rows, features) and Λ (rows, outputs, outputs)."""
+        if mean.numel() <= MAX_FULL_WEIGHTS:
+            ggn = sum(
+                torch.einsum("nkld,ne->kdle", fisher[..., None] * x[:, None, None], x)
+                for x, fisher in batches
+            )
+            values, vectors = torch.linalg.eigh(torch.as_tensor(ggn).reshape(mean.numel(), -1))
+            return cls(mean, values.clamp(min=0).view_as(mean), (vectors,))
+        rows, outputs, features = 0, mean.new_zeros(()), mean.new_zeros(())
+        for x, fisher in batches:
+            rows, outputs, features = rows + len(x), outputs + fisher.sum(0), features + x.T @ x
+        left, right = torch.linalg.eigh(outputs / rows), torch.linalg.eigh(features)
+        return cls(mean, left[0].clamp(min=0).outer(right[0].clamp(min=0)), (left[1], right[1]))
+
+    def log_evidence(self, log_likelihood: float, prior: float) -> float:
+        """The log marginal likelihood, given the training rows' log-likelihood at the mean."""
+        penalty = prior * self.mean.square().sum() + (self.eigenvalues / prior).log1p().sum()
+        return log_likelihood - float(penalty) / 2
+
+    def best_prior(self) -> float:
+        """The prior precision at which the evidence peaks. Its slope falls, so there is one."""
+
+        def slope(log_prior: float) -> float:
+            prior = math.exp(log_prior)
+            effective_weights = (self.eigenvalues / (self.eigenvalues + prior)).sum()
+            return float(effective_weights - prior * self.mean.square().sum())
+
+        low, high = LOG_PRIOR_RANGE
+        if slope(low) <= 0 or slope(high) >= 0:
+            return math.exp(low if slope(low) <= 0 else high)
+        return math.exp(brentq(slope, low, high))
+
+    def draw(self, samples: int, prior: float | None = None) -> Tensor:
+        """Samples weights (samples, outputs, features), in opposite pairs around the mean."""
+        half = torch.randn(math.ceil(samples / 2), *self.mean.shape, dtype=torch.float64)
+        noise = torch.stack([half, -half], 1).flatten(0, 1)[:samples]
+        noise /= (self.eigenvalues + (prior or self.best_prior())).sqrt()
+        if len(self.bases) == 1:
+            return self.mean + (noise.flatten(1) @ self.bases[0].T).view_as(noise)
+        return self.mean + self.bases[0] @ noise @ self.bases[1].T
+
+
+def _curvature(
+    trunk: nn.Module, head: nn.Sequential, objective: Objective
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yields the training rows' features, and the Fisher information of the layer's outputs."""
+    layer, rest = head[0], nn.Sequential(*list(head)[1:])
+    for x, _ in objective.train.in_order(1, 256):
+        with torch.no_grad():
+            features = trunk.to(x.device)(x[0].clone()).cpu()
+            outputs = layer(features).requires_grad_()
+        with torch.enable_grad():
+            distribution = objective.output.distribution(rest(outputs))
+            targets, weights = distribution.expectation_points()
+            scores = [
+                torch.autograd.grad(own, outputs, retain_graph=True)[0]
+                for own in distribution.log_prob(targets).sum(0)
+            ]
+        scaled = torch.stack(scores, 2).double() * weights.double().sqrt()[:, None]
+        with_bias = features if layer.bias is None else nn.functional.pad(features, (0, 1), value=1)
+        yield with_bias.double(), scaled @ scaled.mT
+
+
+def _weights(layer: nn.Module) -> Tensor:
+    assert isinstance(layer, nn.Linear)
+    parts = [layer.weight] if layer.bias is None else [layer.weight, layer.bias[:, None]]
+    return torch.cat(parts, 1).detach().double()
+
+
+@torch.no_grad()
+def _heads_with(head: nn.Sequential, draws: Tensor) -> Stack:
+    heads = Stack.of([head] * len(draws))
+    layer = next(own for own in heads.modules() if isinstance(own, nn.Linear))
+    layer.weight.copy_(draws[..., : layer.in_features])
+    if layer.bias is not None:
+        layer.bias.copy_(draws[..., -1])
+    return heads

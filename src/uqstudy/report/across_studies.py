@@ -1,0 +1,176 @@
+"""`uqstudy compare`: one table of methods over the data sets of several finished studies."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from uqstudy.config.options import suggest
+from uqstudy.config.reserved import BASE
+from uqstudy.errors import UserError, existing
+from uqstudy.evaluation.intervals import margin
+from uqstudy.files.csv_writer import write_csv
+from uqstudy.files.storage import damaged
+from uqstudy.report.document import Block, Heading, Paragraph, Picture, Table, to_html, to_markdown
+from uqstudy.report.figures import style
+from uqstudy.report.formatting import LABELS, UNDEFINED, written
+from uqstudy.report.paper import latex_table
+
+RESULTS, PAGE = Path("reports/results.csv"), "compare.html"
+HIGHER_IS_BETTER = {"accuracy", "recall", "precision", "roc_auc", "pr_auc", "accepted_share"}
+NOT_RANKED = ("confidence", "coverage", "aleatoric", "epistemic", "unfamiliar_share")
+Studies = Mapping[str, pd.DataFrame]  # by name: a row for each repeat, indexed by method
+
+
+def compare(folders: Sequence[Path], metrics: Sequence[str], output: Path) -> list[str]:
+    """Writes the tables and the figure into `output`, and returns notes for the user."""
+    studies = dict(zip(_names(folders), map(_read, folders), strict=True))
+    methods, notes = _shared_methods(studies)
+    metrics = _checked_metrics(studies, metrics)
+    summary = pd.concat([_summarise(studies, methods, name) for name in metrics])
+    tables = {name: _table(own, name) for name, own in summary.groupby("metric", sort=False)}
+    blocks: list[Block] = [
+        Heading("Methods over data sets", 1),
+        Paragraph(
+            "Means on test rows, with 95% intervals over repeats. Bold marks the best mean of a "
+            "data set, and those whose interval overlaps its own. Rank 1 is the best."
+        ),
+        *(Paragraph(note, "note") for note in notes),
+    ]
+    for name, table in tables.items():
+        blocks += [Heading(_label(name)), table]
+    with TemporaryDirectory() as scratch, rc_context(style.SETTINGS):
+        draft = Path(scratch)
+        if summary["rank"].notna().any():
+            _rank_figure(summary).savefig(draft / "ranks.png", dpi=150)
+            caption = "A small dot for each data set, and a large one for their mean."
+            blocks.append(Picture(draft / "ranks.png", "Ranks", caption))
+        texts = {
+            PAGE: to_html(blocks),
+            "compare.md": to_markdown(blocks, draft),
+            "compare.tex": "\n".join(f"% {n}\n{latex_table(own)}" for n, own in tables.items()),
+        }
+        write_csv(output / "compare.csv", [summary.to_dict("list")])
+        for picture in draft.iterdir():
+            (output / picture.name).write_bytes(picture.read_bytes())
+    for name, text in texts.items():
+        (output / name).write_text(text, encoding="utf-8", newline="\n")
+    return notes
+
+
+def _names(folders: Sequence[Path]) -> list[str]:
+    """Each folder's name, with as many of its parents as tell them all apart."""
+    paths = [existing(folder).resolve() for folder in folders]
+    if len(set(paths)) < len(paths):
+        raise UserError("A study is named twice. Name each once.")
+    depth = 1
+    while len({path.parts[-depth:] for path in paths}) < len(paths):
+        depth += 1
+    return ["/".join(path.parts[-depth:]) for path in paths]
+
+
+def _read(folder: Path) -> pd.DataFrame:
+    if not (folder / RESULTS).is_file():
+        raise UserError(f"{folder} has no {RESULTS}. Finish that study with `dvc repro`.")
+    try:
+        frame = pd.read_csv(
+            folder / RESULTS, dtype={"method": str}, keep_default_na=False, na_values=[""]
+        )
+        return frame.set_index("method").drop(columns="repeat").astype(float)
+    except (ValueError, KeyError):
+        raise damaged(folder / RESULTS) from None
+
+
+def _shared_methods(studies: Studies) -> tuple[list[str], list[str]]:
+    """Returns the methods that all studies have, and a note that names the others."""
+    real = {name for name, frame in studies.items() if "rmse" in frame}
+    if real and real != set(studies):
+        classes = next(name for name in studies if name not in real)
+        raise UserError(
+            f"{min(real)} predicts a real target and {classes} predicts classes, so their metrics "
+            "differ. Compare each task on its own."
+        )
+    every = dict.fromkeys(key for frame in studies.values() for key in frame.index)
+    shared = [key for key in every if all(key in frame.index for frame in studies.values())]
+    if not set(shared) - {BASE}:
+        raise UserError(
+            f"These studies share no method besides {BASE}. Methods are matched by their keys in "
+            "params.yaml, so give the same method the same key in each."
+        )
+    others = ", ".join(key for key in every if key not in shared)
+    return shared, [f"Left out, because some study lacks them: {others}."] if others else []
+
+
+def _checked_metrics(studies: Studies, metrics: Sequence[str]) -> list[str]:
+    frames = list(studies.values())
+    known = [name for name in frames[0] if all(name in frame for frame in frames)]
+    wanted = [name.strip() for own in metrics for name in own.split(",")]
+    for name in wanted:
+        if name not in known:
+            raise UserError(f"--metric: not every study has '{name}'. {suggest(name, known)}")
+    return list(dict.fromkeys(wanted)) or ["nll", "rmse" if "rmse" in known else "accuracy"]
+
+
+def _summarise(studies: Studies, methods: list[str], metric: str) -> pd.DataFrame:
+    """A row for each study and method. Only methods with a value in every study are ranked."""
+    values = {
+        (name, key): frame.loc[[key], metric].dropna()
+        for name, frame in studies.items()
+        for key in methods
+    }
+    rows = [(metric, *pair, own.mean(), margin(own.to_numpy())) for pair, own in values.items()]
+    summary = pd.DataFrame(rows, columns=["metric", "study", "method", "mean", "ci95"])
+    plain = metric.removesuffix("_calibrated")
+    ranked = summary["mean"].notna().groupby(summary["method"]).transform("all")
+    means = summary["mean"].where(ranked & (not plain.startswith(NOT_RANKED)))
+    higher = plain in HIGHER_IS_BETTER or plain.startswith("ood_auroc")
+    summary["rank"] = means.groupby(summary["study"]).rank(ascending=not higher)
+    summary["mean_rank"] = summary.groupby("method")["rank"].transform("mean")
+    return summary.astype({"ci95": float})
+
+
+def _table(summary: pd.DataFrame, metric: str) -> Table:
+    by_method = summary.groupby("method", sort=False)
+    rows = [[key] for key, _ in by_method]
+    bold = set()
+    for column, (_, study) in enumerate(summary.groupby("study", sort=False), 1):
+        best, margins = study.sort_values("rank").index[0], study["ci95"].fillna(0)
+        tied = (study["mean"] - study["mean"][best]).abs() <= margins + margins[best]
+        for row, own in enumerate(study.itertuples()):
+            rows[row].append(_cell(metric, own.mean, own.ci95))
+            if tied[own.Index] and pd.notna(own.rank):
+                bold.add((row, column))
+    header = ["Method", *summary["study"].unique()]
+    if summary["rank"].notna().any():
+        header.append("Mean rank")
+        for cells, rank in zip(rows, by_method["mean_rank"].first(), strict=True):
+            cells.append(UNDEFINED if pd.isna(rank) else f"{rank:.2f}")
+    return Table(header, rows, frozenset(bold))
+
+
+def _cell(metric: str, mean: float, ci95: float) -> str:
+    if pd.isna(mean):
+        return UNDEFINED
+    return written(metric, mean) + ("" if pd.isna(ci95) else f" ± {written(metric, ci95, mean)}")
+
+
+def _label(metric: str) -> str:
+    plain = metric.removesuffix("_calibrated")
+    return LABELS.get(plain, plain) + (", calibrated" if plain != metric else "")
+
+
+def _rank_figure(summary: pd.DataFrame) -> Figure:
+    methods = list(summary["method"].unique())
+    by_metric = summary.dropna(subset="rank").groupby("metric", sort=False)
+    figure, panels = style.side_by_side(len(by_metric), 1.1 + 0.3 * len(methods), sharey=True)
+    for axes, (metric, own) in zip(panels, by_metric, strict=True):
+        rows = own["method"].map(methods.index)
+        axes.plot(own["rank"], rows, ".", color=style.COLOURS[0], alpha=0.4)
+        axes.plot(own["mean_rank"], rows, "o", color=style.COLOURS[1], markersize=9)
+        axes.set(title=_label(metric), xlabel="Rank", xticks=range(1, len(methods) + 1))
+    panels[0].set_yticks(range(len(methods)), methods)
+    panels[0].set_ylim(len(methods) - 0.5, -0.5)
+    return figure

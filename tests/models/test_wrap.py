@@ -1,0 +1,175 @@
+"""`uqstudy.wrap`, and the Laplace approximation."""
+
+import math
+from copy import deepcopy
+
+import pytest
+import torch
+from problems import classes, same_weights
+from torch import nn
+
+import uqstudy
+from uqstudy import UserError
+from uqstudy.methods import laplace
+from uqstudy.methods.laplace import LastLayerPosterior
+from uqstudy.training.context import seeded
+
+WRAPPING = ["sub_ensemble", "swag", "mc_dropout", "laplace"]
+
+
+def near_100(rows, seed):
+    noise = torch.randn(rows, 3, generator=torch.Generator().manual_seed(seed))
+    return noise[:, :2], 100 + 10 * noise[:, 0].sin() + 3 * noise[:, 1] + noise[:, 2]
+
+
+class Regressor(nn.Module):
+    def __init__(self, factor=1.0, offset=0.0, dropout=0.0):
+        super().__init__()
+        self.factor, self.offset = factor, offset
+        self.body = nn.Sequential(nn.Linear(2, 32), nn.ReLU())
+        hidden = [nn.Linear(32, 32), nn.ReLU(), *[nn.Dropout(dropout)] * (dropout > 0)]
+        self.top = nn.Sequential(*hidden, nn.Linear(32, 1))
+
+    def forward(self, x):
+        return self.top(self.body(x)).squeeze(-1) * self.factor + self.offset
+
+
+def trained(build, data, loss, steps):
+    with seeded(0):
+        module = build()
+        optimizer = torch.optim.Adam(module.parameters(), 0.03)
+        for step in range(steps):
+            optimizer.param_groups[0]["lr"] = 0.03 * (1 - step / steps)
+            optimizer.zero_grad()
+            loss(module(data[0]), data[1]).backward()
+            optimizer.step()
+    return module.eval()
+
+
+@pytest.fixture(scope="module", params=[(1, 0), (8, 100, 0.1)], ids=["raw", "rescaled"])
+def regressor(request):
+    return trained(lambda: Regressor(*request.param), near_100(600, 0), nn.MSELoss(), 1000)
+
+
+@pytest.mark.parametrize("method", WRAPPING)
+def test_a_wrapped_regressor_keeps_its_rmse_and_is_less_sure_far_away(regressor, method, tmp_path):
+    before, (x, y) = deepcopy(regressor), near_100(1000, 2)
+    model = uqstudy.wrap(regressor, near_100(600, 0), method=method, validation=near_100(200, 1))
+    near, far = model.predict(x), model.predict(30 * x / x.norm(dim=1, keepdim=True))
+    own_rmse = (regressor(x).detach() - y).square().mean().sqrt()
+    assert (near.mean - y).square().mean().sqrt() < 1.1 * own_rmse
+    assert far.epistemic.median() > 10 * near.epistemic.median()
+    assert same_weights(before, regressor)
+    assert not regressor.training
+    model.save(tmp_path)
+    for network in (
+        regressor,
+        lambda outputs: Regressor(regressor.factor, regressor.offset, 0.1 * (regressor.offset > 0)),
+    ):
+        assert uqstudy.load(tmp_path, network).predict(x).mean.equal(near.mean)
+
+
+@pytest.mark.parametrize("head", ["top", "top.0", "top.-1", None])
+def test_the_module_is_the_trunk_and_the_first_head_and_the_trunk_runs_once(regressor, head):
+    head = head and head.replace("-1", str(len(regressor.top) - 1))
+    module, calls, (x, y) = deepcopy(regressor), [], near_100(50, 0)
+    module.body.register_forward_hook(lambda *_: calls.append(1))
+    model = uqstudy.wrap(module, (x, y), method="sub_ensemble", head=head, training={"epochs": 1})
+    trunk, heads = model.members
+    kept = [*trunk.parameters(), *heads.member(0).parameters()]
+    assert all(a.equal(b) for a, b in zip(kept, module.parameters(), strict=True))
+    calls.clear()
+    first = model.members(x)[0, :, 0] * model.spec.target.scale + model.spec.target.centre
+    assert len(calls) == 1
+    torch.testing.assert_close(first, module(x))
+
+
+class Classifier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.hidden, self.out = nn.Linear(4, 16), nn.Linear(16, 3)
+
+    def forward(self, x):
+        return self.out(self.hidden(x).relu()).log_softmax(1)
+
+
+@pytest.mark.parametrize("method", WRAPPING)
+def test_a_wrapped_classifier_keeps_its_accuracy(method):
+    module, (x, y) = trained(Classifier, classes(), nn.NLLLoss(), 100), classes(300, seed=2)
+    answer = uqstudy.wrap(module.requires_grad_(False), classes(), method=method).predict(x)
+    own = (module(x).argmax(1) == y).double().mean()
+    assert (answer.prediction == y).double().mean() > own - 0.03
+    assert answer.epistemic.mean() > 1e-5
+
+
+def test_one_output_for_targets_of_0_and_1_is_a_logit():
+    module, (x, y) = nn.Linear(4, 1), classes()
+    probs = uqstudy.wrap(module, (x, (y > 0).float()), method="base").predict(x).probs
+    torch.testing.assert_close(probs[:, 1:].float(), module(x).sigmoid())
+
+
+class Skip(Classifier):
+    def forward(self, x):
+        return self.out(self.hidden(x)) + x[:, :3]
+
+
+@pytest.mark.parametrize(
+    ("module", "data", "options", "message"),
+    [
+        (Classifier(), classes(), {"method": "bnn"}, "use uqstudy.fit"),
+        (Classifier, classes(), {}, "takes a trained nn.Module"),
+        (nn.Linear(4, 2), classes(), {}, "module: its 2 outputs .* y runs from 0 to 2"),
+        (nn.Linear(2, 1), near_100(50, 0), {}, "in the units that the module was trained on"),
+        (Classifier(), classes(), {"method": "sub_ensemble", "head": "fc"}, "Allowed: hidden, out"),
+        (Skip(), classes(), {"method": "sub_ensemble", "head": "out"}, "depend only on"),
+        (Skip(), classes(), {}, "comes from one nn.Linear"),
+    ],
+)
+def test_slips_get_a_message(module, data, options, message):
+    with pytest.raises(UserError, match=message):
+        uqstudy.wrap(module, data, **options)
+
+
+def test_laplace_gives_the_known_answer():
+    features, mean = torch.tensor([[1.0], [2.0]]).double(), torch.tensor([[5 / 6]]).double()
+    posterior = LastLayerPosterior.fit(mean, [(features, torch.ones(2, 1, 1).double())])
+    log_likelihood = -math.log(2 * math.pi) - ((1 / 6) ** 2 + (1 / 3) ** 2) / 2
+    assert posterior.eigenvalues + 1 == 6
+    assert posterior.log_evidence(log_likelihood, 1) == pytest.approx(-3.1504, abs=1e-4)
+    with seeded(0):
+        assert 1 + (3 * posterior.draw(40_000, 1.0)).var() == pytest.approx(2.5, rel=0.02)
+    best = posterior.best_prior()
+    assert all(
+        posterior.log_evidence(0, best) > posterior.log_evidence(0, f * best) for f in (0.99, 1.01)
+    )
+
+
+@pytest.mark.parametrize("full", [True, False])
+def test_laplace_on_a_linear_model_is_bayesian_linear_regression(full, monkeypatch):
+    monkeypatch.setattr(laplace, "MAX_FULL_WEIGHTS", 512 * full)
+    (x, y), module = near_100(40, 0), nn.Linear(2, 1)
+    design = nn.functional.pad(x, (0, 1), value=1).double()
+    solution = torch.linalg.lstsq(design, y.double()).solution
+    module.load_state_dict({"weight": solution[None, :2], "bias": solution[2:]})
+    noise = (design @ solution - y).square().mean()
+    covariance = (design.T @ design / noise + 2 * torch.eye(3)).inverse()
+    method = {"kind": "laplace", "samples": 1000, "prior_precision": 2.0}
+    answer = uqstudy.wrap(module, (x, y), validation=(x, y), method=method).predict(x)
+    torch.testing.assert_close(answer.mean, design @ solution, atol=1e-3, rtol=0)
+    expected = ((design @ covariance) * design).sum(1)
+    torch.testing.assert_close(answer.epistemic, expected, atol=0, rtol=0.15)
+
+
+def test_laplace_for_classes_has_the_hessian_of_the_cross_entropy(monkeypatch):
+    (x, y), fitted, fit = classes(50), [], LastLayerPosterior.fit
+    monkeypatch.setattr(
+        LastLayerPosterior, "fit", lambda *own: fitted.append(fit(*own)) or fitted[0]
+    )
+    module = nn.Linear(4, 3, bias=False)
+    uqstudy.wrap(module, (x, y), validation=(x, y))
+    hessian = torch.autograd.functional.hessian(
+        lambda w: nn.functional.cross_entropy(x @ w.T, y, reduction="sum"), module.weight
+    )
+    (vectors,), values = fitted[0].bases, fitted[0].eigenvalues.flatten()
+    ggn = (vectors * values) @ vectors.T
+    torch.testing.assert_close(ggn.float(), hessian.view(12, 12), atol=1e-4, rtol=0)
