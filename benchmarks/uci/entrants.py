@@ -83,9 +83,14 @@ OTHER_METHODS: Entrants = {
     key: partial(ours, method=key) for key in ("base", *METHODS) if key not in MAIN
 }
 ABLATIONS: Entrants = {
-    "no_waves": partial(ours, network={"periodic": 0}),
+    "no_periodic": partial(ours, network={"periodic": 0}),
     "no_mixture": partial(ours, network={"output": "gaussian"}),
     "no_average": partial(ours, training={"average": 0.0}),
     "10_members": partial(ours, methods={"full_ensemble": {"members": 10}}),
 }
-ALL = MAIN | OTHER_METHODS | ABLATIONS
+# SWAG's paper compares it with a network's last weights, neither averaged nor stopped early.
+LAST_WEIGHTS: Entrants = {
+    f"{key}_last": partial(ours, method=key, training={"average": 0.0, "keep": "last"})
+    for key in ("base", "swag")
+}
+ALL = MAIN | OTHER_METHODS | ABLATIONS | LAST_WEIGHTS

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from uqstudy.errors import UserError, errors_as_messages, existing
+from uqstudy.runtime.memory_limit import out_of_memory_as_message
 
 if TYPE_CHECKING:
     from uqstudy.data.settings import ParseOptions
     from uqstudy.shipping.export import Export
 
-PARSE_OPTIONS = ("encoding", "decimal", "date_order")
+PARSE_OPTIONS = ("encoding", "decimal", "date_order", "header", "sheet")
 EVALUATION_KEYS = ("coverage", "coverage_by", "max_error", "costs", "min_recall")
 ALERT = 3  # the exit code of `monitor`. An error gives 1, and wrong usage 2
 DATA_KEYS = (
@@ -33,7 +34,7 @@ DATA_KEYS = (
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
-    with errors_as_messages():
+    with errors_as_messages(), out_of_memory_as_message():
         options.command(options)
 
 
@@ -102,6 +103,10 @@ def _parser() -> ArgumentParser:
         command.add_argument("--encoding", help="such as cp1252; else detected")
         command.add_argument("--decimal", choices=["point", "comma"], help="if 1.234 is ambiguous")
         command.add_argument("--date-order", choices=["dmy", "mdy"], help="if 01/02/2024 is")
+        command.add_argument(
+            "--no-header", dest="header", action="store_const", const=False, help="row 1 is data"
+        )
+        command.add_argument("--sheet", metavar="NAME", help="of a workbook")
     return parser
 
 
@@ -119,6 +124,7 @@ def _export_command(
 
 
 def _init(options: Namespace) -> None:
+    from uqstudy.data.tables.frames import parquet_files
     from uqstudy.scaffold import drafting, folder
 
     given = {key: getattr(options, key) for key in DATA_KEYS if getattr(options, key) is not None}
@@ -129,7 +135,9 @@ def _init(options: Namespace) -> None:
         draft = drafting.from_example(options.example or "digits", given)
     elif options.path is None:
         raise UserError("These options describe your own data. Name it with --data.")
-    elif existing(options.path).is_dir():
+    elif existing(options.path).is_dir() and not (
+        options.target and parquet_files(Path(options.path))
+    ):
         draft = drafting.from_images(given)
     elif options.target is None:
         raise UserError("--target is needed with a table: name the column to predict.")
@@ -201,7 +209,8 @@ def _open_export(options: Namespace) -> tuple["Export", "ParseOptions"]:
     from uqstudy.networks.custom import import_factory
     from uqstudy.shipping.export import load_export
 
-    parse_options = parse(ParseOptions, {key: getattr(options, key) for key in PARSE_OPTIONS})
+    given = {key: getattr(options, key) for key in PARSE_OPTIONS}
+    parse_options = parse(ParseOptions, {key: own for key, own in given.items() if own is not None})
     network = import_factory(options.network, Path.cwd()) if options.network else None
     return load_export(options.export, network), parse_options
 

@@ -7,7 +7,7 @@ from customers import customers, save_clean, save_german
 
 from uqstudy import UserError
 from uqstudy.data.preparing import prepare
-from uqstudy.data.settings import DataSettings
+from uqstudy.data.settings import DataSettings, ParseOptions
 from uqstudy.data.tables import reading
 from uqstudy.data.tables.dates import parse_dates
 from uqstudy.data.tables.numbers import parse_numbers
@@ -49,7 +49,7 @@ def prepared(path, **settings):
 def column(tmp_path, *cells, separator="\t"):
     lines = [f"a{separator}b", *(f"{cell}{separator}x" for cell in cells)]
     (tmp_path / "t.csv").write_text("\n".join(lines), "utf-8")
-    return read_table(tmp_path / "t.csv", ["a", "b"], None)
+    return read_table(tmp_path / "t.csv", ["a", "b"], ParseOptions())
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -117,7 +117,7 @@ def with_line(number, line):
         (TEXT.replace("churned", "churnd"), "no column 'churned'. Did you mean 'churnd'"),
         (TEXT.replace("yes", "no"), "is 'no' in every row"),
         ("\n".join(TEXT.splitlines()[:9]), "has 8 rows .* at least 30"),
-        (TEXT.replace("city", "income"), "2 columns named 'income'"),
+        (TEXT.replace("city", "income"), "several columns named 'income'"),
         (with_line(7, "1,2,3"), "row 7: 3 cells under a header of 6"),
         (with_line(7, "1,2,3,4,5,6,7"), "row 7: 7 cells"),
         (

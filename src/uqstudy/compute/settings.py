@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-import psutil
 from pydantic import Field, model_validator
 
 from uqstudy.config.options import Options, key_error
+from uqstudy.runtime.memory_limit import memory_limit
 
 SHARE_OF_MACHINE = 0.8
 
@@ -13,7 +13,7 @@ SHARE_OF_MACHINE = 0.8
 class Compute(Options):
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto, cpu or cuda")
     memory_gb: Annotated[float, Field(gt=0)] | Literal["auto"] = Field(
-        "auto", description="the budget; auto is 80% of this machine's"
+        "auto", description="the budget; auto is 80% of what this process may use"
     )
     checkpoint_seconds: float = Field(20.0, gt=0, description="what an interruption may lose")
     address: str | None = Field(None, description="host:port of a Ray cluster to train on")
@@ -35,5 +35,5 @@ class Compute(Options):
     def budget(self) -> float:
         """In bytes."""
         if isinstance(self.memory_gb, str):
-            return SHARE_OF_MACHINE * psutil.virtual_memory().total
+            return SHARE_OF_MACHINE * memory_limit()
         return 1e9 * self.memory_gb

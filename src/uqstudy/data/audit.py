@@ -1,23 +1,32 @@
 """Warnings about data that would make a study look better than the model is."""
 
 import numpy as np
+from numpy.typing import NDArray
 
+from uqstudy.config.options import listed
 from uqstudy.data.prepared import Part
+from uqstudy.data.tables.table import Table, rows_named
 from uqstudy.data.ties import step_between
 
 LEAK_SCORE = 0.995
 COMMON = 0.05  # a share of the rows
 ROWS_EXAMINED = 10_000
+MIN_CLASS_ROWS, MAX_COLUMNS_NAMED = 5, 10
+WILD_GAP, MIN_USUAL_VALUES = 10, 10
 
 
 def leaking_columns(train: Part, validation: Part, inputs: dict[str, slice]) -> list[str]:
     """Warns of columns that alone predict the validation targets almost perfectly."""
+    from scipy.stats import rankdata
     from sklearn.metrics import r2_score, recall_score
     from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
     real = train.y.dtype.kind == "f"
     train, validation = train.sample(ROWS_EXAMINED), validation.sample(ROWS_EXAMINED)
     x, y, held_x, held_y = train.x, train.y, validation.x, validation.y
+    if real:  # as ranks, so that a long tail does not decide the score
+        ranks = rankdata(np.concatenate([y, held_y]))
+        y, held_y = ranks[: len(y)], ranks[len(y) :]
     notes = []
     for name, columns in inputs.items() if len(inputs) > 1 else ():
         tree = (DecisionTreeRegressor if real else DecisionTreeClassifier)(random_state=0)
@@ -51,6 +60,36 @@ def untrained_classes(train: Part, classes: list[str]) -> list[str]:
     counts = np.bincount(train.y, minlength=len(classes))
     absent = ", ".join(f"'{classes[code]}'" for code in np.flatnonzero(counts == 0)[:10])
     return [f"No training row has the class {absent}, so no method can learn it."] if absent else []
+
+
+def tiny_classes(parts: dict[str, Part], classes: list[str]) -> list[str]:
+    counts = np.bincount(
+        np.concatenate([part.y for part in parts.values()]), minlength=len(classes)
+    )
+    tiny = [f"'{classes[c]}' ({counts[c]})" for c in np.flatnonzero(counts < MIN_CLASS_ROWS)]
+    note = (
+        f"Too few rows to learn or to test a class: {listed(tiny)}. The accuracy says nothing "
+        "about such a class. Add rows, or merge it with another."
+    )
+    return [note] if tiny else []
+
+
+def wild_values(table: Table, name: str, values: NDArray[np.float64]) -> str | None:
+    """Names the rows that lie ten times as far from the median as all the others.
+
+    A long tail has no such gap. A code for a missing value, or a total, does.
+    """
+    distances = np.abs(values - np.median(values))
+    steps = np.unique(distances)
+    gaps = np.flatnonzero(steps[1:] > WILD_GAP * steps[:-1])
+    gaps = gaps[gaps >= max(MIN_USUAL_VALUES, len(steps) // 2)]
+    if not len(gaps):
+        return None
+    rows = np.flatnonzero(distances > steps[gaps[0]])
+    return (
+        f"'{name}' has values far from all its others, such as {table[name][rows[0]]}, in "
+        f"{rows_named(table.lines[rows])}. If they stand for gaps or are totals, empty those cells."
+    )
 
 
 def ties(train: Part, target: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Reads a source, splits its rows and encodes them."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from uqstudy.data.folds import with_folds
 from uqstudy.data.images.preparing import prepare_images
 from uqstudy.data.prepared import Part, Prepared, Summary, thinned_novel
 from uqstudy.data.settings import DataSettings, ParseOptions
-from uqstudy.data.tables.dates import parse_dates
+from uqstudy.data.tables.columns import NumberColumn
+from uqstudy.data.tables.dates import first_year_of, parse_dates
 from uqstudy.data.tables.labelled import LabelledTable, label, split_off_classes, with_target
 from uqstudy.data.tables.numbers import parse_numbers
 from uqstudy.data.tables.reading import read_table
@@ -37,26 +39,24 @@ def prepare(settings: DataSettings, seed: int, data: LabelledTable | None = None
     schema = fit_schema(data, rows["train"])
     x = schema.encode(table, data.parse_options)
     parts = {name: Part.of(x[index], y[index], table.lines[index]) for name, index in rows.items()}
-    unlabelled, novel = data.unlabelled, [schema.encode(data.held_out, data.parse_options)]
+    notes, novel = data.notes, [schema.encode(data.held_out, data.parse_options)]
     if settings.test_path:
-        parts["test"], held_out, skipped = _read_test_file(
+        parts["test"], held_out, of_test_file = _read_test_file(
             Path(settings.test_path), data, schema, settings
         )
         novel.append(held_out)
-        how, unlabelled = f"{how}, with a separate test file", unlabelled + skipped
+        how, notes = f"{how}, with a separate test file", notes + of_test_file
     if settings.unfamiliar_path:
-        other = read_table(Path(settings.unfamiliar_path), schema.roles, settings.encoding)
+        other = read_other(Path(settings.unfamiliar_path), schema.roles, settings)
         novel.append(schema.encode(other, schema.parse_options_for(other, settings)))
     groups = {name: groups_of(data, settings, index) for name, index in rows.items()}
     if settings.test_path:
         del groups["test"]
     parts = with_folds(parts, settings.split.folds, seed, data.classes, groups)
-    left_out = f"{unlabelled:,} rows have no target, or only totals, and are left out."
-    notes = [left_out] if unlabelled else []
     built_in = BUILT_IN.get(settings.source)
     true_nll = None
     if built_in is None:
-        notes += _audit(parts, schema, data)
+        notes += [*_wild_value_notes(data, schema, x, y), *_audit(parts, schema, data)]
     elif built_in.log_density:
         inputs = np.column_stack([table[name] for name in data.roles])
         true_nll = -float(built_in.log_density(inputs, y)[rows["test"]].mean())
@@ -77,13 +77,19 @@ def prepare(settings: DataSettings, seed: int, data: LabelledTable | None = None
 def read_source(settings: DataSettings) -> LabelledTable:
     built_in = BUILT_IN.get(settings.source)
     if built_in is None:
-        expected = [*settings.columns, *filter(None, [settings.target])]
-        return label(read_table(Path(settings.path), expected, settings.encoding), settings)
+        used = [name for name, role in settings.columns.items() if role != "ignored"]
+        expected = [*used, *filter(None, [settings.target])]
+        return label(read_table(Path(settings.path), expected, settings), settings)
     x, y = built_in.make(settings.rows or built_in.rows or 0)
     inputs = {f"x{place}" if x.shape[1] > 1 else "x": column for place, column in enumerate(x.T)}
     table = Table(settings.source, inputs | {"y": y}, np.arange(len(y)) + 1)
     known = {"target": "y", "task": built_in.task, "columns": dict.fromkeys(inputs, "number")}
     return label(table, settings.model_copy(update=known))
+
+
+def read_other(path: Path, expected: Collection[str], settings: DataSettings) -> Table:
+    """Reads a study's further file. `data.sheet` applies only to the training file."""
+    return read_table(path, expected, settings.model_copy(update={"sheet": None}))
 
 
 def split_table(
@@ -120,7 +126,7 @@ def _splitter(
 def parse_times(table: Table, name: str, parse_options: ParseOptions) -> tuple[NDArray[Any], bool]:
     """Returns a column of dates or numbers as numbers, and whether they are dates."""
     if infer_role("", table[name]).role == "date":
-        return parse_dates(table, name, parse_options.date_order), True
+        return parse_dates(table, name, parse_options.date_order, first_year_of(table[name])), True
     return parse_numbers(table, name, parse_options.decimal), False
 
 
@@ -133,15 +139,16 @@ def fit_schema(data: LabelledTable, train: splitting.Index) -> Schema:
         target_range=data.target_range,
         separator=data.table.separator,
         parse_options=data.parse_options,
+        file_columns=list(data.table.columns),
     )
 
 
 def _read_test_file(
     path: Path, data: LabelledTable, schema: Schema, settings: DataSettings
-) -> tuple[Part, NDArray[Any], int]:
-    """Returns the test rows, those of held-out classes, and how many have no target."""
-    whole = read_table(path, [*schema.roles, data.target], settings.encoding)
-    labelled = with_target(whole, data.target, data.task)
+) -> tuple[Part, NDArray[Any], list[str]]:
+    """Returns the test rows, those of held-out classes, and notes on what was left out."""
+    whole = read_other(path, [*schema.roles, data.target], settings)
+    labelled = with_target(whole, data.target, data.task, settings.decimal)
     table, held_out = split_off_classes(labelled, data.target, settings.hold_out)
     if len(table) < 2:
         raise UserError(f"{path} needs at least two rows with a value in '{data.target}'.")
@@ -150,8 +157,20 @@ def _read_test_file(
     return (
         Part.of(x, y, table.lines),
         schema.encode(held_out, parse_options),
-        len(whole) - len(labelled),
+        [f"{path.name}: {note}" for note in labelled.notes],
     )
+
+
+def _wild_value_notes(
+    data: LabelledTable, schema: Schema, x: NDArray[Any], y: NDArray[Any]
+) -> list[str]:
+    columns = {} if data.classes else {data.target: y}
+    for column, place in zip(schema.columns, schema.places.values(), strict=True):
+        if column.role == "number":
+            assert isinstance(column, NumberColumn)
+            columns[column.name] = column.values(x[:, place.start].astype(np.float64))
+    notes = [audit.wild_values(data.table, name, values) for name, values in columns.items()]
+    return [note for note in notes if note][: audit.MAX_COLUMNS_NAMED]
 
 
 def _audit(parts: dict[str, Part], schema: Schema, data: LabelledTable) -> list[str]:
@@ -162,5 +181,6 @@ def _audit(parts: dict[str, Part], schema: Schema, data: LabelledTable) -> list[
         *audit.leaking_columns(train, validation, schema.places),
         *audit.repeated_rows(parts, "remove them, or split by data.group"),
         *(audit.untrained_classes(parts["train"], data.classes) if data.classes else []),
+        *(audit.tiny_classes(parts, data.classes) if data.classes else []),
         *([] if data.classes else audit.ties(parts["train"], data.target)),
     ]

@@ -26,6 +26,8 @@ KEYS_OF_SOURCE = {
         "encoding",
         "decimal",
         "date_order",
+        "header",
+        "sheet",
     },
     "images": {"test_path", *_OF_IMAGES},
     "cifar10": _OF_IMAGES,
@@ -60,11 +62,15 @@ class Split(Options):
 
 
 class ParseOptions(Options):
-    """Overrides for the encoding, decimal mark and date order of a file."""
+    """What the user says about a file's format, where it is ambiguous."""
 
     encoding: str | None = Field(None, description="such as cp1252; null detects it")
     decimal: Decimal | None = Field(None, description="point or comma, if 1.234 is ambiguous")
     date_order: DateOrder | None = Field(None, description="dmy or mdy, if 01/02/2024 is")
+    header: bool = Field(True, description="false names the columns 'column 1' and so on")
+    sheet: Annotated[str, BeforeValidator(str)] | None = Field(
+        None, description="of a workbook; null takes the first that has the target"
+    )
 
     @model_validator(mode="after")
     def _know_the_encoding(self) -> Self:

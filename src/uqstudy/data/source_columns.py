@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 
 from uqstudy.config.options import suggest
 from uqstudy.data.prepared import Part
-from uqstudy.data.preparing import parse_times, read_source
+from uqstudy.data.preparing import parse_times, read_other, read_source
 from uqstudy.data.settings import DataSettings
-from uqstudy.data.tables.reading import read_table
 from uqstudy.data.tables.table import Table, as_text
 from uqstudy.errors import SettingError, UserError
 
@@ -41,7 +40,7 @@ class SourceColumns:
         self.table = self.test_table = source.table
         self.target, self.parse_options = source.target, source.parse_options
         if settings.test_path:
-            self.test_table = read_table(Path(settings.test_path), source.roles, settings.encoding)
+            self.test_table = read_other(Path(settings.test_path), source.roles, settings)
 
     def check(self, key: str, name: str) -> None:
         for table in (self.table, self.test_table):

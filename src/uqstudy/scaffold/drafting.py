@@ -68,6 +68,8 @@ def from_table(given: Raw) -> Draft:
         "export": {"refit": not (requested.test_path or requested.time)},
     }
     found: Raw = {"target": data.target, "task": data.task, "columns": data.roles, "split": split}
+    if data.classes and data.target in map(data.table.find, requested.columns):
+        found["columns"] = data.roles | {data.target: "category"}  # keeps its spellings apart
     if (
         data.task == "regression"
         and min(part.y.min(initial=0) for part in prepared.parts.values()) >= 0

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from uqstudy.data.images.folders import images_under
+from uqstudy.data.tables.frames import parquet_files
 from uqstudy.errors import UserError
 from uqstudy.scaffold.drafting import Draft
 from uqstudy.scaffold.files import ADDED_LINES, SCRIPTS, study_files
@@ -51,7 +52,8 @@ def create(folder: Path, draft: Draft) -> bool:
         _run(folder, *DVC, "init", *([] if (folder / ".git").exists() else ["--subdir"]))
         (folder / ".dvc/config").write_text(DVC_CONFIG, encoding="utf-8")
     for place, source in draft.copies.items():
-        for file in images_under(source) if source.is_dir() else [source]:
+        files_in = images_under if draft.settings.data.of_images else parquet_files
+        for file in files_in(source) if source.is_dir() else [source]:
             copy = folder / place / file.relative_to(source)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)

@@ -14,9 +14,9 @@ from uqstudy.data.images.folders import some_images_under
 from uqstudy.data.images.schema import ImageSchema
 from uqstudy.data.rows import EncodedRows
 from uqstudy.data.settings import ParseOptions
-from uqstudy.data.tables.delimited import CODE_PAGES, UNICODE
-from uqstudy.data.tables.numbers import is_missing, number, parse_numbers
-from uqstudy.data.tables.reading import read_chunks
+from uqstudy.data.tables.labels import class_code
+from uqstudy.data.tables.new_files import read_like
+from uqstudy.data.tables.numbers import is_missing, parse_numbers
 from uqstudy.data.tables.schema import Schema
 from uqstudy.data.tables.table import Table, distinct
 from uqstudy.errors import UserError, existing
@@ -55,39 +55,21 @@ def read_new(
 def _table(
     schema: Schema, source: Path, given: ParseOptions, labels: bool, group: str | None
 ) -> Iterator[NewRows]:
-    # A few rows cannot tell one code page from another, so training's is the only candidate.
-    trained_on = schema.parse_options.encoding
-    page = trained_on if trained_on and trained_on not in UNICODE else CODE_PAGES[0]
-    for table in read_chunks(source, schema.roles, given.encoding, [page]):
-        given = schema.parse_options_for(table, given)
-        y = _targets(schema, table, given) if labels and schema.target in table else None
-        yield NewRows(schema.read(table, given, group), table, given, y)
+    for table, options in read_like(schema, source, given):
+        y = _targets(schema, table, options) if labels and schema.target in table else None
+        yield NewRows(schema.read(table, options, group), table, options, y)
 
 
 def _targets(schema: Schema, table: Table, given: ParseOptions) -> NDArray[np.float64]:
     if not schema.classes:
         return parse_numbers(table, schema.target, given.decimal)
     texts, index = distinct(table[schema.target])
-    codes = [_class_code(text, schema.classes) for text in texts]
+    codes = [class_code(text, schema.classes) for text in texts]
     for place, (text, code) in enumerate(zip(texts, codes, strict=True)):
         if code is None and not is_missing(text):
             problem = f"is a class that the model never saw. {suggest(text, schema.classes)}"
             raise table.fault(schema.target, int((index == place).argmax()), problem)
     return np.array(codes, dtype=np.float64)[index]
-
-
-def _class_code(text: str, classes: list[str]) -> int | None:
-    """Without an exact match, takes the one class that differs only by case, or as 1 from 1.0."""
-    if text in classes:
-        return classes.index(text)
-    value = number(text, "point")
-    alike = [
-        code
-        for code, name in enumerate(classes)
-        if name.casefold() == text.casefold()
-        or (value is not None and number(name, "point") == value)
-    ]
-    return alike[0] if len(alike) == 1 else None
 
 
 def _images(schema: ImageSchema, source: Path, labels: bool) -> Iterator[NewRows]:
@@ -114,7 +96,7 @@ def _folder_classes(
 ) -> NDArray[np.float64] | None:
     """Returns None unless some folder has the name of a class."""
     folders = [file.parts[0] if len(file.parts) > 1 else "" for file in files]
-    codes = {name: _class_code(name, schema.classes) for name in folders}
+    codes = {name: class_code(name, schema.classes) for name in folders}
     if all(code is None for code in codes.values()):
         return None
     for name, code in codes.items():

@@ -9,6 +9,9 @@ import numpy as np
 from uqstudy.calibration.params import UNFAMILIAR_SHARE
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.columns import Status
+from uqstudy.data.tables.delimited import COMPRESSED
+from uqstudy.data.tables.frames import PARQUET
+from uqstudy.data.tables.reading import OTHER_FORMATS, WORKBOOKS
 from uqstudy.errors import UserError
 from uqstudy.files.csv_writer import write_csv
 from uqstudy.shipping.answers import Columns
@@ -16,18 +19,25 @@ from uqstudy.shipping.export import Export
 from uqstudy.shipping.new_data import read_new
 from uqstudy.shipping.row_warnings import WHAT
 
+NOT_CSV = (*WORKBOOKS, *PARQUET, *COMPRESSED, *OTHER_FORMATS)
+
 
 def score_file(export: Export, source: Path, target: Path, given: ParseOptions) -> list[str]:
     """Writes the predictions, and returns a summary with any warnings."""
     if target.exists() and source.exists() and target.samefile(source):
         raise UserError(f"{target} is the input file. Choose another name for the output.")
-    schema, chunks = export.metadata.inputs, (own.rows for own in read_new(export, source, given))
+    if target.suffix.lower() in NOT_CSV:
+        raise UserError(f"The output is CSV, so {target} would mislead. End its name in .csv.")
+    schema = export.metadata.inputs
+    notes: dict[str, None] = {}
     rows = unfamiliar = accepted = 0
     counts = np.zeros((len(schema.roles), len(WHAT)))  # of each column's cells, by status
 
     def answers() -> Iterator[Columns]:
         nonlocal rows, unfamiliar, accepted, counts
-        for chunk in chunks:
+        for new in read_new(export, source, given):
+            chunk = new.rows
+            notes.update(dict.fromkeys(new.table.notes if new.table else ()))
             answer = export.answer(chunk)
             rows += len(chunk.x)
             unfamiliar += int(answer["unfamiliar"].sum())
@@ -37,7 +47,7 @@ def score_file(export: Export, source: Path, target: Path, given: ParseOptions) 
 
     write_csv(target, answers())
     lines = [f"Wrote {rows:,} rows to {target}: {accepted:,} accepted, {unfamiliar:,} unfamiliar."]
-    lines += [f"Note: {note}" for note in export.warnings]
+    lines += [f"Note: {note}" for note in [*notes, *export.warnings]]
     if _far_above(unfamiliar, rows, UNFAMILIAR_SHARE):
         lines.append(
             f"Warning: {unfamiliar / rows:.0%} of the rows are unfamiliar, against about "

@@ -5,6 +5,7 @@ import os
 from importlib import import_module
 
 from uqstudy.errors import errors_as_messages
+from uqstudy.runtime.memory_limit import out_of_memory_as_message
 
 __all__ = ["run"]
 
@@ -20,5 +21,5 @@ def run(stage: str, *arguments: str) -> None:
     module = import_module(f"{__name__}.{stage}")
     gc.freeze()
     gc.enable()
-    with errors_as_messages():
+    with errors_as_messages(), out_of_memory_as_message():
         module.main(*arguments)

@@ -71,7 +71,7 @@ def _check_reference(method: Reference, target: Target, images: bool) -> None:
 
 
 def _check_files(settings: Settings) -> None:
-    kind, exists = ("folder", Path.is_dir) if settings.data.of_images else ("file", Path.is_file)
+    kind, exists = ("folder", Path.is_dir) if settings.data.of_images else ("file", Path.exists)
     for key, path in settings.data.files().items():
         if not exists(Path(path)):
             problem = f"there is no {kind} {path}. Check the path, or fetch it with `dvc pull`."

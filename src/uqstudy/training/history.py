@@ -35,7 +35,8 @@ class LossCurve(BaseModel):
             raise SettingError(
                 "training.lr",
                 f"training diverged ({self.phase}, epoch {epoch}, loss "
-                f"{self.train[epoch - 1]:.3g}). Lower this rate, for example tenfold.",
+                f"{self.train[epoch - 1]:.3g}). Correct any wild values that a warning named. "
+                "Otherwise lower this rate, for example tenfold.",
             )
 
 

@@ -1,5 +1,6 @@
 """Turns image files into small square arrays of bytes."""
 
+import struct
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -38,13 +39,17 @@ def opened(source: Source) -> Iterator[Image.Image]:
         raise too_large from None
     except UserError:
         raise
-    except (OSError, ValueError, SyntaxError, EOFError):
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, AttributeError, struct.error):
         raise UserError("damaged, cut short or not an image") from None
 
 
 def pixels_of(image: Image.Image, size: int, channels: int) -> Pixels:
     """(channels, size, size): upright, on white where transparent, and squeezed to a square."""
     image = ImageOps.exif_transpose(image)
+    if image.mode == "F":  # from 0 to 1, or else from 0 to 255
+        values = np.nan_to_num(np.asarray(image))
+        values = values * 255 if values.max() < 2 else values
+        image = Image.fromarray(values.round().clip(0, 255).astype(np.uint8))
     if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them
         image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:

@@ -12,9 +12,10 @@ from pydantic import Field
 
 from uqstudy.config.options import Options
 from uqstudy.data.settings import ParseOptions
-from uqstudy.data.tables.dates import infer_date_order, parse_dates
+from uqstudy.data.tables.dates import first_year_of, infer_date_order, parse_dates, reads_two_ways
 from uqstudy.data.tables.numbers import infer_decimal_mark, number, parse_numbers
 from uqstudy.data.tables.table import Cells, Table, as_text, distinct, is_text
+from uqstudy.data.tables.units import unit_of, without_unit
 
 MAX_LEVELS = 10_000
 FAR = 5  # in standard deviations; the limits of a column that was stored without any
@@ -69,6 +70,7 @@ class NumberColumn(Column):
     soft_limit: float | None = None  # standardised values beyond it grow only logarithmically
     own_format: ParseOptions = ParseOptions()  # what this column's own training cells proved
     limits: list[float] = [-FAR, FAR]  # of the first input, beyond which a value is far off
+    unit: str | None = None  # that the training cells were written with; see `units`
 
     @property
     def width(self) -> int:
@@ -76,7 +78,9 @@ class NumberColumn(Column):
 
     @classmethod
     def fit(cls, name: str, table: Table, parse_options: ParseOptions) -> Self:
-        values = cls.parse(table, name, parse_options)
+        blank = cls(name=name, centre=0.0, scale=1.0, flag_missing=False)
+        blank = blank.model_copy(update=cls.notation(table[name]))
+        values = blank.parse(table, parse_options)
         present = values[~np.isnan(values)]
         usual = present[~wild_values(present)]
         varies = len(usual) and usual.min() < usual.max()
@@ -87,7 +91,8 @@ class NumberColumn(Column):
             scale=float(usual.std()) if varies else 1.0,
             flag_missing=len(present) < len(values),
             soft_limit=SOFT_LIMIT,
-            own_format=cls.format_of(table[name]),
+            own_format=blank.format_of(table[name]),
+            **cls.notation(table[name]),
         )
         return column.model_copy(update=column.extent(present)) if len(present) else column
 
@@ -98,19 +103,34 @@ class NumberColumn(Column):
         return {"limits": [low - margin, high + margin]}
 
     @staticmethod
-    def parse(table: Table, name: str, parse_options: ParseOptions) -> Values:
-        return parse_numbers(table, name, parse_options.decimal)
+    def notation(cells: Cells) -> dict[str, Any]:
+        """Returns the fields that say how to read the column's cells."""
+        return {"unit": unit_of(cells)}
 
-    @staticmethod
-    def format_of(cells: Cells) -> ParseOptions:
-        return ParseOptions(decimal=infer_decimal_mark([cells]))
+    def parse(self, table: Table, parse_options: ParseOptions) -> Values:
+        if self.unit:
+            table = table.with_column(self.name, without_unit(table[self.name], self.unit))
+        return parse_numbers(table, self.name, parse_options.decimal)
+
+    def format_of(self, cells: Cells) -> ParseOptions:
+        """Returns the format that these cells prove."""
+        return ParseOptions(decimal=infer_decimal_mark([without_unit(cells, self.unit)]))
+
+    def is_ambiguous(self, cells: Cells) -> bool:
+        """Whether some cell depends on the format, in a column whose cells do not prove it."""
+        return is_text(cells) and any((np.strings.find(cells, mark) >= 0).any() for mark in ".,")
 
     def read(self, table: Table, parse_options: ParseOptions) -> tuple[Values, NDArray[Any]]:
         if table.independent_rows:
             parse_options = parse_options.model_copy(
-                update=self.own_format.model_dump(exclude_none=True)
+                update=self.own_format.model_dump(exclude_defaults=True)
             )
-        values = self.parse(table, self.name, parse_options)
+        values = self.parse(table, parse_options)
+        if table.independent_rows and parse_options.decimal == "comma":
+            # Programs write 1.234 with a decimal point, however the training file was saved.
+            plain = self.parse(table, parse_options.model_copy(update={"decimal": "point"}))
+            far, still_far = (self.far_off(own, self.inputs(own)) for own in (values, plain))
+            values = np.where(far & ~still_far & (np.abs(plain) < np.abs(values)), plain, values)
         missing = np.isnan(values)
         inputs = np.where(missing[:, None], 0.0, self.inputs(values))
         status = np.where(self.far_off(values, inputs), Status.FAR_OFF, Status.USUAL)
@@ -154,14 +174,20 @@ class DateColumn(NumberColumn):
 
     role: Literal["date"] = "date"  # type: ignore[assignment]
     period: list[float] | None = None  # in days since 1970
+    first_year: int | None = None  # of the hundred in which years of two digits fall
 
     @staticmethod
-    def parse(table: Table, name: str, parse_options: ParseOptions) -> Values:
-        return parse_dates(table, name, parse_options.date_order)
+    def notation(cells: Cells) -> dict[str, Any]:
+        return {"first_year": first_year_of(cells)}
 
-    @staticmethod
-    def format_of(cells: Cells) -> ParseOptions:
+    def parse(self, table: Table, parse_options: ParseOptions) -> Values:
+        return parse_dates(table, self.name, parse_options.date_order, self.first_year)
+
+    def format_of(self, cells: Cells) -> ParseOptions:
         return ParseOptions(date_order=infer_date_order(distinct(cells)[0]))
+
+    def is_ambiguous(self, cells: Cells) -> bool:
+        return any(map(reads_two_ways, distinct(cells)[0]))
 
     def extent(self, values: Values) -> dict[str, Any]:
         first, last = float(values.min()), float(values.max())

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from uqstudy.data.settings import DateOrder
 from uqstudy.data.tables.numbers import is_missing
-from uqstudy.data.tables.table import Table, distinct
+from uqstudy.data.tables.table import Cells, Table, distinct
 
 SECONDS_PER_DAY = 86_400
 _YEAR_LAST = re.compile(r"(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{4}|\d\d)(?![\d.])")
@@ -18,12 +18,17 @@ _YEAR_FIRST = re.compile(r"\d{4}([./-])\d{1,2}(\1\d{1,2}|(?<=-\d\d)$)")
 _MONTH_NAME = re.compile(
     r"(?=.*\d\d)(.*\W)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.I
 )
+_FULL_YEAR = re.compile(r"(?<![\d:+])\d{4}")
 _NO_YEAR = datetime(4, 1, 1)
+CELLS_FOR_CENTURY, YEARS_AHEAD = 2000, 40
 
 
-def day_number(text: str, order: DateOrder) -> float | None:
-    """Days since 1970, if the text is a date. A time without a zone counts as UTC."""
-    year_last = _YEAR_LAST.match(text)
+def day_number(text: str, order: DateOrder, first_year: int | None = None) -> float | None:
+    """Days since 1970, if the text is a date. A time without a zone counts as UTC.
+
+    A year of two digits falls in the hundred years from `first_year`.
+    """
+    year_last, short_year = _YEAR_LAST.match(text), not _FULL_YEAR.search(text)
     if not (year_last or _YEAR_FIRST.match(text) or _MONTH_NAME.match(text)):
         return None
     try:
@@ -34,11 +39,32 @@ def day_number(text: str, order: DateOrder) -> float | None:
             text = f"{year}-{month:0>2}-{day:0>2}{text[year_last.end() :]}"
             datetime.fromisoformat(text[:10])  # dateutil would swap a 13th month with its day
         moment = _moment(text)
-    except (ValueError, OverflowError):
+        if moment.year == _NO_YEAR.year:
+            return None
+        if first_year and short_year:
+            moment = moment.replace(year=first_year + (moment.year - first_year) % 100)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_PER_DAY
+    except (ValueError, ArithmeticError):
         return None
-    if moment.year == _NO_YEAR.year:
+
+
+def first_year_of(cells: Cells) -> int | None:
+    """Returns the start of the hundred years that are centred on a column's dates.
+
+    Years of two digits are taken to lie close together. They go in the latest century in which the
+    first of them is past, and the last at most `YEARS_AHEAD` away.
+    """
+    texts = distinct(cells[:: 1 + len(cells) // CELLS_FOR_CENTURY])[0]
+    days = {text: day_number(text, "dmy") or day_number(text, "mdy") for text in texts}
+    years = {text: 1970 + int(day // 365.2425) for text, day in days.items() if day is not None}
+    if full := [year for text, year in years.items() if _FULL_YEAR.search(text)]:
+        return (min(full) + max(full)) // 2 - 50
+    if not years:
         return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_PER_DAY
+    short, now = sorted({year % 100 for year in years.values()}), datetime.now().year
+    span, start = min(((short[i - 1] - year) % 100, year) for i, year in enumerate(short))
+    latest = min(now + 1, now + YEARS_AHEAD - span)
+    return latest - (latest - start) % 100 - (99 - span) // 2
 
 
 def _moment(text: str) -> datetime:
@@ -58,19 +84,22 @@ def infer_date_order(texts: Iterable[str]) -> DateOrder | None:
     return "dmy" if dotted else None
 
 
-def parse_dates(table: Table, name: str, order: DateOrder | None) -> NDArray[np.float64]:
+def parse_dates(
+    table: Table, name: str, order: DateOrder | None, first_year: int | None = None
+) -> NDArray[np.float64]:
     """Days since 1970, with NaN where missing. The column's own cells overrule `order`."""
     texts, index = distinct(table[name])
-    order = order if table.independent_rows else infer_date_order(texts) or order
+    if not table.independent_rows:
+        order = table.formats.get(name) or infer_date_order(texts) or order
     days = np.full(len(texts), np.nan)
     for place, text in enumerate(texts):
         if is_missing(text):
             continue
         own = _order_alone(text, order) if table.independent_rows else order
-        day = day_number(text, own or "dmy")
+        day = day_number(text, own or "dmy", first_year)
         if day is None:
             problem = "is not a date like the others. Correct or empty the cell."
-        elif own is None and _YEAR_LAST.match(text) and day != day_number(text, "mdy"):
+        elif own is None and _YEAR_LAST.match(text) and day != day_number(text, "mdy", first_year):
             remedy = "Say dmy or mdy with --date-order or data.date_order."
             if table.independent_rows:
                 remedy = "Write it year first, as in 2024-12-31."
@@ -80,6 +109,10 @@ def parse_dates(table: Table, name: str, order: DateOrder | None) -> NDArray[np.
             continue
         raise table.fault(name, int((index == place).argmax()), problem)
     return days[index]
+
+
+def reads_two_ways(text: str) -> bool:
+    return bool(_YEAR_LAST.match(text)) and day_number(text, "dmy") != day_number(text, "mdy")
 
 
 def _order_alone(text: str, trained: DateOrder | None) -> DateOrder | None:

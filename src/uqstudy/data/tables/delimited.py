@@ -1,11 +1,17 @@
 """Reads CSV and TSV, detecting the encoding and the separator."""
 
+import bz2
 import csv
+import gzip
+import io
+import lzma
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import IO, Any
 
 import chardet
 
@@ -23,31 +29,40 @@ BYTES_FOR_ENCODING = 2**26
 UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 CODE_PAGES = ("cp1252", "cp1250", "cp1251")
 SEPARATORS = "\t;,|"
+MAX_CELL_CHARACTERS = 10_000_000
+COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_NUMBER_LIKE = re.compile(r"[\W\d]*\d[\W\d]*")
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    file: IO[bytes] = COMPRESSED.get(path.suffix.lower(), open)(path, "rb")
+    return file
 
 
 def detect_encoding(path: Path, code_pages: Collection[str]) -> str:
-    with path.open("rb") as file:
+    with open_bytes(path) as file:
         start = file.read(BYTES_FOR_ENCODING)
-    candidates = [*UNICODE, *code_pages]
     found = chardet.detect(
         start,
         max_bytes=BYTES_FOR_ENCODING,
-        include_encodings=candidates,
+        include_encodings=["ascii", *UNICODE, *code_pages],
         compat_names=False,
         no_match_encoding="utf-8",
-    )
-    return found["encoding"] or "utf-8"
+    )["encoding"]
+    return found if found and found != "ascii" else "utf-8"
 
 
-def read_delimited(path: Path, expected: Collection[str], encoding: str) -> Iterator[Table]:
+def read_delimited(
+    path: Path, expected: Collection[str], encoding: str, header: bool
+) -> Iterator[Table]:
+    csv.field_size_limit(max(MAX_CELL_CHARACTERS, csv.field_size_limit()))
     try:
-        with path.open(encoding=encoding, newline="") as file:
+        with io.TextIOWrapper(open_bytes(path), encoding, newline="") as file:
             top = list(islice(file, 3 * ROWS_SEARCHED))
+            top[:1] = [line.removeprefix("\ufeff") for line in top[:1]]  # a byte order mark
             separator = max(SEPARATORS, key=lambda s: _separator_score(s, top, expected))
-            file.seek(0)
-            if file.read(1) != "\ufeff":  # a byte order mark that the codec left in
-                file.seek(0)
-            for table in tables_under_header(_lines(file, separator), expected, str(path)):
+            lines = _checked_lines(chain(top, file), separator, str(path))
+            for table in tables_under_header(lines, expected, str(path), header):
                 yield replace(table, separator=separator, encoding=encoding)
     except UnicodeError:
         raise UserError(
@@ -58,17 +73,50 @@ def read_delimited(path: Path, expected: Collection[str], encoding: str) -> Iter
         raise UserError(f"{path} is not readable as CSV: {error}. Check its quotes.") from None
 
 
-def _lines(text: Iterable[str], separator: str) -> Iterator[Line]:
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
-    last = 0
-    for cells in reader:
-        yield last + 1, cells
-        last = reader.line_num
+def _checked_lines(text: Iterable[str], separator: str, source: str) -> Iterator[Line]:
+    """Yields the rows. It refuses a quote that never closes, or whose cell holds whole rows."""
+    spanned: list[str | None] = []  # the lines of the current row, and None at the file's end
+
+    def lines() -> Iterator[str]:
+        for line in text:
+            spanned.append(line)
+            yield line
+        spanned.append(None)
+
+    number = 1
+    previous: list[str] = []
+    try:
+        for cells in csv.reader(lines(), delimiter=separator, skipinitialspace=True):
+            if len(spanned) > 1 and _is_stray_quote(spanned, separator, previous):
+                raise csv.Error
+            yield number, cells
+            number, previous = number + len(spanned), cells or previous
+            spanned.clear()
+    except csv.Error:
+        raise UserError(
+            f"{source}, row {number}: a quote opens a cell and does not close it, so the cell "
+            "would take in the next rows. Close the quote or remove it."
+        ) from None
+
+
+def _is_stray_quote(spanned: list[Any], separator: str, previous: list[str]) -> bool:
+    """Whether most lines of a cell have their numbers where the row before had them."""
+
+    def pattern(cells: list[str]) -> list[bool]:
+        return [bool(_NUMBER_LIKE.fullmatch(cell)) for cell in cells]
+
+    if spanned[-1] is None:
+        return True
+    usual, rows = pattern(previous), [line.split(separator) for line in spanned]
+    wide = sum(len(cells) == len(usual) for cells in rows)
+    alike = sum(pattern(cells) == usual for cells in rows) if any(usual) else 0
+    many = len(rows) * len(usual) > 12 and len(usual) > 1
+    return alike > 0.8 * len(rows) or (many and wide > 0.8 * len(rows))
 
 
 def _separator_score(separator: str, top: list[str], expected: Collection[str]) -> tuple[int, int]:
     """Rates a separator by the expected names found, then by rows as wide as the header."""
-    lines = list(non_empty(_lines(top, separator)))
+    lines = list(non_empty(enumerate(csv.reader(top, delimiter=separator, skipinitialspace=True))))
     if not lines:
         return 0, 0
     position, matches = find_header(lines, expected)

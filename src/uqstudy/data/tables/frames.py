@@ -1,6 +1,7 @@
 """Reads typed columns: pandas data frames and Parquet files."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,17 @@ import numpy as np
 from uqstudy.data.tables.header import (
     CELLS_PER_CHUNK,
 )
-from uqstudy.data.tables.table import Cells, Table, cell_text, check_unique_names, text_cells
+from uqstudy.data.tables.table import Cells, Table, cell_text, repeated_names, text_cells
 from uqstudy.errors import UserError
+
+PARQUET = (".parquet", ".pq")
 
 
 def from_frame(frame: Any, source: str, first_row: int = 1) -> Table:
     """A pandas data frame as a table."""
     names = [str(name).strip() for name in frame.columns]
-    check_unique_names(names, source)
     columns = {name: _cells(column) for name, (_, column) in zip(names, frame.items(), strict=True)}
-    return Table(source, columns, np.arange(len(frame)) + first_row)
+    return Table(source, columns, np.arange(len(frame)) + first_row, repeated=repeated_names(names))
 
 
 def _cells(column: Any) -> Cells:
@@ -32,22 +34,37 @@ def _cells(column: Any) -> Cells:
 
 def _unambiguous_text(value: Any) -> str:
     """Writes the float 1.234 as 1.2340, which no one could read as a thousand and more."""
-    text = cell_text(value)
+    text = "" if isinstance(value, np.ndarray | list | dict) else cell_text(value)
     return (
         f"{text}0" if isinstance(value, float) and text[-4:-3] == "." and "e" not in text else text
     )
 
 
-def read_parquet(path: Path) -> Iterator[Table]:
-    from pyarrow import ArrowException, parquet
+def parquet_files(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.rglob("[!._]*") if file.suffix.lower() in PARQUET)
+
+
+def read_parquet(path: Path, max_rows: float) -> Iterator[Table]:
+    """Reads a file, or a folder of them whose subfolders may be named `column=value`."""
+    from pyarrow import ArrowException, dataset, types
 
     try:
-        file, rows = parquet.ParquetFile(path), 0
-        if not file.metadata.num_rows:
+        files = list(map(str, parquet_files(path))) if path.is_dir() else str(path)
+        data = dataset.dataset(files, partitioning="hive", partition_base_dir=str(path))
+        if not data.count_rows():
             raise UserError(f"{path} has a header and no rows under it.")
-        for batch in file.iter_batches(max(1, CELLS_PER_CHUNK // file.metadata.num_columns)):
+        check_rows(path, data.count_rows(), max_rows)
+        nested = (field.name for field in data.schema if types.is_nested(field.type))
+        notes, rows = [f"'{name}' holds lists or records, and is not used." for name in nested], 0
+        size = max(1, CELLS_PER_CHUNK // len(data.schema))
+        for batch in filter(len, data.to_batches(batch_size=size, use_threads=False)):
             frame = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True)
-            yield from_frame(frame, str(path), rows + 1)
+            yield replace(from_frame(frame, str(path), rows + 1), notes=notes)
             rows += len(frame)
     except ArrowException:
         raise UserError(f"{path} is not a readable Parquet file. Save it again.") from None
+
+
+def check_rows(path: Path, rows: int, limit: float) -> None:
+    if rows > limit:
+        raise UserError(f"{path} is over the limit of {limit:,} rows. Use a sample of it.")

@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 
 from uqstudy.config.options import suggest
 from uqstudy.data.prepared import MAX_CLASSES
-from uqstudy.data.settings import DataSettings, ParseOptions, Role
-from uqstudy.data.tables.numbers import is_missing, parse_numbers
+from uqstudy.data.settings import DataSettings, Decimal, ParseOptions, Role
+from uqstudy.data.tables.labels import class_code, has_label, merge_spellings
+from uqstudy.data.tables.numbers import parse_numbers
 from uqstudy.data.tables.roles import InferredRole, infer_role, infer_task
 from uqstudy.data.tables.schema import infer_parse_options
-from uqstudy.data.tables.table import Table, distinct, is_text
+from uqstudy.data.tables.table import Table, distinct, rows_named
+from uqstudy.data.tables.totals import summary_rows
 from uqstudy.errors import SettingError, UserError
 
 MIN_ROWS = 30
-_TOTAL = re.compile(r"((grand )?totals?|sum|(gesamt)?summe|gesamt(ergebnis)?):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,6 @@ class LabelledTable:
     classes: list[str] | None
     inferred_roles: dict[str, InferredRole]
     parse_options: ParseOptions
-    unlabelled: int
     held_out: Table  # the rows of the classes in `data.hold_out`
     target_range: list[float | None] | None
 
@@ -36,14 +36,23 @@ class LabelledTable:
     def roles(self) -> dict[str, Role]:
         return {name: guess.role for name, guess in self.inferred_roles.items()}
 
+    @property
+    def notes(self) -> list[str]:
+        """What was left out, merged or not used."""
+        unused = [guess.warning for guess in self.inferred_roles.values() if guess.warning]
+        header = (
+            self.table.header_advice and f"Check {self.table.source}.{self.table.header_advice}"
+        )
+        return [*self.table.notes, *unused, *filter(None, [header])]
+
     def labels(self, table: Table, parse_options: ParseOptions) -> NDArray[Any]:
         if self.classes is None:
             return self._within_range(
                 parse_numbers(table, self.target, parse_options.decimal), table
             )
         texts, index = distinct(table[self.target])
-        codes = {name: code for code, name in enumerate(self.classes)}
-        labels = np.array([codes.get(text, -1) for text in texts], dtype=np.int64)[index]
+        codes = (class_code(text, self.classes) for text in texts)
+        labels = np.array([-1 if code is None else code for code in codes], dtype=np.int64)[index]
         if (labels < 0).any():
             problem = "is a class that the training file lacks. Correct it or remove the row."
             raise table.fault(self.target, int(labels.argmin()), problem)
@@ -60,9 +69,17 @@ class LabelledTable:
 def label(table: Table, settings: DataSettings) -> LabelledTable:
     """Finds the target, the task and the columns' roles, inferring what the settings leave out."""
     assert settings.target
-    target = table.find(settings.target)
+    by_position = settings.target.isdecimal() and not settings.header
+    target = table.find(f"column {settings.target}" if by_position else settings.target)
     task = infer_task(table[target]) if settings.task == "auto" else settings.task
-    labelled = with_target(table, target, task)
+    labelled = with_target(table, target, task, settings.decimal)
+    if (
+        task == "classification"
+        and len(labelled)
+        and target not in map(table.find, settings.columns)
+    ):
+        labelled, merged = merge_spellings(labelled, target)
+        labelled = replace(labelled, notes=[*labelled.notes, *merged])
     _check_keys_of_task(settings, task, distinct(labelled[target])[0] if settings.hold_out else [])
     kept, held_out = split_off_classes(labelled, target, settings.hold_out)
     if len(kept) < MIN_ROWS:
@@ -72,7 +89,7 @@ def label(table: Table, settings: DataSettings) -> LabelledTable:
         )
     classes = _classes(kept, target) if task == "classification" else None
     described = describe_columns(kept, target, classes, settings)
-    return replace(described, unlabelled=len(table) - len(labelled), held_out=held_out)
+    return replace(described, held_out=held_out)
 
 
 def describe_columns(
@@ -96,7 +113,6 @@ def describe_columns(
         classes=classes,
         inferred_roles=inferred_roles,
         parse_options=infer_parse_options(table, roles, settings),
-        unlabelled=0,
         held_out=table.take(np.arange(0)),
         target_range=settings.target_range,
     )
@@ -124,19 +140,16 @@ def split_off_classes(table: Table, target: str, classes: list[str]) -> tuple[Ta
     return table.take(~chosen), table.take(chosen)
 
 
-def with_target(table: Table, target: str, task: str) -> Table:
-    """Drops rows without a target. `NA` counts as a class, unless the classes are numbers."""
-    texts, index = distinct(table[target])
-    numeric = task == "regression" or all(is_missing(t) or t.lstrip("-").isdigit() for t in texts)
-    present = np.array([not is_missing(text) if numeric else text != "" for text in texts])[index]
-    present[-1] &= not _ends_with_totals(table, target)
-    return table if present.all() else table.take(present)
-
-
-def _ends_with_totals(table: Table, target: str) -> bool:
-    """Whether the last row is a spreadsheet's totals, which would be a huge outlier."""
-    columns = (cells for name, cells in table.columns.items() if is_text(cells) and name != target)
-    return any(_TOTAL.fullmatch(c[-1]) and (c == c[-1]).sum() == 1 for c in columns)
+def with_target(table: Table, target: str, task: str, decimal: Decimal | None) -> Table:
+    """Leaves out the rows without a target and those that sum others, and notes which they are."""
+    notes, present = list(table.notes), has_label(table[target], task)
+    if not present.all():
+        lines, table = table.lines[~present], table.take(present)
+        notes.append(f"{len(lines):,} rows have no target and are left out: {rows_named(lines)}.")
+    if (sums := summary_rows(table, target, task == "regression", decimal)).any():
+        lines, table = table.lines[sums], table.take(~sums)
+        notes.append(f"{len(lines):,} rows look like totals and are left out: {rows_named(lines)}.")
+    return replace(table, notes=notes)
 
 
 def _classes(table: Table, target: str) -> list[str]:

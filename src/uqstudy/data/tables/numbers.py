@@ -10,7 +10,10 @@ from numpy.typing import NDArray
 from uqstudy.data.settings import Decimal
 from uqstudy.data.tables.table import Cells, Table, distinct, is_text
 
-MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "?", "-", "–", ".", "\\n"}
+# No letter or digit at all, a spreadsheet's error, or a usual word for a gap.
+_MISSING = re.compile(
+    r"[\W_]*|#[a-z/0]+[!?]|[#<(\[]?(n\.?/?a\.?|na[nt]|null|none|unknown|missing|\\n)[>)\]]?", re.I
+)
 CELLS_FOR_EVIDENCE = 2000
 _DECORATION = re.compile(r"[$€£¥₹\s'’]")
 _NUMBER = {
@@ -24,7 +27,7 @@ _NUMBER = {
 
 
 def is_missing(text: str) -> bool:
-    return text.casefold() in MISSING
+    return bool(_MISSING.fullmatch(text))
 
 
 def number(text: str, mark: Decimal) -> float | None:
@@ -68,7 +71,8 @@ def parse_numbers(table: Table, name: str, decimal: Decimal | None) -> NDArray[n
 
 def _parse_text(table: Table, name: str, decimal: Decimal | None) -> NDArray[np.float64]:
     cells = table[name]
-    mark = decimal if table.independent_rows else infer_decimal_mark([cells]) or decimal
+    own = None if table.independent_rows else table.formats.get(name) or infer_decimal_mark([cells])
+    mark = own or decimal
     # Only a semicolon file, or a decimal comma elsewhere, makes 1.234 a thousand and more.
     points_are_decimal = mark == "point" or (mark is None and table.separator != ";")
     if points_are_decimal and not (np.strings.find(cells, "_") >= 0).any():
@@ -102,5 +106,6 @@ def _problem(text: str, mark: Decimal | None, table: Table) -> str:
     if readings(text):
         return f"does not have the decimal {mark} of the other numbers. Use one mark throughout."
     return (
-        "is not a number. Correct or empty the cell, or change the column's role in data.columns."
+        "is not a number. Correct or empty such cells, or make the column a category with "
+        "--column or data.columns."
     )

@@ -1,49 +1,77 @@
 """Reads a table from a file of any supported format, whole or in chunks."""
 
+import lzma
+import math
+import zlib
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from uqstudy.data.tables.delimited import CODE_PAGES, detect_encoding, read_delimited
-from uqstudy.data.tables.frames import read_parquet
-from uqstudy.data.tables.header import (
-    tables_under_header,
+from uqstudy.data.settings import ParseOptions
+from uqstudy.data.tables.delimited import (
+    CODE_PAGES,
+    detect_encoding,
+    open_bytes,
+    read_delimited,
 )
-from uqstudy.data.tables.table import Table, join
-from uqstudy.data.tables.workbooks import read_sheet
+from uqstudy.data.tables.frames import PARQUET, check_rows, parquet_files, read_parquet
+from uqstudy.data.tables.header import ROWS_SEARCHED, UNNAMED
+from uqstudy.data.tables.table import Table, is_text, join, normalise_name
+from uqstudy.data.tables.workbooks import read_workbook
 from uqstudy.errors import UserError
 
 MAX_BYTES, MAX_ROWS, MAX_COLUMNS = 4 * 10**9, 10_000_000, 10_000
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+OTHER_FORMATS = (".zip", ".7z", ".json", ".jsonl", ".pkl", ".pickle", ".feather", ".npy")
 
 
-def read_table(path: Path, expected: Collection[str], encoding: str | None) -> Table:
+def read_table(path: Path, expected: Collection[str], options: ParseOptions) -> Table:
     """The whole file. The header is looked for by the `expected` column names."""
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES // 10**9} GB. Use a sample of it.")
     parts, rows = [], 0
-    for part in read_chunks(path, expected, encoding):
+    for part in read_chunks(path, expected, options, max_rows=MAX_ROWS):
         parts.append(part)
         rows += len(part)
         if len(part.columns) > MAX_COLUMNS:
             raise UserError(f"{path} is over the limit of {MAX_COLUMNS:,} columns. Remove some.")
-        if rows > MAX_ROWS:
-            raise UserError(f"{path} is over the limit of {MAX_ROWS:,} rows. Use a sample of it.")
-    return join(parts)
+        check_rows(path, rows, MAX_ROWS)
+    table, wanted = join(parts), set(map(normalise_name, expected))
+    columns = dict(table.columns)
+    for name, cells in reversed(table.columns.items()):  # left by separators that end each line
+        if name in wanted or not UNNAMED.fullmatch(name) or not is_text(cells) or any(cells):
+            break
+        del columns[name]
+    return replace(table, columns=columns or table.columns)
 
 
 def read_chunks(
     path: Path,
     expected: Collection[str],
-    encoding: str | None,
+    options: ParseOptions,
     code_pages: Collection[str] = CODE_PAGES,
+    max_rows: float = math.inf,
 ) -> Iterator[Table]:
-    if not path.is_file():
+    suffix = path.suffix.lower()
+    if not (path.is_file() or parquet_files(path)):
         raise UserError(f"There is no file {path}. Check the path.")
+    if suffix in OTHER_FORMATS:
+        raise UserError(f"{path} is no CSV, Parquet or xlsx file. Unpack it, or save it as one.")
     try:
-        if path.suffix.lower() in (".parquet", ".pq"):
-            yield from read_parquet(path)
-        elif path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
-            yield from tables_under_header(read_sheet(path), expected, str(path))
+        if suffix in PARQUET or path.is_dir():
+            yield from read_parquet(path, max_rows)
+        elif suffix in WORKBOOKS:
+            yield from read_workbook(path, expected, options)
         else:
-            yield from read_delimited(path, expected, encoding or detect_encoding(path, code_pages))
-    except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror or error}.") from None
+            if max_rows < math.inf:  # far quicker than finding it out by parsing
+                check_rows(path, _count_lines(path) - ROWS_SEARCHED, max_rows)
+            encoding = options.encoding or detect_encoding(path, code_pages)
+            yield from read_delimited(path, expected, encoding, options.header)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(f"{path} cannot be read: {reason}.") from None
+
+
+def _count_lines(path: Path) -> int:
+    with open_bytes(path) as file:
+        return sum(block.count(b"\n") for block in iter(lambda: file.read(2**24), b""))

@@ -1,58 +1,88 @@
 """Infers what each column is for, and what the task is."""
 
 import re
-from dataclasses import dataclass
+import shlex
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from uqstudy.data.settings import Role
-from uqstudy.data.tables.dates import day_number
+from uqstudy.data.tables.dates import day_number, first_year_of
+from uqstudy.data.tables.header import UNNAMED
 from uqstudy.data.tables.numbers import is_missing, readings
-from uqstudy.data.tables.table import Cells, as_text, is_text
+from uqstudy.data.tables.table import Cells, as_text, is_text, text_cells
+from uqstudy.data.tables.units import CLOCK, unit_of, without_unit
 
 SAMPLE = 5000
 MOSTLY = 0.9  # a column stays one of numbers or dates despite a few stray words
 MAX_NUMBERED_CLASSES = 20
+_BY_NAME, _FROM_ONE = "by its name", "numbers the rows"
 _IDENTIFIER_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid|key|index|nr)\.?$|^id[\W_]|nummer$|^column \d+$|^unnamed)"
+    r"(?i:(^|[\W_])(id|uuid|guid|key|nr)\.?$|^id[\W_]|nummer$|^__index_level_)"
     r"|[a-z](Id|ID)$"
 )
 _POSTCODE_NAME = re.compile(r"(^|[\W_])(zip|plz|post(al)?)[\W_]?(code)?$", re.IGNORECASE)
+_INDEX_NAME = re.compile(r"index|column 1|unnamed.*", re.IGNORECASE)
+_MEASUREMENT = re.compile(r"\W*([^\W\d]{1,4}\s)?\d[\d.,:'\s]*[^\d]{0,8}\d?")
+FEW_WORDS, MANY_VALUES = 5, 10  # distinct ones
 
 
 @dataclass(frozen=True)
 class InferredRole:
     role: Role
     reason: str = ""
+    warning: str = ""
 
 
 def infer_role(name: str, cells: Cells) -> InferredRole:
+    """Also warns of a column that looks like a measurement and is not used as one."""
     if (cells == cells[0]).all() or (cells != cells).all():
         return InferredRole("ignored", "constant")
-    texts = _sample(cells)
-    present = [text for text in texts if not is_missing(text)]
+    present = [text for text in _sample(cells) if not is_missing(text)]
     if not present:
         return InferredRole("category")
+    found = _role_of(name, cells, present)
+    measured = [text for text in present if _MEASUREMENT.fullmatch(text)]
+    explained = found.role in ("number", "date") or found.reason in (_BY_NAME, _FROM_ONE)
+    if explained or 2 * len(measured) < len(present) or len(set(measured)) <= MANY_VALUES:
+        return found
+    warning = (
+        f"'{name}' has cells such as '{measured[0][:40]}', and is not used as a number. If it is "
+        f"one, write all its cells in one unit and pass --column {shlex.quote(f'{name}=number')}."
+    )
+    return replace(found, warning=warning)
+
+
+def _role_of(name: str, cells: Cells, present: list[str]) -> InferredRole:
     uniqueness = len(set(present)) / len(present)
     values = [min(found) for found in map(readings, present) if found]
-    numeric = _mostly(len(values), len(present))
-    if _IDENTIFIER_NAME.search(name) and all(value.is_integer() for value in values):
-        return (
-            InferredRole("identifier", "by its name")
-            if uniqueness > 0.5
-            else InferredRole("category")
-        )
-    if numeric:
-        if _counts_rows(cells, values):
-            return InferredRole("identifier", "numbers the rows")
-        if not (_POSTCODE_NAME.search(name) or any(re.fullmatch(r"0\d+", t) for t in present)):
+    whole = all(value.is_integer() for value in values)
+    if UNNAMED.fullmatch(name) and is_text(cells) and (cells != "").mean() < 0.1:
+        return InferredRole("ignored", "notes beside the table")
+    if _IDENTIFIER_NAME.search(name) and whole:
+        return InferredRole("identifier" if uniqueness > 0.5 else "category", _BY_NAME)
+    if _are_numbers(present):
+        if _counts_rows(cells, values) or (
+            _INDEX_NAME.fullmatch(name) and whole and uniqueness == 1
+        ):
+            return InferredRole(
+                "identifier", _FROM_ONE if min(values) <= 1 else "all values differ"
+            )
+        if _POSTCODE_NAME.search(name):
+            return InferredRole("category", _BY_NAME)
+        if not any(re.fullmatch(r"0\d+", text) for text in present):
             return InferredRole("number")
     dates = sum(
         day_number(t, "dmy") is not None or day_number(t, "mdy") is not None for t in present
     )
     if _mostly(dates, len(present)):
-        return InferredRole("date")
+        return InferredRole("date", _century(cells, present))
+    if unit := unit_of(text_cells(present)):
+        bare = without_unit(text_cells(present), unit).tolist()
+        fractions = sum(not min(found).is_integer() for found in map(readings, bare) if found)
+        if len(set(bare)) > MANY_VALUES and 2 * fractions > len(bare) and all(map(readings, bare)):
+            return InferredRole("number", "in hours" if unit == CLOCK else f"written as {unit}")
     wordy = np.mean([len(text.split()) for text in present]) > 3
     if wordy and uniqueness > 0.5:
         return InferredRole("ignored", "free text")
@@ -61,12 +91,25 @@ def infer_role(name: str, cells: Cells) -> InferredRole:
     return InferredRole("category")
 
 
+def _are_numbers(present: list[str]) -> bool:
+    """Whether nearly all cells are numbers, or many numbers stand among a few kinds of word."""
+    words = [text for text in present if not readings(text)]
+    kinds, numbers = len(set(words)), len(set(present)) - len(set(words))
+    few_kinds = kinds <= FEW_WORDS and numbers > max(2 * MANY_VALUES, 4 * kinds)
+    return few_kinds or _mostly(len(present) - len(words), len(present))
+
+
+def _century(cells: Cells, present: list[str]) -> str:
+    first = None if any(re.search(r"\d{4}", text) for text in present) else first_year_of(cells)
+    return f"years from {first} to {first + 99}" if first else ""
+
+
 def infer_task(cells: Cells) -> Literal["classification", "regression"]:
     present = [text for text in _sample(cells) if not is_missing(text)]
     values = [min(found) for found in map(readings, present) if found]
     levels = set(values)
     few = len(levels) <= min(MAX_NUMBERED_CLASSES, len(values) / 5)
-    if not _mostly(len(values), len(present)) or len(levels) <= 2:
+    if not _are_numbers(present) or len(levels) <= 2:
         return "classification"
     return "classification" if few and all(v.is_integer() for v in levels) else "regression"
 

@@ -29,6 +29,7 @@ class Schema(Options):
     target_range: list[float | None] | None = None
     separator: str | None  # of the training file
     parse_options: ParseOptions = Field(alias="spelling")  # of the training file
+    file_columns: list[str] = []  # of the training file, in order, for new ones without a header
 
     @property
     def categories(self) -> list[CategoryColumn]:
@@ -67,7 +68,11 @@ class Schema(Options):
             values, own = column.read(table, parse_options)
             inputs.append(values.astype(np.float32))
             status.append(own.astype(np.int8))
-        texts = {n: as_text(table[n]).astype(object) for n in self.identifiers if n in table}
+        texts = {
+            n: as_text(table[n]).astype(object)
+            for n in self.identifiers
+            if n in table and table.find(n) not in table.repeated
+        }
         groups = as_text(table[group]).astype(object) if group and group in table else None
         return EncodedRows(texts, np.hstack(inputs), np.stack(status, 1), groups)
 
@@ -92,8 +97,20 @@ class Schema(Options):
             listing = ", ".join(f"'{name}'" for name in absent[:10])
             raise UserError(
                 f"{table.source} lacks {len(absent)} of the model's columns: {listing}. "
-                "Add them, with empty cells where a value is unknown."
+                "Add them, with empty cells where a value is unknown." + table.header_advice
             )
+
+    def named_by_position(self, table: Table) -> Table:
+        """Names the columns of a file without a header as the training file's, in their order."""
+        cells = list(table.columns.values())
+        without_target = [name for name in self.file_columns if name != self.target]
+        for names in (self.file_columns, without_target):
+            if len(names) == len(cells):
+                return replace(table, columns=dict(zip(names, cells, strict=True)))
+        raise UserError(
+            f"{table.source} has {len(cells)} columns. Without a header it needs those of the "
+            "training file in their order, with or without the target. Add a header."
+        )
 
     def encode(self, table: Table, parse_options: ParseOptions) -> NDArray[np.float32]:
         return self.read(table, parse_options).x

@@ -1,9 +1,10 @@
 """A table in memory, which remembers each row's line so that messages can name it."""
 
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,7 @@ from uqstudy.config.options import suggest
 from uqstudy.errors import UserError
 
 Cells = NDArray[Any]  # trimmed text in which "" is an empty cell, or numbers with NaN
+_PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,22 @@ class Table:
     encoding: str | None = None
     # In a data frame that is scored, no cell may decide how another row's cells are read.
     independent_rows: bool = False
+    # The decimal marks and date orders that a whole file settled, if this is only a chunk of it.
+    formats: Mapping[str, Any] = field(default_factory=dict)
+    repeated: frozenset[str] = frozenset()  # names that several columns have. They cannot be read
+    notes: Sequence[str] = ()  # what the reader left out or chose, for the user
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def __getitem__(self, name: str) -> Cells:
-        return self.columns[self.find(name)]
+        own = self.find(name)
+        if own in self.repeated:
+            raise UserError(
+                f"{self.source} has several columns named '{own}'. Rename all but one."
+                + self.header_advice
+            )
+        return self.columns[own]
 
     def __contains__(self, name: str) -> bool:
         return name in self.columns or normalise_name(name) in self._names
@@ -41,8 +53,22 @@ class Table:
         if name in self.columns:
             return name
         if name not in self:
-            raise UserError(f"{self.source} has no column '{name}'. {suggest(name, self.columns)}")
+            advice = suggest(name, self.columns) + self.header_advice
+            raise UserError(f"{self.source} has no column '{name}'. {advice}")
         return self._names[normalise_name(name)]
+
+    @property
+    def header_advice(self) -> str:
+        """A sentence to add to a message, if the names look like a row of data."""
+        numbers = [float(name) for name in self.columns if _PLAIN_NUMBER.fullmatch(name)]
+        counting = len(numbers) > 1 and numbers == sorted(numbers) and numbers[0] >= 0
+        tops = ((name, as_text(cells[:200])) for name, cells in self.columns.items())
+        if (numbers and not counting) or any((top == name).sum() > 1 for name, top in tops):
+            return " Its first row looks like data: if it is, pass --no-header or set data.header."
+        return ""
+
+    def with_column(self, name: str, cells: Cells) -> "Table":
+        return replace(self, columns=self.columns | {self.find(name): cells})
 
     def take(self, rows: NDArray[Any]) -> "Table":
         columns = {name: cells[rows] for name, cells in self.columns.items()}
@@ -69,7 +95,8 @@ def join(parts: Sequence[Table]) -> Table:
         if len({piece.dtype.kind for piece in pieces} - {"i", "u", "f"}):
             pieces = [as_text(piece) for piece in pieces]
         columns[name] = np.concatenate(pieces)
-    return replace(parts[0], columns=columns, lines=np.concatenate([p.lines for p in parts]))
+    lines, notes = np.concatenate([p.lines for p in parts]), [n for p in parts for n in p.notes]
+    return replace(parts[0], columns=columns, lines=lines, notes=list(dict.fromkeys(notes)))
 
 
 def normalise_name(name: str) -> str:
@@ -77,10 +104,16 @@ def normalise_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def check_unique_names(names: Sequence[str], source: str) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise UserError(f"{source} has {count} columns named '{name}'. Rename all but one.")
+def repeated_names(names: Sequence[str]) -> frozenset[str]:
+    return frozenset(name for name, count in Counter(names).items() if count > 1)
+
+
+def rows_named(lines: Sequence[int] | NDArray[np.int64]) -> str:
+    """Such as "rows 4, 9 and 12", or the first five and how many more."""
+    *first, last = [str(line) for line in lines[:5]] + [f"{len(lines) - 5:,} more"] * (
+        len(lines) > 5
+    )
+    return f"rows {', '.join(first)} and {last}" if first else f"row {last}"
 
 
 def is_text(cells: Cells) -> bool:
