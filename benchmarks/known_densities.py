@@ -21,6 +21,11 @@ from uqstudy.scaffold.presets import EXAMPLES, REAL_OUTPUTS
 from uqstudy.study.settings import Settings
 
 REPEATS = 3
+# A fixed rate with next to no weight decay (Maddox et al. 2019), and the exact ELBO.
+AS_IN_PAPERS = {
+    "swag_paper": {"kind": "swag", "lr": 0.01, "weight_decay": 1e-4},
+    "bnn_paper": {"kind": "bnn", "beta": 1.0},
+}
 
 
 def trained(raw: dict[str, Any]) -> Iterator[tuple[str, list[Model], Prepared]]:
@@ -76,9 +81,9 @@ def gap() -> str:
     """With the example's settings, on its 1,000 rows and on ten times as many."""
     table: dict[str, list[float]] = {}
     for rows in (1000, 10_000):
-        for key, models, data in trained(
-            EXAMPLES["gap"] | {"data": {"source": "gap", "rows": rows}}
-        ):
+        methods = EXAMPLES["gap"]["methods"] | AS_IN_PAPERS
+        raw = EXAMPLES["gap"] | {"data": {"source": "gap", "rows": rows}, "methods": methods}
+        for key, models, data in trained(raw):
             if key != "base":
                 table.setdefault(key, []).extend(np.mean([spreads(m, data) for m in models], 0))
     names = ["Epistemic sd on data", "in the gap", "Aleatoric error"]

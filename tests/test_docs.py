@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 from problems import classes, fit
 from pydantic import BaseModel
 
@@ -47,11 +48,12 @@ def example(page):
 @pytest.mark.parametrize("code", [own for own in blocks("python") if own.id != "shipping.md"])
 def test_python_examples_run(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(code, {"__name__": "example"})
+    x, y = classes()
+    exec(code, {"__name__": "example", "module": torch.nn.Linear(4, 3), "x": x, "y": y})
 
 
 def test_the_example_method_trains_and_loads(tmp_path, monkeypatch):
-    monkeypatch.setitem(METHODS, "twins", example("architecture.md")["Twins"])
+    monkeypatch.setitem(METHODS, "twins", example("own-method.md")["Twins"])
     (x, y), (model,) = classes(100, seed=2), fit("twins").models
     model.save(tmp_path)
     predictive = uqstudy.load(tmp_path).predict(x)

@@ -165,7 +165,7 @@ def test_a_separate_test_file_and_no_calibration_rows(settings, tmp_path):
     [
         (FRAME.assign(refund=FRAME["churned"] == "yes"), "'refund' alone gives the target away"),
         (FRAME.loc[ROW % 200], "held-out rows repeat a training row"),
-        (FRAME.assign(churned=FRAME["churned"].mask(ROW < 7)), "7 rows have no target"),
+        (FRAME.assign(churned=FRAME["churned"].mask(ROW < 7)), "without a target are left out (7)"),
         (FRAME, None),
     ],
 )

@@ -145,10 +145,11 @@ def with_target(table: Table, target: str, task: str, decimal: Decimal | None) -
     notes, present = list(table.notes), has_label(table[target], task)
     if not present.all():
         lines, table = table.lines[~present], table.take(present)
-        notes.append(f"{len(lines):,} rows have no target and are left out: {rows_named(lines)}.")
+        notes.append(f"Rows without a target are left out ({len(lines):,}): {rows_named(lines)}.")
     if (sums := summary_rows(table, target, task == "regression", decimal)).any():
         lines, table = table.lines[sums], table.take(~sums)
-        notes.append(f"{len(lines):,} rows look like totals and are left out: {rows_named(lines)}.")
+        named = f"({len(lines):,}): {rows_named(lines)}"
+        notes.append(f"Rows that look like totals are left out {named}.")
     return replace(table, notes=notes)
 
 

@@ -1,0 +1,130 @@
+"""The user's method and trained weights in a study, and the table over several studies."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import save_model
+from studies import Study
+from torch import nn
+
+import uqstudy
+from uqstudy.cli import main
+
+PAGE = Path(__file__).parents[2].joinpath("docs/own-method.md").read_text("utf-8")
+NETWORK = """
+from torch import nn
+
+def build(inputs, outputs):
+    return nn.Sequential(nn.Linear(inputs, 8), nn.Tanh(), nn.Linear(8, outputs))
+"""
+THROUGH_MLFLOW = """
+import mlflow
+print(mlflow.pyfunc.load_model("export").predict({"x": [2.0]})["mean"][0])
+"""
+
+
+def test_the_docs_method_runs_in_a_study_and_ships_without_its_code(tmp_path):
+    study = Study(tmp_path / "study", "--example", "gap")
+    code = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
+    (study.folder / "mine.py").write_text(code)
+    methods = {"twins": {"kind": "mine.py:Twins", "members": 3}}
+    study.set(repeats=1, training__epochs=5, methods=methods, export__method="twins")
+    assert "train@twins" in study.repro()
+    assert {run.info.run_name for run in study.runs()} == {"base", "twins"}
+    plans = [study.text(f"build/plan/train/{key}.json") for key in ("base", "twins")]
+    (study.folder / "mine.py").write_text(code + "# edited\n")
+    study.stages("check")
+    assert study.text("build/plan/train/base.json") == plans[0]
+    assert study.text("build/plan/train/twins.json") != plans[1]
+    (study.folder / "mine.py").unlink()
+    with pytest.raises(SystemExit, match=r"methods\.twins\.kind: there is no file for mine\.py"):
+        Study.at(shutil.copytree(study.folder, tmp_path / "copy")).stages("check")
+    (study.folder / "new.csv").write_text("x\n2\n")
+    study.run("uqstudy", "predict", "export", "new.csv", "-o", "scored.csv")
+    scored = pd.read_csv(study.folder / "scored.csv")
+    assert scored["epistemic_sd"][0] > 0
+    served = float(study.run("python", "-c", THROUGH_MLFLOW).splitlines()[-1])
+    assert served == pytest.approx(scored["mean"][0])
+
+
+def test_a_study_starts_from_trained_weights(tmp_path):
+    study = Study(tmp_path / "study", "--example", "gap")
+    (study.folder / "net.py").write_text(NETWORK)
+    module = nn.Sequential(nn.Linear(1, 8), nn.Tanh(), nn.Linear(8, 1))
+    network = {"kind": "custom", "factory": "net.py:build", "weights": "net.safetensors"}
+    methods = {"laplace": {}, "full_ensemble": {"members": 2}}
+    study.set(repeats=2, training__epochs=3, network=network, methods=methods)
+    save_model(module[:1], study.folder / "net.safetensors")
+    with pytest.raises(SystemExit, match=r"network\.weights: .* does not fit .*2\.weight"):
+        study.stages("check")
+    save_model(module, study.folder / "net.safetensors")
+    trained = [f"train {key}" for key in ("base", *methods)]
+    study.stages("check", "prepare", *trained, "evaluate", "plot", "export")
+    x = torch.linspace(-1, 1, 5)[:, None]
+    for key in ("base", "laplace"):
+        mean = uqstudy.load(study.folder / f"models/{key}/repeat_1", module).predict(x).mean
+        torch.testing.assert_close(mean.float(), module(x)[:, 0], atol=1e-4, rtol=0)
+
+
+def finished(folder, task="accuracy", **nll):
+    (folder / "reports").mkdir(parents=True)
+    rows = [
+        {"method": key, "repeat": repeat, "nll": value + repeat / 100, task: 1 - value}
+        for key, value in nll.items()
+        for repeat in range(3)
+    ]
+    pd.DataFrame(rows).to_csv(folder / "reports/results.csv", index=False)
+    return str(folder)
+
+
+def test_compare(tmp_path, capsys):
+    first = finished(tmp_path / "R&D_<b>50%", base=0.5, swag=0.3, bnn=0.4, only_here=0.1)
+    second = finished(tmp_path / "=sum", base=0.2, swag=0.21, bnn=0.6)
+    main(["compare", first, second, "-o", str(tmp_path / "out")])
+    assert "lacks them: only_here" in capsys.readouterr().out
+    table = pd.read_csv(tmp_path / "out/compare.csv").set_index(["metric", "study", "method"])
+    assert table.loc["nll", "'=sum", "swag"].tolist() == pytest.approx(
+        [0.22, 4.303 * 0.01 / 3**0.5, 2, 1.5], rel=1e-3
+    )
+    assert table.loc["accuracy", "'=sum"]["mean_rank"].tolist() == [2, 1.5, 2.5]
+    markdown = (tmp_path / "out/compare.md").read_text("utf-8")
+    assert "| base | 0.510 ± 0.025 | **0.210 ± 0.025** | 2.00 |" in markdown
+    assert "| swag | **0.310 ± 0.025** | **0.220 ± 0.025** | 1.50 |" in markdown
+    assert "R&amp;D_&lt;b&gt;50%" in (tmp_path / "out/compare.html").read_text("utf-8")
+    assert r"R\&D\_\textless{}b\textgreater{}50\%" in (tmp_path / "out/compare.tex").read_text(
+        "utf-8"
+    )
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_the_latex_compiles(tmp_path):
+    folders = [finished(tmp_path / name, base=0.5, my_swag=0.3) for name in ("größe_$#", "[a]{~^")]
+    main(["compare", *folders, "-o", str(tmp_path)])
+    shutil.copy(Path(__file__).parents[2] / "reports/table.tex", tmp_path)
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs}"
+        r"\begin{document}\input{compare}\par\input{table}\end{document}"
+    )
+    subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True)
+    assert (tmp_path / "paper.pdf").stat().st_size > 1000
+
+
+@pytest.mark.parametrize(
+    ("other", "flags", "message"),
+    [
+        ({"task": "rmse", "base": 0.1, "swag": 0.1}, [], "b predicts a real target and a predicts"),
+        ({"base": 0.1, "bnn": 0.1}, [], "share no method"),
+        ({"base": 0.1, "swag": 0.1}, ["--metric", "nl"], "Did you mean 'nll'"),
+        ({}, [], r"results\.csv is damaged"),
+    ],
+)
+def test_studies_that_cannot_be_compared(tmp_path, other, flags, message):
+    folders = finished(tmp_path / "a", base=0.5, swag=0.3), finished(tmp_path / "b", **other)
+    with pytest.raises(SystemExit, match=message):
+        main(["compare", *folders, *flags, "-o", str(tmp_path / "out")])
+    assert not (tmp_path / "out").exists()
