@@ -7,8 +7,8 @@ import pytest
 @pytest.mark.parametrize(
     ("module", "unwanted"),
     [
-        ("api", "dvc mlflow pandas matplotlib sklearn"),
-        ("stages.check", "dvc mlflow pandas matplotlib sklearn"),
+        ("api.fitting", "dvc mlflow pandas matplotlib sklearn"),
+        ("stages.check", "dvc mlflow pandas matplotlib sklearn transformers"),
         ("estimators", "dvc mlflow matplotlib"),
         ("monitoring.page", "dvc mlflow"),
         ("stages.plot", "torch mlflow"),

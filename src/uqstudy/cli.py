@@ -28,6 +28,7 @@ DATA_KEYS = (
     "columns",
     "hold_out",
     "unfamiliar_path",
+    "encoder",
     *PARSE_OPTIONS,
 )
 
@@ -59,6 +60,11 @@ def _parser() -> ArgumentParser:
     init.add_argument(
         "--unfamiliar-data", dest="unfamiliar_path", metavar="PATH", help="other data to detect"
     )
+    init.add_argument(
+        "--encoder",
+        metavar="NAME",
+        help="for photos or text: auto, a Hugging Face model or a folder",
+    )
     init.add_argument("--target", metavar="COLUMN", help="the column to predict")
     init.add_argument("--test-data", dest="test_path", metavar="PATH", help="separate test data")
     init.add_argument("--task", choices=["classification", "regression"], help="else inferred")
@@ -69,7 +75,7 @@ def _parser() -> ArgumentParser:
         dest="columns",
         action="append",
         metavar="NAME=ROLE",
-        help="overrule an inferred role: number, category, date, identifier or ignored",
+        help="overrule an inferred role: number, category, date, text, identifier or ignored",
     )
 
     predict = _export_command(commands, _predict, "score new rows with an export", "the CSV file")

@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqstudy.config.options import Options
+from uqstudy.data.encoders import encoder
 from uqstudy.data.images.schema import ImageSchema
 from uqstudy.data.tables.schema import Schema
 from uqstudy.files.storage import read_model, write_versioned
 
 PARTS = ("train", "validation", "calibration", "test")
 MAX_CLASSES = 1000
-MAX_NOVEL = 5000
+MAX_NOVEL, MAX_SHOWN = 5000, 500
 NO_FOLD = -1
 AnySchema = Schema | ImageSchema
 
@@ -55,12 +56,22 @@ class Summary(Options):
     novel: str | None = None  # where the novel rows are from
 
 
+class Originals(Options):
+    """What the report needs of the images or texts that an encoder has turned into features."""
+
+    shown: dict[str, str]  # by test row: a PNG in base64, or the start of a text
+    corrupted_rows: list[int] = []  # the test rows of `Prepared.corrupted`
+    seconds: float  # that the encoder took for all rows
+
+
 @dataclass(frozen=True)
 class Prepared:
     parts: dict[str, Part]
     schema: AnySchema
     summary: Summary
     novel: NDArray[Any] | None = None  # rows of held-out classes, or from `unfamiliar_path`
+    originals: Originals | None = None
+    corrupted: NDArray[Any] | None = None  # features of a few images: (corruptions, rows, width)
 
     @property
     def rows(self) -> dict[str, int]:
@@ -95,8 +106,12 @@ class Prepared:
         for name, part in self.parts.items():
             for field, values in vars(part).items():
                 np.save(folder / f"{name}_{field}.npy", values)
-        if self.novel is not None:
-            np.save(folder / "novel.npy", self.novel)
+        for name, extra in {"novel": self.novel, "corrupted": self.corrupted}.items():
+            if extra is not None:
+                np.save(folder / f"{name}.npy", extra)
+        if self.schema.encoder and self.originals:
+            self.schema.encoder.save(folder)
+            write_versioned(folder / "originals.json", self.originals.model_dump())
 
     @classmethod
     def load(cls, folder: Path) -> "Prepared":
@@ -104,11 +119,18 @@ class Prepared:
             return np.load(folder / f"{name}.npy", mmap_mode="c")
 
         summary = read_model(folder / "summary.json", Summary)
+        schema: AnySchema = read_model(folder / "schema.json", AnySchema)  # type: ignore[arg-type]
+        originals = None
+        if schema.encoder:
+            schema.encoder.attach(folder / encoder.FOLDER)
+            originals = read_model(folder / "originals.json", Originals)
         return cls(
             {name: Part(*(array(f"{name}_{f.name}") for f in fields(Part))) for name in PARTS},
-            read_model(folder / "schema.json", AnySchema),  # type: ignore[arg-type]
+            schema,
             summary,
             array("novel") if summary.novel else None,
+            originals,
+            array("corrupted") if originals and originals.corrupted_rows else None,
         )
 
     @cached_property
@@ -127,3 +149,8 @@ class Prepared:
 def thinned_novel(rows: Any) -> Any:
     """Evenly spaced rows of a list or an array, up to the limit."""
     return rows[:: max(1, math.ceil(len(rows) / MAX_NOVEL))]
+
+
+def rows_shown(rows: int) -> range:
+    """The test rows among which the gallery of an encoder's study chooses."""
+    return range(0, rows, math.ceil(rows / MAX_SHOWN))

@@ -9,26 +9,32 @@ from numpy.typing import NDArray
 
 from uqstudy.data import audit, splitting
 from uqstudy.data.builtin import BUILT_IN
+from uqstudy.data.encoders.cache import FeatureCache
+from uqstudy.data.encoders.encoder import Encoder
 from uqstudy.data.folds import with_folds
-from uqstudy.data.images.preparing import prepare_images
-from uqstudy.data.prepared import Part, Prepared, Summary, thinned_novel
+from uqstudy.data.images.embedding import embed_images, prepare_features
+from uqstudy.data.images.preparing import ImageSet, prepare_images
+from uqstudy.data.prepared import Originals, Part, Prepared, Summary, rows_shown, thinned_novel
 from uqstudy.data.settings import DataSettings, ParseOptions
-from uqstudy.data.tables.columns import NumberColumn
+from uqstudy.data.tables.columns import NumberColumn, Status
 from uqstudy.data.tables.dates import first_year_of, parse_dates
 from uqstudy.data.tables.labelled import LabelledTable, label, split_off_classes, with_target
 from uqstudy.data.tables.numbers import parse_numbers
 from uqstudy.data.tables.reading import read_table
 from uqstudy.data.tables.roles import infer_role
 from uqstudy.data.tables.schema import Schema, fit_columns
-from uqstudy.data.tables.table import Table, distinct
-from uqstudy.errors import UserError
+from uqstudy.data.tables.table import Table, as_text, distinct
+from uqstudy.errors import SettingError, UserError
+
+CHARACTERS_SHOWN = 200
 
 
 def prepare(settings: DataSettings, seed: int, data: LabelledTable | None = None) -> Prepared:
     """Reads, splits and encodes the data. Pass `data` if the source has been read already."""
     if settings.of_images:
-        return prepare_images(settings, seed)
+        return (prepare_features if settings.encoder else prepare_images)(settings, seed)
     data = data or read_source(settings)
+    cache = FeatureCache(settings) if settings.encoder else None
     table, y = data.table, data.labels(data.table, data.parse_options)
     how, rows = split_table(data, y, settings, seed)
     if y[rows["train"]].min() == y[rows["train"]].max():
@@ -36,16 +42,21 @@ def prepare(settings: DataSettings, seed: int, data: LabelledTable | None = None
             f"data.target: '{data.target}' has one value in all training rows, so there is "
             "nothing to learn. Choose a target that varies."
         )
-    schema = fit_schema(data, rows["train"])
-    x = schema.encode(table, data.parse_options)
+    schema = fit_schema(data, rows["train"], cache.encoder if cache else None)
+    _, x, status, _ = schema.read(table, data.parse_options)
     parts = {name: Part.of(x[index], y[index], table.lines[index]) for name, index in rows.items()}
     notes, novel = data.notes, [schema.encode(data.held_out, data.parse_options)]
+    notes += _cut_texts(schema, status)
+    tested = table.take(rows["test"]) if cache else table
     if settings.test_path:
-        parts["test"], held_out, of_test_file = _read_test_file(
+        parts["test"], held_out, tested = _read_test_file(
             Path(settings.test_path), data, schema, settings
         )
         novel.append(held_out)
-        how, notes = f"{how}, with a separate test file", notes + of_test_file
+        how, notes = (
+            f"{how}, with a separate test file",
+            notes + [f"{Path(settings.test_path).name}: {note}" for note in tested.notes],
+        )
     if settings.unfamiliar_path:
         other = read_other(Path(settings.unfamiliar_path), schema.roles, settings)
         novel.append(schema.encode(other, schema.parse_options_for(other, settings)))
@@ -69,9 +80,49 @@ def prepare(settings: DataSettings, seed: int, data: LabelledTable | None = None
         true_nll=true_nll,
         novel=settings.describe_novel(),
     )
+    novel_rows = thinned_novel(np.concatenate(novel)) if summary.novel else None
     return Prepared(
-        parts, schema, summary, thinned_novel(np.concatenate(novel)) if summary.novel else None
+        parts, schema, summary, novel_rows, _originals(tested, data, cache) if cache else None
     )
+
+
+def embed(settings: DataSettings, device: str) -> FeatureCache:
+    """Computes the features that `prepare` will need, whatever the split."""
+    cache = FeatureCache(settings, device)
+    if settings.of_images:
+        embed_images(ImageSet.of(settings), cache)
+        return cache
+    data = read_source(settings)
+    names = text_columns(data)
+    others = filter(None, [settings.test_path, settings.unfamiliar_path])
+    tables = [data.table, data.held_out, *(read_other(Path(p), names, settings) for p in others)]
+    cache.of_texts([text for own in tables for name in names for text in distinct(own[name])[0]])
+    return cache
+
+
+def text_columns(data: LabelledTable) -> list[str]:
+    if names := [name for name, role in data.roles.items() if role == "text"]:
+        return names
+    raise SettingError(
+        "data.encoder",
+        "no column has the role text. Give one that role with --column or data.columns, or leave "
+        "out the encoder.",
+    )
+
+
+def _cut_texts(schema: Schema, status: NDArray[Any]) -> list[str]:
+    counts = zip(schema.roles, (status == Status.CUT_SHORT).sum(0), strict=True)
+    return [
+        f"{count:,} texts in '{name}' are too long for the encoder, so their ends are left out."
+        for name, count in counts
+        if count
+    ]
+
+
+def _originals(test: Table, data: LabelledTable, cache: FeatureCache) -> Originals:
+    texts = as_text(test[text_columns(data)[0]])
+    shown = {str(row): texts[row][:CHARACTERS_SHOWN] for row in rows_shown(len(texts))}
+    return Originals(shown=shown, seconds=sum(cache.seconds.values()))
 
 
 def read_source(settings: DataSettings) -> LabelledTable:
@@ -130,11 +181,14 @@ def parse_times(table: Table, name: str, parse_options: ParseOptions) -> tuple[N
     return parse_numbers(table, name, parse_options.decimal), False
 
 
-def fit_schema(data: LabelledTable, train: splitting.Index) -> Schema:
+def fit_schema(
+    data: LabelledTable, train: splitting.Index, encoder: Encoder | None = None
+) -> Schema:
     return Schema(
         target=data.target,
         classes=data.classes,
-        columns=fit_columns(data.table.take(train), data.roles, data.parse_options),
+        columns=fit_columns(data.table.take(train), data.roles, data.parse_options, encoder),
+        encoder=encoder,
         identifiers=[name for name, role in data.roles.items() if role == "identifier"],
         target_range=data.target_range,
         separator=data.table.separator,
@@ -145,8 +199,8 @@ def fit_schema(data: LabelledTable, train: splitting.Index) -> Schema:
 
 def _read_test_file(
     path: Path, data: LabelledTable, schema: Schema, settings: DataSettings
-) -> tuple[Part, NDArray[Any], list[str]]:
-    """Returns the test rows, those of held-out classes, and notes on what was left out."""
+) -> tuple[Part, NDArray[Any], Table]:
+    """Returns the test rows, those of held-out classes, and the test rows as they were read."""
     whole = read_other(path, [*schema.roles, data.target], settings)
     labelled = with_target(whole, data.target, data.task, settings.decimal)
     table, held_out = split_off_classes(labelled, data.target, settings.hold_out)
@@ -157,7 +211,7 @@ def _read_test_file(
     return (
         Part.of(x, y, table.lines),
         schema.encode(held_out, parse_options),
-        [f"{path.name}: {note}" for note in labelled.notes],
+        table,
     )
 
 
@@ -178,7 +232,11 @@ def _audit(parts: dict[str, Part], schema: Schema, data: LabelledTable) -> list[
     if not len(validation.y):
         train, validation = train.take(train.fold > 0), train.take(train.fold == 0)
     return [
-        *audit.leaking_columns(train, validation, schema.places),
+        *audit.leaking_columns(
+            train,
+            validation,
+            {n: own for n, own in schema.places.items() if schema.roles[n] != "text"},
+        ),
         *audit.repeated_rows(parts, "remove them, or split by data.group"),
         *(audit.untrained_classes(parts["train"], data.classes) if data.classes else []),
         *(audit.tiny_classes(parts, data.classes) if data.classes else []),

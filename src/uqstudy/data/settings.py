@@ -9,10 +9,11 @@ from pydantic import BeforeValidator, Field, model_validator
 from uqstudy.config.options import Options, key_error, suggest
 from uqstudy.data.builtin import BUILT_IN
 
-Role = Literal["number", "category", "date", "identifier", "ignored"]
+Role = Literal["number", "category", "date", "text", "identifier", "ignored"]
 DateOrder = Literal["dmy", "mdy"]
 Decimal = Literal["point", "comma"]
-_OF_IMAGES = {"image_size", "channels", "hold_out", "unfamiliar_path"}
+_OF_ENCODER = {"encoder", "encoder_revision"}
+_OF_IMAGES = {*_OF_ENCODER, "image_size", "channels", "hold_out", "unfamiliar_path"}
 KEYS_OF_SOURCE = {
     "table": {
         "test_path",
@@ -28,6 +29,7 @@ KEYS_OF_SOURCE = {
         "date_order",
         "header",
         "sheet",
+        *_OF_ENCODER,
     },
     "images": {"test_path", *_OF_IMAGES},
     "cifar10": _OF_IMAGES,
@@ -97,8 +99,12 @@ class DataSettings(ParseOptions):
     group: str | None = Field(None, description="a column whose values stay within one split")
     time: str | None = Field(None, description="a column to split by: the latest rows test")
     columns: dict[str, Role] = Field(
-        {}, description="number, category, date, identifier or ignored"
+        {}, description="number, category, date, text, identifier or ignored"
     )
+    encoder: str | None = Field(
+        None, description="for images or text: a Hugging Face model or a folder"
+    )
+    encoder_revision: str | None = Field(None, description="that model's commit")
     image_size: int = Field(32, ge=4, le=512, description="every image is squeezed to this square")
     channels: Literal[1, 3] = Field(3, description="1 for grey, 3 for colour")
     hold_out: list[Annotated[str, BeforeValidator(str)]] = Field(
@@ -115,6 +121,17 @@ class DataSettings(ParseOptions):
         """The keys that do not apply to this source."""
         used = KEYS_OF_SOURCE.get(self.source, {"rows"} if self._generated() else set())
         return {"rows"}.union(*KEYS_OF_SOURCE.values()) - used
+
+    @property
+    def text_columns(self) -> list[str]:
+        return [name for name, role in self.columns.items() if role == "text"]
+
+    @model_validator(mode="after")
+    def _give_text_an_encoder(self) -> Self:
+        if self.text_columns and not self.encoder:
+            problem = f"is needed for the text in '{self.text_columns[0]}'."
+            raise key_error("encoder", f"{problem} Name a model, or pass --encoder auto to init.")
+        return self
 
     def _generated(self) -> bool:
         return self.source in BUILT_IN and BUILT_IN[self.source].rows is not None

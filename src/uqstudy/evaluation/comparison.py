@@ -1,5 +1,6 @@
 """Evaluates every repeat of every method in the same way, and compares the methods."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -168,7 +169,7 @@ class Comparison:
             exports[key, False] = list(map(export, own.trained.models, calibrators))
             if own.trained.exportable and own.trained.kind != BLEND and len(own.fold_models) > 1:
                 exports[key, True] = [export(average(own.fold_models), calibrators[0])]
-        times = latencies_ms(exports).items()
+        times = latencies_ms(exports, self.data.parts["test"].x[:1]).items()
         return (
             {key: own for (key, averaged), own in times if not averaged},
             {key: own[0] for (key, averaged), own in times if averaged},
@@ -179,13 +180,16 @@ class Comparison:
     ) -> Candidate:
         """A method ships as the average of its fold models or, if that is too slow, as one."""
         models, latency, flops = 1, row.means["latency_ms"], row.means["predict_flops"]
+        encoder_ms = self.data.schema.encoder.latency_ms if self.data.schema.encoder else 0.0
         if row.kind == BLEND:
             models = len(method.fold_models)
-        elif averaged_ms and averaged_ms <= (self.settings.max_latency_ms or averaged_ms):
+        elif averaged_ms and averaged_ms + encoder_ms <= (self.settings.max_latency_ms or math.inf):
             models, latency = len(method.fold_models), averaged_ms
             flops = average(method.fold_models).costs().predict_flops or 0
         loss = method.validation_loss.value
-        return Candidate(models=models, loss=loss, latency_ms=latency, predict_flops=flops)
+        return Candidate(
+            models=models, loss=loss, latency_ms=latency + encoder_ms, predict_flops=flops
+        )
 
     def _as_shipped(self, key: str, candidate: Candidate) -> EvaluatedMethod:
         method = self.methods[key]

@@ -22,6 +22,8 @@ def rows_to_predict(data: Prepared, seed: int, repeat: int) -> NDArray[np.float3
         shifted.shuffled,
         data.novel,
         curve_inputs(data),
-        data.schema.read_frame(pd.DataFrame([data.schema.example()])).x,
+        None
+        if data.schema.encoder
+        else data.schema.read_frame(pd.DataFrame([data.schema.example()])).x,
     ]
     return np.concatenate([np.asarray(x, np.float32) for x in rows if x is not None])

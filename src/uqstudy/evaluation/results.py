@@ -9,6 +9,7 @@ from uqstudy.calibration.params import CalibrationParams
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.config.options import Options
 from uqstudy.config.reserved import AUTO, BASE
+from uqstudy.data.encoders.encoder import Encoder
 from uqstudy.data.prepared import Summary
 from uqstudy.training.history import LossCurve
 
@@ -62,8 +63,8 @@ class PredictionCurve(Options):
     epistemic_sd: list[float] | None
 
 
-class GalleryImage(Options):
-    png: str  # in base64
+class GalleryRow(Options):
+    content: str  # a PNG in base64, or a text
     truth: str
     prediction: str
     confidence: float
@@ -159,10 +160,16 @@ class DataSummary(Summary):
     rows: dict[str, int]
     commonest_class: str | None  # of the training rows
     test_rows_by_class: dict[str, int] | None
-    image_shape: list[int] | None
+    image_shape: list[int] | None  # None with an encoder
+    encoder: Encoder | None
+    encoder_seconds: float
     shifts: list[str]
     digest: str
     points: Line | None  # training rows, if there is one input
+
+    @property
+    def of_text(self) -> bool:
+        return self.encoder is not None and self.encoder.modality == "text"
 
 
 class Results(Options):
@@ -181,7 +188,7 @@ class Results(Options):
     breakdowns: dict[str, list[Slice]] = {}  # by the name of the column
     timeline: Timeline | None = None
     study_warnings: list[str] = []
-    gallery: dict[str, list[GalleryImage]]  # of the shipped model or, failing one, the base
+    gallery: dict[str, list[GalleryRow]]  # of the shipped model or, failing one, the base
 
     @property
     def loss_name(self) -> str:

@@ -1,13 +1,12 @@
 """Corrupts test rows at several levels, to measure how models behave under distribution shift."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
+from uqstudy.data.images.corruptions import LEVELS, corrupted
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.tables.schema import Schema
 
@@ -25,10 +24,14 @@ class Shifted:
 
 def shift(data: Prepared, seed: int) -> Shifted:
     random, test = torch.Generator().manual_seed(seed), data.parts["test"]
+    if data.originals and data.corrupted is not None:  # done before the encoder
+        own, copies = test.take(np.array(data.originals.corrupted_rows)), iter(data.corrupted)
+        by_kind = {k: {level: torch.tensor(next(copies)) for level in LEVELS[k]} for k in LEVELS}
+        return Shifted(torch.tensor(own.x), torch.tensor(own.y), by_kind, None)
     images = test.x.ndim == 4
     rows = torch.randperm(len(test.y), generator=random)[: MAX_IMAGES if images else MAX_ROWS]
     x, sizes = torch.from_numpy(test.x)[rows], torch.tensor(data.schema.category_sizes)
-    series = _corrupted(x, random) if images else {"noise": _noisy(x, sizes, random)}
+    series = corrupted(x, random) if images else {"noise": _noisy(x, sizes, random)}
     shuffled = None
     if isinstance(data.schema, Schema) and len(data.schema.columns) > 1:
         columns = (x[:, place] for place in data.schema.places.values())
@@ -46,30 +49,3 @@ def _noisy(x: Tensor, sizes: Tensor, random: torch.Generator) -> dict[float, Ten
         level: torch.cat([numbers + level * noise, codes.where(luck >= level / 2, redrawn)], 1)
         for level in NOISE_LEVELS
     }
-
-
-def _corrupted(pixels: Tensor, random: torch.Generator) -> dict[str, dict[float, Tensor]]:
-    x = pixels.float()
-    noise = x.std() * torch.randn(x.shape, generator=random)
-    kinds: dict[str, tuple[tuple[float, ...], Callable[[float], Tensor]]] = {
-        "noise": ((0.25, 0.5, 1.0), lambda sds: x + sds * noise),
-        "blur": ((2.0, 4.0, 8.0), lambda percent: blur(x, percent / 100 * x.shape[-1])),
-        "rotation": ((15.0, 30.0, 60.0), lambda degrees: rotate(x, degrees)),
-    }
-    return {
-        kind: {level: corrupt(level).round().clamp(0, 255).byte() for level in levels}
-        for kind, (levels, corrupt) in kinds.items()
-    }
-
-
-def blur(x: Tensor, sd: float) -> Tensor:
-    places = torch.arange(x.shape[-1])
-    weights = (-(((places - places[:, None]) / sd) ** 2) / 2).softmax(1).to(x)
-    return weights @ x @ weights.T
-
-
-def rotate(x: Tensor, degrees: float) -> Tensor:
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    turn = x.new_tensor([[cos, -sin, 0], [sin, cos, 0]]).expand(len(x), 2, 3)
-    grid = F.affine_grid(turn, list(x.shape), align_corners=False)
-    return F.grid_sample(x, grid, padding_mode="border", align_corners=False)

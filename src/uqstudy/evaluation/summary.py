@@ -78,6 +78,8 @@ def describe_data(data: Prepared, shifts: list[str]) -> DataSummary:
         target=data.schema.target,
         inputs=list(data.schema.example()),
         image_shape=shape if len(shape) == 3 else None,
+        encoder=data.schema.encoder,
+        encoder_seconds=data.originals.seconds if data.originals else 0.0,
         shifts=shifts,
         rows=data.rows,
         commonest_class=classes[np.bincount(data.parts["train"].y).argmax()] if classes else None,

@@ -6,6 +6,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1]
 # Named narrowly, so that an edit to a figure retrains nothing.
 CODE_OF_STAGE = {
+    "embed": ["data", "stages/embed.py"],
     "prepare": ["data", "stages/prepare.py"],
     "train": [
         *("models", "methods", "training", "networks", "outputs", "predictive"),

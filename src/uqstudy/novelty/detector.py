@@ -82,5 +82,5 @@ def _rare_statuses(status: NDArray[Any]) -> tuple[NDArray[np.bool_], NDArray[np.
         column, kind = divmod(int(place), len(Status))
         if counts[column, kind] and (flagged | found[:, column, kind]).mean() <= CELL_SHARE:
             flagging[column, kind], flagged = True, flagged | found[:, column, kind]
-    flagging[:, [Status.USUAL, Status.AMBIGUOUS]] = False
+    flagging[:, [Status.USUAL, Status.AMBIGUOUS, Status.CUT_SHORT]] = False
     return flagging, flagged

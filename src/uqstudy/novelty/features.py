@@ -15,7 +15,16 @@ LEVELS = 20  # the commonest of each category get an indicator each, and the oth
 
 
 def distance_features(x: NDArray[Any], schema: AnySchema) -> NDArray[np.float64]:
-    return _of_table(x, schema) if isinstance(schema, Schema) else _of_images(x)
+    if isinstance(schema, Schema):
+        return _of_table(x, schema)
+    return _directions(x) if schema.encoder else _of_images(x)
+
+
+def _directions(features: NDArray[Any]) -> NDArray[np.float64]:
+    """Scales an encoder's features to one length, because they are compared by their angle."""
+    size = np.sqrt(np.square(features, dtype=np.float64).mean(1, keepdims=True))
+    directions: NDArray[np.float64] = features / size.clip(min=1e-6)
+    return directions
 
 
 def _of_table(x: NDArray[Any], schema: Schema) -> NDArray[np.float64]:
@@ -28,6 +37,8 @@ def _of_table(x: NDArray[Any], schema: Schema) -> NDArray[np.float64]:
         if isinstance(column, CategoryColumn):
             codes = np.where(x[:, place] > LEVELS, 0, x[:, place])
             parts.append(codes == np.arange(min(len(column.levels), LEVELS) + 1))
+        elif column.role == "text":
+            parts.append(_directions(x[:, place]))
         elif column.role == "number":
             parts.append(np.arcsinh(x[:, place]))
     return np.hstack(parts, dtype=np.float64)

@@ -1,6 +1,6 @@
 """What the report says, in order."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from uqstudy.config.phrases import listed
 from uqstudy.config.reserved import BASE
@@ -178,6 +178,7 @@ def _quality(results: Results, pictures: Pictures) -> list[Block]:
 def _cost(results: Results, pictures: Pictures) -> list[Block]:
     return [
         Heading("Cost"),
+        *(Paragraph(text) for text in [prose.encoder_cost(results)] if text),
         tables.metric_table(results, tables.COSTS),
         Paragraph(prose.time_against_flops(results)),
         _note(
@@ -250,10 +251,24 @@ def _unfamiliar(results: Results, pictures: Pictures) -> list[Block]:
         tables.uncertainty_table(results),
         _note(f"Means on test rows. Aleatoric and epistemic are {units}."),
         *_shown(pictures, "unfamiliar", "shift", "gallery"),
+        *(_text_gallery(results) if results.data.of_text else ()),
     ]
 
 
+def _text_gallery(results: Results) -> Iterator[Block]:
+    for title, own in results.gallery.items():
+        rows = [[row.content, row.prediction, f"{row.confidence:.2f}", row.truth] for row in own]
+        if rows:
+            yield Heading(f"Test texts: {title.lower()}", 3)
+            yield Table(["Text", "Answer", "Confidence", "True class"], rows)
+
+
 def _how_shifted(results: Results) -> str:
+    if results.data.encoder and not results.data.of_text:
+        return (
+            "Up to 40 test images get Gaussian noise, a Gaussian blur or a rotation before the "
+            "encoder, each at three levels. Those at the three highest count as unfamiliar."
+        )
     if results.data.image_shape is None:
         return (
             "Shifted rows are up to 2,000 test rows with Gaussian noise of 0.25, 0.5, 1 and 2 "
@@ -288,6 +303,8 @@ def _method(results: Results, pictures: Pictures) -> list[Block]:
     if data.image_shape:
         channels, size, _ = data.image_shape
         inputs = f"{'grey' if channels == 1 else 'colour'} images of {size} × {size} pixels"
+    if data.encoder:
+        inputs = f"{inputs if data.of_text else 'images'}, through {data.encoder.name}"
     specs = [[key, m.kind, m.output, str(m.members)] for key, m in results.methods.items()]
     return [
         Heading("Data and training"),

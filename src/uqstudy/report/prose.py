@@ -2,6 +2,7 @@
 
 from uqstudy.config.reserved import BASE
 from uqstudy.evaluation.results import Results
+from uqstudy.report.formatting import count
 
 
 def rejection(results: Results) -> str | None:
@@ -76,3 +77,15 @@ def decisions(results: Results) -> list[str]:
             f"{means['precision_calibrated']:.1%}."
         )
     return sentences
+
+
+def encoder_cost(results: Results) -> str | None:
+    if (encoder := results.data.encoder) is None:
+        return None
+    one = "short text" if results.data.of_text else "image"
+    return (
+        f"All methods share the frozen encoder {encoder.name}, with {count(encoder.parameters)} "
+        f"parameters. It took {results.data.encoder_seconds:,.0f} s for all rows, once, and one "
+        f"{one} takes {encoder.latency_ms:,.0f} ms and {count(encoder.flops)} FLOPs. The methods' "
+        "costs leave that out. The latency of what ships includes it."
+    )

@@ -10,19 +10,23 @@ import numpy as np
 from tabulate import tabulate
 
 from uqstudy.config.options import parse, suggest
+from uqstudy.config.reserved import AUTO
+from uqstudy.data.encoders.files import DEFAULTS, Modality, find_encoder
 from uqstudy.data.folds import most_folds
 from uqstudy.data.images.decoding import opened, pixels_of
 from uqstudy.data.images.folders import read_folder
 from uqstudy.data.images.preparing import kept_classes
-from uqstudy.data.preparing import groups_of, prepare, read_source, split_table
+from uqstudy.data.preparing import groups_of, prepare, read_source, split_table, text_columns
 from uqstudy.data.settings import DataSettings, Split
 from uqstudy.data.tables.labelled import LabelledTable
+from uqstudy.data.tables.roles import FREE_TEXT, InferredRole
 from uqstudy.errors import UserError, existing
 from uqstudy.scaffold.pilot import recipe_for
 from uqstudy.scaffold.presets import (
     BLEND,
     EXAMPLES,
     Raw,
+    for_features,
     for_images,
     split_for_table,
 )
@@ -50,17 +54,27 @@ def from_example(name: str, data: Raw | None = None) -> Draft:
         raise UserError(f"The example {name} has its own data. Leave out --data or --example.")
     if "path" in block:
         return from_images(block | {"source": "images"}, EXAMPLES[name])
+    if name == "cifar10" and "encoder" in block:
+        requested = _with_encoder(parse(DataSettings, block, "data"))
+        return _draft(requested, {}, for_features(45_000, real=False) | {"repeats": 3}, [])
     return _draft(parse(DataSettings, block, "data"), {}, EXAMPLES[name], [])
 
 
 def from_table(given: Raw) -> Draft:
     """`given` holds the keys of the `data` block that the user has answered."""
-    requested = parse(DataSettings, {"source": "table", **given}, "data")
+    requested = _with_encoder(parse(DataSettings, {"source": "table", **given}, "data"))
     data = read_source(requested)
     split, notes = _split_for(data, requested)
-    prepared = prepare(requested.model_copy(update={"split": split}), seed=0, data=data)
+    if requested.encoder:  # there is no pilot, which would have to wait for the features
+        text_columns(data)
+        recipe = for_features(round(0.7 * len(data.table)), real=not data.classes)
+        notes, targets = notes + data.notes, [data.labels(data.table, data.parse_options)]
+    else:
+        prepared = prepare(requested.model_copy(update={"split": split}), seed=0, data=data)
+        recipe, notes = recipe_for(prepared), notes + prepared.summary.notes
+        targets = [part.y for part in prepared.parts.values()]
     preset = {
-        **recipe_for(prepared),
+        **recipe,
         **BLEND,
         "repeats": split.folds or 3,
         # A separate test file is there to be kept apart. In a split by time, training on the
@@ -70,13 +84,22 @@ def from_table(given: Raw) -> Draft:
     found: Raw = {"target": data.target, "task": data.task, "columns": data.roles, "split": split}
     if data.classes and data.target in map(data.table.find, requested.columns):
         found["columns"] = data.roles | {data.target: "category"}  # keeps its spellings apart
-    if (
-        data.task == "regression"
-        and min(part.y.min(initial=0) for part in prepared.parts.values()) >= 0
-    ):
+    if data.task == "regression" and min(y.min(initial=0) for y in targets) >= 0:
         found["target_range"] = [0, None]
-    warnings = [f"Warning: {note}" for note in [*notes, *prepared.summary.notes]]
+    warnings = [f"Warning: {note}" for note in notes]
+    if any(own == InferredRole("ignored", FREE_TEXT) for own in data.inferred_roles.values()):
+        warnings.append("Free text is ignored. To use it, run init with --encoder auto.")
     return _draft(requested, found, preset, [*_summary(data), *warnings])
+
+
+def _with_encoder(requested: DataSettings) -> DataSettings:
+    """Resolves `auto`, fetches the encoder, and pins its revision."""
+    if not requested.encoder:
+        return requested
+    modality: Modality = "images" if requested.of_images else "text"
+    name = DEFAULTS[modality] if requested.encoder == AUTO else requested.encoder
+    revision = find_encoder(name, None, modality).revision
+    return requested.model_copy(update={"encoder": name, "encoder_revision": revision})
 
 
 def _split_for(data: LabelledTable, requested: DataSettings) -> tuple[Split, list[str]]:
@@ -94,7 +117,7 @@ def _split_for(data: LabelledTable, requested: DataSettings) -> tuple[Split, lis
 
 def from_images(given: Raw, preset: Raw | None = None) -> Draft:
     """Looks at a sample. Reading every image is left to the `prepare` stage."""
-    requested = parse(DataSettings, {"source": "images", **given}, "data")
+    requested = _with_encoder(parse(DataSettings, {"source": "images", **given}, "data"))
     folder = read_folder(
         Path(requested.path), Path(requested.test_path) if requested.test_path else None
     )
@@ -103,10 +126,18 @@ def from_images(given: Raw, preset: Raw | None = None) -> Draft:
     size, channels = _typical_size_and_channels(files[:: 1 + len(files) // IMAGES_SAMPLED])
     rows = round(len(files) * (1 - sum(requested.split.shares(bool(folder.test)).values())))
     tests = f", and {sum(map(len, folder.test.values())):,} to test on" if folder.test else ""
-    summary = (
-        f"{requested.path}: {len(files):,} images of {len(classes)} classes{tests}. "
-        f"They will be read in {'grey' if channels == 1 else 'colour'} at {size} × {size} pixels."
+    summary = f"{requested.path}: {len(files):,} images of {len(classes)} classes{tests}."
+    if requested.encoder:
+        split = Split(**split_for_table(len(files)))
+        fewest = min(len(folder.train[name]) for name in classes)
+        split = split if fewest >= 2 * (split.folds or 0) else Split()
+        preset = for_features(rows, real=False) | {"repeats": split.folds or 3}
+        return _draft(requested, {"split": split}, preset, [summary])
+    summary += (
+        f" They will be read in {'grey' if channels == 1 else 'colour'} at {size} × {size} pixels."
     )
+    if channels == 3:
+        summary += "\nFor photos, run init with --encoder auto: it is far more accurate."
     found = {"image_size": size, "channels": channels}
     return _draft(requested, found, preset or for_images(rows, size), [summary])
 
@@ -123,7 +154,8 @@ def _typical_size_and_channels(files: list[Path]) -> tuple[int, int]:
 def _draft(requested: DataSettings, found: Raw, preset: Raw, summary: list[str]) -> Draft:
     copies: dict[Path, Path] = {}
     block = requested.model_dump() | found
-    for key, path in requested.files().items():
+    local = requested.encoder if requested.encoder and not requested.encoder_revision else None
+    for key, path in (requested.files() | ({"encoder": local} if local else {})).items():
         source = existing(path)
         name = source.resolve().name if source.is_dir() else source.name
         place = RAW / (f"{key}_{name}" if RAW / name in copies else name)

@@ -11,12 +11,13 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from uqstudy.config.options import Options
 from uqstudy.config.reserved import AUTO
 from uqstudy.data.settings import DataSettings, Split
-from uqstudy.study.layout import RAW
+from uqstudy.study.layout import EMBEDDED, RAW
 from uqstudy.study.settings import Overrides, Settings
 
 STAGES = Path(__file__).with_name("template") / "stages.yaml"
 SCRIPTS = {
     "check": "Validates params.yaml, and plans the other stages.",
+    "embed": "Computes the encoder's features for the images or texts that have none yet.",
     "prepare": "Reads, splits and encodes the data.",
     "train": "Trains all repeats of the method named.",
     "evaluate": "Calibrates and scores every method, and recommends one.",
@@ -47,6 +48,16 @@ PLACEHOLDER = (
     "This study uses built-in data. The `prepare` stage watches this folder, where\n"
     "`uqstudy init --data` puts your own.\n"
 )
+EMBED_STAGE = f"""\
+  embed:
+    cmd: python pipeline/embed.py
+    deps:
+      - build/plan/embed.json
+      - data/raw
+    outs:
+      - {EMBEDDED.as_posix()}
+
+"""
 COMMENT_COLUMN = 28
 
 
@@ -54,7 +65,13 @@ def study_files(settings: Settings) -> dict[str, str]:
     scripts = {
         f"pipeline/{stage}.py": _script(stage, context) for stage, context in SCRIPTS.items()
     }
-    files = {"params.yaml": _params(settings), "dvc.yaml": STAGES.read_text("utf-8"), **scripts}
+    stages = STAGES.read_text("utf-8")
+    if settings.data.encoder:
+        stages = stages.replace("  prepare:\n", EMBED_STAGE + "  prepare:\n")
+        stages = stages.replace("prepare.json\n", f"prepare.json\n      - {EMBEDDED.as_posix()}\n")
+    else:
+        del scripts["pipeline/embed.py"]
+    files = {"params.yaml": _params(settings), "dvc.yaml": stages, **scripts}
     return files if settings.data.files() else files | {f"{RAW.as_posix()}/README.md": PLACEHOLDER}
 
 
@@ -79,6 +96,8 @@ def _params(settings: Settings) -> str:
 def _block(options: Options, indent: int = 0) -> CommentedMap:
     block, fields = CommentedMap(), type(options).model_fields
     unused = options.unused_keys() if isinstance(options, DataSettings | Split) else set()
+    if isinstance(options, DataSettings) and options.encoder:
+        unused |= {"image_size", "channels"}
     for key in sorted((key for key in fields if key not in unused), key=_sort_key):
         value = getattr(options, key)
         if isinstance(options, Overrides) and key in ("output", "training") and not value:
@@ -96,7 +115,7 @@ def _block(options: Options, indent: int = 0) -> CommentedMap:
 
 def _sort_key(key: str) -> int:
     """Puts `kind` first in a block, and the keys that are seldom changed last."""
-    seldom = ("output", "combine", "encoding", "decimal", "date_order")
+    seldom = ("output", "combine", "encoding", "decimal", "date_order", "header", "sheet")
     return -1 if key == "kind" else int(key in seldom)
 
 

@@ -4,8 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
+from uqstudy.data.encoders.files import files_of
 from uqstudy.data.images.folders import images_under
 from uqstudy.data.tables.frames import parquet_files
 from uqstudy.errors import UserError
@@ -52,7 +54,10 @@ def create(folder: Path, draft: Draft) -> bool:
         _run(folder, *DVC, "init", *([] if (folder / ".git").exists() else ["--subdir"]))
         (folder / ".dvc/config").write_text(DVC_CONFIG, encoding="utf-8")
     for place, source in draft.copies.items():
+        files_in: Callable[[Path], list[Path]]
         files_in = images_under if draft.settings.data.of_images else parquet_files
+        if place.as_posix() == draft.settings.data.encoder:
+            files_in = files_of
         for file in files_in(source) if source.is_dir() else [source]:
             copy = folder / place / file.relative_to(source)
             copy.parent.mkdir(parents=True, exist_ok=True)

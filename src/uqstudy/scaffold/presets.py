@@ -153,3 +153,27 @@ def for_images(images: int, size: int) -> Raw:
             "laplace": {},
         },
     }
+
+
+def for_features(rows: int, real: bool) -> Raw:
+    """For an encoder's features. Trees are left out: they are slow on hundreds of dense inputs."""
+    epochs, few = max(6, min(40, round(100_000 / rows))), {"samples": 10}
+    return {
+        **BLEND,
+        "network": {"hidden": [256, 256], "dropout": 0.3, "output": "mixture" if real else "auto"},
+        "training": {
+            "epochs": epochs,
+            "batch_size": max(32, min(256, 2 ** round(math.log2(1.8 * math.sqrt(rows))))),
+            "lr": 0.003,
+            "weight_decay": 0.3,
+            "average": 0.05,
+        },
+        "methods": METHODS
+        | {
+            "swag": few | {"epochs": max(4, epochs // 3)},
+            "mc_dropout": few | {"rate": 0.3},
+            "bnn": few,
+            "laplace": few,
+            "linear": {},
+        },
+    }

@@ -103,12 +103,16 @@ class Export:
     def save(self, folder: Path) -> None:
         self.model.save(folder)
         write_versioned(folder / METADATA_FILE, self.metadata.model_dump())
+        if encoder := self.metadata.inputs.encoder:
+            encoder.save(folder)
         if self.detector:
             self.detector.save(folder / DETECTOR_FILE)
 
     @classmethod
     def load(cls, folder: Path, network: Factory | None) -> "Export":
         metadata, detector = read_model(folder / METADATA_FILE, ExportMetadata), None
+        if metadata.inputs.encoder:
+            metadata.inputs.encoder.load(folder)
         if metadata.calibrator.unfamiliar_above is None:
             detector = NoveltyDetector.load(folder / DETECTOR_FILE, metadata.inputs)
         return cls(metadata, load(folder, network), detector)

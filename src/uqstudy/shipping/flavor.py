@@ -69,7 +69,7 @@ def save_mlflow_model(export: Export, folder: Path, factory: str | None = None) 
             data_path=str(contents),
             signature=mlflow.models.ModelSignature(outputs=columns.Schema(outputs)),
             input_example=example,
-            pip_requirements=requirements(),
+            pip_requirements=requirements(encoder=bool(export.metadata.inputs.encoder)),
             metadata={
                 "format_version": FORMAT_VERSION,
                 "method": export.metadata.method,

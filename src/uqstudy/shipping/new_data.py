@@ -83,7 +83,7 @@ def _images(schema: ImageSchema, source: Path, labels: bool) -> Iterator[NewRows
     for start in range(0, len(files), IMAGES_PER_CHUNK):
         chunk = slice(start, start + IMAGES_PER_CHUNK)
         x = schema.blank(len(files[chunk]))
-        faults += decode_into(x, files[chunk])
+        faults += decode_into(x, files[chunk], schema.encode)
         if not faults:  # else the rest is read only to name all of them
             names = [file.relative_to(root).as_posix() for file in files[chunk]]
             rows = EncodedRows({"file": names}, x, schema.status(x))

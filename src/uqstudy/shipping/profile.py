@@ -8,7 +8,14 @@ from numpy.typing import NDArray
 
 from uqstudy.config.options import Options
 from uqstudy.data.prepared import AnySchema
-from uqstudy.data.tables.columns import AnyColumn, CategoryColumn, DateColumn, NumberColumn, Status
+from uqstudy.data.tables.columns import (
+    AnyColumn,
+    CategoryColumn,
+    DateColumn,
+    NumberColumn,
+    Status,
+    TextColumn,
+)
 from uqstudy.data.tables.schema import Schema
 
 BINS, LEVELS = 10, 15
@@ -42,7 +49,7 @@ class Histogram(Options):
     def labels(self, column: AnyColumn) -> list[str]:
         if isinstance(column, CategoryColumn):
             return [*column.levels[:LEVELS], "(other)", "(empty)"]
-        if isinstance(column, DateColumn) or not self.edges:
+        if isinstance(column, DateColumn | TextColumn) or not self.edges:
             return ["(filled)", "(empty)"]
         values = column.values(np.array(self.edges))
         ends = [
@@ -80,6 +87,8 @@ def by_column(
 
 def empty_cells(column: AnyColumn, inputs: NDArray[Any], status: NDArray[Any]) -> NDArray[np.bool_]:
     empty = status == Status.EMPTY
+    if isinstance(column, TextColumn):
+        return empty | (inputs[:, -1] == 1)
     if isinstance(column, NumberColumn):
         return empty | (inputs[:, -1] == 1) if column.flag_missing else empty
     return empty | (inputs[:, 0] == column.levels.index("") + 1) if "" in column.levels else empty

@@ -16,8 +16,9 @@ PINNED = (
 )
 
 
-def requirements() -> list[str]:
-    pinned = [f"{name}=={version(name).split('+')[0]}" for name in PINNED]
+def requirements(encoder: bool) -> list[str]:
+    names = [*PINNED, *["transformers"] * encoder]
+    pinned = [f"{name}=={version(name).split('+')[0]}" for name in names]
     own = own_requirement(distribution("uqstudy").read_text("direct_url.json"))
     return [*pinned, own] if own else pinned
 

@@ -15,12 +15,14 @@ WHAT = {
     Status.FAR_OFF: "a far-off value",
     Status.RARE_LEVEL: "a rare or unseen category",
     Status.AMBIGUOUS: "a number that fits several categories",
+    Status.CUT_SHORT: "a text that is cut short",
 }
 WHY = {
     Status.EMPTY: "is empty, which it seldom or never was in training",
     Status.FAR_OFF: "is far outside the range of the training rows",
     Status.RARE_LEVEL: "has a category that was rare or unseen in training",
     Status.AMBIGUOUS: "came as a number that fits several categories, so pass it as text",
+    Status.CUT_SHORT: "is longer than the encoder reads, so its end was left out",
 }
 
 

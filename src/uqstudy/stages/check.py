@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from uqstudy.data.encoders.files import checksum
 from uqstudy.files.fingerprint import code_fingerprint, file_fingerprint, source_fingerprint
 from uqstudy.files.storage import write_versioned
 from uqstudy.study.layout import PARAMS, RAW, plan_of
@@ -19,6 +20,9 @@ def main() -> None:
     files = [Path(path) for path in settings.data.files().values()]
     reads_columns = settings.data.time or named_columns(settings.evaluation)
     unwatched = [file_fingerprint(path) for path in files if not path.is_relative_to(RAW)]
+    if (encoder := settings.data.encoder) and Path(encoder).is_dir():
+        unwatched.append(checksum(Path(encoder)))
+    _plan("embed", data=settings.data.model_dump(exclude={"split"}), files=unwatched)
     _plan("prepare", data=settings.data.model_dump(), seed=settings.seed, files=unwatched)
     for key, config in run_configs.items():
         own_code = [source_fingerprint(file) for file in config.own_files]

@@ -5,6 +5,7 @@ from pathlib import Path
 PARAMS = Path("params.yaml")
 RAW = Path("data/raw")
 PLAN = Path("build/plan")
+EMBEDDED = Path("build/embedded.json")
 PREPARED = Path("build/data")
 CHECKPOINTS = Path("build/checkpoints")  # no output of a stage, which DVC would delete
 REFIT = Path("build/refit")  # likewise

@@ -6,6 +6,8 @@ import torch
 
 from uqstudy.compute.executors import check_executor
 from uqstudy.config.reserved import BASE
+from uqstudy.data.encoders.cache import FeatureCache
+from uqstudy.data.encoders.files import find_encoder
 from uqstudy.data.images.preparing import image_classes
 from uqstudy.data.prepared import PARTS
 from uqstudy.data.preparing import prepare, read_source
@@ -23,6 +25,8 @@ from uqstudy.study.source import named_columns, source_columns
 
 def preflight(settings: Settings) -> None:
     _check_files(settings)
+    if (data := settings.data).encoder:
+        find_encoder(data.encoder, data.encoder_revision, "images" if data.of_images else "text")
     run_configs = settings.run_configs()
     networks = {key: own for key, own in run_configs.items() if isinstance(own, RunConfig)}
     factory = networks[BASE].factory()
@@ -32,7 +36,7 @@ def preflight(settings: Settings) -> None:
     for key, reference in run_configs.items():
         if isinstance(reference, ReferenceConfig):
             with errors_under_key(key):
-                _check_reference(reference.method, target, settings.data.of_images)
+                _check_reference(reference.method, target, len(inputs.shape) > 1)
     for key, config in networks.items():
         with errors_under_key(key):
             config.training.check_inputs(inputs)
@@ -64,7 +68,7 @@ def _check_names(settings: Settings) -> None:
 
 def _check_reference(method: Reference, target: Target, images: bool) -> None:
     if images:
-        problem = f"{method.kind} takes a table, and cannot learn from raw images. Remove it."
+        problem = f"{method.kind} cannot learn from raw images. Remove it, or set data.encoder."
         raise SettingError("kind", problem)
     if isinstance(method, Estimator):
         method.build(target)
@@ -84,6 +88,9 @@ def _placeholder_shapes(settings: Settings, exact: bool) -> tuple[Target, InputS
     The data is read only if its `exact` shape is needed or the task is unknown, as reading is slow.
     """
     data, task = settings.data, settings.data.known_task()
+    if data.of_images and data.encoder:
+        width = FeatureCache(data).encoder.width if exact else 1
+        return Target(classes=2), InputSpec(shape=[width])
     if data.of_images:
         return Target(classes=2), InputSpec(shape=[data.channels, data.image_size, data.image_size])
     if exact or task is None:

@@ -2,11 +2,11 @@
 
 import struct
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from threading import RLock
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,12 @@ from PIL import Image, ImageOps
 from uqstudy.errors import UserError
 
 Pixels = NDArray[np.uint8]
+Picture = Path | Pixels
 Source = Path | IO[bytes]
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 MAX_PIXELS = 150_000_000
 FILES_NAMED = 50
+LARGEST_SHORT_SIDE = 1024  # of what an encoder is given, within a factor of two
 _WARNINGS_LOCK = RLock()  # `catch_warnings` in two threads at once would corrupt the filters
 
 
@@ -44,7 +46,21 @@ def opened(source: Source) -> Iterator[Image.Image]:
 
 
 def pixels_of(image: Image.Image, size: int, channels: int) -> Pixels:
-    """(channels, size, size): upright, on white where transparent, and squeezed to a square."""
+    """(channels, size, size): `upright`, and squeezed to a square."""
+    image = upright(image).convert("L" if channels == 1 else "RGB")
+    return np.atleast_3d(np.asarray(image.resize((size, size), reducing_gap=3))).transpose(2, 0, 1)
+
+
+def rgb_pixels(image: Image.Image) -> Pixels:
+    """(3, height, width), for an encoder, which resizes it in its own way."""
+    image = upright(image).convert("RGB")
+    if min(image.size) > 2 * LARGEST_SHORT_SIDE:
+        image = image.reduce(min(image.size) // LARGEST_SHORT_SIDE)
+    return np.asarray(image).transpose(2, 0, 1)
+
+
+def upright(image: Image.Image) -> Image.Image:
+    """Turns it by its EXIF tag, brings it to 8 bits, and lays it on white where transparent."""
     image = ImageOps.exif_transpose(image)
     if image.mode == "F":  # from 0 to 1, or else from 0 to 255
         values = np.nan_to_num(np.asarray(image))
@@ -54,21 +70,30 @@ def pixels_of(image: Image.Image, size: int, channels: int) -> Pixels:
         image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("L" if channels == 1 else "RGB").resize((size, size), reducing_gap=3)
-    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+    return image
 
 
 def as_image(pixels: Pixels) -> Image.Image:
     return Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
 
 
-def decode_into(array: Pixels, pictures: Sequence[Path | Pixels]) -> list[str]:
+def open_picture(picture: Picture) -> AbstractContextManager[Image.Image]:
+    return opened(picture) if isinstance(picture, Path) else as_image(picture)
+
+
+def decode_into(
+    array: NDArray[Any],
+    pictures: Sequence[Picture],
+    convert: Callable[[Image.Image], NDArray[Any]] | None = None,
+) -> list[str]:
     """Decodes the pictures into `array`. Returns a message for each that cannot be read."""
     faults = []
     for row, file in enumerate(pictures):
         try:
-            with opened(file) if isinstance(file, Path) else as_image(file) as image:
-                array[row] = pixels_of(image, array.shape[-1], array.shape[1])
+            with open_picture(file) as image:
+                array[row] = (
+                    convert(image) if convert else pixels_of(image, array.shape[-1], array.shape[1])
+                )
         except UserError as fault:
             faults.append(f"{file}: {fault}")
     return faults

@@ -1,56 +1,109 @@
 """Decodes every image once, and splits them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from uqstudy.config.options import suggest
 from uqstudy.data import audit, splitting
 from uqstudy.data.folds import with_folds
-from uqstudy.data.images.decoding import Pixels, decode_into, raise_if_unreadable
+from uqstudy.data.images.decoding import Picture, Pixels, decode_into, raise_if_unreadable
 from uqstudy.data.images.folders import ByClass, read_folder, some_images_under
 from uqstudy.data.images.schema import ImageSchema
-from uqstudy.data.prepared import MAX_CLASSES, Part, Prepared, Summary, thinned_novel
+from uqstudy.data.prepared import (
+    MAX_CLASSES,
+    Part,
+    Prepared,
+    Summary,
+    thinned_novel,
+)
 from uqstudy.data.settings import DataSettings
 from uqstudy.errors import SettingError, UserError
 
 MIN_IMAGES = 30
-Picture = Path | Pixels
 Pictures = dict[str, Sequence[Picture]]  # by class
 
 
 def prepare_images(settings: DataSettings, seed: int) -> Prepared:
-    train, test = _cifar10() if settings.source == "cifar10" else _folder(settings)
-    classes = kept_classes(train, settings)
-    schema = ImageSchema(classes=classes, size=settings.image_size, channels=settings.channels)
-    pictures, y = _listed(train, classes)
-    rows = splitting.split_rows(
-        len(y), settings.split.shares(bool(test)), splitting.stratified(y, seed)
+    images = ImageSet.of(settings)
+    schema = ImageSchema(
+        classes=images.classes, size=settings.image_size, channels=settings.channels
     )
-    chosen = {name: ([pictures[row] for row in index], y[index]) for name, index in rows.items()}
-    if test:
-        chosen["test"] = _listed(test, classes)
-    if len(chosen["test"][1]) < 2:
-        raise UserError("There must be at least two test images of the training classes. Add some.")
     faults: list[str] = []
-    numbers = {name: index + 1 for name, index in rows.items() if name != "test" or not test}
     parts = {
-        name: Part.of(_decoded(own, schema, faults), y, numbers.get(name))
-        for name, (own, y) in chosen.items()
+        name: Part.of(
+            _decoded([images.pictures[row] for row in rows], schema, faults),
+            images.y[rows],
+            images.numbers(rows),
+        )
+        for name, rows in images.split(settings, seed).items()
     }
-    parts = with_folds(parts, settings.split.folds, seed, classes, groups={})
-    novel = _decoded(_novel(train, test, settings), schema, faults)
+    parts = with_folds(parts, settings.split.folds, seed, images.classes, groups={})
+    novel = _decoded(images.novel, schema, faults)
     raise_if_unreadable(sorted(faults))
-    summary = Summary(
-        description="CIFAR-10" if settings.source == "cifar10" else Path(settings.path).name,
-        split="at random, stratified by class" + (", with separate test images" if test else ""),
-        notes=audit.repeated_rows(parts, "remove them"),
-        folds=settings.split.folds,
-        novel=settings.describe_novel(),
-    )
-    return Prepared(parts, schema, summary, novel if len(novel) else None)
+    return Prepared(parts, schema, images.summary(settings, parts), novel if len(novel) else None)
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """All images of a study, before any is decoded."""
+
+    classes: list[str]
+    pictures: list[Picture]
+    y: NDArray[Any]
+    separate_test_from: int | None  # the images from this position on are in a test folder
+    novel: list[Picture]
+
+    @classmethod
+    def of(cls, settings: DataSettings) -> Self:
+        train, test = _cifar10() if settings.source == "cifar10" else _folder(settings)
+        classes = kept_classes(train, settings)
+        (pictures, y), (more, more_y) = _listed(train, classes), _listed(test, classes)
+        if test and len(more) < 2:
+            raise UserError(
+                "There must be at least two test images of the training classes. Add some."
+            )
+        start, novel = len(y) if test else None, _novel(train, test, settings)
+        return cls(classes, pictures + more, np.append(y, more_y), start, novel)
+
+    def split(
+        self, settings: DataSettings, seed: int, always_test: Sequence[int] = ()
+    ) -> dict[str, splitting.Index]:
+        count, shares = (
+            self.separate_test_from or len(self.y),
+            settings.split.shares(bool(self.separate_test_from)),
+        )
+        fixed = (
+            np.arange(count, len(self.y))
+            if self.separate_test_from
+            else np.array(always_test, np.intp)
+        )
+        free = np.setdiff1d(np.arange(count), fixed)
+        if len(free) < count:
+            shares["test"] = max(0, shares["test"] * count - len(fixed)) / len(free)
+        rows = splitting.split_rows(len(free), shares, splitting.stratified(self.y[free], seed))
+        rows = {name: free[own] for name, own in rows.items()}
+        return rows | {"test": np.union1d(rows["test"], fixed)} if len(fixed) else rows
+
+    def numbers(self, rows: splitting.Index) -> NDArray[np.int64]:
+        """Each image's position in its own folder, from 1."""
+        start = self.separate_test_from or len(self.y)
+        return np.where(rows < start, rows, rows - start) + 1
+
+    def summary(self, settings: DataSettings, parts: dict[str, Part]) -> Summary:
+        separate = ", with separate test images" if self.separate_test_from else ""
+        return Summary(
+            description="CIFAR-10" if settings.source == "cifar10" else Path(settings.path).name,
+            split=f"at random, stratified by class{separate}",
+            notes=audit.repeated_rows(parts, "remove them"),
+            folds=settings.split.folds,
+            novel=settings.describe_novel(),
+        )
 
 
 def image_classes(settings: DataSettings) -> list[str]:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from uqstudy.config.options import Options
-from uqstudy.data.images.decoding import Pixels, as_image, opened, pixels_of
+from uqstudy.data.encoders.encoder import Encoder, Scaling
+from uqstudy.data.images.decoding import Pixels, as_image, opened, pixels_of, rgb_pixels
 from uqstudy.data.rows import EncodedRows
 from uqstudy.errors import UserError
 
@@ -22,6 +23,8 @@ class ImageSchema(Options):
     classes: list[str]
     size: int
     channels: int
+    encoder: Encoder | None = None  # with one, a row is its scaled features and not the pixels
+    scaling: Scaling | None = None
 
     @property
     def target(self) -> str:
@@ -44,10 +47,12 @@ class ImageSchema(Options):
         """An image has no columns."""
         return {}
 
-    def status(self, x: Pixels) -> NDArray[np.int8]:
+    def status(self, x: NDArray[Any]) -> NDArray[np.int8]:
         return np.zeros((len(x), 0), np.int8)
 
-    def blank(self, rows: int) -> Pixels:
+    def blank(self, rows: int) -> NDArray[Any]:
+        if self.encoder:
+            return np.zeros((rows, self.encoder.width), np.float32)
         return np.zeros((rows, self.channels, self.size, self.size), np.uint8)
 
     def read_frame(self, frame: Any, group: str | None = None) -> EncodedRows:
@@ -57,7 +62,7 @@ class ImageSchema(Options):
         x = self.blank(len(frame))
         for row, value in enumerate(frame[COLUMN]):
             try:
-                x[row] = self._pixels(value)
+                x[row] = self._read(value)
             except ValueError as fault:
                 raise UserError(
                     f"The data frame, row {row + 1}: {fault}. Give each image as a PIL image, a "
@@ -66,17 +71,24 @@ class ImageSchema(Options):
         return EncodedRows({}, x, self.status(x))
 
     def example(self) -> dict[str, str]:
-        return {COLUMN: as_base64(self.blank(1)[0])}
+        return {COLUMN: as_base64(np.zeros((self.channels, self.size, self.size), np.uint8))}
 
-    def _pixels(self, value: Any) -> Pixels:
+    def encode(self, image: Image.Image) -> NDArray[Any]:
+        """Returns one image as a row."""
+        if self.encoder and self.scaling:
+            row: NDArray[Any] = self.scaling(self.encoder.network([rgb_pixels(image)])[0])[0]
+            return row
+        return pixels_of(image, self.size, self.channels)
+
+    def _read(self, value: Any) -> NDArray[Any]:
         if isinstance(value, Image.Image):
-            return pixels_of(value, self.size, self.channels)
+            return self.encode(value)
         # Text is never a path: it may come over HTTP, from someone who must not read our files.
         content = b64decode(value) if isinstance(value, str) else value
         if not isinstance(content, bytes | bytearray | Path):
             raise UserError("not an image")
         with opened(content if isinstance(content, Path) else BytesIO(content)) as image:
-            return pixels_of(image, self.size, self.channels)
+            return self.encode(image)
 
 
 def as_base64(pixels: Pixels) -> str:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from uqstudy.config.options import Options
+from uqstudy.data.encoders.encoder import Encoder, Scaling
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.dates import first_year_of, infer_date_order, parse_dates, reads_two_ways
 from uqstudy.data.tables.numbers import infer_decimal_mark, number, parse_numbers
@@ -35,19 +36,18 @@ class Status(IntEnum):
     FAR_OFF = 2
     RARE_LEVEL = 3
     AMBIGUOUS = 4  # a number that several levels spell, such as 7 for both 7 and 007
+    CUT_SHORT = 5  # a text that is longer than its encoder reads
 
 
 class Column(Options, ABC):
+    """Each kind has a `read`, which returns the inputs (rows, width) and each cell's `Status`."""
+
     name: str
     often_empty: bool = True  # in the training rows
 
     @property
     def width(self) -> int:
         return 1
-
-    @abstractmethod
-    def read(self, table: Table, parse_options: ParseOptions) -> tuple[Values, NDArray[Any]]:
-        """Returns this column's network inputs (rows, width), and each cell's `Status`."""
 
     @abstractmethod
     def example(self) -> float | str: ...
@@ -275,6 +275,37 @@ class CategoryColumn(Column):
         return {level.casefold(): code for level, code in reversed(exact.items())} | exact
 
 
+class TextColumn(Column):
+    """An encoder's scaled features, and last a flag for an empty cell."""
+
+    role: Literal["text"] = "text"
+    scaling: Scaling
+
+    @property
+    def width(self) -> int:
+        return len(self.scaling.centre) + 1
+
+    @classmethod
+    def fit(cls, name: str, table: Table, encoder: Encoder) -> Self:
+        texts, index = distinct(table[name])
+        empty = (as_text(table[name]) == "").mean()
+        scaling = Scaling.fit(encoder.embed_texts(texts)[0][index])
+        return cls(name=name, often_empty=bool(empty >= USUAL_GAPS), scaling=scaling)
+
+    def read(self, table: Table, encoder: Encoder) -> tuple[NDArray[Any], NDArray[Any]]:
+        texts, index = distinct(table[self.name])
+        features, cut = encoder.embed_texts(texts)
+        empty = np.array([not text for text in texts], np.float32)
+        inputs = np.column_stack([self.scaling(features), empty])
+        return inputs[index], np.where(cut, Status.CUT_SHORT, self.status(inputs))[index]
+
+    def example(self) -> str:
+        return "Some text"
+
+    def status(self, inputs: NDArray[Any]) -> NDArray[Any]:
+        return np.where((inputs[:, -1] == 1) & (not self.often_empty), Status.EMPTY, Status.USUAL)
+
+
 def wild_values(values: Values) -> NDArray[np.bool_]:
     """Returns which values lie so far out that they would dominate a standard deviation.
 
@@ -288,7 +319,9 @@ def wild_values(values: Values) -> NDArray[np.bool_]:
     return distances > WILD * np.quantile(distinct_distances, 0.5, method="lower")
 
 
-AnyColumn = Annotated[NumberColumn | DateColumn | CategoryColumn, Field(discriminator="role")]
+AnyColumn = Annotated[
+    NumberColumn | DateColumn | CategoryColumn | TextColumn, Field(discriminator="role")
+]
 COLUMNS: dict[str, type[NumberColumn | CategoryColumn]] = {
     "number": NumberColumn,
     "date": DateColumn,

@@ -12,7 +12,7 @@ from uqstudy.data.prepared import MAX_CLASSES
 from uqstudy.data.settings import DataSettings, Decimal, ParseOptions, Role
 from uqstudy.data.tables.labels import class_code, has_label, merge_spellings
 from uqstudy.data.tables.numbers import parse_numbers
-from uqstudy.data.tables.roles import InferredRole, infer_role, infer_task
+from uqstudy.data.tables.roles import FREE_TEXT, InferredRole, infer_role, infer_task
 from uqstudy.data.tables.schema import infer_parse_options
 from uqstudy.data.tables.table import Table, distinct, rows_named
 from uqstudy.data.tables.totals import summary_rows
@@ -104,6 +104,9 @@ def describe_columns(
         for name, cells in table.columns.items()
         if name != target
     }
+    if settings.encoder:
+        texts = (name for name, guess in inferred_roles.items() if guess.reason == FREE_TEXT)
+        inferred_roles |= dict.fromkeys(texts, InferredRole("text", FREE_TEXT))
     roles: dict[str, Role] = {name: guess.role for name, guess in inferred_roles.items()}
     roles[target] = "category" if classes else "number"
     return LabelledTable(

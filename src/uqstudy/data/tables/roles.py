@@ -17,6 +17,7 @@ from uqstudy.data.tables.units import CLOCK, unit_of, without_unit
 SAMPLE = 5000
 MOSTLY = 0.9  # a column stays one of numbers or dates despite a few stray words
 MAX_NUMBERED_CLASSES = 20
+FREE_TEXT = "free text"
 _BY_NAME, _FROM_ONE = "by its name", "numbers the rows"
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|nr)\.?$|^id[\W_]|nummer$|^__index_level_)"
@@ -85,7 +86,7 @@ def _role_of(name: str, cells: Cells, present: list[str]) -> InferredRole:
             return InferredRole("number", "in hours" if unit == CLOCK else f"written as {unit}")
     wordy = np.mean([len(text.split()) for text in present]) > 3
     if wordy and uniqueness > 0.5:
-        return InferredRole("ignored", "free text")
+        return InferredRole("ignored", FREE_TEXT)
     if uniqueness > 0.95:
         return InferredRole("identifier", "nearly every value differs")
     return InferredRole("category")

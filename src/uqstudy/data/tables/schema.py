@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from uqstudy.config.options import Options
+from uqstudy.data.encoders.encoder import Encoder
 from uqstudy.data.rows import EncodedRows
 from uqstudy.data.settings import ParseOptions, Role
-from uqstudy.data.tables.columns import COLUMNS, AnyColumn, CategoryColumn
+from uqstudy.data.tables.columns import COLUMNS, AnyColumn, CategoryColumn, TextColumn
 from uqstudy.data.tables.dates import infer_date_order
 from uqstudy.data.tables.frames import from_frame
 from uqstudy.data.tables.numbers import infer_decimal_mark
@@ -30,6 +31,7 @@ class Schema(Options):
     separator: str | None  # of the training file
     parse_options: ParseOptions = Field(alias="spelling")  # of the training file
     file_columns: list[str] = []  # of the training file, in order, for new ones without a header
+    encoder: Encoder | None = None  # of the text columns
 
     @property
     def categories(self) -> list[CategoryColumn]:
@@ -65,7 +67,11 @@ class Schema(Options):
         """Encodes the rows. `group` names a further column to read as text, if the table has it."""
         inputs, status = [], []
         for column in self.columns:
-            values, own = column.read(table, parse_options)
+            if isinstance(column, TextColumn):
+                assert self.encoder
+                values, own = column.read(table, self.encoder)
+            else:
+                values, own = column.read(table, parse_options)
             inputs.append(values.astype(np.float32))
             status.append(own.astype(np.int8))
         texts = {
@@ -125,15 +131,17 @@ class Schema(Options):
 
 
 def fit_columns(
-    train: Table, roles: Mapping[str, Role], parse_options: ParseOptions
+    train: Table, roles: Mapping[str, Role], parse_options: ParseOptions, encoder: Encoder | None
 ) -> list[AnyColumn]:
+    texts = [TextColumn.fit(n, train, encoder) for n in roles if roles[n] == "text" and encoder]
     used = sorted((n for n in roles if roles[n] in COLUMNS), key=lambda n: roles[n] == "category")
-    if not used:
+    if not used and not texts:
         raise UserError(
             f"{train.source} has no column to predict from. "
-            "Give one the role number, category or date in data.columns."
+            "Give one the role number, category or date in data.columns. For free text, "
+            "pass --encoder auto."
         )
-    return [COLUMNS[roles[name]].fit(name, train, parse_options) for name in used]
+    return [*texts, *(COLUMNS[roles[name]].fit(name, train, parse_options) for name in used)]
 
 
 def infer_parse_options(

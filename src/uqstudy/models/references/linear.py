@@ -21,6 +21,7 @@ from uqstudy.networks.inputs import InputSpec
 from uqstudy.outputs.target import Target
 
 PENALTIES = [1000 / 4**step for step in range(9)]  # of the L2 norm, from strong to weak
+DENSE_FROM = 256  # numeric inputs, from which a dense product is far quicker than a sparse one
 
 
 class Linear(Reference):
@@ -53,7 +54,8 @@ def _logistic(problem: Problem) -> Iterator[tuple[Array, Array]]:
     """Yields the weights (inputs, classes) and the bias for each penalty."""
     from sklearn.linear_model import LogisticRegression
 
-    x, classes = one_hot(problem.train.x, problem.inputs), problem.target.classes
+    x, classes = problem.train.x, problem.target.classes
+    x = one_hot(x, problem.inputs) if problem.inputs.categories or x.shape[1] < DENSE_FROM else x
     assert classes
     if len(present := np.unique(problem.train.y)) == 1:  # which scikit-learn would refuse
         yield (

@@ -27,7 +27,7 @@ FOR_ONE_INPUT = [one_input.density, one_input.bands]
 def draw_figures(results: Results, folder: Path) -> dict[str, Picture]:
     wanted = FOR_ALL + (FOR_REAL_TARGETS if results.real else FOR_CLASSES)
     wanted += FOR_ONE_INPUT if results.data.points else []
-    wanted += [novelty.gallery] if results.gallery else []
+    wanted += [novelty.gallery] if results.gallery and not results.data.of_text else []
     wanted += [decisions.threshold] if results.decisions and results.decisions.by_threshold else []
     wanted += [decisions.over_time] if results.timeline else []
     folder.mkdir(parents=True, exist_ok=True)

@@ -85,7 +85,7 @@ def gallery(results: Results) -> Figure:
         row.suptitle(title if images else f"{title}: none", x=0.005, ha="left", fontsize=11)
         for place, image in enumerate(images, 1):
             axes, wrong = row.add_subplot(1, width, place), image.truth != image.prediction
-            axes.imshow(Image.open(BytesIO(b64decode(image.png))).convert("RGB"))
+            axes.imshow(Image.open(BytesIO(b64decode(image.content))).convert("RGB"))
             truth = f"is {image.truth[:14]}" if wrong else " "
             axes.set_xlabel(f"{image.prediction[:12]} {image.confidence:.2f}\n{truth}", size=9)
             axes.set(xticks=[], yticks=[], frame_on=False)

@@ -1,0 +1,1 @@
+"""Pretrained models that turn images and texts into features, once."""

@@ -1,0 +1,101 @@
+"""Runs a pretrained model through `transformers`, with its own preprocessing and pooling."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from uqstudy.data.encoders.files import KEY, Modality, check_installed
+from uqstudy.errors import SettingError
+
+MAX_TOKENS = 512  # if the model states no limit
+MAX_CHARACTERS_PER_TOKEN = 50  # so that a very long text is not tokenised to its end
+_POOLINGS = {"pooling_mode_cls_token": "cls", "pooling_mode_mean_tokens": "mean"}
+
+
+class EncoderNetwork:
+    """Maps RGB images or texts to features. Several threads may call it."""
+
+    def __init__(self, folder: Path, modality: Modality, device: str = "cpu") -> None:
+        check_installed()
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        from transformers import AutoImageProcessor, AutoModel, AutoTokenizer, logging
+
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        self.images, self.device, self.lock = modality == "images", device, Lock()
+        safely: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+        try:
+            model = AutoModel.from_pretrained(
+                folder, use_safetensors=True, dtype=torch.float32, **safely
+            )
+            if self.images:  # Pillow's, so that installing torchvision changes no feature
+                self.processor = AutoImageProcessor.from_pretrained(folder, backend="pil", **safely)
+            else:
+                self.processor = AutoTokenizer.from_pretrained(folder, **safely)
+                self.pooling, self.normalise, self.max_tokens = self._text_settings(folder, model)
+        except SettingError:
+            raise
+        except Exception as error:  # transformers raises many kinds
+            problem = f"transformers cannot load it without running its code: {error}"
+            raise SettingError(KEY, f"{problem:.300}") from None
+        self.model = model.to(device).eval().requires_grad_(False)
+
+    def __call__(self, items: Sequence[Any]) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """Returns the features (items, width), and which texts were cut short."""
+        with self.lock, torch.no_grad():
+            try:
+                features, cut = self._of_images(items) if self.images else self._of_texts(items)
+            except (ValueError, TypeError, AttributeError) as error:
+                problem = f"it should be a plain encoder, and it fails to give features: {error}"
+                raise SettingError(KEY, f"{problem:.300}") from None
+        return features.cpu().numpy(), np.array(cut, np.bool_)
+
+    def _of_images(self, images: Sequence[Any]) -> tuple[Tensor, list[bool]]:
+        """A ViT gives its class token and its mean patch token, as DINOv2's classifier takes."""
+        batch = self.processor(
+            list(images), return_tensors="pt", input_data_format="channels_first"
+        )
+        hidden = self.model(batch["pixel_values"].to(self.device)).last_hidden_state
+        if hidden.ndim == 4:  # a convolutional network's maps
+            return hidden.mean((2, 3)), [False] * len(images)
+        return torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], 1), [False] * len(images)
+
+    def _of_texts(self, texts: Sequence[str]) -> tuple[Tensor, list[bool]]:
+        texts = [text[: MAX_CHARACTERS_PER_TOKEN * self.max_tokens] for text in texts]
+        cut = [len(ids) > self.max_tokens for ids in self.processor(texts)["input_ids"]]
+        batch = self.processor(
+            texts, padding=True, truncation=True, max_length=self.max_tokens, return_tensors="pt"
+        ).to(self.device)
+        hidden, mask = self.model(**batch).last_hidden_state, batch["attention_mask"][..., None]
+        mean = (hidden * mask).sum(1) / mask.sum(1).clamp(min=1)
+        pooled = hidden[:, 0] if self.pooling == "cls" else mean
+        return torch.nn.functional.normalize(pooled) if self.normalise else pooled, cut
+
+    def _text_settings(self, folder: Path, model: Any) -> tuple[str, bool, int]:
+        """Reads the files of sentence-transformers. A model without them gets the mean token."""
+
+        def read(name: str) -> Any:
+            return json.loads((folder / name).read_bytes()) if (folder / name).is_file() else {}
+
+        steps = {step["type"].rpartition(".")[2] for step in read("modules.json")}
+        settings = read("1_Pooling/config.json")
+        modes = [_POOLINGS.get(k, k) for k, on in settings.items() if "mode_" in k and on is True]
+        pooling = "+".join(modes) or str(settings.get("pooling_mode", "mean"))
+        if steps - {"Transformer", "Pooling", "Normalize"} or pooling not in _POOLINGS.values():
+            problem = "only a model that pools by the mean or the first token is supported."
+            raise SettingError(KEY, f"{problem} Choose another.")
+        positions = getattr(model.config, "max_position_embeddings", MAX_TOKENS)
+        stated = read("sentence_bert_config.json").get("max_seq_length") or MAX_TOKENS
+        return (
+            pooling,
+            "Normalize" in steps,
+            min(stated, positions, self.processor.model_max_length),
+        )
