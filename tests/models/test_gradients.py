@@ -16,7 +16,7 @@ from uqstudy.training.objective import Objective
 
 NETWORKS = {
     "relu": Mlp(hidden=[6, 5]),
-    "waves": Mlp(hidden=[6], periodic=3, activation="silu", dropout=0.3),
+    "periodic": Mlp(hidden=[6], periodic=3, activation="silu", dropout=0.3),
 }
 
 
@@ -42,8 +42,9 @@ def test_written_gradients_are_autograds(output, network, categories, folded, fl
     spec = ModelSpec(
         method="base", output=output, target=target, inputs=inputs, network=NETWORKS[network]
     )
-    convert = BatchEnsemble(members=3)._convert if folded else lambda plain: plain
-    networks = [convert(spec.networks()()) for _ in range(2)]
+    networks = [spec.networks()() for _ in range(2)]
+    if folded:
+        networks = [BatchEnsemble(members=3)._convert(own, spec.blank_rows(1)) for own in networks]
     assert Backprop.of(Stack.of(networks))
     objective = Objective(spec.output, None, None, None, jitter=0 if target.classes else 0.1)
     torch.testing.assert_close(*both_ways(objective, networks, x, y), rtol=1e-9, atol=1e-11)

@@ -127,7 +127,7 @@ def test_an_edit_to_the_factorys_file_changes_the_training_plan(own):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        ("absent", "^Error: network.factory: mine.py has no function 'absent'"),
+        ("absent", "^Error: network.factory: mine.py has no function or class 'absent'"),
         ("fails", "^Error: network.factory: it raised ZeroDivisionError"),
         ("too_wide", r"should give \(2, 10\). It gives \(2, 11\)"),
         ("one_layer", "methods.sub_ensemble.head_layers: the network has no place to cut"),

@@ -43,8 +43,8 @@ def drafted(frame, folder, **given):
 
 
 def test_noise_gets_a_short_training_and_a_clean_target_a_precise_one(tmp_path):
-    x = pd.DataFrame(np.random.default_rng(0).normal(size=(2800, 3))).add_prefix("x")
-    noisy = drafted(x.assign(y=np.random.default_rng(1).normal(size=2800))[:500], tmp_path)
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 3))).add_prefix("x")
+    noisy = drafted(x.assign(y=np.random.default_rng(1).normal(size=3000))[:500], tmp_path)
     clean = drafted(x.assign(y=x["x0"] * x["x1"] + x["x2"]), tmp_path)
     assert noisy.settings.training.epochs < 100  # of 335
     assert (clean.settings.training.optimizer, clean.settings.training.weight_decay) == (

@@ -56,10 +56,10 @@ def suggest(wrong: object, allowed: Iterable[str]) -> str:
     """Returns "Did you mean ...? Allowed: ..." for a name that is not among the allowed ones."""
     names = list(allowed)
     nearest = get_close_matches(str(wrong), names, n=1)
-    return (f"Did you mean '{nearest[0]}'? " if nearest else "") + f"Allowed: {listed(names)}."
+    return (f"Did you mean '{nearest[0]}'? " if nearest else "") + f"Allowed: {listing(names)}."
 
 
-def listed(allowed: Iterable[str]) -> str:
+def listing(allowed: Iterable[str]) -> str:
     names = list(allowed)
     return ", ".join(names if len(names) <= 30 else [*names[:20], "...", *names[-10:]])
 

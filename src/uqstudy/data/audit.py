@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.config.options import listed
+from uqstudy.config.options import listing
 from uqstudy.data.prepared import Part
 from uqstudy.data.tables.table import Table, rows_named
 from uqstudy.data.ties import step_between
@@ -68,7 +68,7 @@ def tiny_classes(parts: dict[str, Part], classes: list[str]) -> list[str]:
     )
     tiny = [f"'{classes[c]}' ({counts[c]})" for c in np.flatnonzero(counts < MIN_CLASS_ROWS)]
     note = (
-        f"Too few rows to learn or to test a class: {listed(tiny)}. The accuracy says nothing "
+        f"Too few rows to learn or to test a class: {listing(tiny)}. The accuracy says nothing "
         "about such a class. Add rows, or merge it with another."
     )
     return [note] if tiny else []

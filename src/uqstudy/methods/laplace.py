@@ -121,10 +121,13 @@ class LastLayerPosterior:
         """Samples weights (samples, outputs, features), in opposite pairs around the mean."""
         half = torch.randn(math.ceil(samples / 2), *self.mean.shape, dtype=torch.float64)
         noise = torch.stack([half, -half], 1).flatten(0, 1)[:samples]
-        noise /= (self.eigenvalues + (prior or self.best_prior())).sqrt()
+        sds = (self.eigenvalues + (prior or self.best_prior())).rsqrt()
+        # Into the eigenbasis and back, so that the eigenvectors' arbitrary signs change no draw.
         if len(self.bases) == 1:
-            return self.mean + (noise.flatten(1) @ self.bases[0].T).view_as(noise)
-        return self.mean + self.bases[0] @ noise @ self.bases[1].T
+            scaled = noise.flatten(1) @ self.bases[0] * sds.flatten()
+            return self.mean + (scaled @ self.bases[0].T).view_as(noise)
+        left, right = self.bases
+        return self.mean + left @ (left.T @ noise @ right * sds) @ right.T
 
 
 def _curvature(

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from uqstudy.config.options import listed
+from uqstudy.config.options import listing
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
 from uqstudy.networks.flops import forward_cost
@@ -91,11 +91,11 @@ class SubEnsemble(Method):
             problem = (
                 "needs a trunk before it, and the output must depend only on what it is given."
             )
-            raise SettingError("head", f"'{self.head}' {problem} Try one of: {listed(names)}.")
+            raise SettingError("head", f"'{self.head}' {problem} Try one of: {listing(names)}.")
         raise SettingError(
             "head_layers",
             "the network has no place to cut. Add a hidden layer"
-            + (f", or set `head` to one of: {listed(names)}." if names else "."),
+            + (f", or set `head` to one of: {listing(names)}." if names else "."),
         )
 
     def _cut_by_count(self, layers: list[nn.Module], starts: list[int]) -> Parts:

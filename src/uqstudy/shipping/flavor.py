@@ -84,14 +84,17 @@ def _load_pyfunc(path: str) -> ServedExport:
 
 
 def _as_frame(rows: Any) -> Any:
-    """The server turns the values of `inputs` and `instances` into NumPy arrays."""
-
-    def plain(row: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: v.tolist() if isinstance(v, np.ndarray) else v for name, v in row.items()}
-
+    """The server turns the values of `inputs` and `instances` into NumPy arrays, some nested."""
     if isinstance(rows, Mapping):
-        rows = plain(rows)
+        rows = _plain(rows)
         return rows if any(map(pd.api.types.is_list_like, rows.values())) else pd.DataFrame([rows])
     if isinstance(rows, list) and all(isinstance(row, Mapping) for row in rows):
-        return pd.DataFrame(list(map(plain, rows)))
+        return pd.DataFrame(_plain(rows))
     return rows
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _plain(own) for name, own in value.items()}
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    return list(map(_plain, value)) if isinstance(value, list) else value

@@ -34,7 +34,7 @@ def _cells(column: Any) -> Cells:
 
 def _unambiguous_text(value: Any) -> str:
     """Writes the float 1.234 as 1.2340, which no one could read as a thousand and more."""
-    text = "" if isinstance(value, np.ndarray | list | dict) else cell_text(value)
+    text = str(value) if isinstance(value, np.ndarray) else cell_text(value)
     return (
         f"{text}0" if isinstance(value, float) and text[-4:-3] == "." and "e" not in text else text
     )
@@ -54,12 +54,12 @@ def read_parquet(path: Path, max_rows: float) -> Iterator[Table]:
         if not data.count_rows():
             raise UserError(f"{path} has a header and no rows under it.")
         check_rows(path, data.count_rows(), max_rows)
-        nested = (field.name for field in data.schema if types.is_nested(field.type))
+        nested = {field.name: "" for field in data.schema if types.is_nested(field.type)}
         notes, rows = [f"'{name}' holds lists or records, and is not used." for name in nested], 0
         size = max(1, CELLS_PER_CHUNK // len(data.schema))
         for batch in filter(len, data.to_batches(batch_size=size, use_threads=False)):
             frame = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True)
-            yield replace(from_frame(frame, str(path), rows + 1), notes=notes)
+            yield replace(from_frame(frame.assign(**nested), str(path), rows + 1), notes=notes)
             rows += len(frame)
     except ArrowException:
         raise UserError(f"{path} is not a readable Parquet file. Save it again.") from None
