@@ -7,24 +7,24 @@ data:
   path: data/raw            # your file or folder; built-in sets leave it unused
   task: auto                # classification or regression
   split:
-    validation: 0.1         # chooses epochs and the method
-    calibration: 0.1        # sets the guarantees; 0 turns them off
+    folds: 5                # each repeat validates on one, and trains on the rest
+    calibration: 0.1        # untouched rows for the guarantees
     test: 0.2               # only reports
 
 network:                    # every method is built from this one
   kind: mlp
   hidden: [128, 128]        # width of each hidden layer
-  periodic: 0               # learned waves of each numeric input
+  periodic: 0               # learned sine features of each numeric input
   activation: relu          # relu or silu
   batch_norm: false
-  dropout: 0.0              # during training only
+  dropout: 0.1              # during training only
   output: auto              # the kind of distribution that it predicts
 
 training:
   epochs: 30
   batch_size: 64
   optimizer: adamw          # adamw or muon
-  lr: 0.003                 # the rate, at its peak
+  lr: 0.006                 # the rate, at its peak
   schedule: one_cycle       # one_cycle or constant
   weight_decay: 0.01
   clip: null                # limit on each member's gradient norm
@@ -33,7 +33,8 @@ training:
   flip: false               # images only: mirror them left to right
   shift: 0                  # images only: move them by up to so many pixels
 
-methods:                    # each key names a row of the report
+# each key names a row of the report; write {} for none
+methods:
   full_ensemble:
     kind: full_ensemble
     members: 5
@@ -42,6 +43,7 @@ methods:                    # each key names a row of the report
     kind: sub_ensemble
     heads: 5
     head_layers: 2          # layers with weights in each head
+    head: null              # or the submodule with which a head starts
     head_share: 1.0         # of the epochs, for the later heads
     cache_mb: 4000          # for the trunk's features; past it, none is kept
     combine: equal          # member weights: equal, or softmax to learn them
@@ -68,17 +70,42 @@ methods:                    # each key names a row of the report
     prior_sd: 1.0           # of each weight's zero-mean Gaussian prior
     beta: 0.01              # weight of the KL term; 1 is the exact ELBO
     combine: equal          # member weights: equal, or softmax to learn them
+  laplace:
+    kind: laplace
+    samples: 30             # last layers drawn for prediction
+    prior_precision: auto   # auto maximises the marginal likelihood
+    combine: equal          # member weights: equal, or softmax to learn them
+  linear:
+    kind: linear
+  forest:
+    kind: forest
+    trees: 100
+  boosted_trees:
+    kind: boosted_trees
+    rounds: 2000            # at most
+    lr: 0.04
+    leaves: 31              # of each tree, at most
+    extra_trees: auto       # split at random thresholds; auto tries both ways
+
+blend:
+  enabled: true             # adds a row that mixes the best methods
 
 evaluation:
   coverage: 0.9             # of intervals and prediction sets
+  coverage_by: null         # class or a column: a guarantee within each
+  report_by: []             # columns to break the results down by
+  costs: {}                 # {true class: {decision: cost}}
+  min_recall: {}            # {class: the share of its rows to find}
   max_error: null           # allowed among accepted rows; sets the reject threshold
   max_latency_ms: null      # for one row; limits the recommendation
+  tolerance: 0.01           # the cheapest within this share of the best loss ships
 
 export:
   method: auto              # auto takes the recommended one
+  refit: false              # train it again, with the test rows too
 
 compute:                    # changing it retrains nothing
   device: auto              # auto, cpu or cuda
-  memory_gb: auto           # the budget; auto is 80% of this machine's
+  memory_gb: auto           # the budget; auto is 80% of what this process may use
   checkpoint_seconds: 20.0  # what an interruption may lose
   address: null             # host:port of a Ray cluster to train on

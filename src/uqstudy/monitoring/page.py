@@ -17,6 +17,8 @@ from uqstudy.report.document import Block, Heading, Paragraph, Picture, Table, t
 from uqstudy.report.figures import style
 from uqstudy.report.formatting import UNDEFINED, with_interval, written
 
+ALERTS_SHOWN = 6
+
 PAGE, SUMMARY = "monitor.html", "monitor.json"
 COLUMNS_LISTED, COLUMNS_DRAWN = 50, 6
 Draw = Callable[[Figure, str, str], Picture]
@@ -52,9 +54,11 @@ def _opening(found: MonitorFindings) -> list[Block]:
         expected = f"an accuracy of {1 - found.expected_error:.1%}"
     else:
         expected = f"an RMSE of {written('rmse', found.expected_error)}"
+    accepted = f" and {found.accepted_share:.1%} are accepted" if found.max_error else ""
+    more = len(found.alerts) - ALERTS_SHOWN
     summary = (
         f"The export of {found.method} scored {found.rows:,} rows. Of those, "
-        f"{found.unfamiliar_share:.1%} are unfamiliar and {found.accepted_share:.1%} are accepted. "
+        f"{found.unfamiliar_share:.1%} are unfamiliar{accepted}. "
         f"It expects {expected}, which holds only if the rows are like its training rows."
     )
     remedy = (
@@ -64,7 +68,8 @@ def _opening(found: MonitorFindings) -> list[Block]:
     )
     return [
         Heading(verdict(found), 1),
-        *(Paragraph(text, "warning") for text in found.alerts),
+        *(Paragraph(text, "warning") for text in found.alerts[:ALERTS_SHOWN]),
+        *([Paragraph(f"{more} more checks failed. monitor.json lists them all.")] * (more > 0)),
         Paragraph(summary, "lead"),
         *([Paragraph(remedy)] if found.alert else []),
         *(Paragraph(text, "note") for text in found.notes),

@@ -2,7 +2,7 @@
 
 from uqstudy.config.reserved import BASE
 from uqstudy.evaluation.results import Results
-from uqstudy.files.storage import read_model, read_versioned
+from uqstudy.files.storage import atomic_folder, read_model, read_versioned
 from uqstudy.networks.custom import Custom
 from uqstudy.shipping.export import NOTHING_EXPORTED
 from uqstudy.shipping.flavor import save_mlflow_model
@@ -24,5 +24,6 @@ def main() -> None:
     export = build_export(results, key, read_versioned(plan_of("export"))["refit"])
     base = planned_config(BASE)
     network = base.network if isinstance(base, RunConfig) else None
-    save_mlflow_model(export, EXPORT, network.factory if isinstance(network, Custom) else None)
+    with atomic_folder(EXPORT) as draft:
+        save_mlflow_model(export, draft, network.factory if isinstance(network, Custom) else None)
     print(f"Exported {key} to {EXPORT}")
