@@ -4,7 +4,12 @@ import pytest
 from problems import results_of
 from studies import Study
 
+from uqstudy.config.options import parse
 from uqstudy.evaluation import repeat
+from uqstudy.networks.inputs import InputSpec
+from uqstudy.outputs.target import Target
+from uqstudy.study.memory import estimate_memory
+from uqstudy.study.settings import Settings
 
 
 @pytest.mark.parametrize(
@@ -48,3 +53,11 @@ def test_scoring_test_rows_in_chunks_changes_no_metric(monkeypatch):
     timings = dict.fromkeys(("train_seconds", "latency_ms"), 0)
     assert chunked.means | timings == pytest.approx(whole.means | timings, rel=1e-4)
     assert chunked.lines["members"].y == pytest.approx(whole.lines["members"].y)
+
+
+def test_laplace_needs_the_memory_of_its_base():
+    settings = parse(Settings, {"network": {"kind": "cnn"}, "methods": {"laplace": {}}})
+    base, laplace = estimate_memory(
+        settings.run_configs(), Target(classes=2), InputSpec(shape=[3, 64, 64])
+    )
+    assert sum(laplace.training(1000).values()) == sum(base.training(1000).values())

@@ -12,7 +12,7 @@ from uqstudy.training.context import FitContext, NetworkBuilder
 
 class BatchEnsemble(Method):
     kind: str = "batch_ensemble"
-    shares_weights = True
+    shares_weights = repeats_rows = True
     why_identical = "The network never calls its nn.Linear and nn.Conv2d layers as modules."
     members: Members = 5
 

@@ -19,7 +19,7 @@ from uqstudy.training.context import FitContext, NetworkBuilder, seeded
 
 class McDropout(Method):
     kind: str = "mc_dropout"
-    shares_weights = True
+    shares_weights = repeats_rows = True
     why_identical = "The network never calls its nn.Dropout layers on the way to its output."
     samples: Members = Field(30, description="masks drawn for prediction")
     rate: float = Field(0.1, gt=0, lt=1, description="share of units dropped")

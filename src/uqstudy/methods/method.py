@@ -28,6 +28,7 @@ class Method(Options, ABC):
         "equal", description="member weights: equal, or softmax to learn them"
     )
     shares_weights: ClassVar[bool] = False  # whether all members together are one network
+    repeats_rows: ClassVar[bool] = False  # whether a batch holds each row once for every member
     why_identical: ClassVar[str] = "Check that the factory and the method draw at random."
 
     @property

@@ -45,7 +45,7 @@ class MemoryEstimate:
     def training(self, rows: int) -> Needs:
         """What training needs at the least, which is with one member at a time."""
         method, batch = self.config.method, self.config.training.batch_size
-        activations = self.activations * (method.size if method.shares_weights else 1)
+        activations = self.activations * (method.size if method.repeats_rows else 1)
         step = training_bytes(self.weights, activations, rows, batch)
         caches = method.caches(self.config.repeats * rows * self.activations / ACTIVATION_COPIES)
         return {
