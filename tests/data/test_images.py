@@ -15,9 +15,9 @@ from scipy import ndimage
 
 from uqstudy import UserError
 from uqstudy.data.images import cifar, decoding
+from uqstudy.data.images.corruptions import blur, rotate
 from uqstudy.data.preparing import prepare
 from uqstudy.data.settings import DataSettings
-from uqstudy.evaluation.shift import blur, rotate
 
 PIXELS = stripes(3)[0][1, 0]
 GREY = Image.fromarray(PIXELS)

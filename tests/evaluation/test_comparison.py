@@ -63,7 +63,7 @@ def test_shuffled_test_labels_change_no_choice_weight_or_threshold(folds):
 
 
 def test_a_method_ships_as_its_folds_average_or_as_one_model_if_that_is_too_slow(monkeypatch):
-    def timed(exports):
+    def timed(exports, encoded):
         return {key: [own.model.costs().predict_flops for own in o] for key, o in exports.items()}
 
     monkeypatch.setattr(comparison, "latencies_ms", timed)

@@ -69,20 +69,29 @@ def test_a_transformer_without_batch_first_takes_tokens_of_any_integer_type(kind
     assert reloaded(model, TimeFirst, tmp_path).predict(x).probs.equal(answer.probs)
 
 
-def test_a_network_that_merges_rows_with_time_is_refused_and_a_partial_reach_is_named():
-    class Merged(nn.Module):
-        def __init__(self, outputs):
-            super().__init__()
-            self.step = nn.Sequential(nn.Linear(1, 8), nn.Dropout())
-            self.out = nn.Linear(8, outputs)
+class RowsOnSeveralAxes(nn.Module):
+    """It merges the rows with time, and calls one dropout layer with time first and without."""
 
-        def forward(self, x):
-            return self.out(self.step(x.T.reshape(-1, 1)).view(4, len(x), 8).mean(0))
+    def __init__(self, outputs):
+        super().__init__()
+        self.step, self.dropout, self.out = nn.Linear(1, 8), nn.Dropout(), nn.Linear(8, outputs)
 
-    with pytest.raises(UserError, match="merges the rows with another axis"):
-        uqstudy.fit(Merged, classes(), method="mc_dropout")
+    def forward(self, x):
+        steps = self.step(x.T.reshape(-1, 1)).view(4, len(x), 8)
+        return self.out(self.dropout(self.dropout(steps).mean(0)))
+
+
+@pytest.mark.parametrize("kind", ["batch_ensemble", "mc_dropout"])
+def test_a_rows_answer_is_its_own_wherever_the_network_keeps_the_rows(kind):
+    model, (x, _) = uqstudy.fit(RowsOnSeveralAxes, classes(), method=kind, **QUICK), classes()
+    together, alone = model.predict(x), model.predict(x[7:8])
+    torch.testing.assert_close(alone.probs[0], together.probs[7], atol=1e-5, rtol=0)
+    assert together.epistemic.mean() > 1e-6
+
+
+def test_a_partial_reach_is_named():
+    data = torch.ones(20, 5, dtype=torch.long), torch.arange(20) % 2
     with pytest.warns(UserWarning, match="share their Embedding, MultiheadAttention layers"):
-        data = torch.ones(20, 5, dtype=torch.long), torch.arange(20) % 2
         uqstudy.fit(TimeFirst, data, method="batch_ensemble", training={"epochs": 1})
 
 

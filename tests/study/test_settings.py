@@ -64,7 +64,7 @@ def check(tmp_path, monkeypatch):
         ),
         (
             "{data: {source: cifar10}, methods: {forest: {}}}",
-            "methods.forest.kind: forest takes a table",
+            "methods.forest.kind: forest cannot learn from raw images",
         ),
         (
             "{methods: {a: {kind: estimator, factory: a.py:b}}, export: {method: a}}",
@@ -120,7 +120,7 @@ def test_a_method_overrules_single_training_settings(tmp_path):
         ("report/figures/style.py", {"plot"}),
         ("evaluation/metrics.py", {"evaluate"}),
         ("training/objective.py", {"base"}),
-        ("data/splitting.py", {"prepare"}),
+        ("data/splitting.py", {"embed", "prepare"}),
     ],
 )
 def test_an_edit_to_the_code_changes_the_plan_of_its_stage(check, monkeypatch, file, affected):

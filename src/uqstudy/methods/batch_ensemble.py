@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
 from uqstudy.networks.rank_one import RankOneConv, RankOneLinear
-from uqstudy.networks.repeat_rows import RepeatRows, SplitMembers, check_repeated_rows
+from uqstudy.networks.repeat_rows import RepeatRows, SplitMembers
 from uqstudy.networks.replace_layers import replace_layers, row_axes, unreached
 from uqstudy.training.context import FitContext, NetworkBuilder
 
@@ -21,9 +21,7 @@ class BatchEnsemble(Method):
         return [SplitMembers(stack.member(repeat)) for repeat in range(context.repeats)]
 
     def untrained(self, new_network: NetworkBuilder, row: Tensor) -> SplitMembers:
-        members = SplitMembers(self._convert(new_network(), row))
-        check_repeated_rows(members, row, self.kind)
-        return members
+        return SplitMembers(self._convert(new_network(), row))
 
     def notes(self, network: nn.Sequential, row: Tensor) -> list[str]:
         shared = unreached(network, (nn.Linear, nn.Conv2d))
@@ -34,8 +32,8 @@ class BatchEnsemble(Method):
         axes = row_axes(network, row)
 
         def rank_one(layer: nn.Linear) -> nn.Module:
-            axis = axes.get(layer, 0)
-            return layer if axis is None else RankOneLinear(layer, self.members, axis)
+            own = set(axes.get(layer, [0]))
+            return RankOneLinear(layer, self.members, *own) if len(own) == 1 else layer
 
         dense = replace_layers(network, nn.Linear, rank_one)
         if not dense + replace_layers(network, nn.Conv2d, lambda c: RankOneConv(c, self.members)):

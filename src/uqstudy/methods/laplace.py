@@ -56,7 +56,7 @@ class Laplace(Method):
         assert isinstance(network, nn.Sequential)
         shapes = input_shapes(network, torch.cat([row, row]))
         last = next((own for own in reversed(shapes) if isinstance(own, nn.Linear)), None)
-        parts = last is not None and len(shapes[last]) == 2 and cut_before(network, last, row)
+        parts = last is not None and len(shapes[last][-1]) == 2 and cut_before(network, last, row)
         if last is None or not parts or any(map(has_matrix, list(parts[1])[1:])):
             problem = (
                 "needs a network whose output comes from one nn.Linear, given (rows, features)."

@@ -1,12 +1,14 @@
 """Dropout that stays on at prediction (Gal and Ghahramani 2016)."""
 
+from collections.abc import Sequence
+
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
-from uqstudy.networks.repeat_rows import RepeatRows, SplitMembers, check_repeated_rows
+from uqstudy.networks.repeat_rows import RepeatRows, SplitMembers
 from uqstudy.networks.replace_layers import (
     has_matrix,
     input_shapes,
@@ -39,9 +41,7 @@ class McDropout(Method):
         return members
 
     def untrained(self, new_network: NetworkBuilder, row: Tensor) -> SplitMembers:
-        members = self._fix_masks(self._with_dropout(new_network(), row), row)
-        check_repeated_rows(members, row, self.kind)
-        return members
+        return self._fix_masks(self._with_dropout(new_network(), row), row)
 
     def notes(self, network: nn.Sequential, row: Tensor) -> list[str]:
         others = {
@@ -84,8 +84,8 @@ class McDropout(Method):
         axes = row_axes(network, row)
 
         def masks(layer: nn.Dropout) -> nn.Module:
-            axis = axes.get(layer, 0)
-            return layer if axis is None else FixedMasks(layer.p, self.samples, axis, balanced)
+            own = axes.get(layer, [0])
+            return FixedMasks(layer.p, self.samples, own, balanced) if own else layer
 
         replace_layers(network, nn.Dropout, masks)
         assert isinstance(network, nn.Sequential)
@@ -122,14 +122,15 @@ class FixedMasks(nn.Module):
     """
 
     def __init__(
-        self, rate: float, members: int, row_axis: int = 0, balanced: bool = False
+        self, rate: float, members: int, row_axes: Sequence[int] = (0,), balanced: bool = False
     ) -> None:
         super().__init__()
-        self.rate, self.members, self.row_axis, self.balanced = rate, members, row_axis, balanced
+        self.rate, self.members, self.row_axes, self.balanced = rate, members, row_axes, balanced
         self.drawing, self.calls = True, 0
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = x.movedim(self.row_axis, 0)
+        axis = self.row_axes[self.calls % len(self.row_axes)]
+        rows = x.movedim(axis, 0)
         if self.drawing:
             kept = (torch.rand(self.members, 1, *rows.shape[1:]) >= self.rate).to(x)
             share = kept.mean(0).clamp(min=1 / self.members) if self.balanced else 1 - self.rate
@@ -138,4 +139,4 @@ class FixedMasks(nn.Module):
         mask = masks[self.calls % len(masks)]
         self.calls += 1
         masked = (rows.unflatten(0, (self.members, -1)) * mask).flatten(0, 1)
-        return masked.movedim(0, self.row_axis).contiguous()
+        return masked.movedim(0, axis).contiguous()

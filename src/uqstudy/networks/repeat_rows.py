@@ -6,7 +6,6 @@ The batch is repeated once for each member, so that ordinary layers process all 
 import torch
 from torch import Tensor, nn
 
-from uqstudy.errors import SettingError
 from uqstudy.networks.stackable import MemberRng, StackableLayer
 
 
@@ -34,16 +33,3 @@ class SplitMembers(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         folded: Tensor = self.network(x)
         return folded.unflatten(0, (-1, len(x)))
-
-
-@torch.no_grad()
-def check_repeated_rows(members: SplitMembers, row: Tensor, kind: str) -> None:
-    """Refuses a network that cannot run with each member's copy of the rows in one batch."""
-    try:
-        members.eval()(torch.cat([row] * 3))
-    except RuntimeError:
-        raise SettingError(
-            "kind",
-            f"{kind} runs all members in one batch, which fails in this network. If it merges "
-            "the rows with another axis, keep the two apart. Otherwise choose another method.",
-        ) from None

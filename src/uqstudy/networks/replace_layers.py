@@ -54,15 +54,14 @@ def has_matrix(layer: nn.Module) -> bool:
 
 
 @torch.no_grad()
-def input_shapes(network: nn.Module, x: Tensor) -> dict[nn.Module, torch.Size]:
-    """Runs the network, and returns the shape of each layer's input, in the order of the calls."""
+def input_shapes(network: nn.Module, x: Tensor) -> dict[nn.Module, list[torch.Size]]:
+    """Runs the network, and returns each layer's input shapes, with the last-called layer last."""
     _avoid_fused_kernels(network)
-    shapes: dict[nn.Module, torch.Size] = {}
+    shapes: dict[nn.Module, list[torch.Size]] = {}
 
     def record(layer: nn.Module, inputs: tuple[Any, ...]) -> None:
         if inputs and isinstance(inputs[0], Tensor):
-            shapes.pop(layer, None)
-            shapes[layer] = inputs[0].shape
+            shapes[layer] = [*shapes.pop(layer, []), inputs[0].shape]
 
     modes = {layer: layer.training for layer in network.modules()}
     handles = [layer.register_forward_pre_hook(record) for layer in modes]
@@ -75,18 +74,19 @@ def input_shapes(network: nn.Module, x: Tensor) -> dict[nn.Module, torch.Size]:
     return shapes
 
 
-def row_axes(network: nn.Module, row: Tensor) -> dict[nn.Module, int | None]:
-    """Finds the axis of each layer's input that holds the rows, by changing their number.
+def row_axes(network: nn.Module, row: Tensor) -> dict[nn.Module, list[int]]:
+    """Finds the axis that holds the rows in each call of each layer, by changing their number.
 
-    It is 1 in a Transformer without `batch_first`, and None for an input that has no rows, such as
-    a table of positions. Layers that are never called are left out.
+    It is 1 in a Transformer without `batch_first`. The list is empty if some input has no rows, as
+    a table of positions has none. Layers that are never called are left out.
     """
     two, three = (input_shapes(network, random_rows(row, count)) for count in (2, 3))
-    return {
-        layer: next((axis for axis, size in enumerate(shape) if size != three[layer][axis]), None)
-        for layer, shape in two.items()
-        if layer in three
-    }
+    found = {}
+    for layer in two.keys() & three.keys():
+        calls = zip(two[layer], three[layer], strict=False)
+        axes = [next((i for i, size in enumerate(a) if size != b[i]), -1) for a, b in calls]
+        found[layer] = [] if -1 in axes else axes
+    return found
 
 
 def _avoid_fused_kernels(network: nn.Module) -> None:

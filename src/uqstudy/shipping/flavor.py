@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -52,15 +53,13 @@ def save_mlflow_model(export: Export, folder: Path, factory: str | None = None) 
     column refuses null for text or text for a number, and an untyped one refuses CSV. The export
     checks the columns itself, and the input example shows them.
     """
-    if factory:
-        os.environ[FACTORY] = factory
     example, columns = pd.DataFrame([export.metadata.inputs.example()]), mlflow.types.schema
     types = {"f": "double", "b": "boolean"}
     outputs: list[Any] = [
         columns.ColSpec(types.get(dtype.kind, "string"), name)
         for name, dtype in export.predict(example).dtypes.items()
     ]
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as scratch, patch.dict(os.environ, {FACTORY: factory or ""}):
         contents = Path(scratch, Path(CONTENTS).name)
         export.save(contents)
         mlflow.pyfunc.save_model(
