@@ -105,7 +105,7 @@ def test_links_lead_somewhere():
             assert linked.exists(), (page.name, target)
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", PAGES[linked])
-                assert anchor in [h.lower().replace(" ", "-") for h in headings], (
+                assert anchor in [h.lower().replace(" ", "-").replace("`", "") for h in headings], (
                     page.name,
                     anchor,
                 )
