@@ -48,7 +48,7 @@ def test_the_blend_covers_and_saves_an_ordinary_export(tmp_path):
     scored = uqstudy.load_export(tmp_path / "export").predict(rows)
     pd.testing.assert_frame_equal(scored, model.predict_details(rows))
     np.testing.assert_allclose(scored[["lower", "mean"]].T, [lower, model.predict(rows)])
-    with pytest.raises(UserError, match="exists and is not an export"):
+    with pytest.raises(UserError, match="is no part of an export"):
         model.save(tmp_path)
 
 

@@ -1,5 +1,6 @@
 """The `uqstudy` command. Each subcommand imports what it needs, so that --help is quick."""
 
+import os
 import shlex
 import sys
 from argparse import ArgumentParser, Namespace
@@ -9,7 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from uqstudy.errors import UserError, errors_as_messages, existing
+from uqstudy.files.writing import check_not_an_input
 from uqstudy.runtime.memory_limit import out_of_memory_as_message
+from uqstudy.runtime.user_code import file_of
 
 if TYPE_CHECKING:
     from uqstudy.data.settings import ParseOptions
@@ -159,6 +162,7 @@ def _init(options: Namespace) -> None:
 def _predict(options: Namespace) -> None:
     from uqstudy.shipping.scoring import score_file
 
+    check_not_an_input(options.output, _code_files(options))
     export, parse_options = _open_export(options)
     print(*score_file(export, options.input, options.output, parse_options), sep="\n")
 
@@ -181,7 +185,6 @@ def _monitor(options: Namespace) -> None:
 
 
 def _recalibrate(options: Namespace) -> None:
-    from uqstudy.files.storage import atomic_folder
     from uqstudy.shipping.flavor import save_mlflow_model
     from uqstudy.shipping.recalibration import check_destination, recalibrate
 
@@ -190,8 +193,7 @@ def _recalibrate(options: Namespace) -> None:
     check_destination(options.export, options.output)
     old, parse_options = _open_export(options)
     new = recalibrate(old, options.export, options.input, parse_options, changes)
-    with atomic_folder(options.output) as draft:
-        save_mlflow_model(new, draft, options.network)
+    save_mlflow_model(new, options.output, options.network)
     before, after = (own.metadata.calibrator.factor for own in (old, new))
     assert new.metadata.parent
     print(
@@ -219,6 +221,12 @@ def _open_export(options: Namespace) -> tuple["Export", "ParseOptions"]:
     parse_options = parse(ParseOptions, {key: own for key, own in given.items() if own is not None})
     network = import_factory(options.network, Path.cwd()) if options.network else None
     return load_export(options.export, network), parse_options
+
+
+def _code_files(options: Namespace) -> list[Path]:
+    """The user's own files that opening the export may run."""
+    names = [options.network, *os.environ.get("UQSTUDY_METHOD", "").split(",")]
+    return [file_of(name) for name in names if name]
 
 
 def _yaml_value(key: str, text: str) -> Any:

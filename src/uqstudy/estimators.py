@@ -21,10 +21,9 @@ from uqstudy.data.tables.frames import from_frame
 from uqstudy.data.tables.labelled import describe_columns
 from uqstudy.data.tables.table import cell_text, text_cells
 from uqstudy.errors import UserError
-from uqstudy.files.storage import atomic_folder
 from uqstudy.scaffold.in_memory import fit_export
 from uqstudy.scaffold.presets import split_for_table
-from uqstudy.shipping.export import ROWS_PER_PASS, check_replaceable
+from uqstudy.shipping.export import ROWS_PER_PASS
 
 MIN_ROWS = 6
 Block = Mapping[str, Any] | None
@@ -65,9 +64,7 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         from uqstudy.shipping.flavor import save_mlflow_model
 
         check_is_fitted(self)
-        check_replaceable(Path(folder))
-        with atomic_folder(Path(folder)) as draft:
-            save_mlflow_model(self.export_, draft)
+        save_mlflow_model(self.export_, Path(folder))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

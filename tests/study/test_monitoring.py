@@ -229,7 +229,7 @@ def test_recalibrating_replaces_neither_its_parent_nor_other_files(exports, tmp_
     shutil.copytree(exports / "y", tmp_path / "out")
     assert "never changed" in command("recalibrate", tmp_path / "out", sales(99, 1), tmp_path)
     shutil.rmtree(tmp_path / "out/data")
-    assert "is not an export" in command("recalibrate", exports / "y", sales(99, 1), tmp_path)
+    assert "no part of an export" in command("recalibrate", exports / "y", sales(99, 1), tmp_path)
 
 
 def test_too_few_labels_are_named_and_the_inputs_still_checked(exports, tmp_path, capsys):

@@ -11,7 +11,7 @@ from pyarrow.parquet import ParquetFile, ParquetWriter
 from uqstudy.calibration.calibrator import Calibrator
 from uqstudy.data.prepared import Prepared
 from uqstudy.evaluation.study_rows import Rows, StudyRows
-from uqstudy.files.storage import atomic_write
+from uqstudy.files.writing import atomic_write
 from uqstudy.models.predictor import Predictor
 from uqstudy.shipping.answers import answer_columns
 

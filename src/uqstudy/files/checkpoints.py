@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load, save
 
-from uqstudy.files.storage import FORMAT_VERSION, atomic_write
+from uqstudy.files.storage import FORMAT_VERSION
+from uqstudy.files.writing import atomic_write
 
 DIGEST_BYTES = hashlib.sha256().digest_size
 

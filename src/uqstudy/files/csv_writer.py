@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqstudy.errors import UserError
-from uqstudy.files.storage import atomic_write
+from uqstudy.files.writing import atomic_write
 
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*\.?\d*$)")
 

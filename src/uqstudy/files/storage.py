@@ -1,39 +1,30 @@
-"""Atomic writes, and JSON files that carry a format version."""
+"""JSON files that carry a format version."""
 
 import json
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from uqstudy.errors import UserError
+from uqstudy.files.writing import write_together
 
 T = TypeVar("T")
 FORMAT_VERSION = 1
 
 
-@contextmanager
-def atomic_write(path: Path) -> Iterator[Path]:
-    """Yields a temporary path to write to, which replaces `path` if no error is raised."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+def json_bytes(content: Any) -> bytes:
+    return (json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n").encode()
+
+
+def versioned_bytes(content: dict[str, Any]) -> bytes:
+    return json_bytes({"format_version": FORMAT_VERSION, **content})
 
 
 def write_json(path: Path, content: Any) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    text = json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False)
-    path.write_text(text + "\n", encoding="utf-8", newline="\n")
+    write_together(path.parent, {path.name: json_bytes(content)})
 
 
 def write_versioned(path: Path, content: dict[str, Any]) -> None:
-    write_json(path, {"format_version": FORMAT_VERSION, **content})
+    write_together(path.parent, {path.name: versioned_bytes(content)})
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -67,16 +58,3 @@ def damaged(path: Path) -> UserError:
     return UserError(
         f"{path} is {state}. Copy it again, or restore it in its study with `dvc checkout`."
     )
-
-
-@contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yields an empty folder to fill, which replaces `path` if no error is raised."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
-        draft = Path(scratch, "new")
-        draft.mkdir()
-        yield draft
-        if path.exists():
-            path.rename(Path(scratch, "old"))
-        draft.rename(path)

@@ -16,9 +16,9 @@ from uqstudy.files.storage import damaged
 CHECKSUM = "sha256"  # a key of the file's metadata. Files from commit 831ea52 have none
 
 
-def write_tensors(path: Path, tensors: Any, save: Callable[..., bytes]) -> None:
+def tensor_bytes(tensors: Any, save: Callable[..., bytes]) -> bytes:
     """`save` is that of `safetensors.torch` or `safetensors.numpy`."""
-    path.write_bytes(save(tensors, {CHECKSUM: _parts(save(tensors))[1]}))
+    return save(tensors, {CHECKSUM: _parts(save(tensors))[1]})
 
 
 def read_tensors(path: Path, load: Callable[[bytes], Any]) -> Any:
@@ -33,9 +33,9 @@ def read_tensors(path: Path, load: Callable[[bytes], Any]) -> Any:
     raise damaged(path)
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+def array_bytes(arrays: Mapping[str, Any]) -> bytes:
     contiguous = {name: np.ascontiguousarray(values) for name, values in arrays.items()}
-    write_tensors(path, contiguous, safetensors.numpy.save)
+    return tensor_bytes(contiguous, safetensors.numpy.save)
 
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from typing import Literal, Self
 
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from uqstudy.config.options import Options
-from uqstudy.files.storage import read_model, write_versioned
+from uqstudy.files.storage import read_model, versioned_bytes
 from uqstudy.models.network_model import in_one_stack
 from uqstudy.models.predictor import SPEC_FILE, Costs, Predictor
 from uqstudy.predictive.predictive import Predictive
@@ -40,10 +39,10 @@ class Blend(Predictor):
         ]
         return type(predictives[0]).mix(predictives, self.spec.weights)
 
-    def save(self, folder: str | PathLike[str]) -> None:
-        write_versioned(Path(folder, SPEC_FILE), self.spec.model_dump())
-        for number, part in enumerate(self.parts):
-            part.save(Path(folder, f"part_{number}"))
+    def files(self) -> dict[str, bytes]:
+        parts = enumerate(part.files() for part in self.parts)
+        files = {f"part_{n}/{name}": content for n, own in parts for name, content in own.items()}
+        return files | {SPEC_FILE: versioned_bytes(self.spec.model_dump())}
 
     def costs(self) -> Costs:
         flops, parameters, _ = zip(*(part.costs() for part in self.parts), strict=True)

@@ -49,8 +49,8 @@ class SavedModel(Predictor):
     def predict(self, x: Tensor | ArrayLike) -> Predictive:
         return self.loaded.predict(x)
 
-    def save(self, folder: str | PathLike[str]) -> None:
-        self.loaded.save(folder)
+    def files(self) -> dict[str, bytes]:
+        return self.loaded.files()
 
     def costs(self) -> Costs:
         return self.loaded.costs()

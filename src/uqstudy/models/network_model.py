@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from threading import Lock
 from typing import Self
@@ -15,8 +14,8 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from uqstudy.errors import UserError
-from uqstudy.files.storage import damaged, read_model, read_versioned, write_versioned
-from uqstudy.files.tensors import read_tensors, write_tensors
+from uqstudy.files.storage import damaged, read_model, read_versioned, versioned_bytes
+from uqstudy.files.tensors import read_tensors, tensor_bytes
 from uqstudy.methods import check_registered, stored_form
 from uqstudy.models.predictor import SPEC_FILE, WEIGHTS_FILE, Costs, Predictor, predictive_of
 from uqstudy.models.spec import ModelSpec
@@ -51,13 +50,12 @@ class Model(Predictor):
             params = member_params(self.members, rows, self._device).double()
         return predictive_of(params, self.weights, self.spec.output, self.spec.target)
 
-    def save(self, folder: str | PathLike[str]) -> None:
+    def files(self) -> dict[str, bytes]:
         stored = self.spec.model_dump() | {"method": stored_form(self.spec.method)}
-        write_versioned(Path(folder, SPEC_FILE), stored)
         state = dict(self.members.named_buffers("members", remove_duplicate=False))
         state |= self.members.state_dict(prefix="members.") | {"weights": self.weights}
         separate = {k: t.clone(memory_format=torch.contiguous_format) for k, t in state.items()}
-        write_tensors(Path(folder, WEIGHTS_FILE), separate, save)
+        return {SPEC_FILE: versioned_bytes(stored), WEIGHTS_FILE: tensor_bytes(separate, save)}
 
     def costs(self) -> Costs:
         flops = forward_cost(self.members, self.spec.blank_rows(1)).flops

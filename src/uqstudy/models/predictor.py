@@ -4,12 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from uqstudy.files.export_folder import check_outside_exports
+from uqstudy.files.writing import check_overwritable, starts_like, write_together
 from uqstudy.outputs.output import Output, RealOutput
 from uqstudy.outputs.target import Target
 from uqstudy.predictive.classes import ClassPredictive
@@ -36,8 +39,15 @@ class Predictor(ABC):
         """Returns the predictive distribution of each row of `x` (rows, features...)."""
 
     @abstractmethod
+    def files(self) -> dict[str, bytes]:
+        """Returns `model.json` and whatever else the model needs, and never code or a pickle."""
+
     def save(self, folder: str | PathLike[str]) -> None:
-        """Writes `model.json` and whatever else the model needs, and never code or a pickle."""
+        """Writes the model's files beside any others, and replaces only an earlier model's."""
+        files = self.files()
+        check_outside_exports(Path(folder))
+        check_overwritable(Path(folder), files, _is_of_a_model)
+        write_together(Path(folder), files)
 
     @abstractmethod
     def costs(self) -> Costs:
@@ -74,3 +84,8 @@ def predictive_of(params: Tensor, weights: Tensor, output: Output, target: Targe
         step = target.step * target.scale
         return RealPredictive.of(params, weights, output, target.centre, target.scale, step)
     return ClassPredictive(params, weights)
+
+
+def _is_of_a_model(file: Path) -> bool:
+    spec = file.with_name(SPEC_FILE)
+    return spec.is_file() and starts_like(spec, r'\{\s*"format_version": \d+,\s*"(kind|method)"')

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -12,8 +11,8 @@ from torch import Tensor
 
 from uqstudy.calibration.temperature import fit_temperature
 from uqstudy.config.options import Options
-from uqstudy.files.storage import read_model, write_versioned
-from uqstudy.files.tensors import read_arrays, write_arrays
+from uqstudy.files.storage import read_model, versioned_bytes
+from uqstudy.files.tensors import array_bytes, read_arrays
 from uqstudy.models.predictor import SPEC_FILE, WEIGHTS_FILE, Costs, Predictor, predictive_of
 from uqstudy.models.references import AnyReference
 from uqstudy.models.references.reference import Arrays, Forward, Problem, Reference
@@ -60,9 +59,9 @@ class ReferenceModel(Predictor):
         weights, output = torch.ones(1, dtype=torch.float64), spec.method.output(spec.target)
         return predictive_of(params_of_member, weights, output, spec.target)
 
-    def save(self, folder: str | PathLike[str]) -> None:
-        write_versioned(Path(folder, SPEC_FILE), self.spec.model_dump())
-        write_arrays(Path(folder, WEIGHTS_FILE), self.arrays)
+    def files(self) -> dict[str, bytes]:
+        spec = versioned_bytes(self.spec.model_dump())
+        return {SPEC_FILE: spec, WEIGHTS_FILE: array_bytes(self.arrays)}
 
     def costs(self) -> Costs:
         return Costs(**self.spec.costs)  # type: ignore[arg-type]

@@ -10,22 +10,31 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from uqstudy.files.storage import atomic_write, write_versioned
+from uqstudy.files.export_folder import check_outside_exports
+from uqstudy.files.storage import versioned_bytes
+from uqstudy.files.writing import check_overwritable, starts_like, write_together
 from uqstudy.monitoring.drift import MATERIAL_PSI
 from uqstudy.monitoring.findings import Breakdown, LabelledSlice, MonitorFindings
-from uqstudy.report.document import Block, Heading, Paragraph, Picture, Table, to_html
+from uqstudy.report.document import Block, Heading, Paragraph, Picture, Table, page_start, to_html
 from uqstudy.report.figures import style
 from uqstudy.report.formatting import UNDEFINED, with_interval, written
 
 ALERTS_SHOWN = 6
 
 PAGE, SUMMARY = "monitor.html", "monitor.json"
+# How the files of an earlier run start, which only may be overwritten.
+STARTS = {
+    PAGE: page_start("Alert: |All is well"),
+    SUMMARY: r'\{\s*"format_version": \d+,\s*"alert"',
+}
 COLUMNS_LISTED, COLUMNS_DRAWN = 50, 6
 Draw = Callable[[Figure, str, str], Picture]
 
 
 def write_findings(found: MonitorFindings, folder: Path) -> None:
     """Replaces both files or, if anything fails, neither."""
+    check_outside_exports(folder)
+    check_overwritable(folder, STARTS, lambda file: starts_like(file, STARTS[file.name]))
     with (
         TemporaryDirectory() as scratch,
         matplotlib.rc_context(style.SETTINGS),
@@ -38,9 +47,7 @@ def write_findings(found: MonitorFindings, folder: Path) -> None:
             return Picture(path, title, caption)
 
         page = to_html([*_opening(found), *_with_labels(found, draw), *_inputs(found, draw)])
-    with atomic_write(folder / PAGE) as html, atomic_write(folder / SUMMARY) as summary:
-        html.write_text(page, encoding="utf-8")
-        write_versioned(summary, found.model_dump())
+    write_together(folder, {PAGE: page.encode(), SUMMARY: versioned_bytes(found.model_dump())})
 
 
 def verdict(found: MonitorFindings) -> str:

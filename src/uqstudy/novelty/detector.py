@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from uqstudy.data.prepared import AnySchema
 from uqstudy.data.tables.columns import Status
 from uqstudy.files.storage import damaged
-from uqstudy.files.tensors import read_arrays, write_arrays
+from uqstudy.files.tensors import array_bytes, read_arrays
 from uqstudy.novelty.distance import Centroids
 from uqstudy.novelty.features import Features, distance_features
 
@@ -60,7 +60,7 @@ class NoveltyDetector:
 
     def save(self, file: Path) -> None:
         arrays = self.centroids._asdict() | {"limit": [self.limit], "flagging": self.flagging}
-        write_arrays(file, arrays)
+        file.write_bytes(array_bytes(arrays))
 
     @classmethod
     def load(cls, file: Path, schema: AnySchema) -> Self:

@@ -1,5 +1,6 @@
 """`uqstudy compare`: one table of methods over the data sets of several finished studies."""
 
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,13 +14,32 @@ from uqstudy.config.reserved import BASE
 from uqstudy.errors import UserError, existing
 from uqstudy.evaluation.intervals import margin
 from uqstudy.files.csv_writer import write_csv
+from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.files.storage import damaged
-from uqstudy.report.document import Block, Heading, Paragraph, Picture, Table, to_html, to_markdown
+from uqstudy.files.writing import check_overwritable, starts_like, write_together
+from uqstudy.report.document import (
+    Block,
+    Heading,
+    Paragraph,
+    Picture,
+    Table,
+    page_start,
+    to_html,
+    to_markdown,
+)
 from uqstudy.report.figures import style
 from uqstudy.report.formatting import LABELS, UNDEFINED, written
 from uqstudy.report.paper import latex_table
 
 RESULTS, PAGE = Path("reports/results.csv"), "compare.html"
+FIGURE = "ranks.png"
+# How the files of an earlier run start, which only may be overwritten.
+STARTS = {
+    PAGE: page_start("Methods over data sets"),
+    "compare.md": "# Methods over data sets",
+    "compare.csv": "metric,study,method,mean,ci95,",
+    "compare.tex": r"% \w+\n% Needs ",
+}
 HIGHER_IS_BETTER = {"accuracy", "recall", "precision", "roc_auc", "pr_auc", "accepted_share"}
 NOT_RANKED = ("confidence", "coverage", "aleatoric", "epistemic", "unfamiliar_share")
 Studies = Mapping[str, pd.DataFrame]  # by name: a row for each repeat, indexed by method
@@ -27,6 +47,8 @@ Studies = Mapping[str, pd.DataFrame]  # by name: a row for each repeat, indexed 
 
 def compare(folders: Sequence[Path], metrics: Sequence[str], output: Path) -> list[str]:
     """Writes the tables and the figure into `output`, and returns notes for the user."""
+    check_outside_exports(output)
+    check_overwritable(output, [*STARTS, FIGURE], _is_earlier_output)
     studies = dict(zip(_names(folders), map(_read, folders), strict=True))
     methods, notes = _shared_methods(studies)
     metrics = _checked_metrics(studies, metrics)
@@ -45,20 +67,27 @@ def compare(folders: Sequence[Path], metrics: Sequence[str], output: Path) -> li
     with TemporaryDirectory() as scratch, rc_context(style.SETTINGS):
         draft = Path(scratch)
         if summary["rank"].notna().any():
-            _rank_figure(summary).savefig(draft / "ranks.png", dpi=150)
+            _rank_figure(summary).savefig(draft / FIGURE, dpi=150)
             caption = "A small dot for each data set, and a large one for their mean."
-            blocks.append(Picture(draft / "ranks.png", "Ranks", caption))
+            blocks.append(Picture(draft / FIGURE, "Ranks", caption))
         texts = {
             PAGE: to_html(blocks),
             "compare.md": to_markdown(blocks, draft),
             "compare.tex": "\n".join(f"% {n}\n{latex_table(own)}" for n, own in tables.items()),
         }
-        write_csv(output / "compare.csv", [summary.to_dict("list")])
-        for picture in draft.iterdir():
-            (output / picture.name).write_bytes(picture.read_bytes())
-    for name, text in texts.items():
-        (output / name).write_text(text, encoding="utf-8", newline="\n")
+        write_csv(draft / "compare.csv", [summary.to_dict("list")])
+        files = {file.name: file.read_bytes() for file in draft.iterdir()}
+    write_together(output, files | {name: text.encode() for name, text in texts.items()})
+    if FIGURE not in files:
+        (output / FIGURE).unlink(missing_ok=True)
     return notes
+
+
+def _is_earlier_output(file: Path) -> bool:
+    if file.name in STARTS:
+        return starts_like(file, STARTS[file.name])
+    page = file.with_name(PAGE)  # which embeds the figure
+    return page.is_file() and b64encode(file.read_bytes()) in page.read_bytes()
 
 
 def _names(folders: Sequence[Path]) -> list[str]:

@@ -53,6 +53,11 @@ def to_html(blocks: Sequence[Block]) -> str:
     )
 
 
+def page_start(title: str) -> str:
+    """A pattern that matches the start of our pages whose title starts like this."""
+    return rf'<!doctype html>\n<html lang="en">\n.*<title>({title}).*</title>\n<style>\nbody '
+
+
 def to_markdown(blocks: Sequence[Block], folder: Path) -> str:
     return "\n\n".join(_markdown(block, folder) for block in blocks) + "\n"
 

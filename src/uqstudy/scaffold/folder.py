@@ -11,6 +11,7 @@ from uqstudy.data.encoders.files import files_of
 from uqstudy.data.images.folders import images_under
 from uqstudy.data.tables.frames import parquet_files
 from uqstudy.errors import UserError
+from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.scaffold.drafting import Draft
 from uqstudy.scaffold.files import ADDED_LINES, SCRIPTS, study_files
 from uqstudy.study import layout
@@ -22,12 +23,14 @@ CLAIMED: list[str | Path] = [
     *("params.yaml", "dvc.yaml", "dvc.lock", f"{layout.RAW}.dvc"),
     *(f"pipeline/{stage}.py" for stage in SCRIPTS),
     *(layout.PLAN, layout.PREPARED, layout.MODELS, layout.REPORTS, layout.EXPORT, layout.RAW),
+    *(layout.CACHE, layout.CHECKPOINTS, layout.REFIT, layout.RESULTS, layout.SHIPMENT),
 ]
 
 
 def check_folder_is_free(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Choose a new folder for the study.")
+    check_outside_exports(folder)
     taken = [str(name) for name in CLAIMED if os.path.lexists(folder / name)]
     if taken:
         raise UserError(

@@ -19,6 +19,7 @@ from uqstudy.config.options import Options
 from uqstudy.data.prepared import AnySchema
 from uqstudy.data.rows import EncodedRows
 from uqstudy.errors import UserError
+from uqstudy.files.export_folder import CARD, CONTENTS, DETECTOR, NOTHING_EXPORTED
 from uqstudy.files.storage import read_model, write_versioned
 from uqstudy.models.loading import load
 from uqstudy.models.predictor import Predictor
@@ -29,9 +30,6 @@ from uqstudy.shipping.answers import Columns, answer_columns
 from uqstudy.shipping.profile import Profile
 from uqstudy.shipping.row_warnings import row_warnings
 
-CONTENTS = "data/model"  # where MLflow puts a model's own files
-NOTHING_EXPORTED = "NOTHING_EXPORTED.txt"
-METADATA_FILE, DETECTOR_FILE = "card.json", "novelty.safetensors"
 ROWS_PER_PASS = 8192
 
 
@@ -109,19 +107,19 @@ class Export:
 
     def save(self, folder: Path) -> None:
         self.model.save(folder)
-        write_versioned(folder / METADATA_FILE, self.metadata.model_dump())
+        write_versioned(folder / CARD, self.metadata.model_dump())
         if encoder := self.metadata.inputs.encoder:
             encoder.save(folder)
         if self.detector:
-            self.detector.save(folder / DETECTOR_FILE)
+            self.detector.save(folder / DETECTOR)
 
     @classmethod
     def load(cls, folder: Path, network: Factory | None) -> "Export":
-        metadata, detector = read_model(folder / METADATA_FILE, ExportMetadata), None
+        metadata, detector = read_model(folder / CARD, ExportMetadata), None
         if metadata.inputs.encoder:
             metadata.inputs.encoder.load(folder)
         if metadata.calibrator.unfamiliar_above is None:
-            detector = NoveltyDetector.load(folder / DETECTOR_FILE, metadata.inputs)
+            detector = NoveltyDetector.load(folder / DETECTOR, metadata.inputs)
         return cls(metadata, load(folder, network), detector)
 
 
@@ -133,10 +131,3 @@ def load_export(folder: str | PathLike[str], network: Factory | None = None) -> 
     if not (root / CONTENTS).is_dir():
         raise UserError(f"{root} is not an export: it has no {CONTENTS}. `dvc repro` makes one.")
     return Export.load(root / CONTENTS, network)
-
-
-def check_replaceable(folder: Path) -> None:
-    """A new export may replace an earlier one or an empty folder, and nothing else."""
-    taken = folder.is_file() or (folder.is_dir() and any(folder.iterdir()))
-    if taken and not (folder / CONTENTS).is_dir():
-        raise UserError(f"{folder} exists and is not an export. Choose a new folder.")

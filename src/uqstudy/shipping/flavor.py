@@ -11,10 +11,12 @@ import numpy as np
 import pandas as pd
 
 from uqstudy.errors import UserError
+from uqstudy.files.export_folder import CONTENTS, check_replaceable
 from uqstudy.files.storage import FORMAT_VERSION
+from uqstudy.files.writing import atomic_write
 from uqstudy.networks.custom import import_factory
 from uqstudy.runtime.quiet_mlflow import mlflow
-from uqstudy.shipping.export import CONTENTS, Export
+from uqstudy.shipping.export import Export
 from uqstudy.shipping.requirements import requirements
 
 FACTORY = "UQSTUDY_NETWORK"  # file.py:function; MLflow has no other way to pass it
@@ -53,17 +55,22 @@ def save_mlflow_model(export: Export, folder: Path, factory: str | None = None) 
     column refuses null for text or text for a number, and an untyped one refuses CSV. The export
     checks the columns itself, and the input example shows them.
     """
+    check_replaceable(folder)
     example, columns = pd.DataFrame([export.metadata.inputs.example()]), mlflow.types.schema
     types = {"f": "double", "b": "boolean"}
     outputs: list[Any] = [
         columns.ColSpec(types.get(dtype.kind, "string"), name)
         for name, dtype in export.predict(example).dtypes.items()
     ]
-    with TemporaryDirectory() as scratch, patch.dict(os.environ, {FACTORY: factory or ""}):
+    with (
+        TemporaryDirectory() as scratch,
+        patch.dict(os.environ, {FACTORY: factory or ""}),
+        atomic_write(folder.resolve()) as draft,
+    ):
         contents = Path(scratch, Path(CONTENTS).name)
         export.save(contents)
         mlflow.pyfunc.save_model(
-            folder,
+            draft,
             loader_module=__name__,
             data_path=str(contents),
             signature=mlflow.models.ModelSignature(outputs=columns.Schema(outputs)),

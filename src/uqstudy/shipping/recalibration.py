@@ -16,9 +16,10 @@ from uqstudy.config.options import parse
 from uqstudy.data.rows import EncodedRows
 from uqstudy.data.settings import ParseOptions
 from uqstudy.errors import UserError
+from uqstudy.files.export_folder import check_replaceable
 from uqstudy.files.fingerprint import file_fingerprint
 from uqstudy.novelty.detector import NoveltyDetector
-from uqstudy.shipping.export import Export, Parent, check_replaceable
+from uqstudy.shipping.export import Export, Parent
 from uqstudy.shipping.new_data import NewRows, read_new
 from uqstudy.shipping.profile import Profile
 

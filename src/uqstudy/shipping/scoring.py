@@ -7,13 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from uqstudy.calibration.params import UNFAMILIAR_SHARE
+from uqstudy.data.images.folders import images_under
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.columns import Status
 from uqstudy.data.tables.delimited import COMPRESSED
-from uqstudy.data.tables.frames import PARQUET
+from uqstudy.data.tables.frames import PARQUET, parquet_files
 from uqstudy.data.tables.reading import OTHER_FORMATS, WORKBOOKS
 from uqstudy.errors import UserError
 from uqstudy.files.csv_writer import write_csv
+from uqstudy.files.export_folder import check_outside_exports
+from uqstudy.files.writing import check_not_an_input
 from uqstudy.shipping.answers import Columns
 from uqstudy.shipping.export import Export
 from uqstudy.shipping.new_data import read_new
@@ -24,8 +27,9 @@ NOT_CSV = (*WORKBOOKS, *PARQUET, *COMPRESSED, *OTHER_FORMATS)
 
 def score_file(export: Export, source: Path, target: Path, given: ParseOptions) -> list[str]:
     """Writes the predictions, and returns a summary with any warnings."""
-    if target.exists() and source.exists() and target.samefile(source):
-        raise UserError(f"{target} is the input file. Choose another name for the output.")
+    read = [*images_under(source), *parquet_files(source)] if source.is_dir() else [source]
+    check_not_an_input(target, read)
+    check_outside_exports(target)
     if target.suffix.lower() in NOT_CSV:
         raise UserError(f"The output is CSV, so {target} would mislead. End its name in .csv.")
     schema = export.metadata.inputs

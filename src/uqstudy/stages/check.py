@@ -2,14 +2,21 @@
 
 from typing import Any
 
+from uqstudy.errors import UserError
+from uqstudy.files.export_folder import foreign_files
 from uqstudy.files.fingerprint import file_fingerprint
 from uqstudy.files.last_run import LastRun
 from uqstudy.files.storage import write_versioned
 from uqstudy.runtime.garbage import without_garbage_collection
-from uqstudy.study.layout import CACHE, PARAMS, RAW, plan_of
+from uqstudy.study.layout import CACHE, EXPORT, PARAMS, RAW, plan_of
 
 
 def main() -> None:
+    if foreign := foreign_files(EXPORT):
+        raise UserError(
+            f"{EXPORT / foreign[0]} is no part of the export, and DVC would delete it along with "
+            f"the old export. Move it out of {EXPORT}."
+        )
     last = LastRun(CACHE / "check.json", file_fingerprint(PARAMS) if PARAMS.is_file() else "")
     notes, plans = last.result() or _check(last)
     for note in notes:

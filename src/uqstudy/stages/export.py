@@ -2,9 +2,9 @@
 
 from uqstudy.config.reserved import BASE
 from uqstudy.evaluation.results import Results
-from uqstudy.files.storage import atomic_folder, read_model, read_versioned
+from uqstudy.files.export_folder import NOTHING_EXPORTED
+from uqstudy.files.storage import read_model, read_versioned
 from uqstudy.networks.custom import Custom
-from uqstudy.shipping.export import NOTHING_EXPORTED
 from uqstudy.shipping.flavor import save_mlflow_model
 from uqstudy.study.exporting import build_export
 from uqstudy.study.layout import EXPORT, RESULTS, plan_of
@@ -25,6 +25,5 @@ def main() -> None:
     export = build_export(Shipment.of(results, key), read_versioned(plan_of("export"))["refit"])
     base = planned_config(BASE)
     network = base.network if isinstance(base, RunConfig) else None
-    with atomic_folder(EXPORT) as draft:
-        save_mlflow_model(export, draft, network.factory if isinstance(network, Custom) else None)
+    save_mlflow_model(export, EXPORT, network.factory if isinstance(network, Custom) else None)
     print(f"Exported {key} to {EXPORT}")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from uqstudy.data.prepared import AnySchema
 from uqstudy.errors import UserError
 from uqstudy.files.fingerprint import code_fingerprint
-from uqstudy.files.storage import atomic_write
+from uqstudy.files.writing import atomic_write
 from uqstudy.novelty.detector import NoveltyDetector
 from uqstudy.study.layout import CACHE
 

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 from sqlalchemy import URL
 
-from uqstudy.files.storage import atomic_write
+from uqstudy.files.writing import atomic_write
 from uqstudy.runtime.quiet_mlflow import mlflow
 from uqstudy.tracking.location import EXPERIMENT_NAME, SERVER, STORE, study_root
 

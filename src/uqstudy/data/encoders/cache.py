@@ -14,7 +14,7 @@ import numpy as np
 from uqstudy.data.encoders.encoder import TEXTS_PER_BATCH, Encoder, Features
 from uqstudy.data.encoders.files import Modality, checksum, find_encoder
 from uqstudy.data.settings import DataSettings
-from uqstudy.files.storage import atomic_write, read_model, write_versioned
+from uqstudy.files.storage import read_model, write_versioned
 from uqstudy.runtime.progress import Progress
 
 if TYPE_CHECKING:
@@ -56,8 +56,7 @@ class FeatureCache:
         """Its costs are measured once. A new timing would make DVC train everything again."""
         file = self.path.with_suffix(".json")
         if not file.exists():
-            with atomic_write(file) as draft:
-                write_versioned(draft, self._measure().model_dump())
+            write_versioned(file, self._measure().model_dump())
         encoder = read_model(file, Encoder).model_copy(update={"name": self.name})
         encoder.attach(self.files.folder, self)
         return encoder

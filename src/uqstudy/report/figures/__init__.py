@@ -11,7 +11,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from uqstudy.evaluation.results import Results
 from uqstudy.files.fingerprint import code_fingerprint
-from uqstudy.files.storage import atomic_write
+from uqstudy.files.writing import atomic_write
 from uqstudy.report.document import Picture
 from uqstudy.report.figures import calibration, comparison, decisions, novelty, one_input, style
 from uqstudy.report.figures.inputs import FigureSpec

@@ -1,0 +1,61 @@
+"""The files of an export, so that no command damages one or takes another folder for one."""
+
+import re
+from pathlib import Path
+
+from uqstudy.errors import UserError
+from uqstudy.files.writing import starts_like
+
+CONTENTS = Path("data/model")  # where MLflow puts a model's own files
+CARD, DETECTOR = "card.json", "novelty.safetensors"
+NOTHING_EXPORTED = "NOTHING_EXPORTED.txt"
+OF_MLFLOW = {
+    *("MLmodel", "conda.yaml", "python_env.yaml", "requirements.txt"),
+    *("input_example.json", "serving_input_example.json"),
+}
+OF_FILE_BROWSERS = {".DS_Store", "Thumbs.db"}
+_CONTENT = re.compile(
+    r"card\.json|novelty\.safetensors|encoder/.+\.(json|txt|model|safetensors)"
+    r"|(part_\d+/)*(model\.json|weights\.safetensors)"
+)
+
+
+def is_export(folder: Path) -> bool:
+    card = folder / CONTENTS / CARD
+    return card.is_file() and starts_like(card, r'\{\s*"format_version": \d+,\s*"method"')
+
+
+def foreign_files(folder: Path) -> list[str]:
+    """Returns the files in an export's folder that are no part of an export."""
+    contents = filter(_CONTENT.fullmatch, _names(folder / CONTENTS))
+    own = {NOTHING_EXPORTED, *OF_MLFLOW, *((CONTENTS / name).as_posix() for name in contents)}
+    return [name for name in _names(folder) if name not in own]
+
+
+def check_replaceable(folder: Path) -> None:
+    """A new export may replace an empty folder, or one that holds an export and nothing else."""
+    check_outside_exports(folder.resolve().parent, folder)
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Choose a new folder for the export.")
+    others = [name for name in _names(folder) if name != NOTHING_EXPORTED]
+    if foreign := foreign_files(folder) if is_export(folder) else others:
+        raise UserError(
+            f"{folder} holds {foreign[0]}, which is no part of an export, and writing an export "
+            "there would delete it. Move it, or choose a new folder."
+        )
+
+
+def check_outside_exports(path: Path, shown: Path | None = None) -> None:
+    """Raises if `path` is an export's folder or lies inside one, wherever its links lead."""
+    places = {path.resolve(), path.parent.resolve() if path.is_symlink() else path.resolve()}
+    for folder in (own for place in places for own in (place, *place.parents)):
+        if is_export(folder):
+            raise UserError(
+                f"{shown or path} lies inside the export {folder}, which is never changed. "
+                "Choose a place outside it."
+            )
+
+
+def _names(folder: Path) -> list[str]:
+    files = (file for file in folder.rglob("*") if file.is_symlink() or not file.is_dir())
+    return sorted(f.relative_to(folder).as_posix() for f in files if f.name not in OF_FILE_BROWSERS)
