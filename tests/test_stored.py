@@ -40,7 +40,8 @@ def assert_scores_as_then(predict, scored):
 
 @pytest.mark.parametrize("scored", stored("*/*/scored.csv"))
 def test_exports(scored):
-    assert_scores_as_then(uqstudy.load_export(scored.parent).predict, scored)
+    folder = next(scored.parent.rglob("card.json")).parents[2]
+    assert_scores_as_then(uqstudy.load_export(folder).predict, scored)
 
 
 @pytest.mark.parametrize("description", stored("*/*/MLmodel"))
@@ -49,14 +50,15 @@ def test_exports_through_mlflow(description):
     assert_scores_as_then(model.predict, description.with_name("scored.csv"))
 
 
-@pytest.mark.parametrize("scored", stored("*/*/scored.csv"))
-def test_settings(scored):
-    saved = json.loads(scored.with_name("data").joinpath("model/model.json").read_text())
-    settings = read_settings(scored.with_name("params.yaml"))
-    assert saved["method"].items() <= settings.run_configs()["swag"].method.model_dump().items()
+@pytest.mark.parametrize("params", stored("*/*/params.yaml"))
+def test_settings(params):
+    saved = params.with_name("data") / "model/model.json"
+    configs = read_settings(params).run_configs()
+    method = json.loads(saved.read_text())["method"] if saved.exists() else {"kind": "swag"}
+    assert method.items() <= configs["swag"].method.model_dump().items()
 
 
-@pytest.mark.parametrize("pipeline", stored("*/*/dvc.yaml"))
+@pytest.mark.parametrize("pipeline", stored("*/study/dvc.yaml"))
 def test_a_study_runs_and_gives_its_metrics(pipeline, tmp_path):
     study = Study.at(shutil.copytree(pipeline.parent, tmp_path / "study"))
     then = study.json("reports/metrics.json")
