@@ -27,6 +27,7 @@ stages:
       - build/data
     outs:
       - models/base
+      - build/base_trained.txt
 
   train:
     foreach: ${methods}
@@ -35,7 +36,7 @@ stages:
       deps:
         - build/plan/train/${key}.json
         - build/data
-        - models/base
+        - build/base_trained.txt
       outs:
         - models/${key}
 

@@ -1,4 +1,4 @@
-version: 1                  # of this file's format
+version: 2                  # of this file's format
 seed: 0
 repeats: 5                  # reruns of every method, for the intervals
 

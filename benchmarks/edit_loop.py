@@ -20,7 +20,7 @@ from tempfile import TemporaryDirectory
 from ruamel.yaml import YAML
 from tabulate import tabulate
 
-from uqstudy.files.fingerprint import PACKAGE
+from uqstudy.files.hashes import PACKAGE
 
 HEADS = (6, 4, 7)  # the study starts with 5
 Times = dict[str, float]
@@ -74,7 +74,7 @@ def main() -> None:
         study = Path(scratch, "study")
         seconds("uqstudy", "init", study)
         units, first, idle, edits = [unit()], repro(study), [], []
-        start_up = seconds(sys.executable, "-c", "import uqstudy.stages.evaluate")
+        start_up = seconds(sys.executable, "-c", "import uqstudy.study.stages.evaluate")
         training, scoring = training_seconds(study), first["evaluate"] - start_up
         for heads in HEADS:
             units.append(unit())

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from tabulate import tabulate
 
-from uqstudy.config.options import parse
 from uqstudy.data.builtin import gap_truth, two_modes
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.preparing import prepare
 from uqstudy.data.tables.columns import NumberColumn
 from uqstudy.methods import METHODS
 from uqstudy.models.network_model import Model
-from uqstudy.scaffold.presets import EXAMPLES, REAL_OUTPUTS
+from uqstudy.options import parse
+from uqstudy.study.presets import EXAMPLES, REAL_OUTPUTS
 from uqstudy.study.settings import Settings
 
 REPEATS = 3
@@ -43,7 +43,7 @@ def only_input(data: Prepared) -> NumberColumn:
 
 def best_gaussian_nll(data: Prepared, one_scale: bool) -> float:
     """On the test rows, with the true mean and variance."""
-    column, test = only_input(data), data.parts["test"]
+    column, test = only_input(data), data.test
     weight, (upper, lower), sd = two_modes(column.centre + column.scale * test.x[:, 0])
     mean = weight * upper + (1 - weight) * lower
     variance = sd**2 + weight * (1 - weight) * (upper - lower) ** 2
@@ -58,7 +58,7 @@ def bimodal() -> str:
     raw = {"data": {"source": "bimodal"}, "network": {"output": "mixture"}}
     rows = []
     for key, models, data in trained(raw | {"methods": others | outputs}):
-        test, spec = data.parts["test"], models[0].spec
+        test, spec = data.test, models[0].spec
         nll = -np.mean([m.predict(test.x).log_prob(torch.tensor(test.y)).mean() for m in models])
         gaussian = key in ("point", "gaussian")
         floor = best_gaussian_nll(data, key == "point") if gaussian else data.summary.true_nll

@@ -15,12 +15,13 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 from tabulate import tabulate
 
+from uqstudy.data.prepared import Prepared
 from uqstudy.evaluation.results import Results
+from uqstudy.evaluation.shipment import Shipment, ship
 from uqstudy.files.storage import read_model
 from uqstudy.shipping.export import Export
-from uqstudy.study.exporting import build_export
-from uqstudy.study.layout import RESULTS
-from uqstudy.study.shipment import Shipment
+from uqstudy.study.layout import PREPARED, RESULTS
+from uqstudy.study.stored import load_trained
 
 MAX_ROWS = 2000
 
@@ -46,6 +47,16 @@ def measure(export: Export, rows: pd.DataFrame) -> dict[str, float]:
     }
 
 
+def exported(results: Results, key: str) -> Export:
+    """The export of the study in the working folder, had it chosen this method."""
+    shipment = Shipment.of(
+        results.model_copy(update={"exported": key, "shipped": results.methods[key]})
+    )
+    return ship(
+        shipment, {own: load_trained(own) for own in shipment.methods}, Prepared.load(PREPARED)
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, nargs="?", default=Path("build/against_catboost"))
@@ -54,10 +65,7 @@ def main() -> None:
         rows = pd.read_csv(work / "held.csv", dtype=str, na_filter=False, nrows=MAX_ROWS)
         with chdir(work / "study"):
             results = read_model(RESULTS, Results)
-            base, blend = (
-                measure(build_export(Shipment.of(results, key), False), rows)
-                for key in ("base", "blend")
-            )
+            base, blend = (measure(exported(results, key), rows) for key in ("base", "blend"))
         table.append({"Table": work.name} | {n: f"{base[n]:.3f}, {blend[n]:.3f}" for n in base})
     print(tabulate(table, "keys", "github"))
 

@@ -19,14 +19,14 @@ from tabm import TabM
 from tabulate import tabulate
 from torch.nn import functional as F
 
-from uqstudy.config.options import parse
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.preparing import prepare
 from uqstudy.data.settings import DataSettings
 from uqstudy.models.predictor import TrainedMethod
-from uqstudy.runtime.cpu_tuning import tuned_for_training
+from uqstudy.options import parse
+from uqstudy.runtime.hardware import tuned_for_training
 from uqstudy.study.settings import Settings
-from uqstudy.training.backprop.network import Backprop
+from uqstudy.training.backprop import Backprop
 from uqstudy.training.executor import LocalExecutor
 
 MEMBERS, EPOCHS, ROUNDS = 5, 3, 3
@@ -69,7 +69,7 @@ def shares_of_matrix_rates(data: Prepared) -> list[float]:
 
 
 def train_tabm(data: Prepared) -> TabM:
-    x, y = torch.from_numpy(data.parts["train"].x), torch.from_numpy(data.parts["train"].y)
+    x, y = torch.from_numpy(data.train.x), torch.from_numpy(data.train.y)
     shape = {"n_num_features": 20, "d_out": 2, "n_blocks": 2, "d_block": 128}
     model = TabM.make(**shape, k=MEMBERS, dropout=0.0)
     optimizer = torch.optim.AdamW(model.parameters(), 3e-3, fused=True)
@@ -97,7 +97,7 @@ def by_autograd(work: Callable[[], object]) -> None:
 
 def main() -> None:
     data = synthetic(20_000)
-    x = torch.from_numpy(data.parts["test"].x)
+    x = torch.from_numpy(data.test.x)
     kinds = ("base", "full_ensemble", "batch_ensemble")
     base, full, batch = (fit(data, kind, 128, 128).models[0] for kind in kinds)
     tabm = train_tabm(data)

@@ -23,10 +23,10 @@ from torch.func import functional_call, stack_module_state, vmap
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
-from uqstudy.config.options import parse
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.preparing import prepare
 from uqstudy.data.settings import DataSettings, Split
+from uqstudy.options import parse
 from uqstudy.study.settings import Settings
 from uqstudy.training.executor import LocalExecutor
 
@@ -43,7 +43,8 @@ class Work:
     epochs: int
 
     def rows(self, part: str) -> tuple[Tensor, Tensor]:
-        return torch.from_numpy(self.data.parts[part].x), torch.from_numpy(self.data.parts[part].y)
+        rows = self.data.validation_rows(0) if part == "validation" else getattr(self.data, part)
+        return torch.from_numpy(rows.x), torch.from_numpy(rows.y)
 
     def loader(self) -> DataLoader[tuple[Tensor, ...]]:
         return DataLoader(TensorDataset(*self.rows("train")), self.batch_size, shuffle=True)

@@ -1,18 +1,24 @@
 """Small problems, and short ways to fit them."""
 
+import numpy as np
 import torch
 
-from uqstudy.config.options import parse
+from uqstudy.calibration.settings import Calibrator
 from uqstudy.data.preparing import prepare
-from uqstudy.evaluation.comparison import Comparison
-from uqstudy.evaluation.study_rows import StudyRows
-from uqstudy.models.fitting import Folds, fit_repeats
-from uqstudy.models.spec import ModelSpec
+from uqstudy.data.rows import Rows
+from uqstudy.data.splitting import SplitPlan
+from uqstudy.distributions.predictive import ClassPredictive
+from uqstudy.distributions.target import Target
+from uqstudy.evaluation.comparison import compare
+from uqstudy.models.fitting import fit_repeats
+from uqstudy.models.network_model import ModelSpec
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.networks.mlp import Mlp
-from uqstudy.outputs.target import Target
+from uqstudy.options import parse
+from uqstudy.shipping.export import task_of
+from uqstudy.study.run_config import train
 from uqstudy.study.settings import Settings
-from uqstudy.training.settings import Training
+from uqstudy.training.optimizers import Training
 
 
 def classes(rows=200, seed=0):
@@ -29,35 +35,57 @@ def fit(
     method, output="categorical", *, data=None, folds=None, network=None, training=None, **options
 ):
     make = classes if output == "categorical" else values
-    train, validation = data or (make(), make(60, seed=1))
+    rows, validation = data or (make(), make(60, seed=1))
     spec = ModelSpec(
         method=method,
         output=output,
-        target=Target(classes=3) if output == "categorical" else Target.of_values(train[1]),
+        target=Target(classes=3) if output == "categorical" else Target.of_values(rows[1]),
         inputs=InputSpec(shape=[4]),
         network=Mlp(**{"hidden": [16, 16], **(network or {})}),
     )
     settings = Training(**{"epochs": 12, "lr": 0.02, **(training or {})})
     if folds:
-        validation = Folds(torch.arange(len(train[1])) % folds, folds)
-    return fit_repeats(spec, train, validation, settings, **options)
+        validation = in_turn(len(rows[1]), folds)
+    return fit_repeats(spec, rows, validation, settings, **options)
+
+
+def in_turn(rows, folds):
+    return SplitPlan.of_numbers(np.arange(rows) % folds, folds)
 
 
 def trained_study(**raw):
     """The settings, data and models of a study, without DVC."""
     settings = parse(Settings, raw)
     data = prepare(settings.data, settings.seed)
-    return settings, data, {key: config.fit(data) for key, config in settings.run_configs().items()}
+    return (
+        settings,
+        data,
+        {key: train(config, data) for key, config in settings.run_configs().items()},
+    )
 
 
 def results_of(**raw):
     settings, data, trained = trained_study(**raw)
     blend, export = settings.blend.enabled, settings.export.method
-    return Comparison(
-        trained, StudyRows.of(data, settings.evaluation), settings.seed, blend
-    ).results(export)
+    return compare(
+        trained, data, settings.evaluation, seed=settings.seed, blend=blend, export=export
+    )
 
 
 def same_weights(one, other, tolerance=0.0):
     pairs = zip(one.state_dict().values(), other.state_dict().values(), strict=True)
     return all(torch.allclose(a, b, rtol=0, atol=tolerance) for a, b in pairs)
+
+
+def held_out(predictive, y, **fields):
+    return predictive, Rows.of(np.zeros((len(y), 1)), y.numpy(), **fields)
+
+
+def task_for(predictive):
+    classes = predictive.classes if isinstance(predictive, ClassPredictive) else 0
+    return task_of([str(code) for code in range(classes)])
+
+
+def answers(rows, calibrator=None):
+    """Takes the result of `held_out`."""
+    return task_for(rows[0]).answers(calibrator or Calibrator(coverage=0.9), *rows)

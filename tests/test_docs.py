@@ -9,12 +9,12 @@ from problems import classes, fit
 from pydantic import BaseModel
 
 import uqstudy
+from uqstudy.distributions.outputs import OUTPUTS
 from uqstudy.methods import METHODS
 from uqstudy.models.references import REFERENCES
-from uqstudy.outputs import OUTPUTS
-from uqstudy.report.formatting import LABELS
-from uqstudy.study.preflight import preflight
+from uqstudy.study.planning import preflight
 from uqstudy.study.settings import Settings, read_settings
+from uqstudy.tasks import metrics
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -89,7 +89,7 @@ def test_yaml_examples_are_valid(text, tmp_path):
             ],
         ),
         ("methods", [*METHODS, *REFERENCES, *OUTPUTS]),
-        ("metrics", LABELS),
+        ("metrics", [n for n in metrics.METRICS if not re.search("_auroc|_calibrated", n)]),
         ("python", uqstudy.__all__),
     ],
 )

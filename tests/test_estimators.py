@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import uqstudy
 from uqstudy import UQClassifier, UQRegressor, UserError
+from uqstudy.models.blend import Blend
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 QUICK = {"folds": 2, "training": {"epochs": 15}, "network": {"hidden": [16], "periodic": 0}}
 FRAME, NEW = customers(), customers(1500, seed=1)
 X, NEW_X = FRAME.drop(columns="churned"), NEW.drop(columns="churned")
@@ -81,6 +84,61 @@ def test_in_a_pipeline_a_cross_validation_and_a_search():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(UserError, match=message):
         UQClassifier(**options).fit(X, FRAME["churned"])
+
+
+RANDOM = np.random.default_rng(0)
+PLAIN = pd.DataFrame(RANDOM.normal(size=(300, 2)), columns=["a", "b"])
+Y = PLAIN["a"] + 0.3 * RANDOM.normal(size=300)
+
+
+@pytest.mark.parametrize(
+    ("model", "x", "y", "message"),
+    [
+        (
+            UQRegressor("linear"),
+            PLAIN.assign(step=range(300)),
+            Y,
+            "'step' is no input .* numbers the rows",
+        ),
+        (
+            UQRegressor("linear"),
+            PLAIN.assign(twice=2 * Y),
+            Y,
+            "'twice' alone gives the target away",
+        ),
+        (UQRegressor("linear"), PLAIN, Y.mask(Y.index == 7, 999999), "such as 999999.0, in row 8"),
+        (UQRegressor("linear"), PLAIN, RANDOM.normal(size=300), "did not clearly beat a guess"),
+        (
+            UQClassifier("linear"),
+            PLAIN,
+            (Y > 0).astype(int).mask(Y.index == 7, 2),
+            r"class: '2' \(1\)",
+        ),
+        (
+            UQClassifier("linear", evaluation={"max_latency_ms": 1e-6}),
+            PLAIN,
+            Y > 0,
+            "over evaluation.max_latency_ms",
+        ),
+    ],
+)
+def test_a_studys_checks_are_warnings(model, x, y, message):
+    with pytest.warns(UserWarning, match=message) as found:
+        model.fit(x, y)
+    assert {own.filename for own in found} == {__file__}
+
+
+def test_ordinary_rows_get_no_warning():
+    x = pd.DataFrame(RANDOM.normal(size=(2000, 2)), columns=["a", "b"])
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        UQRegressor("linear").fit(x, x["a"] + RANDOM.normal(size=2000))
+
+
+def test_a_latency_limit_ships_one_fold_and_a_column_gets_its_own_bounds():
+    evaluation = {"max_latency_ms": 1e-6, "coverage_by": "city"}
+    export = UQClassifier("linear", evaluation=evaluation).fit(X, FRAME["churned"]).export_
+    assert not isinstance(export.model, Blend)
+    assert len(export.metadata.calibrator.segment_bounds) == 6
 
 
 def test_fitting_imports_neither_dvc_nor_mlflow():

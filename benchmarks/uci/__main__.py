@@ -18,7 +18,8 @@ from protocol import SPLITS, Scores, splits
 from tabulate import tabulate
 
 from uqstudy.errors import errors_as_messages
-from uqstudy.files.storage import atomic_write, write_json
+from uqstudy.files.storage import write_json
+from uqstudy.files.writing import atomic_write
 
 METRICS = ("nll", "rmse", "crps", "coverage")
 GROUPS = {"methods": OTHER_METHODS, "ablations": ABLATIONS}

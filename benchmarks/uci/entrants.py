@@ -6,22 +6,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from protocol import Scores, Split
 from scipy.stats import norm
 
-from uqstudy.calibration.calibrator import Calibrator
-from uqstudy.config.options import parse
+from uqstudy.calibration.settings import Calibrator
 from uqstudy.data.preparing import prepare
-from uqstudy.evaluation.scores import score_rows, summarise
+from uqstudy.methods import METHODS
 from uqstudy.models.predictor import TrainedMethod
-from uqstudy.scaffold.drafting import from_table
-from uqstudy.scaffold.presets import METHODS
+from uqstudy.options import parse
+from uqstudy.study.drafting import from_table
 from uqstudy.study.settings import Settings
+from uqstudy.tasks.regression import Regression
+from uqstudy.tasks.statistics import rmse
 
-AS_TRAINED = Calibrator(
-    factor=1, coverage=0.9, bound=None, max_error=None, threshold=None, unfamiliar_above=0, notes=[]
-)
 BASES: dict[
     str, TrainedMethod
 ] = {}  # of each split, for the methods that start from it, as in a study
@@ -36,11 +33,12 @@ def ours(split: Split, method: str = "full_ensemble", **changes: dict[str, Any])
     settings = parse(Settings, raw | {"repeats": 1})
     data = prepare(settings.data, settings.seed)
     base = None if changes else BASES.get(split.train.name)
-    trained, test = settings.run_configs()[method].fit(data, base=base), data.parts["test"]
+    trained, test = settings.run_configs()[method].fit(data, base=base), data.test
     if method == "base":
         BASES[split.train.name] = trained
-    rows = score_rows(trained.models[0].predict(test.x), torch.from_numpy(test.y), AS_TRAINED)
-    return summarise(rows) | {"seconds": trained.history.seconds}
+    own = Regression().answers(Calibrator(coverage=0.9), trained.models[0].predict(test.x), test)
+    means = {name: float(rows.mean()) for name, rows in own.scores().items() if name[0] != "_"}
+    return means | {"rmse": rmse(own.errors.numpy()), "seconds": trained.history.seconds}
 
 
 def deep_ensemble_2017(split: Split) -> Scores:

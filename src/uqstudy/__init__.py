@@ -5,17 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from uqstudy.api.contract import check_method
+    from uqstudy.api.estimators import UQClassifier, UQRegressor
     from uqstudy.api.fitting import fit, wrap
+    from uqstudy.distributions.predictive import ClassPredictive, entropy_split, variance_split
+    from uqstudy.distributions.real import RealPredictive
     from uqstudy.errors import UserError
-    from uqstudy.estimators import UQClassifier, UQRegressor
     from uqstudy.methods import register_method
     from uqstudy.methods.method import Method
     from uqstudy.models.loading import load
     from uqstudy.models.network_model import Model
     from uqstudy.networks.rank_one import BatchEnsembleLinear, BatchEnsembleMLP
-    from uqstudy.predictive.classes import ClassPredictive
-    from uqstudy.predictive.real import RealPredictive
-    from uqstudy.predictive.splits import entropy_split, variance_split
     from uqstudy.shipping.export import Export, load_export
 
 __all__ = [
@@ -40,29 +39,23 @@ __all__ = [
 ]
 
 # Imported on first use, so that a stage which needs no torch does not wait for it.
-_MODULES = {
-    "BatchEnsembleLinear": "networks.rank_one",
-    "BatchEnsembleMLP": "networks.rank_one",
-    "ClassPredictive": "predictive.classes",
-    "Export": "shipping.export",
-    "Method": "methods.method",
-    "Model": "models.network_model",
-    "RealPredictive": "predictive.real",
-    "UQClassifier": "estimators",
-    "UQRegressor": "estimators",
-    "UserError": "errors",
-    "check_method": "api.contract",
-    "entropy_split": "predictive.splits",
-    "fit": "api.fitting",
-    "load": "models.loading",
-    "load_export": "shipping.export",
-    "register_method": "methods",
-    "variance_split": "predictive.splits",
-    "wrap": "api.fitting",
+_NAMES = {
+    "api.contract": ["check_method"],
+    "api.estimators": ["UQClassifier", "UQRegressor"],
+    "api.fitting": ["fit", "wrap"],
+    "distributions.predictive": ["ClassPredictive", "entropy_split", "variance_split"],
+    "distributions.real": ["RealPredictive"],
+    "errors": ["UserError"],
+    "methods": ["register_method"],
+    "methods.method": ["Method"],
+    "models.loading": ["load"],
+    "models.network_model": ["Model"],
+    "networks.rank_one": ["BatchEnsembleLinear", "BatchEnsembleMLP"],
+    "shipping.export": ["Export", "load_export"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'uqstudy' has no attribute '{name}'")
-    return getattr(import_module(f"uqstudy.{_MODULES[name]}"), name)
+    for module in (module for module, names in _NAMES.items() if name in names):
+        return getattr(import_module(f"uqstudy.{module}"), name)
+    raise AttributeError(f"module 'uqstudy' has no attribute '{name}'")

@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from uqstudy.errors import UserError, errors_as_messages, existing
 from uqstudy.files.writing import check_not_an_input
-from uqstudy.runtime.memory_limit import out_of_memory_as_message
+from uqstudy.runtime.memory import out_of_memory_as_message
 from uqstudy.runtime.user_code import file_of
 
 if TYPE_CHECKING:
@@ -22,18 +22,28 @@ PARSE_OPTIONS = ("encoding", "decimal", "date_order", "header", "sheet")
 EVALUATION_KEYS = ("coverage", "coverage_by", "max_error", "costs", "min_recall")
 ALERT = 3  # the exit code of `monitor`. An error gives 1, and wrong usage 2
 DATA_KEYS = (
-    "path",
-    "test_path",
-    "target",
-    "task",
-    "group",
-    "time",
-    "columns",
-    "hold_out",
-    "unfamiliar_path",
-    "encoder",
-    *PARSE_OPTIONS,
+    *("path", "test_path", "target", "task", "group", "time", "columns", "hold_out"),
+    *("unfamiliar_path", "encoder", *PARSE_OPTIONS),
 )
+
+
+class _Parser(ArgumentParser):
+    """By default argparse would take the last value of a flag that is given twice."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.register("action", None, _StoreOnce)
+
+
+class _StoreOnce(Action):
+    def __call__(
+        self, parser: ArgumentParser, options: Namespace, value: Any, flag: Any = None
+    ) -> None:
+        if (first := getattr(options, self.dest)) not in (self.default, value):
+            parser.exit(
+                2, f"Error: {flag} takes one value, and got {first} and {value}. Keep one.\n"
+            )
+        setattr(options, self.dest, value)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -43,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _parser() -> ArgumentParser:
-    parser = ArgumentParser("uqstudy", description="Compare uncertainty methods on your data.")
+    parser = _Parser("uqstudy", description="Compare uncertainty methods on your data.")
     parser.add_argument("--version", action="version", version=version("uqstudy"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -55,10 +65,7 @@ def _parser() -> ArgumentParser:
     )
     init.add_argument("--data", dest="path", help="a table, or a folder with one for each class")
     init.add_argument(
-        "--hold-out",
-        action="append",
-        metavar="CLASS",
-        help="a class to detect, not learn",
+        "--hold-out", action="append", metavar="CLASS", help="a class to detect, not learn"
     )
     init.add_argument(
         "--unfamiliar-data", dest="unfamiliar_path", metavar="PATH", help="other data to detect"
@@ -79,6 +86,12 @@ def _parser() -> ArgumentParser:
         action="append",
         metavar="NAME=ROLE",
         help="overrule an inferred role: number, category, date, text, identifier or ignored",
+    )
+
+    upgrade = commands.add_parser("upgrade", help="bring a study's files up to date")
+    upgrade.set_defaults(command=_upgrade)
+    upgrade.add_argument(
+        "study", type=Path, nargs="?", default=Path(), help="by default this folder"
     )
 
     predict = _export_command(commands, _predict, "score new rows with an export", "the CSV file")
@@ -110,8 +123,8 @@ def _parser() -> ArgumentParser:
 
     for command in (init, predict, monitor, recalibrate):
         command.add_argument("--encoding", help="such as cp1252; else detected")
-        command.add_argument("--decimal", choices=["point", "comma"], help="if 1.234 is ambiguous")
-        command.add_argument("--date-order", choices=["dmy", "mdy"], help="if 01/02/2024 is")
+        command.add_argument("--decimal", choices=["point", "comma"], help="how to read 1.234")
+        command.add_argument("--date-order", choices=["dmy", "mdy"], help="how to read 01/02/2024")
         command.add_argument(
             "--no-header", dest="header", action="store_const", const=False, help="row 1 is data"
         )
@@ -134,11 +147,14 @@ def _export_command(
 
 def _init(options: Namespace) -> None:
     from uqstudy.data.tables.frames import parquet_files
-    from uqstudy.scaffold import drafting, folder
+    from uqstudy.study import drafting, folder
 
     given = {key: getattr(options, key) for key in DATA_KEYS if getattr(options, key) is not None}
     if options.columns:
-        given["columns"] = dict(pair.rpartition("=")[::2] for pair in options.columns)
+        pairs = dict.fromkeys(pair.rpartition("=")[::2] for pair in options.columns)
+        given["columns"] = roles = dict(iter(pairs))
+        for name in (name for name, role in pairs if roles[name] != role):
+            raise UserError(f"--column gives '{name}' two roles. Keep one.")
     folder.check_folder_is_free(options.folder)
     if options.example or not given:
         draft = drafting.from_example(options.example or "digits", given)
@@ -159,6 +175,13 @@ def _init(options: Namespace) -> None:
     print(f"Next: cd {shlex.quote(str(options.folder))} && dvc repro")
 
 
+def _upgrade(options: Namespace) -> None:
+    from uqstudy.study.upgrade import upgrade
+
+    changes = upgrade(options.study)
+    print(*changes, "Next: dvc repro" if changes else "The study is up to date.", sep="\n")
+
+
 def _predict(options: Namespace) -> None:
     from uqstudy.shipping.scoring import score_file
 
@@ -168,8 +191,8 @@ def _predict(options: Namespace) -> None:
 
 
 def _monitor(options: Namespace) -> None:
-    from uqstudy.monitoring.monitor import monitor
-    from uqstudy.monitoring.page import PAGE, verdict, write_findings
+    from uqstudy.report.monitor_page import PAGE, SUMMARY, verdict, write_findings
+    from uqstudy.shipping.monitor import monitor
 
     export, parse_options = _open_export(options)
     found = monitor(export, options.input, parse_options)
@@ -177,44 +200,44 @@ def _monitor(options: Namespace) -> None:
     notes = (f"Note: {note}" for note in found.notes)
     print(f"{verdict(found)}.", *found.alerts, *notes, f"Page: {options.output / PAGE}", sep="\n")
     if options.mlflow:
-        from uqstudy.monitoring.mlflow_run import log_findings
+        from uqstudy.study.tracking.store import log_findings
 
-        print(log_findings(found, options.output))
+        print(log_findings(found, [options.output / name for name in (PAGE, SUMMARY)]))
     if found.alert:
         sys.exit(ALERT)
 
 
 def _recalibrate(options: Namespace) -> None:
-    from uqstudy.shipping.flavor import save_mlflow_model
+    from uqstudy.shipping.flavor import save_export
     from uqstudy.shipping.recalibration import check_destination, recalibrate
 
     given = {key: getattr(options, key) for key in EVALUATION_KEYS}
     changes = {key: _yaml_value(key, text) for key, text in given.items() if text is not None}
     check_destination(options.export, options.output)
     old, parse_options = _open_export(options)
-    new = recalibrate(old, options.export, options.input, parse_options, changes)
-    save_mlflow_model(new, options.output, options.network)
+    new, notes = recalibrate(old, options.export, options.input, parse_options, changes)
+    save_export(new, options.output)
     before, after = (own.metadata.calibrator.factor for own in (old, new))
     assert new.metadata.parent
     print(
         f"Wrote {options.output} from {new.metadata.parent.rows:,} labelled rows. The calibration "
         f"factor went from {before:.2f} to {after:.2f}; higher is less sure.",
-        *(f"Note: {note}" for note in new.metadata.calibrator.notes),
+        *(f"Note: {note}" for note in notes + new.metadata.calibrator.notes),
         sep="\n",
     )
 
 
 def _compare(options: Namespace) -> None:
-    from uqstudy.report.across_studies import PAGE, compare
+    from uqstudy.report.across_studies import PAGE, compare_studies
 
-    notes = compare(options.studies, options.metric, options.output)
+    notes = compare_studies(options.studies, options.metric, options.output)
     print(*notes, f"Page: {options.output / PAGE}", sep="\n")
 
 
 def _open_export(options: Namespace) -> tuple["Export", "ParseOptions"]:
-    from uqstudy.config.options import parse
     from uqstudy.data.settings import ParseOptions
     from uqstudy.networks.custom import import_factory
+    from uqstudy.options import parse
     from uqstudy.shipping.export import load_export
 
     given = {key: getattr(options, key) for key in PARSE_OPTIONS}

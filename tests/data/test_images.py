@@ -69,10 +69,7 @@ def test_a_class_that_the_test_folder_lacks_shifts_no_label(tmp_path):
     save_stripes(tmp_path / "TEST", 9, classes=["slanted"])
     (tmp_path / "TEST/slanted").rename(tmp_path / "TEST/Slanted")
     data = prepared(tmp_path)
-    assert (data.schema.classes, data.parts["test"].y.tolist()) == (
-        ["across", "down", "slanted"],
-        [2] * 3,
-    )
+    assert (data.schema.classes, data.test.y.tolist()) == (["across", "down", "slanted"], [2] * 3)
 
 
 def test_held_out_classes_and_a_second_folder_are_novel(tmp_path):
@@ -81,7 +78,7 @@ def test_held_out_classes_and_a_second_folder_are_novel(tmp_path):
         save_stripes(tmp_path / "own", 60), hold_out=["down"], unfamiliar_path=str(other)
     )
     assert (data.schema.classes, len(data.novel)) == (["across", "slanted"], 26)
-    assert sum(len(part.y) for part in data.parts.values()) == 40
+    assert sum(data.counts.values()) == 40
 
 
 def test_all_bad_images_are_named_at_once(tmp_path, monkeypatch):
@@ -138,7 +135,7 @@ def test_cifar10_is_fetched_and_checked(tmp_path, monkeypatch):
         monkeypatch.setattr(
             cifar, "CHECKSUM", hashlib.sha256((tmp_path / "c.tar.gz").read_bytes()).hexdigest()
         )
-        test = prepare(DataSettings(source="cifar10"), 0).parts["test"]
+        test = prepare(DataSettings(source="cifar10"), 0).test
         server.shutdown()
     assert test.y.tolist() == list(range(10))
     assert np.array_equal(test.x.reshape(10, -1), pixels[190:])

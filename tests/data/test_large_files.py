@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from uqstudy.data.settings import ParseOptions
-from uqstudy.data.tables import blocks, delimited, header
+from uqstudy.data.tables import delimited, header
 from uqstudy.data.tables.reading import read_table
 from uqstudy.errors import UserError
 from uqstudy.files.csv_writer import write_csv
@@ -42,7 +42,7 @@ def test_blocks_give_the_cells_rows_notes_and_errors_of_single_lines(odd, tmp_pa
     draw, file, made = random.Random(odd), tmp_path / "rows.csv", []
 
     def counted(*arguments):
-        made.append(blocks.plain_block(*arguments))
+        made.append(header.plain_block(*arguments))
         return made[-1]
 
     monkeypatch.setattr(delimited, "plain_block", counted)
@@ -54,9 +54,9 @@ def test_blocks_give_the_cells_rows_notes_and_errors_of_single_lines(odd, tmp_pa
         lines[place:place] = [odd, *draw.choices(ODD_LINES[:5], k=draw.randrange(2))]
         text = end.join(["a{0}b{0}c", *lines]).format(separator) + draw.choice(["", end])
         file.write_bytes(text.encode())
-        monkeypatch.setattr(blocks, "MIN_LINES", 10**9)
+        monkeypatch.setattr(header, "MIN_LINES", 10**9)
         expected = outcome(file)
-        monkeypatch.setattr(blocks, "MIN_LINES", 2)
+        monkeypatch.setattr(header, "MIN_LINES", 2)
         assert outcome(file) == expected
     assert sum(map(bool, made)) > 10
 

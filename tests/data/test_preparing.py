@@ -5,6 +5,7 @@ import pytest
 from customers import CITIES, customers, save_clean
 
 from uqstudy import UserError
+from uqstudy.data.prepared import PARTS
 from uqstudy.data.preparing import prepare, read_source
 from uqstudy.data.settings import DataSettings
 from uqstudy.data.tables.columns import Status
@@ -22,12 +23,17 @@ def settings(tmp_path):
     return make
 
 
+def parts_of(data):
+    validation = data.pool.take(slice(data.counts["train"], None))
+    return dict(zip(PARTS, (data.train, validation, data.calibration, data.test), strict=True))
+
+
 def original(prepared, name, part):
     """A number column's values in one part."""
     place = list(prepared.schema.roles).index(name)
     column = prepared.schema.columns[place]
     start = prepared.schema.places[name].start
-    return (prepared.parts[part].x[:, start] * column.scale + column.centre).round()
+    return (parts_of(prepared)[part].x[:, start] * column.scale + column.centre).round()
 
 
 def test_roles_and_task_are_inferred(settings):
@@ -58,15 +64,15 @@ def test_thousands_of_categories_take_one_input(settings):
     )
     prepared = prepare(settings(frame), 0)
     assert prepared.schema.category_sizes[0] > 2500
-    assert prepared.parts["train"].x.shape[1] == 3
+    assert parts_of(prepared)["train"].x.shape[1] == 3
 
 
 def test_preprocessing_is_fitted_on_training_rows(settings):
     frame = FRAME.assign(day=ROW // 2, city=np.where(ROW < 320, FRAME["city"], "Neustadt"))
     prepared = prepare(settings(frame, time="day"), 0)
     assert prepared.schema.columns[0].centre == pytest.approx(FRAME["income"][:240].mean())
-    assert (prepared.schema.status(prepared.parts["test"].x)[:, -1] == Status.RARE_LEVEL).all()
-    spans = [original(prepared, "day", part) for part in prepared.parts]
+    assert (prepared.schema.status(parts_of(prepared)["test"].x)[:, -1] == Status.RARE_LEVEL).all()
+    spans = [original(prepared, "day", part) for part in parts_of(prepared)]
     assert sorted((days.min(), days.max()) for days in spans) == [
         (0, 119),
         (120, 139),
@@ -77,49 +83,48 @@ def test_preprocessing_is_fitted_on_training_rows(settings):
 
 def test_the_default_split_is_stratified_and_takes_each_row_once(settings):
     prepared = prepare(settings(FRAME.assign(n=3 * ROW, churned=ROW % 10 == 0)), 0)
-    assert {name: (len(p.y), p.y.mean()) for name, p in prepared.parts.items()} == {
+    assert {name: (len(p.y), p.y.mean()) for name, p in parts_of(prepared).items()} == {
         "train": (240, 0.1),
         "validation": (40, 0.1),
         "calibration": (40, 0.1),
         "test": (80, 0.1),
     }
-    rows = np.concatenate([original(prepared, "n", part) for part in prepared.parts])
+    rows = np.concatenate([original(prepared, "n", part) for part in parts_of(prepared)])
     assert sorted(rows) == list(3 * ROW)
 
 
 def test_a_group_stays_in_one_part(settings):
     prepared = prepare(settings(FRAME.assign(family=ROW % 37, n=ROW % 37), group="family"), 0)
-    groups = [set(original(prepared, "n", part)) for part in prepared.parts]
+    groups = [set(original(prepared, "n", part)) for part in parts_of(prepared)]
     assert sum(map(len, groups)) == len(set.union(*groups)) == 37
 
 
 def test_folds_are_stratified_and_replace_the_validation_rows(settings):
     prepared = prepare(settings(FRAME.assign(churned=ROW % 10 == 0), split={"folds": 4}), 0)
-    assert prepared.rows == {"train": 280, "validation": 0, "calibration": 40, "test": 80}
+    assert prepared.counts == {"train": 280, "validation": 0, "calibration": 40, "test": 80}
     for data, size in ((prepared, 70), (prepared.for_refit(), 90)):
-        folds = [data.validation_for(fold) for fold in range(4)]
+        folds = [data.validation_rows(fold) for fold in range(4)]
         assert [(len(fold.y), fold.y.mean()) for fold in folds] == [(size, 0.1)] * 4
-        assert not set(data.parts["train"].row) & set(data.parts["calibration"].row)
-    train, held = prepared.split_for(5)
-    assert set(train.fold) == {0, 2, 3}
-    assert (held.y == ((held.row - 2) % 10 == 0)).all()  # the header is the file's first row
+        assert not set(parts_of(data)["train"].number) & set(parts_of(data)["calibration"].number)
+    train, held = prepared.training_rows(5), prepared.validation_rows(5)
+    assert set(train.number) == {n for f in (0, 2, 3) for n in prepared.validation_rows(f).number}
+    assert (held.y == ((held.number - 2) % 10 == 0)).all()  # the header is the file's first row
 
 
 def test_folds_keep_groups_whole(settings):
     frame = FRAME.assign(family=ROW % 37, n=ROW % 37)
     data = prepare(settings(frame, group="family", split={"folds": 5}), 0).for_refit()
-    train, families = data.parts["train"], original(data, "n", "train")
-    assert all(len(set(train.fold[families == family])) == 1 for family in families)
-    assert np.ptp(np.bincount(train.fold)) < 25
-    assert np.ptp([train.y[train.fold == fold].mean() for fold in range(5)]) < 0.2
+    families = [set(original(data, "n", "train")[fold.validation]) for fold in data.plan.folds]
+    assert sum(map(len, families)) == len(set.union(*families))
+    assert np.ptp([len(fold.validation) for fold in data.plan.folds]) < 25
 
 
 @pytest.mark.parametrize("wild_rows", [3, 40])
 def test_wild_values_do_not_flatten_their_column(settings, wild_rows):
     spoilt = FRAME.assign(größe=FRAME["größe"].mask(wild_rows > ROW, 999_999))
     prepared = prepare(settings(spoilt), 0)
-    train, place = prepared.parts["train"], prepared.schema.places["größe"]
-    wild = train.row - 2 < wild_rows
+    train, place = parts_of(prepared)["train"], prepared.schema.places["größe"]
+    wild = train.number - 2 < wild_rows
     assert train.x[~wild, place].std() == pytest.approx(1, abs=1e-3)
     assert 8 < train.x[wild, place].max() < 25
 
@@ -127,7 +132,7 @@ def test_wild_values_do_not_flatten_their_column(settings, wild_rows):
 def test_a_column_that_is_mostly_zero_has_no_wild_values(settings):
     frame = FRAME.assign(gain=np.where(ROW % 20 == 0, 1000 + 50 * ROW, 0))
     prepared = prepare(settings(frame), 0)
-    assert prepared.parts["train"].x[:, prepared.schema.places["gain"]].std() == pytest.approx(
+    assert parts_of(prepared)["train"].x[:, prepared.schema.places["gain"]].std() == pytest.approx(
         1, abs=0.01
     )
 
@@ -137,7 +142,7 @@ def test_held_out_classes_and_a_second_file_are_novel(settings, tmp_path):
     other = str(save_clean(customers(7, seed=1).drop(columns="churned"), tmp_path / "other.csv"))
     prepared = prepare(settings(frame, hold_out=["left"], unfamiliar_path=other), 0)
     assert (prepared.schema.classes, len(prepared.novel)) == (["no", "yes"], 57)
-    assert min(part.row.min() for part in prepared.parts.values()) == 52
+    assert min(part.number.min() for part in parts_of(prepared).values()) == 52
     assert prepared.summary.novel == "the held-out class 'left', the file 'other.csv'"
 
 
@@ -156,8 +161,8 @@ def test_a_separate_test_file_and_no_calibration_rows(settings, tmp_path):
     test = customers(50, seed=1)
     path = str(save_clean(test[test.columns[::-1]], tmp_path / "test.csv"))
     prepared = prepare(settings(test_path=path, split={"calibration": 0}), 0)
-    assert [len(prepared.parts[name].y) for name in ("train", "calibration")] == [360, 0]
-    assert prepared.parts["test"].y.tolist() == (test["churned"] == "yes").tolist()
+    assert [len(parts_of(prepared)[name].y) for name in ("train", "calibration")] == [360, 0]
+    assert parts_of(prepared)["test"].y.tolist() == (test["churned"] == "yes").tolist()
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import csv
 import gzip
 import io
 import random
-import resource
 import subprocess
 import sys
 from datetime import date, timedelta
@@ -23,12 +22,12 @@ from uqstudy.data.preparing import prepare, read_source
 from uqstudy.data.settings import DataSettings, ParseOptions
 from uqstudy.data.tables import delimited, header, reading
 from uqstudy.data.tables.dates import day_number, first_year_of
-from uqstudy.data.tables.new_files import read_like
 from uqstudy.data.tables.numbers import readings
 from uqstudy.data.tables.roles import infer_role
 from uqstudy.data.tables.table import text_cells
-from uqstudy.runtime import memory_limit
-from uqstudy.stages import prepare as prepare_stage
+from uqstudy.runtime import memory
+from uqstudy.shipping.reading import read_like
+from uqstudy.study.stages import prepare as prepare_stage
 
 RANDOM = np.random.default_rng(0)
 ROWS = np.arange(120)
@@ -70,7 +69,7 @@ def values(settings, name):
 def new_rows(saved, content, **options):
     schema, path = prepare(saved(TEXT), 0).schema, saved(content, "new.csv").path
     chunks = read_like(schema, Path(path), ParseOptions(**options))
-    return np.concatenate([schema.encode(*chunk) for chunk in chunks])
+    return np.concatenate([schema.read(*chunk).x for chunk in chunks])
 
 
 @pytest.mark.parametrize("closed_at", [None, 53, 90])
@@ -297,14 +296,12 @@ def test_too_many_rows_are_refused_before_any_is_parsed(saved, monkeypatch):
 
 
 def test_the_memory_limit_is_the_containers_or_the_processs(tmp_path, monkeypatch):
-    code = "from uqstudy.compute.settings import Compute; print(Compute().budget)"
-    printed = subprocess.check_output(
-        [sys.executable, "-c", code],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9)),
-    )
+    code = "import resource; from uqstudy.training.executor import Compute;"
+    code += "resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9)); print(Compute().budget)"
+    printed = subprocess.check_output([sys.executable, "-c", code])
     assert float(printed) == 0.8e9
     (tmp_path / "memory.max").write_text("500000000\n")
-    monkeypatch.setattr(memory_limit, "CONTAINER_LIMITS", [tmp_path / "memory.max"])
+    monkeypatch.setattr(memory, "CONTAINER_LIMITS", [tmp_path / "memory.max"])
     monkeypatch.setattr(prepare_stage, "main", lambda: np.empty(2**60, np.uint8))
     with pytest.raises(SystemExit, match=r"Out of memory, with a limit of 0\.5 GB"):
         stages.run("prepare")

@@ -3,48 +3,45 @@ import math
 import numpy as np
 import pytest
 import torch
+from problems import answers, held_out, task_for
 from scipy import stats
 
 from uqstudy import ClassPredictive, RealPredictive
-from uqstudy.calibration import conformal, fitting
-from uqstudy.calibration.context import RowContext
-from uqstudy.calibration.recall import recall_threshold
-from uqstudy.calibration.rejection import Outcomes, certified_threshold
-from uqstudy.calibration.settings import Evaluation
-from uqstudy.calibration.temperature import fit_temperature
-from uqstudy.calibration.validation import Validation
-from uqstudy.outputs.point import Point
+from uqstudy.calibration import fitting
+from uqstudy.calibration.fitting import Validation
+from uqstudy.calibration.guarantees import Outcomes, bound, certified_threshold, recall_threshold
+from uqstudy.calibration.settings import Calibrator, Evaluation
+from uqstudy.distributions.outputs.gaussian import Point
 
 ONE = torch.ones(1).double()
 
 
-def fit_calibrator(validation, calibration, settings, out_of_fold=False, **options):
-    mean = validation[0].mean
-    classes = [str(code) for code in range(mean.shape[1])] if mean.ndim == 2 else None
-    rows = calibration and fitting.CalibrationRows(*calibration)
-    tuning = Validation([validation], out_of_fold)
-    return fitting.fit_calibrator(tuning, rows, settings, classes=classes, **options)
+def fit_calibrator(validation, calibration, settings, out_of_fold=False):
+    task, start = task_for(validation[0]), Calibrator(coverage=0.5)
+    return fitting.fit_calibrator(
+        task, start, settings, Validation([validation], out_of_fold), calibration
+    )
 
 
 def overconfident_classes(rows):
     z = torch.randn(rows, 8).double()
-    return ClassPredictive(3 * z[None], ONE), torch.multinomial(z.softmax(1), 1)[:, 0]
+    return held_out(ClassPredictive(3 * z[None], ONE), torch.multinomial(z.softmax(1), 1)[:, 0])
 
 
-def overconfident_values(rows, noise=torch.randn):
+def overconfident_values(rows, noise=torch.randn, **fields):
     mean, sd = torch.randn(rows).double(), torch.rand(rows).double() + 0.1
     params = torch.stack([mean, sd], 1)[None]
-    return RealPredictive.of(params, ONE, Point()), mean + 3 * sd * noise(rows)
+    return held_out(RealPredictive.of(params, ONE, Point()), mean + 3 * sd * noise(rows), **fields)
 
 
 @pytest.mark.parametrize("make", [overconfident_classes, overconfident_values])
 def test_a_model_three_times_too_sure_is_softened_by_three(make):
-    assert fit_temperature([make(5000), make(5000)]) == pytest.approx(3, rel=0.05)
+    assert Validation([make(5000), make(5000)]).temperature == pytest.approx(3, rel=0.05)
 
 
 def test_conformal_bound():
-    assert conformal.bound(torch.arange(1.0, 20), 0.9) == 18
-    assert conformal.bound(torch.arange(1.0, 9), 0.9) == math.inf
+    assert bound(np.arange(1.0, 20), 0.9) == 18
+    assert bound(np.arange(1.0, 9), 0.9) == math.inf
     calibrator = fit_calibrator(overconfident_classes(50), overconfident_classes(8), Evaluation())
     assert calibrator.bound is None
     assert "no finite conformal bound at 90% coverage: it takes 9" in calibrator.notes[0]
@@ -58,12 +55,7 @@ def test_sets_and_intervals_cover_as_promised_over_many_data_sets():
     for _ in range(300):
         for make, covered in ((overconfident_classes, sets), (skewed, intervals)):
             calibrator = fit_calibrator(make(30), make(39), Evaluation(coverage=0.8))
-            test, y = make(100)
-            if make is skewed:
-                lower, upper = calibrator.interval(calibrator.calibrate(test))
-                covered += ((lower <= y) & (y <= upper)).tolist()
-            else:
-                covered += calibrator.sets(calibrator.calibrate(test))[range(100), y].tolist()
+            covered += answers(make(100), calibrator).covered.tolist()
     assert [np.mean(sets), np.mean(intervals)] == pytest.approx([0.8, 0.8], abs=0.012)
 
 
@@ -87,9 +79,9 @@ def test_the_reject_threshold_holds_at_95_percent_over_many_data_sets(floor, slo
 @pytest.mark.parametrize("rows", [50, 298, 299])
 def test_an_error_of_one_percent_takes_299_error_free_rows(rows):
     sure = ClassPredictive(torch.tensor([5.0, 0]).double().expand(1, rows, 2), ONE)
-    held_out = sure, torch.zeros(rows, dtype=torch.long)
-    calibrator = fit_calibrator(held_out, held_out, Evaluation(max_error=0.01))
-    assert calibrator.accepted(calibrator.calibrate(sure)).tolist() == [rows == 299] * rows
+    own = held_out(sure, torch.zeros(rows, dtype=torch.long))
+    calibrator = fit_calibrator(own, own, Evaluation(max_error=0.01))
+    assert answers(own, calibrator).accepted.tolist() == [rows == 299] * rows
     if rows < 299:
         assert "cannot be certified" in calibrator.notes[0]
         assert "299 calibration rows" in calibrator.notes[0]
@@ -98,9 +90,10 @@ def test_an_error_of_one_percent_takes_299_error_free_rows(rows):
 def test_a_real_targets_error_is_in_its_units():
     settings = Evaluation(max_error=1.5, coverage=0.9)
     calibrator = fit_calibrator(overconfident_values(5000), overconfident_values(5000), settings)
-    test, y = overconfident_values(50_000)
-    accepted = calibrator.accepted(calibrator.calibrate(test))
-    assert 0.06 < ((test.mean - y).abs()[accepted] > 1.5).double().mean() < 0.1
+    test = answers(overconfident_values(50_000), calibrator)
+    assert (
+        0.06 < ((test.uncalibrated.mean - test.y).abs()[test.accepted] > 1.5).double().mean() < 0.1
+    )
 
 
 def test_without_calibration_rows_the_guarantees_are_off():
@@ -113,8 +106,7 @@ def test_without_calibration_rows_the_guarantees_are_off():
 def test_with_too_few_calibration_rows_out_of_fold_rows_set_the_bound(calibration_rows):
     calibration = overconfident_classes(calibration_rows) if calibration_rows else None
     calibrator = fit_calibrator(overconfident_classes(3000), calibration, Evaluation(), True)
-    test, y = overconfident_classes(20_000)
-    covered = calibrator.sets(calibrator.calibrate(test))[range(len(y)), y]
+    covered = answers(overconfident_classes(20_000), calibrator).covered
     assert covered.double().mean() == pytest.approx(0.9, abs=0.015)
     assert "coverage is approximate" in calibrator.notes[0]
 
@@ -123,7 +115,7 @@ def rare_class(rows, share=0.05):
     """Class 1 is rare, and its logit is 2 higher on its own rows."""
     y = (torch.rand(rows) < share).long()
     logit = 2 * (2 * y - 1 + torch.randn(rows)).double() + math.log(share / (1 - share))
-    return ClassPredictive(torch.stack([0 * logit, logit], 1)[None], ONE), y
+    return held_out(ClassPredictive(torch.stack([0 * logit, logit], 1)[None], ONE), y)
 
 
 def test_a_miss_that_costs_five_false_alarms_puts_the_threshold_at_a_sixth():
@@ -131,18 +123,20 @@ def test_a_miss_that_costs_five_false_alarms_puts_the_threshold_at_a_sixth():
     calibrator = fit_calibrator(rare_class(100), None, Evaluation(costs=costs))
     p = torch.tensor([0.16, 0.17]).double()
     predictive = ClassPredictive(torch.stack([1 - p, p], 1).log()[None], ONE)
-    assert calibrator.decision(predictive).tolist() == [0, 1]
+    assert answers(
+        held_out(predictive, torch.arange(2)), calibrator.uncalibrated()
+    ).decision.tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("rows", [28, 29])
 def test_a_recall_of_90_percent_takes_29_rows_of_the_class(rows):
-    predictive, y = rare_class(rows, 0.999999)
-    calibrator = fit_calibrator(rare_class(100), (predictive, y), Evaluation(min_recall={1: 0.9}))
+    own = rare_class(rows, 0.999999)
+    calibrator = fit_calibrator(rare_class(100), own, Evaluation(min_recall={1: 0.9}))
     if rows == 28:
         assert calibrator.recall is None
         assert "29 calibration rows of the class '1', and there are 28" in calibrator.notes[0]
     else:
-        assert calibrator.decision(calibrator.calibrate(predictive)).all()
+        assert answers(own, calibrator).decision.all()
 
 
 @pytest.mark.parametrize("rows", [29, 46, 300])
@@ -156,11 +150,11 @@ def test_the_recall_holds_at_95_percent_over_many_data_sets(rows):
 def test_coverage_by_class_holds_for_a_rare_class_over_many_data_sets():
     found = {None: [], "class": []}
     for _ in range(150):
-        validation, calibration, (test, y) = rare_class(200), rare_class(600), rare_class(2000)
+        validation, calibration, test = rare_class(200), rare_class(600), rare_class(2000)
         for by, coverages in found.items():
             calibrator = fit_calibrator(validation, calibration, Evaluation(coverage_by=by))
-            covered = calibrator.sets(calibrator.calibrate(test))[range(len(y)), y].double()
-            coverages.append([covered[y == code].mean() for code in (0, 1)])
+            own = answers(test, calibrator)
+            coverages.append([own.covered[own.y == code].double().mean() for code in (0, 1)])
     assert np.mean(found[None], 0)[1] < 0.6
     common, rare = np.mean(found["class"], 0)
     assert common > 0.9
@@ -169,7 +163,7 @@ def test_coverage_by_class_holds_for_a_rare_class_over_many_data_sets():
 
 def test_a_class_with_too_few_rows_is_in_every_set():
     calibrator = fit_calibrator(rare_class(200), rare_class(60), Evaluation(coverage_by="class"))
-    assert calibrator.sets(rare_class(500)[0])[:, 1].all()
+    assert answers(rare_class(500), calibrator).sets[:, 1].all()
     assert "in every prediction set: '1'" in calibrator.notes[0]
 
 
@@ -177,25 +171,21 @@ def test_coverage_by_group_holds_over_many_data_sets_and_an_unseen_group_is_caut
     def grouped(rows, names):
         group = np.array(names, dtype=object)[np.arange(rows) % 2]
         noise = torch.tensor([0.2, 2])[torch.arange(rows) % 2]
-        return *overconfident_values(rows, lambda n: noise * torch.randn(n)), RowContext(
-            None, group
-        )
+        return overconfident_values(rows, lambda n: noise * torch.randn(n), cells={"site": group})
 
     coverages = []
     for _ in range(100):
         settings = Evaluation(coverage=0.8, coverage_by="site")
-        calibrator = fit_calibrator(grouped(100, ["a", "b"])[:2], grouped(78, ["a", "b"]), settings)
+        calibrator = fit_calibrator(grouped(100, ["a", "b"]), grouped(78, ["a", "b"]), settings)
         for names in (["A", "B"], ["new", "new"]):
-            test, y, context = grouped(200, names)
-            lower, upper = calibrator.interval(calibrator.calibrate(test), context)
-            coverages.append(((lower <= y) & (y <= upper)).double().view(-1, 2).mean(0).numpy())
+            covered = answers(grouped(200, names), calibrator).covered
+            coverages.append(covered.double().view(-1, 2).mean(0).numpy())
     assert np.mean(coverages[::2], 0) == pytest.approx([0.8, 0.8], abs=0.025)
     assert np.mean(coverages[1::2], 0).min() >= 0.79
 
 
 def test_an_unfamiliar_row_is_not_accepted():
     sure = ClassPredictive(torch.tensor([5.0, 0]).double().expand(1, 400, 2), ONE)
-    rows, context = (sure, torch.zeros(400, dtype=torch.long)), RowContext(np.arange(400) % 20 / 18)
-    calibrator = fit_calibrator(rows, (*rows, context), Evaluation(max_error=0.01))
-    accepted = calibrator.accepted(calibrator.calibrate(sure), context)
+    rows = held_out(sure, torch.zeros(400, dtype=torch.long), novelty=np.arange(400) % 20 / 18)
+    accepted = answers(rows, fit_calibrator(rows, rows, Evaluation(max_error=0.01))).accepted
     assert accepted.tolist() == (np.arange(400) % 20 < 19).tolist()

@@ -5,21 +5,24 @@ import pytest
 from problems import results_of, trained_study
 
 from uqstudy.calibration.settings import Evaluation
-from uqstudy.evaluation.comparison import Comparison
+from uqstudy.evaluation.comparison import compare
 from uqstudy.evaluation.costs import PredictionTimer
-from uqstudy.evaluation.decision import Candidate, decide
-from uqstudy.evaluation.study_rows import StudyRows
-from uqstudy.report import headline
+from uqstudy.evaluation.results import Candidate
+from uqstudy.evaluation.selection import select
+from uqstudy.evaluation.shipment import Shipment, ship
+from uqstudy.evaluation.warnings import all_warnings
+from uqstudy.report.prose import best_method
+from uqstudy.tasks.task import collected
 
 SYNTHETIC = {"data": {"source": "synthetic", "rows": 1500}, "network": {"hidden": [16, 16]}}
 
 
 def decided(losses_and_costs, **settings):
     candidates = {
-        key: Candidate(models=1, loss=loss, latency_ms=cost, predict_flops=cost)
+        key: Candidate(models=1, loss=loss, latency_ms=cost, predict_cost=cost)
         for key, (loss, cost) in losses_and_costs.items()
     }
-    return decide(candidates, Evaluation(**settings), "NLL")
+    return select(candidates, Evaluation(**settings), "NLL")
 
 
 @pytest.mark.parametrize(("tolerance", "winner"), [(0, "big"), (0.01, "mid"), (0.021, "base")])
@@ -27,7 +30,7 @@ def test_the_cheapest_candidate_within_the_tolerance_ships(tolerance, winner):
     decision = decided({"base": (1.02, 1), "mid": (1.005, 2), "big": (1, 6)}, tolerance=tolerance)
     assert decision.method == winner
     if winner == "mid":
-        assert "big, has a loss 0.5% lower, for 3× the FLOPs" in decision.given_up
+        assert "big, has a loss 0.5% lower, for 3× the cost" in decision.given_up
 
 
 def test_the_latency_limit():
@@ -47,18 +50,16 @@ def test_shuffled_test_labels_change_no_choice_weight_or_threshold(folds):
         methods={"full_ensemble": {"combine": "softmax"}, "swag": {"epochs": 3}, "forest": {}},
         evaluation={"max_error": 0.35},
     )
-    test = data.parts["test"]
-    shuffled = replace(data, parts=data.parts | {"test": replace(test, y=np.roll(test.y, 1))})
+    shuffled = replace(data, test=replace(data.test, y=np.roll(data.test.y, 1)))
     true, false = (
-        Comparison(trained, StudyRows.of(rows, settings.evaluation), 0, blend=True).results()
-        for rows in (data, shuffled)
+        compare(trained, rows, settings.evaluation, blend=True) for rows in (data, shuffled)
     )
-    unwarned = [own.decision.model_dump(exclude={"notes"}) for own in (true, false)]
+    unwarned = [own.selection.model_dump(exclude={"notes"}) for own in (true, false)]
     assert (unwarned[0], true.blend) == (unwarned[1], false.blend)
-    assert true.decision.threshold is not None
-    assert true.shipped.bounds == false.shipped.bounds
+    assert true.selection.threshold is not None
+    assert true.shipped.calibrators == false.shipped.calibrators
     for key, method in true.methods.items():
-        assert method.bounds == false.methods[key].bounds
+        assert method.calibrators == false.methods[key].calibrators
         assert method.means["accuracy"] > false.methods[key].means["accuracy"] + 0.1
 
 
@@ -76,11 +77,28 @@ def test_a_method_ships_as_its_folds_average_or_as_one_model_if_that_is_too_slow
         assert results.methods["base"].members == 1
 
 
+def test_the_blend_too_ships_as_one_fold_if_its_average_is_too_slow(monkeypatch):
+    monkeypatch.setattr(PredictionTimer, "one_row", lambda _, own: {"latency_ms": own.model.work()})
+    settings, data, trained = trained_study(
+        data={"source": "synthetic", "split": {"folds": 3}},
+        training={"epochs": 2},
+        methods={"linear": {}},
+    )
+    whole = compare(trained, data, settings.evaluation, blend=True).candidates["blend"]
+    limited = Evaluation(max_latency_ms=whole.latency_ms / 2)
+    results = compare(trained, data, limited, blend=True, export="blend")
+    assert (whole.models, results.candidates["blend"].models) == (3, 1)
+    export = ship(Shipment.of(results), trained, data)
+    assert export.model.work() == pytest.approx(whole.latency_ms / 3)
+    nll = collected(export.answers(data.test), "nll").mean()
+    assert results.shipped.means["nll_calibrated"] == pytest.approx(nll)
+
+
 def test_a_validation_loss_that_climbs_early_is_warned_of():
     small = {"data": {"source": "diabetes"}, "repeats": 1}
     long, short = (results_of(**small, training={"epochs": n, "lr": 0.02}) for n in (150, 8))
-    assert any("of base climbs early" in text for text in long.warnings)
-    assert not any("climbs early" in text for text in short.warnings)
+    assert any("of base climbs early" in text for text in all_warnings(long))
+    assert not any("climbs early" in text for text in all_warnings(short))
     (curve,) = long.methods["base"].curves
     assert curve.kept_epoch == 1 + np.argmin(curve.validation)
 
@@ -93,17 +111,17 @@ def test_collapsed_members_are_warned_of():
     }
     training = {"epochs": 60, "keep": "last", "lr": 0.01}
     results = results_of(**SYNTHETIC, repeats=1, training=training, methods=methods)
-    assert "The members of still and linear have collapsed" in results.warnings[0]
+    assert "The members of still and linear have collapsed" in all_warnings(results)[0]
 
 
 def test_on_digits_every_method_is_accurate_and_the_shipped_one_most():
-    from uqstudy.scaffold.presets import EXAMPLES
+    from uqstudy.study.presets import EXAMPLES
 
     results = results_of(**EXAMPLES["digits"])
     means = {key: method.means for key, method in results.methods.items()}
     assert min(own["accuracy"] for own in means.values()) > 0.93
     assert results.shipped.means["accuracy"] >= 0.975
-    assert "Always guessing" in headline.best_method(results)
+    assert "Always guessing" in best_method(results)
     assert means["full_ensemble"]["nll"] < means["base"]["nll"]
     assert means["full_ensemble"]["ood_auroc"] > 0.75
     assert "epistemic" not in means["base"]
@@ -114,4 +132,9 @@ def test_on_digits_every_method_is_accurate_and_the_shipped_one_most():
     accuracy = results.methods["base"].lines["shift_noise_accuracy"].y
     assert accuracy[0] == pytest.approx(means["base"]["accuracy"])
     assert accuracy[-1] < accuracy[0] - 0.2
-    assert not results.warnings
+    assert not all_warnings(results)
+    # They have fewer FLOPs than the base, and take far longer.
+    assert means["boosted_trees"]["predict_flops"] < means["base"]["predict_flops"]
+    by_cost = ["linear", "base", "full_ensemble", "laplace", "forest", "swag", "boosted_trees"]
+    assert sorted(by_cost, key=lambda key: means[key]["predict_cost"]) == by_cost
+    assert select(results.candidates, Evaluation(tolerance=10), "loss").method == "linear"

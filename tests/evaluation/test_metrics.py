@@ -1,19 +1,17 @@
 import numpy as np
 import pytest
 import torch
+from problems import answers, held_out
 from scipy import stats
 from sklearn import metrics as reference
 
 from uqstudy import ClassPredictive
-from uqstudy.calibration.fitting import fit_calibrator
 from uqstudy.calibration.settings import Evaluation
-from uqstudy.calibration.validation import Validation
-from uqstudy.evaluation.breakdowns import share_estimate
-from uqstudy.evaluation.intervals import difference, margin, rank
-from uqstudy.evaluation.metrics import aurc, auroc, average_precision, ece
-from uqstudy.evaluation.results import MethodResults
-from uqstudy.evaluation.scores import score_rows, summarise
-from uqstudy.report.formatting import estimate
+from uqstudy.evaluation import comparison
+from uqstudy.evaluation.results import Difference, MethodResults
+from uqstudy.report.tables import estimate
+from uqstudy.tasks.metrics import METRICS
+from uqstudy.tasks.statistics import aurc, auroc, average_precision, ece, margin, share_estimate
 
 RANDOM = np.random.default_rng(0)
 
@@ -62,13 +60,10 @@ def test_aurc():
 def test_class_metrics_agree_with_scikit_learn():
     predictive = ClassPredictive(torch.randn(3, 200, 4).double(), torch.ones(3).double() / 3)
     y, probs = torch.randint(4, (200,)), predictive.probs.numpy()
-    ours = summarise(
-        score_rows(
-            predictive,
-            y,
-            fit_calibrator(Validation([(predictive, y)]), None, Evaluation(), classes=list("abcd")),
-        )
-    )
+    own = answers(held_out(predictive, y))
+    scores = own.scores()
+    ours = {name: values.mean() for name, values in scores.items()}
+    ours |= own.task.summarise(scores, own.rows, Evaluation())
     assert ours["nll"] == pytest.approx(reference.log_loss(y, probs))
     assert ours["brier"] == pytest.approx(reference.brier_score_loss(y, probs, scale_by_half=False))
     assert ours["accuracy"] == reference.accuracy_score(y, probs.argmax(1))
@@ -91,7 +86,7 @@ def test_intervals_over_repeats():
 
 def test_differences_are_paired():
     one, other = RANDOM.normal(size=(2, 5, 50))
-    gap = difference(one, other)
+    gap = Difference.of(one - other)
     for axis, ours in ((1, gap.over_reruns), (0, gap.over_rows)):
         interval = stats.ttest_rel(one.mean(axis), other.mean(axis)).confidence_interval()
         assert (gap.mean - ours, gap.mean + ours) == pytest.approx(tuple(interval))
@@ -102,5 +97,5 @@ def test_a_lead_must_be_clear_over_both_reruns_and_rows():
     one_row, one_rerun = best.copy(), best.copy()
     one_row[:, 0] = one_rerun[0] = 1
     scores = {"base": best + 0.01, "best": best, "one_row": one_row, "one_rerun": one_rerun}
-    ranking = rank(scores, list(scores), higher_is_better=False)
+    ranking = comparison.ranking(scores, list(scores), METRICS["nll"])
     assert (ranking.best, ranking.tied) == ("best", ["one_row", "one_rerun"])

@@ -3,24 +3,27 @@
 import subprocess
 import sys
 from itertools import product
+from operator import attrgetter
 
 import pytest
 import torch
 from problems import classes, fit, same_weights, values
 from safetensors.torch import load_file
 
+from uqstudy.distributions.outputs import OUTPUTS
 from uqstudy.methods import METHODS
-from uqstudy.outputs import OUTPUTS
 
 PAIRS = list(product(METHODS, OUTPUTS))
 RELOAD = """
 import sys, pathlib, torch, uqstudy
 from safetensors.torch import load_file, save_file
+def uncertainty(own):
+    return own.aleatoric if own.epistemic is None else own.epistemic
 root = pathlib.Path(sys.argv[1])
 x, answers = torch.tensor(eval(sys.argv[2])), {}
 for folder in root.iterdir():
     predictive = uqstudy.load(folder).predict(x)
-    answers[folder.name] = torch.cat([predictive.mean.flatten(), predictive.unfamiliarity])
+    answers[folder.name] = torch.cat([predictive.mean.flatten(), uncertainty(predictive)])
 assert not {"dvc", "mlflow", "pandas", "matplotlib"} & set(sys.modules)
 save_file(answers, root / "answers")
 """
@@ -36,7 +39,7 @@ def held_out(output):
 
 
 def answers(predictive):
-    return torch.cat([predictive.mean.flatten(), predictive.unfamiliarity])
+    return torch.cat([predictive.mean.flatten(), uncertainty(predictive)])
 
 
 @pytest.fixture(scope="module")
@@ -72,10 +75,10 @@ class TestEveryPair:
     def test_a_row_gets_one_answer_alone_in_a_batch_and_reordered(self, models, kind, output):
         model, (x, _) = models[kind, output], held_out(output)
         together, backwards, alone = map(model.predict, (x, x.flip(0), x[7:8]))
-        for part in ("mean", "aleatoric", "unfamiliarity"):
-            close = {"expected": getattr(together, part)[7], "rtol": 1e-3, "atol": 1e-5}
-            torch.testing.assert_close(getattr(alone, part)[0], **close)
-            torch.testing.assert_close(getattr(backwards, part)[-8], **close)
+        for part in (attrgetter("mean"), attrgetter("aleatoric"), uncertainty):
+            close = {"expected": part(together)[7], "rtol": 1e-3, "atol": 1e-5}
+            torch.testing.assert_close(part(alone)[0], **close)
+            torch.testing.assert_close(part(backwards)[-8], **close)
 
     def test_loads_in_a_new_process(self, models, reloaded, kind, output):
         here = answers(models[kind, output].predict(classes(5)[0]))
@@ -102,3 +105,7 @@ class TestEveryMethod:
         assert same_weights(equal.members, learned.members)
         assert learned.weights.sum() == pytest.approx(1)
         assert gain > 0 or kind == "base"
+
+
+def uncertainty(own):
+    return own.aleatoric if own.epistemic is None else own.epistemic

@@ -11,20 +11,19 @@ from problems import same_weights
 from torch import nn
 
 import uqstudy
+from uqstudy.distributions.target import Target
 from uqstudy.methods import METHODS
 from uqstudy.methods.bnn import BayesianConv
 from uqstudy.models.fitting import fit_repeats
-from uqstudy.models.spec import ModelSpec
+from uqstudy.models.network_model import ModelSpec
 from uqstudy.networks.cnn import Cnn
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.networks.rank_one import RankOneConv
 from uqstudy.networks.stack import Stack
-from uqstudy.outputs.target import Target
 from uqstudy.training import batches, loop
-from uqstudy.training.augmentation import AugmentedImages
+from uqstudy.training.batches import AugmentedImages, LiveFeatures, cached_features
 from uqstudy.training.executor import LocalExecutor
-from uqstudy.training.features import LiveFeatures, cached_features
-from uqstudy.training.settings import Training
+from uqstudy.training.optimizers import Training
 
 TRAIN, HELD_OUT = (tuple(map(torch.from_numpy, stripes(n, seed=n))) for n in (96, 30))
 CNN, INPUTS = Cnn(blocks=["6 pool", "8 stride", 8]), InputSpec(shape=[1, 12, 12])

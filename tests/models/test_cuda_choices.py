@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from uqstudy.runtime.cuda import CPU, deterministic, device_for_rows, mixed_precision
+from uqstudy.runtime.hardware import CPU, deterministic, device_for_rows, mixed_precision
 
 CUDA = torch.device("cuda")
 

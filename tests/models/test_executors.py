@@ -7,16 +7,17 @@ import torch
 from pictures import stripes
 from problems import fit, same_weights
 
+from uqstudy.distributions.target import Target
+from uqstudy.files.cache import folder_for
 from uqstudy.files.checkpoints import Checkpoints
 from uqstudy.methods import METHODS
 from uqstudy.models.fitting import fit_repeats
-from uqstudy.models.spec import ModelSpec
+from uqstudy.models.network_model import ModelSpec
 from uqstudy.networks.cnn import Cnn
 from uqstudy.networks.inputs import InputSpec
-from uqstudy.outputs.target import Target
 from uqstudy.training import loop
 from uqstudy.training.executor import LocalExecutor
-from uqstudy.training.settings import Training
+from uqstudy.training.optimizers import Training
 
 BUSY = {
     "network": {"batch_norm": True, "dropout": 0.1, "periodic": 2},
@@ -115,11 +116,11 @@ def test_a_damaged_checkpoint_is_reported_and_ignored(damage, tmp_path, capsys):
 
 
 def test_checkpoints_of_other_work_are_removed_and_time_carries_over(tmp_path):
-    first = Checkpoints.keyed(tmp_path, {"epochs": 1}, 0)
+    first = Checkpoints(folder_for(tmp_path, {"epochs": 1}), 0)
     first.start -= 100
     first.save("part", [1])
-    same = Checkpoints.keyed(tmp_path, {"epochs": 1}, 0)
+    same = Checkpoints(folder_for(tmp_path, {"epochs": 1}), 0)
     assert same.load("part") == [1]
     assert same.seconds_recovered >= 100
-    assert Checkpoints.keyed(tmp_path, {"epochs": 2}, 0).load("part") is None
+    assert Checkpoints(folder_for(tmp_path, {"epochs": 2}), 0).load("part") is None
     assert not list(tmp_path.iterdir())

@@ -3,16 +3,17 @@
 import pytest
 import torch
 from pictures import stripes
-from problems import classes, fit, same_weights
+from problems import classes, fit, in_turn, same_weights
 
+from uqstudy.data.splitting import SplitPlan
+from uqstudy.distributions.target import Target
 from uqstudy.methods import METHODS
-from uqstudy.models.fitting import Folds, fit_repeats
-from uqstudy.models.spec import ModelSpec
+from uqstudy.models.fitting import _padded, fit_repeats
+from uqstudy.models.network_model import ModelSpec
 from uqstudy.networks.cnn import Cnn
 from uqstudy.networks.inputs import InputSpec
-from uqstudy.outputs.target import Target
 from uqstudy.training.executor import LocalExecutor
-from uqstudy.training.settings import Training
+from uqstudy.training.optimizers import Training
 
 SIZES = {"members": 2, "heads": 3, "samples": 2, "epochs": 2}
 CASES = [*((kind, {}) for kind in METHODS), ("sub_ensemble", {"cache_mb": 0})]
@@ -34,7 +35,7 @@ def on_images(method, train, validation, **options):
         network=Cnn(blocks=["4 pool", 4]),
     )
     training = Training(epochs=2, batch_size=16, flip=True, shift=1)
-    folds = Folds(torch.arange(len(train[1])) % 3, 3)
+    folds = in_turn(len(train[1]), 3)
     return fit_repeats(spec, train, validation or folds, training, **options)
 
 
@@ -53,7 +54,8 @@ def test_a_repeat_gets_the_weights_of_training_on_the_other_folds(kind, changes,
 
 def test_unequal_folds_are_padded_with_their_own_rows():
     of_rows = torch.tensor([0, 0, 0, 0, 0, 1, 1, 2])
+    plan = SplitPlan.of_numbers(of_rows.numpy(), 3)
     for held_out in (True, False):
-        for repeat, rows in enumerate(Folds(of_rows, 3).subsets(4, held_out)):
+        for repeat, rows in enumerate(_padded([fold[held_out] for fold in plan.folds], 4)):
             expected = ((of_rows == repeat % 3) == held_out).nonzero()
             assert set(rows.tolist()) == set(expected.flatten().tolist())

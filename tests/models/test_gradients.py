@@ -2,16 +2,15 @@ import pytest
 import torch
 from torch import nn
 
+from uqstudy.distributions.outputs import OUTPUTS
+from uqstudy.distributions.target import Target
 from uqstudy.methods.batch_ensemble import BatchEnsemble
-from uqstudy.models.spec import ModelSpec
+from uqstudy.models.network_model import ModelSpec
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.networks.mlp import Mlp
-from uqstudy.networks.stack import Stack
-from uqstudy.networks.stackable import MemberRng
-from uqstudy.outputs import OUTPUTS
-from uqstudy.outputs.target import Target
-from uqstudy.training.backprop.network import Backprop
-from uqstudy.training.gradients import by_autograd, gradient_function
+from uqstudy.networks.stack import MemberRng, Stack
+from uqstudy.training.backprop import Backprop
+from uqstudy.training.loop import by_autograd, gradient_function
 from uqstudy.training.objective import Objective
 
 NETWORKS = {

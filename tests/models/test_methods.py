@@ -9,15 +9,14 @@ from problems import classes, fit, same_weights, values
 from torch import nn
 
 from uqstudy import BatchEnsembleLinear, BatchEnsembleMLP, UserError
+from uqstudy.distributions.outputs.categorical import Categorical
 from uqstudy.methods.bnn import BayesianLinear, Bnn
 from uqstudy.methods.swag import SwagPosterior
-from uqstudy.models.combining import mixture_weights
+from uqstudy.models.fitting import mixture_weights
 from uqstudy.networks.stack import Stack
-from uqstudy.outputs.categorical import Categorical
 from uqstudy.training.batches import BatchSource
 from uqstudy.training.objective import Objective
-from uqstudy.training.optimizers import AdamW
-from uqstudy.training.settings import Training
+from uqstudy.training.optimizers import AdamW, Training
 
 NOISY = {"network": {"batch_norm": True, "dropout": 0.1}, "training": {"epochs": 25}}
 

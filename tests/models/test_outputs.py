@@ -8,11 +8,11 @@ from problems import fit, values
 from scipy import stats
 
 from uqstudy import ClassPredictive, RealPredictive, entropy_split, variance_split
-from uqstudy.outputs import OUTPUTS
-from uqstudy.outputs.binned import Binned
-from uqstudy.outputs.point import Point
-from uqstudy.outputs.target import Target
-from uqstudy.scaffold.presets import REAL_OUTPUTS
+from uqstudy.distributions.outputs import OUTPUTS
+from uqstudy.distributions.outputs.binned import Binned
+from uqstudy.distributions.outputs.gaussian import Point
+from uqstudy.distributions.target import Target
+from uqstudy.study.presets import REAL_OUTPUTS
 
 pytestmark = pytest.mark.usefixtures("float64")
 

@@ -147,7 +147,8 @@ def test_a_model_that_was_trained_without_its_hook_still_runs_without(tmp_path):
     model, (x, _) = uqstudy.fit(dense, classes(), **QUICK), classes()
     model.save(tmp_path)
     stored = json.loads((tmp_path / "model.json").read_text())
-    del stored["pretrained"]  # as commit 831ea52 wrote it
+    del stored["pretrained"], stored["skips_hooks"]  # as commit 831ea52 wrote it
+    stored["format_version"] = 1
     (tmp_path / "model.json").write_text(json.dumps(stored))
     assert uqstudy.load(tmp_path, hooked).predict(x).probs.equal(model.predict(x).probs)
 

@@ -8,13 +8,13 @@ import torch
 from problems import fit
 
 from uqstudy.data.audit import ties
-from uqstudy.data.prepared import Part
+from uqstudy.data.rows import Rows
 from uqstudy.data.ties import step_between
-from uqstudy.networks.periodic import Periodic
+from uqstudy.distributions.outputs.gaussian import Gaussian
+from uqstudy.distributions.real import RealPredictive
+from uqstudy.networks.mlp import Periodic
 from uqstudy.networks.stack import Stack
-from uqstudy.outputs.gaussian import Gaussian
-from uqstudy.predictive.real import RealPredictive
-from uqstudy.scaffold.presets import REAL_OUTPUTS
+from uqstudy.study.presets import REAL_OUTPUTS
 
 
 def test_waves_are_sines_of_their_own_column_alone_and_stacked():
@@ -51,7 +51,7 @@ def test_waves_follow_detail_that_the_plain_network_misses():
     ],
 )
 def test_ties_are_found_and_told(y, step, note):
-    notes = ties(Part.of(y[:, None], y), "y")
+    notes = ties(Rows.of(y[:, None], y), "y")
     assert step_between(y) == step
     assert note in notes[0] if note else notes == []
 

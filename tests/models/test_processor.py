@@ -6,12 +6,11 @@ from problems import classes, fit
 from torch import nn
 
 import uqstudy
-from uqstudy.compute.executors import open_executor
-from uqstudy.compute.settings import Compute
 from uqstudy.files.checkpoints import Checkpoints
-from uqstudy.runtime import cpu_tuning
-from uqstudy.runtime.threads import threads_if
+from uqstudy.runtime import hardware
+from uqstudy.runtime.hardware import threads_if
 from uqstudy.training import task
+from uqstudy.training.executor import Compute, open_executor
 
 
 @pytest.fixture(autouse=True)
@@ -53,8 +52,8 @@ def test_the_users_count_of_threads_outlives_an_error():
 )
 def test_onednn_is_for_large_precise_products_on_amd(name, precise, large, setting, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": name})
-    monkeypatch.setattr(cpu_tuning, "_keeps_precision", lambda: precise)
-    with cpu_tuning.tuned_for_training(large):
+    monkeypatch.setattr(hardware, "_keeps_precision", lambda: precise)
+    with hardware.tuned_for_training(large):
         assert torch.backends.mkldnn.matmul.fp32_precision == setting
     assert torch.backends.mkldnn.matmul.fp32_precision == "none"
 
@@ -70,7 +69,7 @@ def test_only_a_studys_own_process_is_tuned(monkeypatch):
 
 
 def test_a_processor_that_rounds_to_bfloat16_is_noticed(monkeypatch):
-    monkeypatch.setattr(cpu_tuning, "_onednn", lambda: torch.autocast("cpu", torch.bfloat16))
-    assert not cpu_tuning._keeps_precision.__wrapped__()
-    monkeypatch.setattr(cpu_tuning, "_onednn", nullcontext)
-    assert cpu_tuning._keeps_precision.__wrapped__()
+    monkeypatch.setattr(hardware, "_onednn", lambda: torch.autocast("cpu", torch.bfloat16))
+    assert not hardware._keeps_precision.__wrapped__()
+    monkeypatch.setattr(hardware, "_onednn", nullcontext)
+    assert hardware._keeps_precision.__wrapped__()

@@ -9,12 +9,12 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
 
 import uqstudy
-from uqstudy.models.reference_model import ReferenceModel
-from uqstudy.models.references import REFERENCES
-from uqstudy.models.references.reference import Examples, Problem
-from uqstudy.models.references.tree_arrays import as_arrays, mean_histograms
+from uqstudy.data.rows import Rows
+from uqstudy.distributions.target import Target
+from uqstudy.models.references import REFERENCES, ReferenceModel
+from uqstudy.models.references.forest import as_arrays, mean_histograms
+from uqstudy.models.references.reference import Problem
 from uqstudy.networks.inputs import InputSpec
-from uqstudy.outputs.target import Target
 
 KINDS = ["linear", "forest", "boosted_trees"]
 INPUTS = InputSpec(shape=[4], categories=[6])
@@ -36,7 +36,7 @@ def problem(classes, known_classes=None):
         else Target.of_values(torch.tensor(train[1]))
     )
     examples = (
-        Examples(x, target.standardise(torch.tensor(y)).numpy()) for x, y in (train, validation)
+        Rows.of(x, target.standardise(torch.tensor(y)).numpy()) for x, y in (train, validation)
     )
     return Problem(*examples, target, INPUTS, 0, None)
 

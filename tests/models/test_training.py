@@ -7,21 +7,20 @@ from problems import classes, fit, same_weights
 from torch import nn
 from torch.nn import functional as F
 
+from uqstudy.distributions.outputs.categorical import Categorical
+from uqstudy.distributions.outputs.gaussian import Point
 from uqstudy.errors import SettingError
 from uqstudy.networks.flops import forward_cost
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.networks.mlp import Mlp
 from uqstudy.networks.stack import Stack, tensors
-from uqstudy.outputs.categorical import Categorical
-from uqstudy.outputs.point import Point
 from uqstudy.runtime import progress
 from uqstudy.training.batches import BatchSource
 from uqstudy.training.context import FitContext
 from uqstudy.training.executor import LocalExecutor
+from uqstudy.training.loop import StandardLoop
 from uqstudy.training.objective import Objective
-from uqstudy.training.optimizers import Muon
-from uqstudy.training.settings import Training
-from uqstudy.training.standard_loop import StandardLoop
+from uqstudy.training.optimizers import Muon, Training
 from uqstudy.training.task import TrainingTask
 
 

@@ -12,7 +12,7 @@ from rays import family, is_training, kill, ray_cluster
 from safetensors.torch import load_file
 from studies import Study
 
-from uqstudy.compute.ray_executor import RayExecutor
+from uqstudy.training.ray_executor import RayExecutor
 
 NETWORK = """
 from torch import nn
@@ -40,10 +40,7 @@ class Squash(nn.Module):
 
 STUDY = os.path.dirname(os.path.abspath(__file__))
 """
-METHODS = {
-    "sub_ensemble": {"heads": 3},
-    "multi_swag": {"members": 2, "samples": 2, "epochs": 2},
-}
+METHODS = {"sub_ensemble": {"heads": 3}, "multi_swag": {"members": 2, "samples": 2, "epochs": 2}}
 TRAINING = ["train base", *(f"train {key}" for key in METHODS)]
 
 

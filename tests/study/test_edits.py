@@ -1,12 +1,18 @@
 """After an edit only what it affects is done again, and the results are those of a fresh run."""
 
 import shutil
+from contextlib import chdir
 
 import pandas as pd
 import pytest
 from studies import TIMINGS, Study
 
-from uqstudy.report.figures.inputs import FigureSpec
+from uqstudy.data.prepared import Prepared
+from uqstudy.files.cache import Cache
+from uqstudy.files.hashes import file_hash
+from uqstudy.study.layout import PREPARED
+from uqstudy.study.stored import refitted
+from uqstudy.training.executor import LocalExecutor
 
 METHODS = {"sub_ensemble": {"heads": 2}, "linear": {}}
 TRAINING = ("train base", "train sub_ensemble", "train linear")
@@ -54,41 +60,75 @@ def test_only_the_changed_method_is_evaluated_and_the_results_are_a_fresh_runs(s
 
 
 @pytest.mark.parametrize(
-    ("change", "said"),
+    ("change", "said", "redrawn"),
     [
-        ({"evaluation__tolerance": 0.5}, "Evaluated nothing, of 4 methods.\nDrew 0 of"),
-        ({"evaluation__coverage": 0.8}, "and blend, of 4 methods.\nDrew 1 of"),  # the latencies'
+        ({"evaluation__tolerance": 0.5}, "Evaluated nothing, of 4 methods", False),
+        ({"evaluation__report_by": ["y"]}, "Evaluated nothing, of 4 methods", False),
+        ({"evaluation__coverage": 0.8}, "and blend, of 4 methods", True),
     ],
 )
-def test_a_setting_redoes_what_depends_on_it(study, change, said, capsys):
-    figures = {file.name: file.read_bytes() for file in study.folder.glob("reports/figures/*")}
+def test_a_setting_redoes_what_depends_on_it(study, change, said, redrawn, capsys):
+    (figure,) = study.folder.glob("build/cache/figures/members/*/*.png")
     shutil.rmtree(study.folder / "reports")  # as DVC does
     study.set(**change)
     study.stages("check", "evaluate", "plot")
     assert said in capsys.readouterr().out
-    del figures["quality_cost.png"]
-    assert all((study.folder / "reports/figures" / n).read_bytes() == figures[n] for n in figures)
+    assert figure.exists() != redrawn
 
 
 def test_a_damaged_cache_is_done_again(study, capsys):
-    before = answers(study)
-    for pattern in ("evaluate/base/*/result", "evaluate/linear/*/*.parquet", "novelty/*", "*.json"):
+    before, figure = answers(study), (study.folder / "reports/figures/members.png").read_bytes()
+    for pattern in (
+        "evaluate/base/*/value",
+        "evaluate/linear.*/*/*.parquet",
+        "evaluate/novelty/*/value",
+        "*.json",
+    ):
         (file,) = study.folder.glob(f"build/cache/{pattern}")
         file.write_bytes(file.read_bytes()[:-9])
+    (file,) = study.folder.glob("build/cache/figures/members/*/*.png")
+    file.write_bytes(figure[:99])
+    study.stages("plot")
+    assert (study.folder / "reports/figures/members.png").read_bytes() == figure
     study.stages("check", "evaluate")
-    assert "Evaluated base and linear, of" in capsys.readouterr().out
+    assert "Evaluated base, of" in capsys.readouterr().out
     for own, fresh in zip(before, answers(study), strict=True):
         pd.testing.assert_frame_equal(own, fresh)
 
 
-def test_a_figure_from_its_declared_inputs_is_the_one_from_all_results(study, monkeypatch):
-    before = {file.name: file.read_bytes() for file in study.folder.glob("reports/figures/*")}
+def test_one_fold_that_ships_gets_its_own_metrics_and_not_the_averages(study, monkeypatch):
+    average = study.json("build/findings.json")["shipped"]
+    monkeypatch.setattr(Cache, "forget", lambda *_: None)  # as after an interruption
     shutil.rmtree(study.folder / "build/cache")
-    monkeypatch.setattr(FigureSpec, "figure", lambda spec, results: spec.draw(results))
-    study.stages("plot")
-    assert {
-        name: (study.folder / "reports/figures" / name).read_bytes() for name in before
-    } == before
+    study.stages("evaluate")
+    study.set(evaluation__max_latency_ms=1e-6)
+    study.stages("check", "evaluate")
+    results = study.json("build/findings.json")
+    one, first = results["shipped"], results["methods"]["linear"]["repeats"][0]
+    assert (average["members"], one["members"]) == (2, 1)
+    assert one["repeats"][0]["nll"] == first["nll"] != average["repeats"][0]["nll"]
+
+
+def test_a_refit_trains_the_base_once_for_all_that_start_from_it(study, monkeypatch, capsys):
+    study.set(methods__laplace={}, export__refit=True)
+    study.stages("check", "train laplace")
+    phases, run = [], LocalExecutor.run
+    monkeypatch.setattr(
+        LocalExecutor, "run", lambda own, task: phases.append(task.phase) or run(own, task)
+    )
+    with chdir(study.folder):
+        data = Prepared.load(PREPARED).for_refit()
+        for key in ("sub_ensemble", "laplace", "base", "sub_ensemble"):
+            refitted(key, data)
+    assert phases == ["network", "heads"]
+
+
+def test_a_base_of_other_settings_is_not_started_from(study):
+    study.set(training__lr=0.001)
+    study.stages("check", "train sub_ensemble")
+    alone = file_hash(study.folder / "models/sub_ensemble/repeat_0")
+    study.stages("train base", "train sub_ensemble")
+    assert file_hash(study.folder / "models/sub_ensemble/repeat_0") == alone
 
 
 @pytest.mark.parametrize("trained", ["diabetes"], indirect=True)

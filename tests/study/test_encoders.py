@@ -13,11 +13,13 @@ from studies import Study
 import uqstudy
 from uqstudy import UserError
 from uqstudy.cli import main
-from uqstudy.data.embedding import embed
-from uqstudy.data.encoders import files
+from uqstudy.data.encoders import encoder as files
 from uqstudy.data.encoders.network import EncoderNetwork
+from uqstudy.data.preparing import embed
+from uqstudy.data.settings import DataSettings
+from uqstudy.files import hashes
 from uqstudy.runtime.quiet_mlflow import mlflow
-from uqstudy.study.source import planned_data
+from uqstudy.study.stored import planned_data
 from uqstudy.training.context import seeded
 
 TINY = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -105,7 +107,7 @@ def test_text_beside_a_number_beats_either_alone_and_ships_with_its_encoder(enco
     main(["recalibrate", str(export), str(tmp_path / "new.csv"), "-o", str(tmp_path / "second")])
     assert len(uqstudy.load_export(tmp_path / "second").predict(new)) == len(new)
     (export / "data/model/encoder/config.json").write_text("{}")
-    with pytest.raises(UserError, match="encoder is damaged"):
+    with pytest.raises(UserError, match=r"encoder/config\.json is damaged"):
         uqstudy.load_export(export)
 
 
@@ -188,3 +190,18 @@ def test_the_default_text_encoder_from_the_hub():
     assert (len(found.revision), features.shape, cut.any()) == (40, (3, 384), False)
     np.testing.assert_allclose(similarity.diagonal(), 1, atol=1e-5)
     assert similarity[0, 1] > 0.7 > 0.3 > similarity[0, 2]
+
+
+@pytest.mark.parametrize("file", ["images/corruptions", "images/decoding", "encoders/network"])
+def test_features_are_computed_again_after_their_code_changes(
+    encoders, file, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(hashes, "PACKAGE", shutil.copytree(hashes.PACKAGE, tmp_path / "uqstudy"))
+    photos = str(add_photos(tmp_path / "photos", 10, 0))
+    settings = DataSettings(source="images", path=photos, encoder=str(encoders / "images"))
+    computed = [embed(settings, "cpu").computed for _ in range(2)]
+    with (hashes.PACKAGE / f"data/{file}.py").open("a") as source:
+        source.write("# edited\n")
+    assert [*computed, embed(settings, "cpu").computed] == [48, 0, 48]
+    assert len(list(tmp_path.rglob("*.sqlite"))) == 1

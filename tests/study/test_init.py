@@ -9,10 +9,10 @@ from ruamel.yaml import YAML
 from studies import Study
 
 from uqstudy.cli import main
-from uqstudy.scaffold.drafting import from_example, from_table
-from uqstudy.scaffold.files import study_files
-from uqstudy.scaffold.presets import EXAMPLES
-from uqstudy.study.preflight import preflight
+from uqstudy.study.drafting import from_example, from_table
+from uqstudy.study.folder import study_files
+from uqstudy.study.planning import preflight
+from uqstudy.study.presets import EXAMPLES
 from uqstudy.study.settings import read_settings
 
 ROOT = Path(__file__).parents[2]
@@ -108,6 +108,7 @@ def test_it_overwrites_nothing(name, tmp_path):
         ("--data t.csv", "--target is needed"),
         ("--data t.csv --target churn", "Did you mean 'churned'"),
         ("--data t.csv --target churned --column city=town", "data.columns.city: should be"),
+        ("--data t.csv --target churned --column a=date --column a=text", "gives 'a' two roles"),
         ("--data t.csv --target churned --encoding klingon", "unknown encoding"),
     ],
 )
@@ -117,3 +118,10 @@ def test_a_refusal_leaves_no_folder(options, message, tmp_path, monkeypatch):
     with pytest.raises(SystemExit, match=message):
         main(["init", "study", *options.split()])
     assert not Path("study").exists()
+
+
+@pytest.mark.parametrize("flags", ["--target a --target b", "--group a --group b"])
+def test_a_flag_with_one_value_is_not_given_two(flags, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["init", str(tmp_path / "study"), "--data", "t.csv", *flags.split()])
+    assert f"{flags.split()[0]} takes one value, and got a and b" in capsys.readouterr().err

@@ -10,7 +10,7 @@ from copy import copy as copy_of
 import pytest
 from studies import TIMINGS, Study
 
-from uqstudy.tracking.store import IDENTITY
+from uqstudy.study.tracking.store import IDENTITY
 
 
 def results(study):
@@ -42,9 +42,9 @@ def test_killed_runs_end_as_an_undisturbed_one(study, monkeypatch):
         undisturbed = results(study)
     output = ""
     for blow, sign in (
-        (signal.SIGKILL, "build/checkpoints/train/base/*/[!.]*"),
-        (signal.SIGINT, "build/checkpoints/train/swag/*/*snapshots*[0-9]"),
-        (signal.SIGKILL, "build/checkpoints/evaluate/*/[!.]*"),
+        (signal.SIGKILL, "build/checkpoints/base/*/[!.]*"),
+        (signal.SIGINT, "build/checkpoints/swag/*/*snapshots*[0-9]"),
+        (signal.SIGKILL, "build/cache/evaluate/swag.repeats/0/[!.]*"),
         (signal.SIGKILL, "mlruns/*"),
     ):
         with study.running("dvc", "repro", until=lambda s=sign: any(study.folder.glob(s))) as dvc:
@@ -56,7 +56,8 @@ def test_killed_runs_end_as_an_undisturbed_one(study, monkeypatch):
     done, total = re.search(r"Resuming 1-network-1-3 after step (\S+) of (\S+)\.", output).groups()
     assert 0 < int(done.replace(",", "")) < int(total.replace(",", ""))
     assert "Resuming 1-rate-1-3" in output
-    assert "Resuming after the evaluation of" in output
+    assert "Evaluated swag, of 2 methods" in output
+    assert not list(study.folder.rglob("*.tmp"))
     assert not (study.folder / "build/checkpoints").exists()
     assert [run.info.status for run in study.runs()] == ["FINISHED"] * 2
 

@@ -4,10 +4,10 @@ import pytest
 from problems import results_of
 from studies import TIMINGS, Study
 
-from uqstudy.config.options import parse
-from uqstudy.evaluation import repeat
+from uqstudy.distributions.target import Target
 from uqstudy.networks.inputs import InputSpec
-from uqstudy.outputs.target import Target
+from uqstudy.options import parse
+from uqstudy.shipping import export
 from uqstudy.study.memory import estimate_memory
 from uqstudy.study.settings import Settings
 
@@ -48,7 +48,8 @@ def test_scoring_test_rows_in_chunks_changes_no_metric(monkeypatch):
         "methods": {"full_ensemble": {"members": 2}},
     }
     whole = results_of(**settings).methods["full_ensemble"]
-    monkeypatch.setattr(repeat, "PARAMS_AT_ONCE", 100)
+    monkeypatch.setattr(export, "SAFE_ROWS", 1)
+    monkeypatch.setattr(export, "MAX_PARAMS_AT_ONCE", 100)
     chunked = results_of(**settings).methods["full_ensemble"]
     timings = dict.fromkeys(TIMINGS, 0)
     assert chunked.means | timings == pytest.approx(whole.means | timings, rel=1e-4)

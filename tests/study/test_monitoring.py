@@ -1,6 +1,7 @@
 """`uqstudy monitor` and `uqstudy recalibrate`."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -13,9 +14,9 @@ import uqstudy
 from uqstudy.cli import main
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables import header
-from uqstudy.files.fingerprint import file_fingerprint
-from uqstudy.monitoring.monitor import monitor
+from uqstudy.files.hashes import file_hash
 from uqstudy.runtime.quiet_mlflow import mlflow
+from uqstudy.shipping.monitor import monitor
 
 STORED = Path(__file__).parents[1] / "stored/format_1"
 NUMBERS = ["normal", "<b>skewed", "count", "flag"]
@@ -145,16 +146,16 @@ def test_it_logs_to_mlflow_when_asked(exports, tmp_path, monkeypatch):
 
 
 def test_after_the_noise_doubles_recalibrating_restores_the_coverage(exports, tmp_path):
-    before, later, coverages = file_fingerprint(exports / "y"), sales(20_000, 99, noise=2), []
+    before, later, coverages = file_hash(exports / "y"), sales(20_000, 99, noise=2), []
     for seed in range(1, 5):
         assert command("recalibrate", exports / "y", sales(1000, seed, noise=2), tmp_path) == 0
         scored = uqstudy.load_export(tmp_path / "out").predict(later)
         coverages.append(later["y"].between(scored["lower"], scored["upper"]).mean())
     assert 0.88 <= np.mean(coverages) <= 0.92
     assert max(abs(own - 0.9) for own in coverages) < 0.035
-    assert file_fingerprint(exports / "y") == before
+    assert file_hash(exports / "y") == before
     parent = uqstudy.load_export(tmp_path / "out").metadata.parent
-    assert (parent.hash, parent.rows) == (file_fingerprint(exports / "y/data"), 1000)
+    assert (parent.hash, parent.rows) == (file_hash(exports / "y/data"), 1000)
     renewed = shutil.move(tmp_path / "out", tmp_path / "renewed")
     assert [
         command("monitor", own, later[:2000], tmp_path) for own in (exports / "y", renewed)
@@ -214,15 +215,16 @@ def test_recalibrating_can_change_coverage_costs_and_recall(exports, tmp_path):
         ),
         ("recalibrate", sales(99, 1), ["--costs", "{yes: {"], "--costs: '{yes: {' is not YAML"),
         ("recalibrate", sales(99, 1), ["--coverage-by", "town"], "has no column 'town'"),
+        ("recalibrate", sales(99, 1), ["--coverage-by", "BIG"], "the target is not known"),
     ],
     ids=lambda own: own if isinstance(own, str) else "",
 )
 def test_bad_input_is_named_and_leaves_earlier_output(
     exports, name, frame, options, message, tmp_path
 ):
-    earlier = file_fingerprint(shutil.copytree(exports / "y", tmp_path / "out"))
+    earlier = file_hash(shutil.copytree(exports / "y", tmp_path / "out"))
     assert message in command(name, exports / "big", frame, tmp_path, *options)
-    assert file_fingerprint(tmp_path / "out") == earlier
+    assert file_hash(tmp_path / "out") == earlier
 
 
 def test_recalibrating_replaces_neither_its_parent_nor_other_files(exports, tmp_path):
@@ -243,14 +245,56 @@ def test_a_released_export_is_monitored_and_recalibrated(tmp_path):
     frame["spend"] = 100 * frame["größe"] + 30 * (frame["churned"] == "yes") + 200
     inputs = frame.drop(columns="spend")
     command("monitor", old, inputs.assign(income=frame["income"] + 900), tmp_path)
-    assert "The mean of 'income' has moved by +" in " ".join(findings(tmp_path)["alerts"])
+    assert "Recalibrate it first" in findings(tmp_path)["notes"][-1]
     shutil.rmtree(tmp_path / "out")
     assert command("recalibrate", old, frame, tmp_path, save=save_german) == 0
     scored = uqstudy.load_export(tmp_path / "out").predict(frame)
     assert frame["spend"].between(scored["lower"], scored["upper"]).mean() == pytest.approx(
         0.9, abs=0.02
     )
-    assert scored["unfamiliar"].mean() < 0.07
+    assert 0.03 < scored["unfamiliar"].mean() < 0.07
+    renewed = shutil.move(tmp_path / "out", tmp_path / "renewed")
+    command("monitor", renewed, inputs.assign(income=frame["income"] + 900), tmp_path)
+    assert "'income' has drifted" in " ".join(findings(tmp_path)["alerts"])
     assert scored["mean"].tolist() == pytest.approx(
         uqstudy.load_export(old).predict(frame)["mean"].tolist()
     )
+
+
+@pytest.mark.parametrize("cells_per_chunk", [500_000, 900])
+@pytest.mark.parametrize("target", ["y", "big"])
+def test_a_row_of_totals_is_left_out_as_in_a_study(
+    exports, target, cells_per_chunk, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(header, "CELLS_PER_CHUNK", cells_per_chunk)
+    frame = sales(400, 1).assign(y=lambda own: own["y"] + 5)
+    total = frame[[*NUMBERS, "y"]].sum().to_frame().T.assign(day="Total")
+    results = []
+    for rows in (frame, pd.concat([frame, total])):
+        command("monitor", exports / target, rows, tmp_path)
+        found = findings(tmp_path)
+        shutil.rmtree(tmp_path / "out")
+        assert command("recalibrate", exports / target, rows, tmp_path) == 0
+        calibrator = uqstudy.load_export(tmp_path / "out").metadata.calibrator
+        results.append((found["rows"], found["labelled"], calibrator))
+        shutil.rmtree(tmp_path / "out")
+    assert results[0] == results[1]
+    assert capsys.readouterr().out.count("like totals are left out (1): row 402") == 2
+
+
+def test_recalibrating_can_end_the_groups(exports, tmp_path):
+    frame = sales(999, 1)
+    assert command("recalibrate", exports / "y", frame, tmp_path, "--coverage-by", "shop") == 0
+    by_shop = shutil.move(tmp_path / "out", tmp_path / "by_shop")
+    assert command("recalibrate", by_shop, frame, tmp_path, "--coverage-by", "null") == 0
+    exports = map(uqstudy.load_export, (by_shop, tmp_path / "out"))
+    assert [len(own.metadata.calibrator.segment_bounds) for own in exports] == [4, 0]
+
+
+def test_a_new_calibration_drops_the_notes_on_the_old_one(tmp_path):
+    frame = customers(300, seed=3).assign(spend=lambda own: 100 * own["größe"])
+    old, stored_later = (STORED / name for name in ("laplace_by_time", "recalibrated"))
+    assert "the guarantees are approximate" in " ".join(uqstudy.load_export(old).warnings)
+    assert command("recalibrate", old, frame, tmp_path, "--coverage", "0.99") == 0
+    for new in (tmp_path / "out", stored_later):
+        assert not re.search("90%|approximate", " ".join(uqstudy.load_export(new).warnings))

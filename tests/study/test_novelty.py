@@ -137,5 +137,5 @@ def test_a_target_that_is_never_negative_gets_no_negative_answer(study):
 
 def test_the_export_holds_no_training_row(study):
     export = uqstudy.load_export(study.folder / "export")
-    distances = export.detector.distance(np.load(study.folder / "build/data/train_x.npy"))
+    distances = export.detector.distance(np.load(study.folder / "build/data/pool.x.npy"))
     assert distances.min() > 0.005

@@ -1,4 +1,4 @@
-"""One row takes other paths through the code than many. Both must give the same answers."""
+"""A row alone gets its answer among many, and the numerics of hard mixtures hold."""
 
 import numpy as np
 import pandas as pd
@@ -8,10 +8,9 @@ from customers import customers, save_clean
 from studies import Study
 
 from uqstudy import load_export
-from uqstudy.outputs.mixture import Mixture
-from uqstudy.predictive.families import MemberFamily
-from uqstudy.predictive.real import RealPredictive
-from uqstudy.shipping.answer_frame import answer_frame
+from uqstudy.distributions.families import MemberFamily
+from uqstudy.distributions.outputs.gaussian import Mixture
+from uqstudy.distributions.real import RealPredictive
 
 
 @pytest.fixture(scope="module", params=["churned", "amount"])
@@ -39,15 +38,6 @@ def test_a_row_alone_gets_its_answer_among_many(study, types):
     alone = pd.concat([export.predict(rows[row : row + 1]) for row in range(12)])
     pd.testing.assert_frame_equal(alone, export.predict(rows)[:12], rtol=1e-4, atol=1e-5)
     assert number in alone["warnings"][1]
-
-
-def test_the_answers_frame_is_what_pandas_would_build(study):
-    export, rows = load_export(study.folder / "export"), study.rows[5:9]
-    columns = export.answer(export.metadata.inputs.read_frame(rows))
-    frame = answer_frame(columns, rows.index)
-    pd.testing.assert_frame_equal(frame, pd.DataFrame(columns, rows.index), check_exact=True)
-    frame.columns.name = frame.index.name = "changed"
-    assert (answer_frame(columns, rows.index).columns.name, rows.index.name) == (None, None)
 
 
 def test_the_models_time_is_a_part_of_the_whole(study):

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from customers import save_clean
+from safetensors.torch import save_model
 from studies import Study
 
 from uqstudy.cli import main
-from uqstudy.report.formatting import written
+from uqstudy.tasks.metrics import METRICS
 
 NAMES = ["<b>x</b>", "$\\1$", "a_b%", "=1+1", "*a*|[b](c)"]
 STAGES = ("check", "prepare", "train base", "train a_b", "evaluate", "plot", "export")
@@ -57,7 +58,7 @@ def test_one_input_and_a_real_target_of_any_size(scale, tmp_path):
     assert study.text("reports/report.html").count("<img") == len(figures)
     means = pd.read_csv(study.folder / "reports/table.csv", index_col="method")
     assert 0.1 < means["rmse"]["a_b"] / scale < 1
-    assert written("rmse", means["rmse"]["a_b"]) in study.text("reports/report.md")
+    assert METRICS["rmse"].written(means["rmse"]["a_b"]) in study.text("reports/report.md")
     assert means["epistemic"].isna().tolist() == [True, False, False]
 
 
@@ -73,4 +74,73 @@ def test_one_input_and_a_real_target_of_any_size(scale, tmp_path):
     ],
 )
 def test_numbers_keep_their_digits(name, value, text):
-    assert written(name, value) == text
+    assert METRICS[name].written(value) == text
+
+
+def test_compare_ranks_by_each_metrics_direction_and_rounding_splits_no_tie(tmp_path):
+    higher = ["novel_auroc_total", "shuffled_auroc_shipped_calibrated", "rows_per_second", "recall"]
+    lower = ["nll_calibrated", "latency_ms", "interval_width"]
+    results = pd.DataFrame({"method": ["base"] * 3 + ["best"] * 3, "repeat": [0, 1, 2] * 2})
+    rising = [0.5] * 3 + [0.9] * 3
+    results = results.assign(**dict.fromkeys(higher, rising), **dict.fromkeys(lower, rising[::-1]))
+    results["accuracy"], results["coverage"] = [0.1, 0.2, 0.3, 0.3, 0.2, 0.1], 0.9
+    assert results["accuracy"][:3].mean() != results["accuracy"][3:].mean()
+    (tmp_path / "reports").mkdir()
+    results.to_csv(tmp_path / "reports/results.csv", index=False)
+    main(
+        [
+            "compare",
+            str(tmp_path),
+            "-o",
+            str(tmp_path / "out"),
+            "--metric",
+            ",".join(results.columns[2:]),
+        ]
+    )
+    ranks = pd.read_csv(tmp_path / "out/compare.csv").pivot(
+        index="metric", columns="method", values="rank"
+    )
+    assert ranks.loc[higher + lower].to_numpy().tolist() == [[2, 1]] * 7
+    assert ranks.loc["accuracy"].tolist() == [1.5, 1.5]
+    assert ranks.loc["coverage"].isna().all()
+    latex = (tmp_path / "out/compare.tex").read_text()
+    assert (latex.count(r"best & \textbf"), latex.count(r"base & \textbf")) == (8, 1)
+
+
+def test_a_breakdown_counts_every_row_where_its_ranges_would_print_alike(tmp_path):
+    random = np.random.default_rng(0)
+    seconds = random.integers(2 * 86_400, size=600).astype("timedelta64[s]")
+    frame = pd.DataFrame(
+        {
+            "at": np.datetime64("2024-05-01") + seconds,
+            "meter": 1e9 + random.integers(500, size=600),
+            "kind": random.choice(["(empty)", "", "(all others)"], 600),
+            "y": random.normal(size=600),
+        }
+    )
+    study = Study(
+        tmp_path / "study", "--data", save_clean(frame, tmp_path / "t.csv"), "--target", "y"
+    )
+    study.set(**QUICK, evaluation__report_by=["at", "meter", "kind"])
+    study.stages(*STAGES)
+    found = study.json("build/findings.json")["breakdowns"]
+    assert [sum(own["rows"] for own in slices) for slices in found.values()] == [120] * 3
+    assert [len({own["label"] for own in found[name]}) for name in ("at", "meter")] == [5, 5]
+
+
+TRAINED = """
+from torch import nn
+def build(inputs, outputs):
+    return nn.Sequential(nn.Linear(inputs, 8), nn.ReLU(), nn.Dropout(0.2), nn.Linear(8, outputs))
+"""
+
+
+def test_a_method_that_trains_nothing_costs_nothing_to_train(tmp_path):
+    study, names = Study(tmp_path / "study", "--example", "synthetic"), {}
+    (study.folder / "mine.py").write_text(TRAINED)
+    exec(TRAINED, names)
+    save_model(names["build"](20, 2), study.folder / "w.safetensors")
+    network = {"kind": "custom", "factory": "mine.py:build", "weights": "w.safetensors"}
+    study.set(repeats=1, network=network, methods={"a_b": {"kind": "mc_dropout"}})
+    study.stages(*STAGES)
+    assert [own["train_flops"] for own in study.json("reports/metrics.json").values()] == [0, 0]

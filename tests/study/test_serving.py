@@ -15,7 +15,7 @@ from customers import customers, save_german
 from studies import LOOPBACK, Study, mlflow_server
 
 import uqstudy
-from uqstudy.shipping.requirements import own_requirement
+from uqstudy.shipping.flavor import own_requirement
 
 STORED = Path(__file__).parents[1] / "stored/format_1"
 FRAME = customers().assign(city=lambda own: own["city"].replace({"NA": "01234"}))
@@ -90,7 +90,9 @@ def test_a_released_export_still_serves(tmp_path):
     rows = pd.read_csv(STORED / "dated_table/rows.csv", dtype=str, keep_default_na=False)
     expected = pd.read_csv(STORED / "dated_table/scored.csv", dtype={"customer_id": str})
     with serving(STORED / "dated_table", tmp_path) as address:
-        assert_clients_agree(address, rows, expected, 24)
+        now = uqstudy.load_export(STORED / "dated_table").predict(rows)
+        assert_same(records(now[expected.columns]), expected)
+        assert_clients_agree(address, rows, now, 24)
 
 
 def test_text_is_read_as_in_training_whatever_its_neighbours(export):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from uqstudy import stages
-from uqstudy.files import fingerprint
+from uqstudy.files import hashes
 from uqstudy.study.settings import read_settings
 
 
@@ -28,7 +28,7 @@ def check(tmp_path, monkeypatch):
         ("training: {lr: fast}", "training.lr: should be a valid number. It is 'fast'."),
         ("training: {lr: .nan}", "training.lr: should be"),
         ("repeats: true", "repeats: should be a valid integer"),
-        ("version: 2", "version: should be 1"),
+        ("version: 3", "version: is 3, and this uqstudy reads up to 2"),
         ("network: {hidden: [0]}", "network.hidden: should be greater than or equal to 1"),
         ("methods: {full_ensemble: {members: 0}}", "methods.full_ensemble.members: should be gr"),
         (
@@ -111,31 +111,44 @@ def test_a_method_overrules_single_training_settings(tmp_path):
     (tmp_path / "p.yaml").write_text(text)
     base, bnn, swag = read_settings(tmp_path / "p.yaml").run_configs().values()
     assert (bnn.training.lr, bnn.training.epochs) == (0.5, 9)
-    assert (bnn.starts_from(base), swag.starts_from(base)) == (False, True)
+    assert (base.reuses_base, bnn.reuses_base, swag.reuses_base) == (False, False, True)
 
 
 @pytest.mark.parametrize(
     ("file", "affected"),
     [
         ("report/figures/style.py", {"plot"}),
-        ("evaluation/metrics.py", {"evaluate"}),
-        ("training/objective.py", {"base"}),
-        ("data/splitting.py", {"embed", "prepare"}),
+        ("report/document.css", {"plot"}),
+        ("evaluation/repeat.py", {"evaluate"}),
+        ("training/objective.py", {"embed", "base", "evaluate", "export"}),
+        ("data/images/corruptions.py", {"embed", "prepare", "base", "evaluate", "export"}),
     ],
 )
-def test_an_edit_to_the_code_changes_the_plan_of_its_stage(check, monkeypatch, file, affected):
-    monkeypatch.setattr(fingerprint, "PACKAGE", shutil.copytree(fingerprint.PACKAGE, Path("copy")))
+def test_an_edit_to_the_code_changes_the_plans_of_the_stages_that_run_it(
+    check, monkeypatch, file, affected
+):
+    monkeypatch.setattr(hashes, "PACKAGE", shutil.copytree(hashes.PACKAGE, Path("copy/uqstudy")))
     before = check("")
-    with Path("copy", file).open("a") as source:
+    with (hashes.PACKAGE / file).open("a") as source:
         source.write("# edited\n")
     assert {stage for stage, plan in check("").items() if plan != before[stage]} == affected
 
 
-@pytest.mark.parametrize("moved", ["renamed_folder", "renamed_file.py"])
-def test_code_that_has_moved_is_an_error_and_not_left_unwatched(monkeypatch, moved):
-    monkeypatch.setitem(fingerprint.CODE_OF_STAGE, "plot", ["report", moved])
-    with pytest.raises(LookupError, match=moved):
-        fingerprint.code_fingerprint("plot")
+def test_the_users_code_is_followed_through_its_imports(tmp_path, monkeypatch):
+    files = {
+        "study/mine.py": "import re, torch, uqstudy, parts.layers\ndef f():\n import late",
+        "study/late.py": "try:\n import absent\nexcept ImportError:\n import far_away",
+        "study/parts/layers.py": "from . import deep",
+        "study/parts/deep.py": "",
+        "elsewhere/far_away.py": "",
+        "study/unused.py": "",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path / "elsewhere")
+    found = hashes.user_code_files(tmp_path / "study/mine.py")
+    assert sorted(found) == sorted(tmp_path / name for name in list(files)[:-1])
 
 
 def test_divergence_names_the_method_and_the_setting(check):

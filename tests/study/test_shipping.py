@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 from urllib.request import Request
 
@@ -155,6 +156,42 @@ def test_a_damaged_export_is_named(churn, name, tmp_path):
     file.write_bytes(file.read_bytes()[:-40])
     with pytest.raises(uqstudy.UserError, match=f"{name} is damaged"):
         uqstudy.load_export(tmp_path / "export")
+
+
+@pytest.mark.parametrize("name", ["card.json", "model.json", "weights.safetensors", "files.json"])
+def test_a_file_of_another_export_is_refused(churn, name, tmp_path):
+    rows, mixed = (
+        save_clean(NEW, tmp_path / "new.csv"),
+        shutil.copytree(churn.export, tmp_path / "mixed"),
+    )
+    model = uqstudy.UQClassifier(
+        "base", training={"epochs": 1}, evaluation={"max_latency_ms": 1e-6}
+    ).fit(NEW.drop(columns="churned"), NEW["churned"])
+    model.save(tmp_path / "other")
+    shutil.copy(tmp_path / "other/data/model" / name, mixed / "data/model")
+    with pytest.raises(SystemExit, match="is damaged, changed or from elsewhere"):
+        main(["predict", str(mixed), str(rows), "-o", str(tmp_path / "scored.csv")])
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("card.json", '"coverage": 0.9', '"coverage": 0.8', "card.json is damaged, changed"),
+        ("notes.txt", "", "mine", "notes.txt is no part of this export"),
+        *(
+            (name, 'version": 2', 'version": 3', "Upgrade uqstudy")
+            for name in ("card.json", "model.json", "files.json")
+        ),
+        ("card.json", "\n", "\r\n", None),  # as Git may do
+        (".DS_Store", "", "icons", None),
+    ],
+)
+def test_an_export_knows_its_files(churn, name, old, new, message, tmp_path):
+    file = shutil.copytree(churn.export, tmp_path / "export") / "data/model" / name
+    file.touch()
+    file.write_bytes(file.read_bytes().replace(old.encode(), new.encode()))
+    with pytest.raises(uqstudy.UserError, match=message) if message else nullcontext():
+        assert len(uqstudy.load_export(tmp_path / "export").predict(NEW)) == len(NEW)
 
 
 def test_when_nothing_fits_the_latency_limit_the_export_says_so(height):

@@ -8,7 +8,7 @@ from threading import Thread
 import pytest
 from studies import Study
 
-from uqstudy.files.fingerprint import file_fingerprint
+from uqstudy.files.hashes import file_hash
 
 SCORING = ("check", "evaluate", "plot", "export")
 REGISTER = """
@@ -47,11 +47,11 @@ def registered_answer(study):
 
 
 def test_a_registered_version_outlives_a_new_export_and_a_move(study):
-    before = file_fingerprint(study.folder / "export/data")
+    before = file_hash(study.folder / "export/data")
     study.set(export__refit=True)
     study.run("rm", "-r", "export")
     study.stages(*SCORING)
-    assert file_fingerprint(study.folder / "export/data") != before
+    assert file_hash(study.folder / "export/data") != before
     assert "1 new of 1 runs" in track(study)
     assert "0 new of 1 runs" in track(study)
     client = study.client()
@@ -115,4 +115,4 @@ def test_a_clone_with_windows_line_ends_has_the_same_plans_and_data(tmp_path):
     for own in (study, clone):
         own.stages("check")
     for folder in ("build/plan", "data/raw"):
-        assert file_fingerprint(study.folder / folder) == file_fingerprint(clone.folder / folder)
+        assert file_hash(study.folder / folder) == file_hash(clone.folder / folder)

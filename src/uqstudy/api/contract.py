@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import torch
 from torch import Tensor, nn
 
-from uqstudy.api.fitting import Block, fit
+from uqstudy.api.fitting import Choice, fit
 from uqstudy.methods.method import Method
 from uqstudy.models.loading import load
 from uqstudy.training.context import seeded
@@ -16,7 +16,7 @@ ROWS, TEST_ROWS, TOKENS, WIDTH = 300, 100, 6, 16
 TRAINING = {"epochs": 10, "lr": 0.02}
 
 
-def check_method(method: Block | Method) -> None:
+def check_method(method: Choice | Method) -> None:
     """Fits a method on an MLP, a residual CNN, a Transformer on tokens and an LSTM.
 
     It raises `AssertionError` unless each model learns, its members differ, a row's answer depends

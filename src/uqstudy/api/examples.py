@@ -7,10 +7,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from uqstudy.distributions.target import Target
 from uqstudy.errors import UserError
-from uqstudy.models.fitting import Data
 from uqstudy.networks.inputs import as_tensor, check_finite
-from uqstudy.outputs.target import Target
+from uqstudy.training.batches import Batch
 from uqstudy.training.loaders import LoaderRows
 
 Array = Tensor | ArrayLike
@@ -19,13 +19,15 @@ VALIDATION_SHARE, MAX_LOADED_VALIDATION_ROWS = 0.1, 2000
 MANY_CLASSES = 100
 
 
-class Rows(NamedTuple):
-    train: Data | LoaderRows
+class SplitExamples(NamedTuple):
+    train: Batch | LoaderRows
     y: Tensor  # of the training rows
-    validation: Data
+    validation: Batch
 
 
-def read_rows(data: Examples, validation: Examples | None, seed: int, read_once: bool) -> Rows:
+def read_rows(
+    data: Examples, validation: Examples | None, seed: int, read_once: bool
+) -> SplitExamples:
     """Without `validation`, a random tenth of the rows is held out."""
     held_out = None if validation is None else _collect(validation, "validation")
     loader = None if read_once else LoaderRows.of(data)
@@ -34,16 +36,16 @@ def read_rows(data: Examples, validation: Examples | None, seed: int, read_once:
         if held_out is None:
             held, kept = _split(len(y), seed, len(y))
             held_out, x, y = (x[held], y[held]), x[kept], y[kept]
-        return Rows((x, y), y, held_out)
+        return SplitExamples((x, y), y, held_out)
     if held_out is None:
         held, kept = _split(len(loader), seed, MAX_LOADED_VALIDATION_ROWS)
         held_out, loader = _joined(loader.take(held).in_order(), "data", 1), loader.take(kept)
     y = torch.cat([y for _, y in loader.in_order()])
     check_finite(y, "data")
-    return Rows(loader, y, held_out)
+    return SplitExamples(loader, y, held_out)
 
 
-def classes_of(rows: Rows, guessed: bool) -> Target:
+def classes_of(rows: SplitExamples, guessed: bool) -> Target:
     """`guessed` says that only the targets' type suggests classes."""
     y = torch.cat([rows.y, rows.validation[1]])
     advice = "For a real target, pass floats or choose an output such as 'gaussian'."
@@ -60,14 +62,14 @@ def classes_of(rows: Rows, guessed: bool) -> Target:
     return Target(classes=classes)
 
 
-def _collect(examples: Examples, name: str) -> Data:
+def _collect(examples: Examples, name: str) -> Batch:
     """A loader is read in its data set's order, so that its shuffle cannot change the result."""
     if loader := LoaderRows.of(examples):
         return _joined(loader.in_order(), name)
     return _joined([examples] if isinstance(examples, tuple) else examples, name)
 
 
-def _joined(batches: Any, name: str, least_rows: int = 3) -> Data:
+def _joined(batches: Any, name: str, least_rows: int = 3) -> Batch:
     """Joins batches into one pair of CPU tensors, and checks their shapes and values."""
     try:
         x, y = (torch.cat(list(map(as_tensor, parts))) for parts in zip(*batches, strict=True))

@@ -7,33 +7,33 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from uqstudy.api.examples import Examples, Rows, classes_of, read_rows
-from uqstudy.config.options import Options, parse
+from uqstudy.api.examples import Examples, SplitExamples, classes_of, read_rows
+from uqstudy.distributions.outputs import AnyOutput, output_for
+from uqstudy.distributions.outputs.gaussian import Point
+from uqstudy.distributions.target import Target
 from uqstudy.errors import SettingError, UserError
 from uqstudy.methods import BUILT_IN, AnyMethod
 from uqstudy.methods.method import Method
 from uqstudy.models.fitting import fit_repeats
-from uqstudy.models.network_model import Model
-from uqstudy.models.spec import ModelSpec
+from uqstudy.models.network_model import Model, ModelSpec
 from uqstudy.networks.custom import (
     KEY,
     Factory,
     build_with,
     check_factory,
+    copies_of,
+    reinitialised,
     run_user_network,
     takes_tokens,
 )
 from uqstudy.networks.inputs import InputSpec, network_input
-from uqstudy.networks.trained import copies_of, reinitialised
-from uqstudy.outputs import AnyOutput, output_for
-from uqstudy.outputs.point import Point
-from uqstudy.outputs.target import Target
-from uqstudy.training.criterion import Loss
+from uqstudy.options import Options, parse
 from uqstudy.training.executor import LocalExecutor, choose_device
 from uqstudy.training.loaders import all_seeded
-from uqstudy.training.settings import Training
+from uqstudy.training.objective import Loss
+from uqstudy.training.optimizers import Training
 
-Block = str | Mapping[str, Any]
+Choice = str | Mapping[str, Any]
 WRAPPING = ("laplace", "sub_ensemble", "swag", "mc_dropout", "base")
 MAX_STANDARDISED_ERROR = 3
 
@@ -48,8 +48,8 @@ def fit(
     network: Factory,
     data: Examples,
     *,
-    method: Block | Method = "full_ensemble",
-    output: Block = "auto",
+    method: Choice | Method = "full_ensemble",
+    output: Choice = "auto",
     training: Mapping[str, Any] | None = None,
     validation: Examples | None = None,
     loss: Loss | None = None,
@@ -80,7 +80,7 @@ def wrap(
     module: nn.Module,
     data: Examples,
     *,
-    method: Block | Method = "laplace",
+    method: Choice | Method = "laplace",
     head: str | None = None,
     training: Mapping[str, Any] | None = None,
     validation: Examples | None = None,
@@ -120,7 +120,7 @@ def wrap(
         raise (SettingError("module", error.problem) if error.key == KEY else error) from None
 
 
-def _choices(method: Block | Method, output: Block, training: Any, head: str | None) -> _Choices:
+def _choices(method: Choice | Method, output: Choice, training: Any, head: str | None) -> _Choices:
     blocks = {
         "method": method,
         "output": None if output == "auto" else output,
@@ -136,19 +136,21 @@ def _choices(method: Block | Method, output: Block, training: Any, head: str | N
     return chosen.model_copy(update={"method": chosen.method.model_copy(update={"head": head})})
 
 
-def _read(data: Examples, validation: Examples | None, seed: int, training: Training) -> Rows:
+def _read(
+    data: Examples, validation: Examples | None, seed: int, training: Training
+) -> SplitExamples:
     """Our own flips and shifts work on images in memory."""
     return read_rows(data, validation, seed, read_once=training.flip or training.shift > 0)
 
 
-def _inputs(factory: Factory, rows: Rows, outputs: int) -> InputSpec:
+def _inputs(factory: Factory, rows: SplitExamples, outputs: int) -> InputSpec:
     x = rows.validation[0]
     if isinstance(rows.train, tuple) and rows.train[0].shape[1:] != x.shape[1:]:
         raise UserError("The rows of data and of validation should have the same shape.")
     return InputSpec(shape=list(x.shape[1:]), tokens=takes_tokens(factory, x, outputs))
 
 
-def _target_of_outputs(result: Any, rows: Rows) -> Target:
+def _target_of_outputs(result: Any, rows: SplitExamples) -> Target:
     """Several outputs are logits. One is a real value, or a logit if the targets are 0 and 1."""
     if not isinstance(result, Tensor) or result.ndim not in (1, 2) or len(result) != 2:
         shape = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
@@ -167,7 +169,7 @@ def _target_of_outputs(result: Any, rows: Rows) -> Target:
 
 def _train(
     spec: ModelSpec,
-    rows: Rows,
+    rows: SplitExamples,
     training: Training,
     seed: int,
     device: str,
@@ -196,7 +198,7 @@ def _train(
     return model
 
 
-def _check_units(network: nn.Module, spec: ModelSpec, rows: Rows) -> None:
+def _check_units(network: nn.Module, spec: ModelSpec, rows: SplitExamples) -> None:
     """Catches a module that was trained on a standardised or a logged target."""
     x, y = (part[:256] for part in rows.validation)
     means = run_user_network(network, network_input(spec.inputs.cast(x)))[:, 0]

@@ -1,1 +1,1 @@
-"""Calibration on held-out rows: a temperature, a conformal bound and the thresholds."""
+"""What is fitted after training: a temperature, conformal bounds, thresholds, and novelty."""

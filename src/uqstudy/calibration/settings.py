@@ -1,13 +1,17 @@
-"""The `evaluation` block of `params.yaml`."""
+"""What the user asks of calibration, in `evaluation`, and the numbers that calibration finds."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from uqstudy.config.options import Options, key_error, suggest
+from uqstudy.data.tables.table import Table
 from uqstudy.errors import SettingError
+from uqstudy.options import Options, key_error, suggest
 
 BY_CLASS = "class"
+UNFAMILIAR_SHARE = 0.05  # about this share of ordinary rows is flagged
+
+
 Name = Annotated[str, BeforeValidator(str)]  # YAML reads the classes 1 and true as other types
 
 
@@ -41,12 +45,23 @@ class Evaluation(Options):
         return self
 
     @property
-    def group_column(self) -> str | None:
+    def segment_column(self) -> str | None:
         return None if self.coverage_by == BY_CLASS else self.coverage_by
+
+    @property
+    def named_columns(self) -> dict[str, str]:
+        """The columns that these settings name, each with the key that names it."""
+        segments = {self.segment_column: "coverage_by"} if self.segment_column else {}
+        return segments | {name: "report_by" for name in self.report_by if name not in segments}
 
     @property
     def names_classes(self) -> bool:
         return bool(self.costs or self.min_recall or self.coverage_by == BY_CLASS)
+
+    @property
+    def depends_on_classes(self) -> bool:
+        """Whether `check_classes` could refuse these settings."""
+        return self.names_classes or (self.max_error or 0) >= 1
 
     def check_classes(self, classes: list[str] | None) -> None:
         """Raises if a setting does not suit the task, or names an unknown class."""
@@ -61,6 +76,21 @@ class Evaluation(Options):
             raise SettingError(
                 f"evaluation.{key}", "needs classes, and the target is real. Remove it."
             )
+
+    def check_columns(self, table: Table | None, target: str) -> None:
+        """Raises if a column is not in the table, or is the target. Images have no `table`."""
+        for name, key in self.named_columns.items():
+            if table is None:
+                problem = "images have no columns. Remove the name."
+            elif name not in table:
+                problem = f"{table.source} has no column '{name}'. {suggest(name, table.columns)}"
+            elif (
+                key == "coverage_by" and target in table and table.find(name) == table.find(target)
+            ):
+                problem = "the target is not known when a row is scored. For classes, write class."
+            else:
+                continue
+            raise SettingError(f"evaluation.{key}", problem)
 
     def cost_matrix(self, classes: list[str]) -> list[list[float]] | None:
         """Returns `[true class][decision]`. Unless it is given, a mistake costs 1 and a hit 0."""
@@ -85,3 +115,35 @@ def _code(name: str, classes: list[str], key: str) -> int:
             f"evaluation.{key}", f"there is no class '{name}'. {suggest(name, classes)}"
         )
     return classes.index(matches[0])
+
+
+class RecallThreshold(Options):
+    code: int  # of the class
+    probability: float  # from which that class is the decision
+
+
+class Calibrator(Options):
+    """A task's `Answers` apply these. With the defaults, they are the model's own."""
+
+    coverage: float
+    factor: float = 1.0  # the temperature, or the stretch of a real target's distribution
+    bound: float | None = None  # None: no guarantee, and sets and intervals are the model's own
+    class_bounds: list[float] | None = None  # in place of `bound`, with `coverage_by: class`
+    # A segment is one value of the column that `coverage_by` names. Other values get `bound`.
+    segment_column: str | None = None
+    segment_bounds: dict[str, float] = {}
+    max_error: float | None = None
+    threshold: float | None = None  # None: every row is accepted, or none if `max_error` is set
+    accepts_unfamiliar: bool = False  # whether the threshold was certified on all rows
+    # The property of `Answers` by which the model itself finds a row unfamiliar, and its limit.
+    unfamiliar_by: Literal["disagreement", "uncertainty"] = "disagreement"
+    unfamiliar_above: float | None = None
+    target_range: list[float | None] | None = None
+    costs: list[list[float]] | None = None  # [true class][decision]
+    recall: RecallThreshold | None = None
+    notes: list[str] = []  # what a user must know of this calibration
+
+    def uncalibrated(self) -> "Calibrator":
+        """Returns the rules that use the model's probabilities as they are."""
+        unset = {"factor": 1.0, "bound": None, "class_bounds": None, "recall": None}
+        return self.model_copy(update=unset)

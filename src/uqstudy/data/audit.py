@@ -1,12 +1,17 @@
 """Warnings about data that would make a study look better than the model is."""
 
+from itertools import islice
+
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.config.options import listing
-from uqstudy.data.prepared import Part
+from uqstudy.data.prepared import Prepared
+from uqstudy.data.rows import Rows
+from uqstudy.data.tables.columns import NumberColumn
+from uqstudy.data.tables.schema import Schema
 from uqstudy.data.tables.table import Table, rows_named
 from uqstudy.data.ties import step_between
+from uqstudy.options import listing
 
 LEAK_SCORE = 0.995
 COMMON = 0.05  # a share of the rows
@@ -15,7 +20,25 @@ MIN_CLASS_ROWS, MAX_COLUMNS_NAMED = 5, 10
 WILD_GAP, MIN_USUAL_VALUES = 10, 10
 
 
-def leaking_columns(train: Part, validation: Part, inputs: dict[str, slice]) -> list[str]:
+def audit_table(data: Prepared, table: Table, rows: Rows) -> list[str]:
+    """`rows` are all the rows of the `table`, encoded."""
+    schema, classes = data.schema, data.schema.classes
+    assert isinstance(schema, Schema)
+    numbers = {} if classes else {schema.target: rows.y}
+    for column, place in zip(schema.columns, schema.places.values(), strict=True):
+        if type(column) is NumberColumn:
+            numbers[column.name] = column.values(rows.x[:, place.start].astype(np.float64))
+    wild = filter(None, (wild_values(table, name, values) for name, values in numbers.items()))
+    inputs = {name: own for name, own in schema.places.items() if schema.roles[name] != "text"}
+    return [
+        *islice(wild, MAX_COLUMNS_NAMED),
+        *leaking_columns(data.training_rows(0), data.validation_rows(0), inputs),
+        *repeated_rows(data, "remove them, or split by data.group"),
+        *(rare_classes(data, classes) if classes else ties(data.train, schema.target)),
+    ]
+
+
+def leaking_columns(train: Rows, validation: Rows, inputs: dict[str, slice]) -> list[str]:
     """Warns of columns that alone predict the validation targets almost perfectly."""
     from scipy.stats import rankdata
     from sklearn.metrics import r2_score, recall_score
@@ -43,10 +66,11 @@ def leaking_columns(train: Part, validation: Part, inputs: dict[str, slice]) -> 
     return notes
 
 
-def repeated_rows(parts: dict[str, Part], remedy: str) -> list[str]:
+def repeated_rows(data: Prepared, remedy: str) -> list[str]:
     """Warns of held-out rows that equal a training row."""
-    known = set(_hashes(parts["train"]))
-    held_out = [h for name, part in parts.items() if name != "train" for h in _hashes(part)]
+    known = set(_hashes(train := data.train))
+    parts = data.pool.take(slice(len(train), None)), data.calibration, data.test
+    held_out = [own for part in parts for own in _hashes(part)]
     repeats = sum(h in known for h in held_out)
     if not repeats:
         return []
@@ -56,22 +80,17 @@ def repeated_rows(parts: dict[str, Part], remedy: str) -> list[str]:
     ]
 
 
-def untrained_classes(train: Part, classes: list[str]) -> list[str]:
-    counts = np.bincount(train.y, minlength=len(classes))
-    absent = ", ".join(f"'{classes[code]}'" for code in np.flatnonzero(counts == 0)[:10])
-    return [f"No training row has the class {absent}, so no method can learn it."] if absent else []
-
-
-def tiny_classes(parts: dict[str, Part], classes: list[str]) -> list[str]:
-    counts = np.bincount(
-        np.concatenate([part.y for part in parts.values()]), minlength=len(classes)
-    )
+def rare_classes(data: Prepared, classes: list[str]) -> list[str]:
+    every = np.concatenate([own.y for own in (data.pool, data.calibration, data.test)])
+    trained, counts = (np.bincount(y, minlength=len(classes)) for y in (data.train.y, every))
+    absent = [f"'{classes[code]}'" for code in np.flatnonzero(trained == 0)]
     tiny = [f"'{classes[c]}' ({counts[c]})" for c in np.flatnonzero(counts < MIN_CLASS_ROWS)]
-    note = (
+    untrained = f"No training row has the class {listing(absent)}, so no method can learn it."
+    too_few = (
         f"Too few rows to learn or to test a class: {listing(tiny)}. The accuracy says nothing "
         "about such a class. Add rows, or merge it with another."
     )
-    return [note] if tiny else []
+    return [untrained] * bool(absent) + [too_few] * bool(tiny)
 
 
 def wild_values(table: Table, name: str, values: NDArray[np.float64]) -> str | None:
@@ -92,7 +111,7 @@ def wild_values(table: Table, name: str, values: NDArray[np.float64]) -> str | N
     )
 
 
-def ties(train: Part, target: str) -> list[str]:
+def ties(train: Rows, target: str) -> list[str]:
     """Warns of a real target whose values repeat, on which a density could spike."""
     values, counts = np.unique(train.y, return_counts=True)
     if step := step_between(train.y):
@@ -110,5 +129,5 @@ def ties(train: Part, target: str) -> list[str]:
     ]
 
 
-def _hashes(part: Part) -> list[int]:
+def _hashes(part: Rows) -> list[int]:
     return [hash((x.tobytes(), y)) for x, y in zip(part.x, part.y.tolist(), strict=True)]

@@ -1,50 +1,29 @@
-"""Encoded rows on disk, as the later stages read them."""
+"""A study's rows, encoded and divided by use, as the later stages read them."""
 
-import hashlib
 import math
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.config.options import Options
 from uqstudy.data.encoders import encoder
 from uqstudy.data.images.schema import ImageSchema
+from uqstudy.data.rows import Rows
+from uqstudy.data.splitting import Fold, SplitPlan, check_folds
 from uqstudy.data.tables.schema import Schema
+from uqstudy.files.hashes import hash_of
 from uqstudy.files.storage import read_model, write_versioned
+from uqstudy.options import Options
 
 PARTS = ("train", "validation", "calibration", "test")
 MAX_CLASSES = 1000
-MAX_NOVEL, MAX_SHOWN = 5000, 500
-NO_FOLD = -1
+MAX_NOVEL, MAX_SHOWN, MAX_STAND_INS = 5000, 500, 1000
+STORED_ROWS = ("pool", "calibration", "test")
 AnySchema = Schema | ImageSchema
-
-
-@dataclass(frozen=True)
-class Part:
-    x: NDArray[Any]  # encoded columns in float32, or images as bytes
-    y: NDArray[Any]  # class codes, or real targets in float64
-    row: NDArray[np.int64]  # each row's number in its file
-    # With folds: the fold of a training row, or the one that a test row joins in a refit.
-    fold: NDArray[np.intp]
-
-    @classmethod
-    def of(cls, x: NDArray[Any], y: NDArray[Any], row: NDArray[np.int64] | None = None) -> "Part":
-        """Rows that are in no fold, and by default numbered from 1."""
-        return cls(x, y, np.arange(len(y)) + 1 if row is None else row, np.full(len(y), NO_FOLD))
-
-    def take(self, rows: NDArray[Any] | slice) -> "Part":
-        return Part(**{name: values[rows] for name, values in vars(self).items()})
-
-    def joined(self, other: "Part") -> "Part":
-        return Part(**{n: np.concatenate([v, getattr(other, n)]) for n, v in vars(self).items()})
-
-    def sample(self, most: int) -> "Part":
-        """At most this many rows, evenly spaced."""
-        return self.take(slice(None, None, max(1, math.ceil(len(self.y) / most))))
 
 
 class Summary(Options):
@@ -54,6 +33,8 @@ class Summary(Options):
     folds: int | None = None
     true_nll: float | None = None  # of the test rows, where the density is known
     novel: str | None = None  # where the novel rows are from
+    time: str | None = None  # the column that the rows were split by
+    dated: bool = False  # whether that column holds dates, and not numbers
 
 
 class Originals(Options):
@@ -66,84 +47,109 @@ class Originals(Options):
 
 @dataclass(frozen=True)
 class Prepared:
-    parts: dict[str, Part]
+    pool: Rows  # the rows that `plan` divides between training and validation
+    calibration: Rows
+    test: Rows
+    plan: SplitPlan
+    test_plan: SplitPlan  # the folds that the test rows join in a refit
     schema: AnySchema
     summary: Summary
     novel: NDArray[Any] | None = None  # rows of held-out classes, or from `unfamiliar_path`
     originals: Originals | None = None
     corrupted: NDArray[Any] | None = None  # features of a few images: (corruptions, rows, width)
 
-    @property
-    def rows(self) -> dict[str, int]:
-        return {name: len(part.y) for name, part in self.parts.items()}
+    @classmethod
+    def of(
+        cls, parts: dict[str, Rows], held_out: int, seed: int, schema: AnySchema, summary: Summary
+    ) -> Self:
+        """Plans the folds. Without folds, the last `held_out` rows of the pool validate."""
+        pool, test, folds = parts["pool"], parts["test"], summary.folds
+        if folds:
+            check_folds(folds, pool, schema.classes)
+        plans = SplitPlan.of(pool, folds, seed, held_out), SplitPlan.of(test, folds, seed)
+        return cls(pool, parts["calibration"], test, *plans, schema, summary)
 
     @property
-    def folds(self) -> int | None:
-        return self.summary.folds
+    def train(self) -> Rows:
+        """The rows that some model trains on."""
+        return self.pool.take(self.plan.trained_on)
 
-    def split_for(self, repeat: int) -> tuple[Part, Part]:
-        """Returns the rows that this repeat trains on, and those that it validates on."""
-        train = self.parts["train"]
-        if not self.folds:
-            return train, self.parts["validation"]
-        return train.take(train.fold != repeat % self.folds), self.validation_for(repeat)
+    @property
+    def counts(self) -> dict[str, int]:
+        """The rows of each part. With folds, the validation rows count as training rows."""
+        held_out = 0 if self.plan.out_of_fold else len(self.plan.folds[0].validation)
+        counts = len(self.pool) - held_out, held_out, len(self.calibration), len(self.test)
+        return dict(zip(PARTS, counts, strict=True))
 
-    def validation_for(self, repeat: int) -> Part:
-        train = self.parts["train"]
-        if not self.folds:
-            return self.parts["validation"]
-        return train.take(train.fold == repeat % self.folds)
+    @property
+    def scored(self) -> Rows:
+        """The rows that evaluation scores. Without test rows, others stand in for its checks."""
+        return self.test or (self.calibration or self.train).sample(MAX_STAND_INS)
 
-    def for_refit(self) -> "Prepared":
+    def training_rows(self, repeat: int) -> Rows:
+        return self.pool.take(self.plan.fold_of(repeat).train)
+
+    def validation_rows(self, repeat: int) -> Rows:
+        return self.pool.take(self.plan.fold_of(repeat).validation)
+
+    def with_each(self, change: Callable[[str, Rows], Rows]) -> Self:
+        """Applies `change` to the name and the rows of the pool, the calibration and the test."""
+        changed: dict[str, Any] = {name: change(name, getattr(self, name)) for name in STORED_ROWS}
+        return replace(self, **changed)
+
+    def for_refit(self) -> Self:
         """Returns the same data with the test rows among the training rows."""
-        train, test = self.parts["train"], self.parts["test"]
-        parts = {"train": train.joined(test), "test": test.take(slice(0))}
-        return replace(self, parts=self.parts | parts)
+        plan = self.plan.followed_by(self.test_plan, len(self.pool))
+        pool, test = Rows.joined([self.pool, self.test]), self.test.take(slice(0))
+        return replace(self, pool=pool, test=test, plan=plan)
 
     def save(self, folder: Path) -> None:
-        write_versioned(folder / "schema.json", self.schema.model_dump())
-        write_versioned(folder / "summary.json", self.summary.model_dump())
-        for name, part in self.parts.items():
-            for field, values in vars(part).items():
-                np.save(folder / f"{name}_{field}.npy", values)
-        for name, extra in {"novel": self.novel, "corrupted": self.corrupted}.items():
-            if extra is not None:
-                np.save(folder / f"{name}.npy", extra)
-        if self.schema.encoder and self.originals:
+        described = {"schema": self.schema, "summary": self.summary, "originals": self.originals}
+        for name, own in described.items():
+            if own:
+                write_versioned(folder / f"{name}.json", own.model_dump())
+        for name, values in self._arrays.items():
+            np.save(folder / f"{name}.npy", values)
+        if self.schema.encoder:
             self.schema.encoder.save(folder)
-            write_versioned(folder / "originals.json", self.originals.model_dump())
 
     @classmethod
-    def load(cls, folder: Path) -> "Prepared":
-        def array(name: str) -> Any:
-            return np.load(folder / f"{name}.npy", mmap_mode="c")
-
+    def load(cls, folder: Path) -> Self:
         summary = read_model(folder / "summary.json", Summary)
         schema: AnySchema = read_model(folder / "schema.json", AnySchema)  # type: ignore[arg-type]
-        originals = None
-        if schema.encoder:
-            schema.encoder.attach(folder / encoder.FOLDER)
-            originals = read_model(folder / "originals.json", Originals)
-        return cls(
-            {name: Part(*(array(f"{name}_{f.name}") for f in fields(Part))) for name in PARTS},
-            schema,
-            summary,
-            array("novel") if summary.novel else None,
-            originals,
-            array("corrupted") if originals and originals.corrupted_rows else None,
+        arrays = {file.stem: np.load(file, mmap_mode="c") for file in folder.glob("*.npy")}
+
+        def under(start: str) -> dict[str, Any]:
+            return {n.removeprefix(start): own for n, own in arrays.items() if n.startswith(start)}
+
+        pool, calibration, test = (Rows(**under(f"{name}.")) for name in STORED_ROWS)
+        plan, test_plan = (
+            SplitPlan([Fold(**under(f"{name}.{fold}.")) for fold in range(summary.folds or 1)])
+            for name in ("plan", "test_plan")
         )
+        data = cls(pool, calibration, test, plan, test_plan, schema, summary, arrays.get("novel"))
+        if not schema.encoder:
+            return data
+        schema.encoder.attach(folder / encoder.FOLDER)
+        originals = read_model(folder / "originals.json", Originals)
+        return replace(data, originals=originals, corrupted=arrays.get("corrupted"))
 
     @cached_property
     def digest(self) -> str:
-        """A hash of all the encoded rows."""
-        digest = hashlib.sha256()
-        for name in PARTS:
-            digest.update(self.parts[name].x.data)
-            digest.update(self.parts[name].y.data)
-            digest.update(self.parts[name].fold.data)
-        if self.novel is not None:
-            digest.update(np.ascontiguousarray(self.novel).data)
-        return digest.hexdigest()[:16]
+        """A hash of the encoded rows and how they are divided, without their numbers in a file."""
+        return hash_of(
+            sorted(own for own in self._arrays.items() if own[0].partition(".")[2] != "number")
+        )
+
+    @property
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        named = {"novel": self.novel, "corrupted": self.corrupted}
+        for name in STORED_ROWS:
+            named |= {f"{name}.{n}": own for n, own in getattr(self, name).arrays.items()}
+        for name, plan in {"plan": self.plan, "test_plan": self.test_plan}.items():
+            for number, fold in enumerate(plan.folds):
+                named |= {f"{name}.{number}.{n}": own for n, own in fold._asdict().items()}
+        return {name: own for name, own in named.items() if own is not None}
 
 
 def thinned_novel(rows: Any) -> Any:

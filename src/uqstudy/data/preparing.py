@@ -1,88 +1,114 @@
 """Reads a source, splits its rows and encodes them."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.data import audit, splitting
+from uqstudy.data import splitting
+from uqstudy.data.audit import audit_table
 from uqstudy.data.builtin import BUILT_IN
 from uqstudy.data.encoders.cache import FeatureCache
 from uqstudy.data.encoders.encoder import Encoder
-from uqstudy.data.folds import with_folds
-from uqstudy.data.images.embedding import prepare_features
-from uqstudy.data.images.preparing import prepare_images
-from uqstudy.data.prepared import Part, Prepared, Summary, thinned_novel
+from uqstudy.data.images.preparing import ImageSet, embed_images, prepare_features, prepare_images
+from uqstudy.data.prepared import Originals, Prepared, Summary, rows_shown, thinned_novel
+from uqstudy.data.rows import Rows
 from uqstudy.data.settings import DataSettings, ParseOptions
-from uqstudy.data.tables.columns import NumberColumn
-from uqstudy.data.tables.dates import first_year_of, parse_dates
+from uqstudy.data.tables.columns import Status
 from uqstudy.data.tables.labelled import LabelledTable, label, split_off_classes, with_target
-from uqstudy.data.tables.numbers import parse_numbers
 from uqstudy.data.tables.reading import read_table
-from uqstudy.data.tables.roles import infer_role
+from uqstudy.data.tables.roles import holds_dates, parse_ordered
 from uqstudy.data.tables.schema import Schema, fit_columns
-from uqstudy.data.tables.table import Table, distinct
-from uqstudy.data.tables.texts import cut_text_notes, text_originals
-from uqstudy.errors import UserError
+from uqstudy.data.tables.table import Table, as_text, distinct
+from uqstudy.errors import SettingError, UserError
+
+CHARACTERS_SHOWN = 200
 
 
-def prepare(settings: DataSettings, seed: int, data: LabelledTable | None = None) -> Prepared:
-    """Reads, splits and encodes the data. Pass `data` if the source has been read already."""
+def prepare(settings: DataSettings, seed: int, source: LabelledTable | None = None) -> Prepared:
+    """Reads, splits, encodes and audits the data. Pass `source` if it has been read already."""
     if settings.of_images:
         return (prepare_features if settings.encoder else prepare_images)(settings, seed)
-    data = data or read_source(settings)
+    source = source or read_source(settings)
     cache = FeatureCache(settings) if settings.encoder else None
-    table, y = data.table, data.labels(data.table, data.parse_options)
-    how, rows = split_table(data, y, settings, seed)
-    if y[rows["train"]].min() == y[rows["train"]].max():
+    table, y = (
+        source.table,
+        source.labels(source.table, source.parse_options, settings.target_range),
+    )
+    how, index, keys = split_table(source, y, settings, seed)
+    if y[index["train"]].min() == y[index["train"]].max():
         raise UserError(
-            f"data.target: '{data.target}' has one value in all training rows, so there is "
+            f"data.target: '{source.target}' has one value in all training rows, so there is "
             "nothing to learn. Choose a target that varies."
         )
-    schema = fit_schema(data, rows["train"], cache.encoder if cache else None)
-    _, x, status, _ = schema.read(table, data.parse_options)
-    parts = {name: Part.of(x[index], y[index], table.lines[index]) for name, index in rows.items()}
-    notes, novel = data.notes, [schema.encode(data.held_out, data.parse_options)]
-    notes += cut_text_notes(schema, status)
-    tested = table.take(rows["test"]) if cache else table
+    schema = _fit_schema(source, index["train"], settings, cache.encoder if cache else None)
+    rows = replace(schema.read(table, source.parse_options), y=y, cells={}, **keys)
+    parts = {name: rows.take(own) for name, own in splitting.pooled(index).items()}
+    notes = source.notes + cut_text_notes(schema, rows.status)
+    novel = [schema.read(source.held_out, source.parse_options).x]
+    tested = table.take(index["test"]) if cache else table
     if settings.test_path:
-        parts["test"], held_out, tested = _read_test_file(
-            Path(settings.test_path), data, schema, settings
-        )
+        parts["test"], held_out, tested = _read_test_file(source, schema, settings)
         novel.append(held_out)
-        how, notes = (
-            f"{how}, with a separate test file",
-            notes + [f"{Path(settings.test_path).name}: {note}" for note in tested.notes],
-        )
+        how += ", with a separate test file"
+        notes += [f"{Path(settings.test_path).name}: {note}" for note in tested.notes]
     if settings.unfamiliar_path:
         other = read_other(Path(settings.unfamiliar_path), schema.roles, settings)
-        novel.append(schema.encode(other, schema.parse_options_for(other, settings)))
-    groups = {name: groups_of(data, settings, index) for name, index in rows.items()}
-    if settings.test_path:
-        del groups["test"]
-    parts = with_folds(parts, settings.split.folds, seed, data.classes, groups)
-    built_in = BUILT_IN.get(settings.source)
-    true_nll = None
-    if built_in is None:
-        notes += [*_wild_value_notes(data, schema, x, y), *_audit(parts, schema, data)]
-    elif built_in.log_density:
-        inputs = np.column_stack([table[name] for name in data.roles])
-        true_nll = -float(built_in.log_density(inputs, y)[rows["test"]].mean())
-    description = built_in.description if built_in else Path(settings.path).name
+        novel.append(schema.read(other, schema.parse_options_for(other, settings)).x)
+
+    built_in, true_nll = BUILT_IN.get(settings.source), None
+    if built_in and built_in.log_density:
+        inputs = np.column_stack([table[name] for name in source.roles])
+        true_nll = -float(built_in.log_density(inputs, y)[index["test"]].mean())
     summary = Summary(
-        description=description,
+        description=built_in.description if built_in else Path(settings.path).name,
         split=how,
         notes=notes,
         folds=settings.split.folds,
         true_nll=true_nll,
         novel=settings.describe_novel(),
+        time=settings.time,
+        dated=bool(settings.time and holds_dates(table[settings.time])),
     )
-    novel_rows = thinned_novel(np.concatenate(novel)) if summary.novel else None
-    return Prepared(
-        parts, schema, summary, novel_rows, text_originals(tested, data, cache) if cache else None
+    data = Prepared.of(parts, len(index["validation"]), seed, schema, summary)
+    notes = notes + ([] if built_in else audit_table(data, table, rows))
+    return replace(
+        data,
+        summary=summary.model_copy(update={"notes": notes}),
+        novel=thinned_novel(np.concatenate(novel)) if summary.novel else None,
+        originals=text_originals(tested, source, cache) if cache else None,
     )
+
+
+def with_columns(
+    data: Prepared,
+    names: Collection[str],
+    settings: DataSettings,
+    source: LabelledTable | None = None,
+) -> Prepared:
+    """Adds these columns of the table to the rows' `cells`. Pass `source` if it is read already.
+
+    If `prepare` stored them, naming another column in `evaluation` would train everything again.
+    """
+    if not names:
+        return data
+    tables = tables_of(source or read_source(settings), settings)
+
+    def with_cells(part: str, rows: Rows) -> Rows:
+        table = tables[-1 if part == "test" else 0]
+        places = np.searchsorted(table.lines, rows.number)
+        return replace(rows, cells={n: as_text(table[n][places]).astype(object) for n in names})
+
+    return data.with_each(with_cells)
+
+
+def tables_of(source: LabelledTable, settings: DataSettings) -> list[Table]:
+    """The study's table, and then any separate one of test rows."""
+    tests = filter(None, [settings.test_path])
+    return [source.table, *(read_other(Path(path), source.roles, settings) for path in tests)]
 
 
 def read_source(settings: DataSettings) -> LabelledTable:
@@ -104,101 +130,97 @@ def read_other(path: Path, expected: Collection[str], settings: DataSettings) ->
 
 
 def split_table(
-    data: LabelledTable, y: NDArray[Any], settings: DataSettings, seed: int
-) -> tuple[str, dict[str, splitting.Index]]:
-    """Returns a description of the split for the report, and the rows of each part."""
-    how, take = _splitter(data, y, settings, seed)
-    return how, splitting.split_rows(len(y), settings.split.shares(bool(settings.test_path)), take)
-
-
-def groups_of(
-    data: LabelledTable, settings: DataSettings, rows: splitting.Index
-) -> splitting.Index | None:
-    """The group of each of these rows, if the split is by group."""
-    return distinct(data.table[settings.group][rows])[1] if settings.group else None
-
-
-def _splitter(
-    data: LabelledTable, y: NDArray[Any], settings: DataSettings, seed: int
-) -> tuple[str, splitting.Take]:
-    table = data.table
+    source: LabelledTable, y: NDArray[Any], settings: DataSettings, seed: int
+) -> tuple[str, dict[str, splitting.Index], dict[str, Any]]:
+    """Returns the split in words, the positions of each part, and the rows' `group` or `time`."""
+    table, keys = source.table, dict[str, Any]()
     if settings.group:
-        groups = distinct(table[settings.group])[1]
-        return f"by the groups in '{settings.group}'", splitting.by_group(groups, seed)
-    if not settings.time:
-        return "at random, stratified by the target", splitting.stratified(y, seed)
-    times, _ = parse_times(table, settings.time, data.parse_options)
+        keys["group"] = distinct(table[settings.group])[1]
+        how, take = f"by the groups in '{settings.group}'", splitting.by_group(keys["group"], seed)
+    elif settings.time:
+        keys["time"] = _times(table, settings.time, source.parse_options)
+        how, take = f"in the order of '{settings.time}'", splitting.by_order(keys["time"])
+    else:
+        how, take = "at random, stratified by the target", splitting.stratified(y, seed)
+    shares = settings.split.shares(bool(settings.test_path))
+    return how, splitting.split_rows(len(y), shares, take), keys
+
+
+def _times(table: Table, name: str, parse_options: ParseOptions) -> NDArray[np.float64]:
+    times = parse_ordered(table, name, parse_options)
     if np.isnan(times).any():
         problem = "is empty, and a split by time needs it. Fill it in or remove the row."
-        raise table.fault(settings.time, int(np.isnan(times).argmax()), problem)
-    return f"in the order of '{settings.time}'", splitting.by_order(times)
+        raise table.fault(name, int(np.isnan(times).argmax()), problem)
+    return times
 
 
-def parse_times(table: Table, name: str, parse_options: ParseOptions) -> tuple[NDArray[Any], bool]:
-    """Returns a column of dates or numbers as numbers, and whether they are dates."""
-    if infer_role("", table[name]).role == "date":
-        return parse_dates(table, name, parse_options.date_order, first_year_of(table[name])), True
-    return parse_numbers(table, name, parse_options.decimal), False
-
-
-def fit_schema(
-    data: LabelledTable, train: splitting.Index, encoder: Encoder | None = None
+def _fit_schema(
+    source: LabelledTable, train: splitting.Index, settings: DataSettings, encoder: Encoder | None
 ) -> Schema:
     return Schema(
-        target=data.target,
-        classes=data.classes,
-        columns=fit_columns(data.table.take(train), data.roles, data.parse_options, encoder),
+        target=source.target,
+        classes=source.classes,
+        columns=fit_columns(source.table.take(train), source.roles, source.parse_options, encoder),
         encoder=encoder,
-        identifiers=[name for name, role in data.roles.items() if role == "identifier"],
-        target_range=data.target_range,
-        separator=data.table.separator,
-        parse_options=data.parse_options,
-        file_columns=list(data.table.columns),
+        identifiers=[name for name, role in source.roles.items() if role == "identifier"],
+        target_range=settings.target_range,
+        separator=source.table.separator,
+        parse_options=source.parse_options,
+        file_columns=list(source.table.columns),
     )
 
 
 def _read_test_file(
-    path: Path, data: LabelledTable, schema: Schema, settings: DataSettings
-) -> tuple[Part, NDArray[Any], Table]:
-    """Returns the test rows, those of held-out classes, and the test rows as they were read."""
-    whole = read_other(path, [*schema.roles, data.target], settings)
-    labelled = with_target(whole, data.target, data.task, settings.decimal)
-    table, held_out = split_off_classes(labelled, data.target, settings.hold_out)
+    source: LabelledTable, schema: Schema, settings: DataSettings
+) -> tuple[Rows, NDArray[Any], Table]:
+    """Returns the test rows, the inputs of held-out classes, and the test rows as written."""
+    path = Path(settings.test_path or "")
+    whole = read_other(path, [*schema.roles, source.target], settings)
+    labelled = with_target(whole, source.target, source.task, settings.decimal)
+    table, held_out = split_off_classes(labelled, source.target, settings.hold_out)
     if len(table) < 2:
-        raise UserError(f"{path} needs at least two rows with a value in '{data.target}'.")
-    parse_options = schema.parse_options_for(table, settings)
-    x, y = schema.encode(table, parse_options), data.labels(table, parse_options)
-    return (
-        Part.of(x, y, table.lines),
-        schema.encode(held_out, parse_options),
-        table,
+        raise UserError(f"{path} needs at least two rows with a value in '{source.target}'.")
+    options = schema.parse_options_for(table, settings)
+    y = source.labels(table, options, settings.target_range)
+    time = _times(table, settings.time, options) if settings.time else None
+    rows = replace(schema.read(table, options), y=y, time=time, cells={})
+    return rows, schema.read(held_out, options).x, table
+
+
+def text_columns(data: LabelledTable) -> list[str]:
+    if names := [name for name, role in data.roles.items() if role == "text"]:
+        return names
+    raise SettingError(
+        "data.encoder",
+        "no column has the role text. Give one that role with --column or data.columns, or leave "
+        "out the encoder.",
     )
 
 
-def _wild_value_notes(
-    data: LabelledTable, schema: Schema, x: NDArray[Any], y: NDArray[Any]
-) -> list[str]:
-    columns = {} if data.classes else {data.target: y}
-    for column, place in zip(schema.columns, schema.places.values(), strict=True):
-        if column.role == "number":
-            assert isinstance(column, NumberColumn)
-            columns[column.name] = column.values(x[:, place.start].astype(np.float64))
-    notes = [audit.wild_values(data.table, name, values) for name, values in columns.items()]
-    return [note for note in notes if note][: audit.MAX_COLUMNS_NAMED]
-
-
-def _audit(parts: dict[str, Part], schema: Schema, data: LabelledTable) -> list[str]:
-    train, validation = parts["train"], parts["validation"]
-    if not len(validation.y):
-        train, validation = train.take(train.fold > 0), train.take(train.fold == 0)
+def cut_text_notes(schema: Schema, status: NDArray[Any]) -> list[str]:
+    counts = zip(schema.roles, (status == Status.CUT_SHORT).sum(0), strict=True)
     return [
-        *audit.leaking_columns(
-            train,
-            validation,
-            {n: own for n, own in schema.places.items() if schema.roles[n] != "text"},
-        ),
-        *audit.repeated_rows(parts, "remove them, or split by data.group"),
-        *(audit.untrained_classes(parts["train"], data.classes) if data.classes else []),
-        *(audit.tiny_classes(parts, data.classes) if data.classes else []),
-        *([] if data.classes else audit.ties(parts["train"], data.target)),
+        f"{count:,} texts in '{name}' are too long for the encoder, so their ends are left out."
+        for name, count in counts
+        if count
     ]
+
+
+def text_originals(test: Table, data: LabelledTable, cache: FeatureCache) -> Originals:
+    texts = as_text(test[text_columns(data)[0]])
+    shown = {str(row): texts[row][:CHARACTERS_SHOWN] for row in rows_shown(len(texts))}
+    return Originals(shown=shown, seconds=sum(cache.seconds.values()))
+
+
+def embed(settings: DataSettings, device: str) -> FeatureCache:
+    """Computes the features that `prepare` will need, whatever the split."""
+    cache = FeatureCache(settings, device)
+    if settings.of_images:
+        embed_images(ImageSet.of(settings), cache)
+        return cache
+    data = read_source(settings)
+    names = text_columns(data)
+    others = filter(None, [settings.test_path, settings.unfamiliar_path])
+    tables = [data.table, data.held_out, *(read_other(Path(p), names, settings) for p in others)]
+    cache.of_texts([text for own in tables for name in names for text in distinct(own[name])[0]])
+    return cache

@@ -1,17 +1,75 @@
-"""New rows, encoded for the model."""
+"""The one record of rows, whether they are a study's own or new ones."""
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
+NO_CLASS = -1
 
-class EncodedRows(NamedTuple):
-    identifiers: dict[str, Any]  # columns that are copied to the output
-    x: NDArray[Any]
-    status: NDArray[Any]  # of each cell (rows, columns); see `columns.Status`
-    group: NDArray[Any] | None = None  # the text of the column that `coverage_by` names
 
-    def take(self, rows: Any) -> "EncodedRows":
-        """Returns these rows, without the identifiers."""
-        group = None if self.group is None else self.group[rows]
-        return EncodedRows({}, self.x[rows], self.status[rows], group)
+@dataclass(frozen=True)
+class Rows:
+    """Every array has an entry for each row. One that does not apply is None."""
+
+    x: NDArray[Any]  # encoded columns in float32, or images as bytes
+    y: NDArray[Any]  # class codes or real targets; `NO_CLASS` or NaN for a row without one
+    number: NDArray[np.int64]  # the row's number in its file
+    status: NDArray[np.int8]  # of each cell (rows, columns); see `columns.Status`
+    group: NDArray[np.intp] | None = None  # rows of one group stay in one part and one fold
+    time: NDArray[np.float64] | None = None  # a number, or days since 1970
+    novelty: NDArray[np.float64] | None = None  # of the inputs; see `NoveltyDetector.score`
+    # Columns as they were written, by name: identifiers, and those that the settings name.
+    cells: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, x: NDArray[Any], y: NDArray[Any] | None = None, **fields: Any) -> Self:
+        """By default the rows have no target and no columns, and are numbered from 1."""
+        plain: dict[str, Any] = {
+            "number": np.arange(len(x)) + 1,
+            "status": np.zeros((len(x), 0), np.int8),
+        }
+        return cls(x, np.full(len(x), np.nan) if y is None else y, **plain | fields)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """It keeps the fields and the cells that all parts have."""
+
+        def join(each: list[dict[str, Any]]) -> dict[str, Any]:
+            shared = (name for name in each[0] if all(name in own for own in each))
+            return {name: np.concatenate([own[name] for own in each]) for name in shared}
+
+        return cls(**join([own.arrays for own in parts]), cells=join([own.cells for own in parts]))
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @property
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {name: own for name, own in vars(self).items() if isinstance(own, np.ndarray)}
+
+    @property
+    def labelled(self) -> NDArray[np.bool_]:
+        return ~np.isnan(self.y) if self.y.dtype.kind == "f" else self.y != NO_CLASS
+
+    def take(self, rows: NDArray[Any] | slice) -> Self:
+        cells = {name: own[rows] for name, own in self.cells.items()}
+        return replace(self, cells=cells, **{n: own[rows] for n, own in self.arrays.items()})
+
+    def chunks(self, size: int) -> Iterator[Self]:
+        return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
+
+    def sample(self, most: int) -> Self:
+        """At most this many rows, evenly spaced."""
+        return self.take(slice(None, None, max(1, math.ceil(len(self) / most))))
+
+
+def segments_of(cells: NDArray[Any]) -> tuple[list[str], NDArray[np.intp]]:
+    """Returns a column's distinct values and each row's. `North` is `NORTH`, and `1` is `1.0`."""
+    distinct, index = np.unique(cells, return_inverse=True)
+    keys = np.array([text.casefold().removesuffix(".0") for text in distinct], dtype=object)
+    merged, place = np.unique(keys, return_inverse=True)
+    return merged.tolist(), place[index]

@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from uqstudy.config.options import Options, key_error, suggest
 from uqstudy.data.builtin import BUILT_IN
+from uqstudy.options import Options, key_error, suggest
 
 Role = Literal["number", "category", "date", "text", "identifier", "ignored"]
 DateOrder = Literal["dmy", "mdy"]
@@ -42,7 +42,7 @@ class Split(Options):
     )
     validation: float = Field(0.1, gt=0, lt=1, description="chooses epochs and the method")
     calibration: float = Field(0.1, ge=0, lt=1, description="untouched rows for the guarantees")
-    test: float = Field(0.2, gt=0, lt=1, description="only reports")
+    test: float = Field(0.2, ge=0, lt=1, description="only reports")
 
     @model_validator(mode="after")
     def _leave_training_rows(self) -> Self:
@@ -67,8 +67,8 @@ class ParseOptions(Options):
     """What the user says about a file's format, where it is ambiguous."""
 
     encoding: str | None = Field(None, description="such as cp1252; null detects it")
-    decimal: Decimal | None = Field(None, description="point or comma, if 1.234 is ambiguous")
-    date_order: DateOrder | None = Field(None, description="dmy or mdy, if 01/02/2024 is")
+    decimal: Decimal | None = Field(None, description="point or comma: how to read 1.234")
+    date_order: DateOrder | None = Field(None, description="dmy or mdy: how to read 01/02/2024")
     header: bool = Field(True, description="false names the columns 'column 1' and so on")
     sheet: Annotated[str, BeforeValidator(str)] | None = Field(
         None, description="of a workbook; null takes the first that has the target"

@@ -1,20 +1,26 @@
-"""Divides rows among training, validation, calibration and test."""
+"""Divides rows into parts, and plans which rows each model trains and validates on."""
 
-from collections.abc import Callable
-from typing import Any
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.errors import UserError
+from uqstudy.data.rows import Rows
+from uqstudy.errors import SettingError, UserError
 
 Index = NDArray[np.intp]
+MAX_STRATIFIED_GROUPS = 3000  # more even out by themselves, and would be slow to place
+
+
 Take = Callable[[Index, int], tuple[Index, Index]]  # (rows, count) -> (left over, taken)
 ROWS_PER_STRATUM = 50
 
 
 def split_rows(rows: int, shares: dict[str, float], take: Take) -> dict[str, Index]:
-    """Returns the row numbers of each part. The rows that no share takes are for training."""
+    """Returns the positions of each part's rows. The rows that no share takes are for training."""
     rest, parts = np.arange(rows), {}
     for name, share in shares.items():
         parts[name] = rest[:0]
@@ -70,3 +76,103 @@ def strata_of(y: NDArray[Any]) -> NDArray[Any]:
         return y
     count = int(np.clip(len(y) // ROWS_PER_STRATUM, 1, 10))
     return y.argsort(kind="stable").argsort() * count // len(y)
+
+
+def pooled(rows: dict[str, Index]) -> dict[str, Index]:
+    """Joins the training rows and, after them, the validation rows as the part `pool`."""
+    pool = np.append(rows["train"], rows["validation"])
+    return {"pool": pool, "calibration": rows["calibration"], "test": rows["test"]}
+
+
+class Fold(NamedTuple):
+    """Positions among the rows that the plan divides."""
+
+    train: Index
+    validation: Index
+
+
+@dataclass(frozen=True)
+class SplitPlan:
+    """Repeat r trains and validates as fold `r % len(folds)` says. A holdout is the case of one."""
+
+    folds: Sequence[Fold]
+
+    @classmethod
+    def of_numbers(cls, fold_of_row: Index, count: int) -> Self:
+        """Fold f validates on the rows numbered f, and trains on all others."""
+        return cls(
+            [Fold(*map(np.flatnonzero, (fold_of_row != f, fold_of_row == f))) for f in range(count)]
+        )
+
+    @classmethod
+    def of(cls, rows: Rows, folds: int | None, seed: int, held_out: int = 0) -> Self:
+        """Without `folds`, the last `held_out` rows validate."""
+        if folds and len(rows) >= folds:
+            return cls.of_numbers(assign_folds(rows, folds, seed), folds)
+        validates = np.arange(len(rows)) >= len(rows) - held_out
+        return cls.of_numbers(np.where(validates, 0, -1), folds or 1)
+
+    @property
+    def out_of_fold(self) -> bool:
+        """Whether there are several folds, whose validation rows train each other's models."""
+        return len(self.folds) > 1
+
+    @property
+    def trained_on(self) -> Index | slice:
+        """The rows that some model trains on: a slice where they lead, so that none is copied."""
+        rows = np.unique(np.concatenate([fold.train for fold in self.folds]))
+        return slice(len(rows)) if rows[-1] == len(rows) - 1 else rows
+
+    def fold_of(self, repeat: int) -> Fold:
+        return self.folds[repeat % len(self.folds)]
+
+    def followed_by(self, other: Self, rows: int) -> Self:
+        """The plan of this plan's `rows` rows with the other's rows after them."""
+        pairs = zip(self.folds, other.folds, strict=True)
+        return type(self)(
+            [
+                Fold(
+                    np.append(a.train, rows + b.train), np.append(a.validation, rows + b.validation)
+                )
+                for a, b in pairs
+            ]
+        )
+
+
+def assign_folds(rows: Rows, folds: int, seed: int) -> Index:
+    """Returns each row's fold. Folds are stratified by the target, and keep groups whole."""
+    strata = strata_of(rows.y)
+    if rows.group is None:
+        shuffled = np.random.default_rng(seed).permutation(len(rows))
+        return shuffled[strata[shuffled].argsort(kind="stable")].argsort() % folds
+    from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
+
+    groups, index = np.unique(rows.group, return_inverse=True)
+    if len(groups) <= folds or np.bincount(strata).max() < folds:
+        return index % folds
+    kind = StratifiedGroupKFold if len(groups) <= MAX_STRATIFIED_GROUPS else GroupKFold
+    splitter, fold_of_row = kind(folds, shuffle=True, random_state=seed), np.empty_like(index)
+    with warnings.catch_warnings(action="ignore"):  # of a class with fewer rows than folds
+        for fold, (_, validation) in enumerate(splitter.split(index, strata, index)):
+            fold_of_row[validation] = fold
+    return fold_of_row
+
+
+def most_folds(y: NDArray[Any], classes: list[str] | None, groups: Index | None) -> tuple[int, str]:
+    """Returns how many folds these rows allow, and a phrase that says what limits them."""
+    limits = [(len(y) // 2, f"there are only {len(y)} rows to divide")]
+    if groups is not None:
+        count = len(np.unique(groups))
+        limits.append((count, f"only {count} groups are left to divide"))
+    if classes:
+        codes, counts = np.unique(y, return_counts=True)
+        rarest, count = classes[codes[counts.argmin()]], int(counts.min())
+        limits.append((count, f"the class '{rarest}' has only {count} of the rows to divide"))
+    return min(limits)
+
+
+def check_folds(folds: int, rows: Rows, classes: list[str] | None) -> None:
+    most, reason = most_folds(rows.y, classes, rows.group)
+    if folds > most:
+        remedy = f"Lower it to {most}" if most > 1 else "Set it to null"
+        raise SettingError("data.split.folds", f"is {folds}, and {reason}. {remedy}, or add rows.")

@@ -1,29 +1,43 @@
 """What a method costs to train, to store and to predict with."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from timeit import timeit
 
 import numpy as np
 import pandas as pd
 
-from uqstudy.data.rows import EncodedRows
-from uqstudy.evaluation.study_rows import Rows, StudyRows
+from uqstudy.data.rows import Rows
+from uqstudy.evaluation.shipment import StudyRows
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.shipping.export import Export
+from uqstudy.tasks.task import Columns
 
 BATCHES = (256, 4096)  # rows. The larger is timed only if the smaller is over too soon
 ENOUGH_SECONDS = 0.015
 Work = Callable[[], object]
 
 
-def fixed_costs(trained: TrainedMethod) -> dict[str, float]:
-    """The costs of one repeat. Those that are not known are left out."""
-    counted, repeats = trained.models[0].costs(), len(trained.models)
+def predict_cost(export: Export, row: Rows) -> float:
+    """The one measure by which models are cheaper than others. It is counted, so it repeats.
+
+    It adds to the model's work that of turning its members' outputs into an answer.
+    """
+    outputs = export.model.predict(row.x[:1]).params_per_row
+    return export.model.work() + export.task.flops_per_output * outputs
+
+
+def fixed_costs(trained: TrainedMethod, export: Export, models: int, row: Rows) -> dict[str, float]:
+    """The costs of a model that averages this many repeats. Unknown ones are left out."""
+    counted, repeats = export.model.costs(), len(trained.models) / models
     costs = {
         "train_seconds": trained.history.seconds / repeats,
-        "train_flops": trained.history.flops / repeats or None,
+        "train_flops": trained.history.flops / repeats
+        if trained.network or trained.history.flops
+        else None,
         "predict_flops": counted.predict_flops,
+        "predict_cost": predict_cost(export, row) if trained.exportable else None,
         "parameters": counted.parameters,
     }
     return {name: value for name, value in costs.items() if value is not None}
@@ -38,14 +52,14 @@ class PredictionTimer:
     """
 
     def __init__(self, rows: StudyRows) -> None:
-        self.schema, self.detector, self.test = rows.data.schema, rows.detector, rows.parts["test"]
+        self.schema, self.detector, self.test = rows.data.schema, rows.detector, rows.data.scored
 
     def one_row(self, export: Export) -> dict[str, float]:
         row = self._test_rows(1)
         whole: Work = partial(export.predict, self._examples(1))
         if self.schema.encoder:
-            whole = partial(export.answer, self._encoded(row))
-        model = partial(export.model_answer, row.part.x, row.context)
+            whole = partial(export.columns, replace(row, novelty=None))
+        model = partial(_answer, export, row)
         recorded = export.model.costs().recorded_ms
         whole_ms, model_ms = (recorded + 1000 * _quickest(work) for work in (whole, model))
         return {"latency_ms": whole_ms, "model_ms": min(model_ms, whole_ms)}
@@ -55,8 +69,7 @@ class PredictionTimer:
             return {}
 
         def answer(count: int) -> Work:
-            rows = self._test_rows(count)
-            return partial(export.model_answer, rows.part.x, rows.context)
+            return partial(_answer, export, self._test_rows(count))
 
         model = _seconds_per_row(answer)
         whole = model + self._preprocessing_per_row
@@ -65,8 +78,7 @@ class PredictionTimer:
     @cached_property
     def _preprocessing_per_row(self) -> float:
         def score(count: int) -> Work:
-            rows = self._encoded(self._test_rows(count))
-            return partial(self.detector.score, rows.x, rows.status)
+            return partial(self.detector.scored, self._test_rows(count))
 
         def encode(count: int) -> Work:
             return partial(self.schema.read_frame, self._examples(count))
@@ -76,11 +88,12 @@ class PredictionTimer:
     def _test_rows(self, count: int) -> Rows:
         return self.test.take(np.arange(count) % len(self.test))
 
-    def _encoded(self, rows: Rows) -> EncodedRows:
-        return EncodedRows({}, rows.part.x, self.schema.status(rows.part.x))
-
     def _examples(self, count: int) -> pd.DataFrame:
         return pd.DataFrame({name: [cell] * count for name, cell in self.schema.example().items()})
+
+
+def _answer(export: Export, rows: Rows) -> list[Columns]:
+    return [own.columns() for own in export.answers(rows)]
 
 
 def _quickest(work: Work) -> float:

@@ -1,107 +1,191 @@
-"""Evaluates every repeat of one method, without regard to any other method."""
+"""Calibrates and scores one method, without regard to any other."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from statistics import fmean
+from typing import Any
 
+import numpy as np
 import torch
 
-from uqstudy.evaluation.costs import PredictionTimer, fixed_costs
-from uqstudy.evaluation.metrics import Values
-from uqstudy.evaluation.predictions import write_predictions
-from uqstudy.evaluation.repeat import RepeatResult, evaluate_repeat
-from uqstudy.evaluation.results import Candidate, MethodResults
-from uqstudy.evaluation.resuming import load_or_evaluate
-from uqstudy.evaluation.robustness import DetectionRows
-from uqstudy.evaluation.study_rows import StudyRows
-from uqstudy.evaluation.summary import guessing_nll, scores_by_row, summarise_method
-from uqstudy.evaluation.validation_loss import ValidationLoss, validation_loss
-from uqstudy.files.checkpoints import Checkpoints
+from uqstudy.data.prepared import Prepared
+from uqstudy.evaluation.costs import PredictionTimer, fixed_costs, predict_cost
+from uqstudy.evaluation.probes import prediction_curve
+from uqstudy.evaluation.repeat import DetectionRows, RepeatResult, evaluate_repeat
+from uqstudy.evaluation.results import Candidate, Line, MethodResults, line
+from uqstudy.evaluation.shipment import StudyRows
+from uqstudy.files.cache import Cache
+from uqstudy.files.hashes import hash_of
 from uqstudy.models.blend import average
-from uqstudy.models.predictor import Predictor, TrainedMethod
-from uqstudy.runtime.cuda import CPU
+from uqstudy.models.predictor import TrainedMethod
+from uqstudy.options import BLEND, Options
+from uqstudy.runtime.hardware import CPU
+from uqstudy.shipping.export import Export
+from uqstudy.tasks.metrics import CALIBRATED
+from uqstudy.tasks.statistics import margin, risks
+from uqstudy.tasks.task import Answers, Scores, Task, collected, joined
+
+FOR_THE_CHOICE = {"tolerance", "max_latency_ms", "report_by"}  # they change no method's results
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
-@dataclass(frozen=True)
-class EvaluatedMethod:
+class EvaluatedMethod(Options):
     """All that the comparison needs of one row of the report. It holds no model."""
 
     results: MethodResults
-    validation_loss: ValidationLoss
-    by_row: dict[str, Values]  # the metrics that methods are ranked by, each (repeats, test rows)
-    first_repeat: RepeatResult
+    loss_terms: Scores  # see `Task.loss_terms`
+    by_row: Scores  # the metrics that methods are ranked by, each (repeats, test rows)
+    first_scores: Scores  # of the first repeat, for each test row
     candidates: list[Candidate]  # the forms in which it could ship, the preferred one first
 
 
 class MethodEvaluator:
-    def __init__(
-        self, rows: StudyRows, seed: int, checkpoints: Checkpoints, device: torch.device
-    ) -> None:
-        self.rows, self.checkpoints, self.device = rows, checkpoints, device
-        self.detection = DetectionRows(rows.data, rows.detector, seed)
-        self.timer = PredictionTimer(rows)
+    def __init__(self, rows: StudyRows, seed: int, cache: Cache, device: torch.device) -> None:
+        self.rows, self.data, self.cache, self.device = rows, rows.data, cache, device
+        self.detection, self.timer = (
+            DetectionRows(rows.data, rows.detector, seed),
+            PredictionTimer(rows),
+        )
+        parts, named = (
+            (self.data.pool, self.data.calibration, self.data.test),
+            rows.settings.segment_column,
+        )
+        beside = [(own.number, own.cells.get(named or "")) for own in parts]
+        settings = rows.settings.model_dump(exclude=FOR_THE_CHOICE)
+        self.inputs = hash_of(seed, self.data.digest, self.data.schema, settings, beside)
 
-    def evaluate(
-        self,
-        name: str,
-        trained: TrainedMethod,
-        fold_models: Sequence[Predictor],
-        predictions: Path | None,
+    def evaluated(
+        self, name: str, trained: TrainedMethod, averaged: int | None = None
     ) -> EvaluatedMethod:
-        """`fold_models` predict the validation rows. Each row's answer goes to `predictions`."""
-        rows = self.rows
-        models, by_fold = (
-            [model.on(self.device) for model in own] for own in (trained.models, fold_models)
+        """Evaluates each repeat or, as one model, the average of the first `averaged` folds.
+
+        The blend has no repeats, so by default it is the average of all its folds.
+        """
+        usual = len(trained.models) if trained.kind == BLEND else None
+        averaged = averaged or usual
+        entry, key = (
+            name if averaged == usual else f"{name}.shipped",
+            hash_of(self.inputs, trained.version, averaged),
         )
-        validation = rows.validation(by_fold)
+        compute = partial(self._evaluate, name, entry, key, trained, averaged)
+        evaluated = self.cache.value(entry, key, EvaluatedMethod, compute)
+        self.cache.forget(f"{entry}.repeats")
+        return evaluated
 
-        def evaluate(repeat: int) -> RepeatResult:
-            """With folds, all repeats share the out-of-fold rows. Without, each has its own."""
-            own = validation if rows.data.folds or not repeat else rows.validation([models[repeat]])
-            return evaluate_repeat(models[repeat], own, rows, self.detection)
-
-        repeats = [
-            load_or_evaluate(self.checkpoints, f"{name}-{repeat}", partial(evaluate, repeat))
-            for repeat in range(len(models))
+    def _evaluate(
+        self, name: str, entry: str, key: str, trained: TrainedMethod, averaged: int | None
+    ) -> EvaluatedMethod:
+        rows, plan = self.rows, self.data.plan
+        on_device = replace(trained, models=[model.on(self.device) for model in trained.models])
+        validation = rows.validation(on_device.fold_models(plan))
+        # Without folds, all repeats have the same validation rows, and each its own predictions.
+        scored = (
+            [slice(averaged)] if averaged else [slice(n, n + 1) for n in range(len(trained.models))]
+        )
+        validations = [
+            validation
+            if plan.out_of_fold or not own.start
+            else rows.validation(on_device.models[own])
+            for own in scored
         ]
-        calibrators = [result.calibrator for result in repeats]
-        if predictions:
-            write_predictions(predictions, name, models, by_fold, calibrators, rows)
+
+        def repeat(number: int) -> RepeatResult:
+            export = rows.calibrated(name, on_device.models[scored[number]], validations[number])
+            return evaluate_repeat(export, rows, self.detection)
+
+        repeats = [  # each is kept, so that an interrupted evaluation goes on from there
+            self.cache.value(f"{entry}.repeats/{n}", key, RepeatResult, partial(repeat, n))
+            for n in range(len(scored))
+        ]
         exports = [
-            rows.export(name, m.on(CPU), c)
-            for m, c in zip(trained.models, calibrators, strict=True)
+            rows.export(name, average(trained.models[own]).on(CPU), result.calibrator)
+            for own, result in zip(scored, repeats, strict=True)
         ]
-        results = summarise_method(
-            trained,
-            repeats,
-            [self.timer.one_row(export) for export in exports],
-            fixed_costs(trained) | self.timer.many_rows(exports[0]),
-            guessing_nll(rows.data, validation.targets.numpy()),
-            rows.data,
-        )
-        loss, ranked = validation_loss(validation), "crps" if validation.real else "accuracy"
-        by_row = {metric: scores_by_row(repeats, metric) for metric in ("nll", ranked)}
-        candidates = []
-        if trained.exportable:
-            candidate = partial(self._candidate, loss.value)
-            averaged = len(fold_models) > len(models)  # the blend, or a method as it ships
-            candidates = [
-                candidate(len(fold_models) if averaged else 1, exports[0].model, results.means)
-            ]
-            if len(fold_models) > 1 and not averaged:
-                export = rows.export(name, average(fold_models).on(CPU), calibrators[0])
-                times = self.timer.one_row(export)
-                candidates.insert(0, candidate(len(fold_models), export.model, times))
-        return EvaluatedMethod(results, loss, by_row, repeats[0], candidates)
+        task = exports[0].task
+        tuned = [
+            own.answers(task, r.calibrator) for own, r in zip(validations, repeats, strict=True)
+        ]
+        results = self._summarised(key, trained, averaged or 1, repeats, exports, tuned)
+        loss_terms = joined(list(map(task.loss_terms, tuned[0])))
+        loss = task.mixture_loss([loss_terms])(np.ones(1))
 
-    def _candidate(
-        self, loss: float, models: int, model: Predictor, times: dict[str, float]
-    ) -> Candidate:
-        encoder = self.rows.data.schema.encoder
-        return Candidate(
-            models=models,
-            loss=loss,
-            latency_ms=times["latency_ms"] + (encoder.latency_ms if encoder else 0.0),
-            predict_flops=model.costs().predict_flops or 0,
+        def candidate(models: int) -> Candidate:
+            export = replace(exports[0], model=average(trained.models[:models]).on(CPU))
+            times = results.means if models == (averaged or 1) else self.timer.one_row(export)
+            encoder, cost = self.data.schema.encoder, predict_cost(export, self.data.scored)
+            latency = times["latency_ms"] + (encoder.latency_ms if encoder else 0.0)
+            return Candidate(models=models, loss=loss, latency_ms=latency, predict_cost=cost)
+
+        forms = dict.fromkeys([len(trained.fold_models(plan)), 1]) if trained.exportable else ()
+        return EvaluatedMethod(
+            results=results,
+            loss_terms=loss_terms,
+            by_row={n: np.stack([own.scores[n] for own in repeats]) for n in task.terms.ranked},
+            first_scores=repeats[0].scores,
+            candidates=list(map(candidate, forms)),
         )
+
+    def _summarised(
+        self,
+        key: str,
+        trained: TrainedMethod,
+        models: int,
+        repeats: list[RepeatResult],
+        exports: list[Export],
+        tuned: list[list[Answers[Any]]],
+    ) -> MethodResults:
+        """`tuned` holds each repeat's calibrated answers for its validation rows."""
+        first, task = exports[0], exports[0].task
+        measured = [
+            r.metrics | self.timer.one_row(own) for r, own in zip(repeats, exports, strict=True)
+        ]
+        margins = {name: margin([m[name] for m in measured if name in m]) for name in measured[0]}
+        shared = fixed_costs(trained, first, models, self.data.scored) | self.timer.many_rows(first)
+        members = int(repeats[0].curves["members"][0, -1])
+        agreeing = fmean(own.epistemic_share for own in repeats) < task.terms.collapsed_below
+        nll = np.mean([collected(own, "nll") for own in tuned], 0)
+        gain = task.guessing_nll(self.data.train, collected(tuned[0], "y")) - nll
+        return MethodResults(
+            kind=trained.kind,
+            network=trained.network,
+            output=trained.output,
+            members=members,
+            version=key,
+            repeats=[metrics | shared for metrics in measured],
+            margins={name: value for name, value in margins.items() if value is not None},
+            validation_nll=float(nll.mean()),
+            beats_guessing=bool(gain.mean() > (margin(gain) or 0)),
+            collapsed=trained.network and members > 1 and agreeing,
+            calibrators=[own.calibrator for own in repeats],
+            class_coverage=_class_coverage(repeats, self.data),
+            lines=_lines(repeats, task),
+            curves=trained.history.curves,
+            prediction_curve=prediction_curve(first.model, self.data),
+        )
+
+
+def _class_coverage(repeats: Sequence[RepeatResult], data: Prepared) -> dict[str, list[float]]:
+    y, names = data.scored.y, ("coverage", "coverage" + CALIBRATED)
+    covered = [np.mean([own.scores[name] for own in repeats], 0) for name in names]
+    return {
+        name: [float(rows[y == code].mean()) for rows in covered]
+        for code, name in enumerate(data.schema.classes or ())
+        if (y == code).any()
+    }
+
+
+def _lines(repeats: Sequence[RepeatResult], task: Task) -> dict[str, Line]:
+    """The numbers behind the figures, over all repeats."""
+    lines = {n: line(*np.mean([own.curves[n] for own in repeats], 0)) for n in repeats[0].curves}
+    risk = np.mean([risks(own.scores["_doubt"], own.scores["_error"]) for own in repeats], 0)
+    kept = np.unique(np.ceil(np.linspace(0.02, 1, 99) * len(risk)).astype(int))
+    lines["risk"] = line(kept / len(risk), risk[kept - 1])
+    for name, values in joined([own.uncertainties for own in repeats]).items():
+        lines[name] = line(QUANTILES, np.quantile(values, QUANTILES))
+    pooled = joined([own.scores for own in repeats])
+    for suffix in ("", CALIBRATED):
+        scores = {n.removesuffix(suffix): own for n, own in pooled.items() if n.endswith(suffix)}
+        curves = task.calibration_curves(scores, len(repeats))
+        lines |= {name + suffix: line(*own) for name, own in curves.items()}
+    return lines

@@ -1,37 +1,59 @@
 """Writes every method's calibrated answer for every held-out row, as one Parquet file."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from pyarrow.parquet import ParquetFile, ParquetWriter
 
-from uqstudy.calibration.calibrator import Calibrator
 from uqstudy.data.prepared import Prepared
-from uqstudy.evaluation.study_rows import Rows, StudyRows
+from uqstudy.data.rows import Rows
+from uqstudy.evaluation.results import MethodResults, Results
+from uqstudy.evaluation.selection import blended
+from uqstudy.evaluation.shipment import StudyRows
+from uqstudy.files.cache import Cache, memo
 from uqstudy.files.writing import atomic_write
-from uqstudy.models.predictor import Predictor
-from uqstudy.shipping.answers import answer_columns
+from uqstudy.models.blend import average
+from uqstudy.models.predictor import Predictor, TrainedMethod
+from uqstudy.options import BLEND
+from uqstudy.shipping.export import Export
 
-ROWS_PER_CHUNK = 8192
+FILE = "predictions.parquet"
+LABELS = {"method": pa.string(), "repeat": pa.int32(), "split": pa.string(), "fold": pa.int32()}
 
 
 def write_predictions(
     path: Path,
-    key: str,
-    models: Sequence[Predictor],
-    fold_models: Sequence[Predictor],
-    calibrators: Sequence[Calibrator],
-    rows: StudyRows,
+    results: Results,
+    trained: Mapping[str, TrainedMethod],
+    data: Prepared,
+    cache: Cache,
+    device: torch.device,
 ) -> None:
-    """Writes one method's answers. There is a calibrator for each of its `models`."""
-    _write(path, _tables(key, models, fold_models, calibrators, rows))
+    """Each method's part is kept under the version of its results."""
+    assert cache.folder
+    rows = functools.cache(lambda: StudyRows.of(data, results.settings, cache))
 
+    def write(key: str, folder: Path) -> None:
+        own = blended(results.blend, trained, data.plan) if key not in trained else trained[key]
+        models = [model.on(device) for model in own.models]
+        _write(folder / FILE, _tables(key, results.methods[key], models, rows()))
 
-def join_predictions(path: Path, files: Iterable[Path]) -> None:
-    parts = map(ParquetFile, files)
+    parts = (
+        ParquetFile(
+            memo(
+                cache.folder / f"{key}.predictions", [cache.code, own.version], partial(write, key)
+            )
+            / FILE
+        )
+        for key, own in results.methods.items()
+    )
     _write(path, (own.read_row_group(n) for own in parts for n in range(own.num_row_groups)))
 
 
@@ -47,47 +69,33 @@ def _write(path: Path, tables: Iterator[pa.Table]) -> None:
 
 
 def _tables(
-    key: str,
-    models: Sequence[Predictor],
-    fold_models: Sequence[Predictor],
-    calibrators: Sequence[Calibrator],
-    rows: StudyRows,
+    key: str, results: MethodResults, models: list[Predictor], rows: StudyRows
 ) -> Iterator[pa.Table]:
-    data, averaged = rows.data, len(fold_models) > len(models)  # an average belongs to no one fold
+    """The blend is the average of its `models`, and so belongs to no one fold."""
+    data, averaged = rows.data, results.kind == BLEND
+    folds = [
+        n % len(data.plan.folds) if data.plan.out_of_fold else None for n in range(len(models))
+    ]
+    for number, (model, fold) in enumerate(zip(models, folds, strict=True)):
+        repeat, split = 0 if averaged else number, "validation" if fold is None else "out_of_fold"
+        export = rows.export(key, model, results.calibrators[repeat])
+        yield from _answers((key, repeat, split, fold), export, data.validation_rows(number))
+    for repeat, calibrator in enumerate(results.calibrators):
+        export = rows.export(key, average(models) if averaged else models[repeat], calibrator)
+        for split, own in {"calibration": data.calibration, "test": data.test}.items():
+            yield from _answers(
+                (key, repeat, split, None if averaged else folds[repeat]), export, own
+            )
 
-    def fold_of(repeat: int) -> int | None:
-        return repeat % data.folds if data.folds else None
 
-    for repeat, model in enumerate(fold_models if averaged else models):
-        own = 0 if averaged else repeat
-        labels = key, own, "out_of_fold" if data.folds else "validation", fold_of(repeat)
-        yield from _answers(labels, model, calibrators[own], rows.validation_rows(repeat), data)
-    for repeat, (model, calibrator) in enumerate(zip(models, calibrators, strict=True)):
-        for split in ("calibration", "test"):
-            labels = key, repeat, split, None if averaged else fold_of(repeat)
-            yield from _answers(labels, model, calibrator, rows.parts[split], data)
-
-
-def _answers(
-    labels: tuple[str, int, str, int | None],
-    model: Predictor,
-    calibrator: Calibrator,
-    rows: Rows,
-    data: Prepared,
-) -> Iterator[pa.Table]:
-    classes, types = data.schema.classes, (pa.string(), pa.int32(), pa.string(), pa.int32())
-    for chunk in rows.chunks(ROWS_PER_CHUNK):
-        predictive, y = chunk.predict(model)
-        predictive = calibrator.calibrate(predictive)
-        constant = (
-            pa.repeat(pa.scalar(label, kind), len(y))
-            for label, kind in zip(labels, types, strict=True)
-        )
+def _answers(labels: tuple[Any, ...], export: Export, rows: Rows) -> Iterator[pa.Table]:
+    classes = export.task.classes
+    for answers in export.answers(rows):
+        y, constants = answers.rows.y, zip(LABELS.items(), labels, strict=True)
         columns = {
-            **dict(zip(("method", "repeat", "split", "fold"), constant, strict=True)),
-            "row": chunk.part.row,
-            "target": np.array(classes, dtype=object)[chunk.part.y] if classes else chunk.part.y,
-            "nll": -predictive.log_prob(y).numpy(),
-            **answer_columns(predictive, calibrator, classes, chunk.context),
+            **{name: pa.repeat(pa.scalar(own, kind), len(y)) for (name, kind), own in constants},
+            "row": answers.rows.number,
+            "target": np.array(classes, dtype=object)[y] if classes else y,
+            "nll": answers.nll.numpy(),
         }
-        yield pa.table(columns)
+        yield pa.table(columns | answers.columns())

@@ -1,16 +1,16 @@
 """The results of evaluation as plain numbers, which the report reads without importing torch."""
 
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from uqstudy.calibration.params import CalibrationParams
-from uqstudy.calibration.settings import Evaluation
-from uqstudy.config.options import Options
-from uqstudy.config.reserved import AUTO, BASE
+from uqstudy.calibration.settings import Calibrator, Evaluation
 from uqstudy.data.encoders.encoder import Encoder
 from uqstudy.data.prepared import Summary
+from uqstudy.options import BASE, Options, TaskName
+from uqstudy.tasks.metrics import TERMS, Terms
+from uqstudy.tasks.statistics import Estimate, Values, margin
 from uqstudy.training.history import LossCurve
 
 
@@ -32,6 +32,12 @@ class Difference(Options):
     mean: float
     over_reruns: float | None
     over_rows: float
+
+    @classmethod
+    def of(cls, gaps: Values) -> Self:
+        """Takes the differences between two methods' scores: (repeats, rows)."""
+        over_reruns, over_rows = margin(gaps.mean(1)), margin(gaps.mean(0))
+        return cls(mean=float(gaps.mean()), over_reruns=over_reruns, over_rows=over_rows or 0.0)
 
     @property
     def clear(self) -> bool:
@@ -75,16 +81,21 @@ class MethodResults(Options):
     network: bool  # False for a reference method and the blend
     output: str
     members: int
+    version: str  # a hash of all that decides these results
     repeats: list[dict[str, float]]  # the metrics of each
     margins: dict[str, float]  # half-widths of the 95% intervals over repeats
     validation_nll: float  # calibrated
     collapsed: bool
     beats_guessing: bool  # clearly, on validation rows
-    bounds: CalibrationParams  # of the first repeat
+    calibrators: list[Calibrator]  # of each repeat
     class_coverage: dict[str, list[float]]  # before and after calibration
     lines: dict[str, Line]
     curves: list[LossCurve]
     prediction_curve: PredictionCurve | None
+
+    @property
+    def calibrator(self) -> Calibrator:
+        return self.calibrators[0]
 
     @property
     def means(self) -> dict[str, float]:
@@ -106,29 +117,18 @@ class Candidate(Options):
     """A row of the report in the form in which it would ship."""
 
     models: int  # how many of its fold models are averaged
-    loss: float  # see `validation_loss`
+    loss: float  # see `Task.mixture_loss`
     latency_ms: float
-    predict_flops: float
+    predict_cost: float
 
 
-class Decision(Options):
+class Selection(Options):
     method: str | None  # None: nothing fits the latency limit
     reason: str
     runner_up: str | None
     given_up: str | None
     threshold: float | None = None
     notes: list[str] = []
-
-    def choose(self, wanted: str) -> str | None:
-        return self.method if wanted == AUTO else wanted
-
-
-class Estimate(Options):
-    """A value on test rows, with its 95% interval over the sample of rows."""
-
-    value: float
-    low: float | None
-    high: float | None
 
 
 class Slice(Options):
@@ -159,11 +159,12 @@ class DecisionResults(Options):
 
 
 class DataSummary(Summary):
+    task: TaskName
     target: str
     inputs: list[str]
     rows: dict[str, int]
     commonest_class: str | None  # of the training rows
-    test_rows_by_class: dict[str, int] | None
+    test_rows_by_class: dict[str, int]
     image_shape: list[int] | None  # None with an encoder
     encoder: Encoder | None
     encoder_seconds: float
@@ -176,36 +177,15 @@ class DataSummary(Summary):
         return self.encoder is not None and self.encoder.modality == "text"
 
 
-class Results(Options):
+class Scoreboard(Options):
+    """Each method's own results, which no choice between the methods changes."""
+
     data: DataSummary
-    settings: Evaluation
     methods: dict[str, MethodResults]
-    rankings: dict[str, Ranking]  # by metric, on test rows
-    network_ranking: Ranking  # of the networks alone, by `loss_name`
-    blend: list[BlendPart]  # empty without a blend
-    candidates: dict[str, Candidate]
-    decision: Decision
-    exported: str | None  # the recommended method, unless `export.method` names another
-    shipped: MethodResults | None  # that method as it ships, before any refit
-    # The next three are of the shipped model.
-    decisions: DecisionResults | None = None
-    breakdowns: dict[str, list[Slice]] = {}  # by the name of the column
-    timeline: Timeline | None = None
-    study_warnings: list[str] = []
-    gallery: dict[str, list[GalleryRow]]  # of the shipped model or, failing one, the base
 
     @property
-    def loss_name(self) -> str:
-        """The metric that the report leads with. Unlike the NLL, CRPS gains nothing from spikes."""
-        return "crps" if self.real else "nll"
-
-    @property
-    def real(self) -> bool:
-        return self.data.test_rows_by_class is None
-
-    @property
-    def warnings(self) -> list[str]:
-        return [*self.study_warnings, *(self.shipped.bounds.notes if self.shipped else [])]
+    def terms(self) -> Terms:
+        return TERMS[self.data.task]
 
     @property
     def networks(self) -> dict[str, MethodResults]:
@@ -219,3 +199,19 @@ class Results(Options):
     def metric_names(self) -> list[str]:
         fullest_first = sorted((method.means for method in self.methods.values()), key=len)[::-1]
         return list(dict.fromkeys(name for means in fullest_first for name in means))
+
+
+class Results(Scoreboard):
+    settings: Evaluation
+    rankings: dict[str, Ranking]  # by metric, on test rows
+    network_ranking: Ranking  # of the networks alone, by `Terms.loss`
+    blend: list[BlendPart]  # empty without a blend
+    candidates: dict[str, Candidate]
+    selection: Selection
+    exported: str | None  # the recommended method, unless `export.method` names another
+    gallery: dict[str, list[GalleryRow]]  # of the shipped model or, failing one, the base
+    # The rest are of the exported method as it ships, before any refit.
+    shipped: MethodResults | None = None
+    decisions: DecisionResults | None = None
+    breakdowns: dict[str, list[Slice]] = {}  # by the name of the column
+    timeline: Timeline | None = None

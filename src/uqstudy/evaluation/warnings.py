@@ -3,30 +3,60 @@
 import math
 
 from uqstudy.calibration.settings import BY_CLASS
-from uqstudy.config.phrases import listed
-from uqstudy.evaluation.results import Results
+from uqstudy.evaluation.results import MethodResults, Results
+from uqstudy.options import listed
+from uqstudy.tasks.metrics import detection
 
 CHANCE_AUROC = 0.55  # and below
 
 
+def all_warnings(results: Results) -> list[str]:
+    return study_warnings(results) + (results.shipped.calibrator.notes if results.shipped else [])
+
+
 def study_warnings(results: Results) -> list[str]:
     """Returns all warnings but the calibrator's own notes, which a refit renews."""
-    collapsed = [key for key, method in results.methods.items() if method.collapsed]
-    notes = list(results.data.notes)
-    if collapsed:
-        notes.append(
-            f"The members of {listed(collapsed)} have collapsed to one: they agree even on "
-            "unfamiliar rows, so they add cost and no epistemic uncertainty. Give them more room "
-            "to differ, such as deeper heads or a higher rate."
-        )
-    checks = (_early_overfitting, _guessing, _undetected, _uncovered_classes, _uncovered_slices)
-    return notes + [note for check in checks for note in check(results)]
+    shown = [key for key, own in results.methods.items() if own.network or key == results.exported]
+    return model_warnings(results, shown) + coverage_warnings(results) + too_slow(results)
 
 
-def _early_overfitting(results: Results) -> list[str]:
+def model_warnings(results: Results, keys: list[str]) -> list[str]:
+    """The warnings about the data and about these methods, which hold under any calibration."""
+    methods = {key: results.methods[key] for key in keys}
+    judged = {key: own for key, own in methods.items() if own.network or key == results.exported}
+    of_methods = _collapsed(methods) + _early_overfitting(methods) + _guessing(judged)
+    return results.data.notes + of_methods + _undetected(results)
+
+
+def coverage_warnings(results: Results) -> list[str]:
+    """The warnings about the shipped model's calibration."""
+    return _uncovered_classes(results) + _uncovered_slices(results)
+
+
+def too_slow(results: Results) -> list[str]:
+    key, limit = results.exported, results.settings.max_latency_ms
+    if not (key and limit) or (latency := results.candidates[key].latency_ms) <= limit:
+        return []
+    return [
+        f"{key} takes {latency:.3g} ms for a row even as one fold's model, which is over "
+        f"evaluation.max_latency_ms of {limit:g}. Choose a quicker method, or raise the limit."
+    ]
+
+
+def _collapsed(methods: dict[str, MethodResults]) -> list[str]:
+    if not (collapsed := [key for key, method in methods.items() if method.collapsed]):
+        return []
+    return [
+        f"The members of {listed(collapsed)} have collapsed to one: they agree even on "
+        "unfamiliar rows, so they add cost and no epistemic uncertainty. Give them more room "
+        "to differ, such as deeper heads or a higher rate."
+    ]
+
+
+def _early_overfitting(methods: dict[str, MethodResults]) -> list[str]:
     early = {
-        key: own.curves[0]
-        for key, own in results.networks.items()
+        k: own.curves[0]
+        for k, own in methods.items()
         if own.curves and own.curves[0].overfits_early
     }
     if not early:
@@ -39,10 +69,8 @@ def _early_overfitting(results: Results) -> list[str]:
     ]
 
 
-def _guessing(results: Results) -> list[str]:
-    shown = (key for key, own in results.methods.items() if own.network or key == results.exported)
-    poor = [key for key in shown if not results.methods[key].beats_guessing]
-    if not poor:
+def _guessing(methods: dict[str, MethodResults]) -> list[str]:
+    if not (poor := [key for key, own in methods.items() if not own.beats_guessing]):
         return []
     return [
         f"On validation rows, {listed(poor)} did not clearly beat a guess that ignores the inputs. "
@@ -53,7 +81,7 @@ def _guessing(results: Results) -> list[str]:
 def _uncovered_classes(results: Results) -> list[str]:
     key, wanted = results.exported, results.settings.coverage
     counts = results.data.test_rows_by_class
-    if results.shipped is None or counts is None:
+    if results.shipped is None:
         return []
     short = [
         f"'{name}' ({after:.0%})"
@@ -75,7 +103,7 @@ def _undetected(results: Results) -> list[str]:
         return []
     kinds = {"ood": "strongly shifted rows", "novel": f"the rows of {results.data.novel}"}
     found = {
-        rows: results.shipped.means.get(f"{kind}_auroc_shipped_calibrated")
+        rows: results.shipped.means.get(detection(kind, "shipped").calibrated.name)
         for kind, rows in kinds.items()
     }
     return [

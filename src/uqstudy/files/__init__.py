@@ -1,1 +1,1 @@
-"""Writing and reading files: versioned JSON, checkpoints, CSV output and content hashes."""
+"""Reading and writing files: safely, under a format version, and cached by hashes."""

@@ -1,9 +1,19 @@
 """The files of an export, so that no command damages one or takes another folder for one."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from uqstudy.errors import UserError
+from uqstudy.files.migration import predates_listings
+from uqstudy.files.storage import (
+    LISTING,
+    OF_FILE_BROWSERS,
+    changed_files,
+    damaged,
+    read_listing,
+    read_versioned,
+)
 from uqstudy.files.writing import starts_like
 
 CONTENTS = Path("data/model")  # where MLflow puts a model's own files
@@ -13,9 +23,8 @@ OF_MLFLOW = {
     *("MLmodel", "conda.yaml", "python_env.yaml", "requirements.txt"),
     *("input_example.json", "serving_input_example.json"),
 }
-OF_FILE_BROWSERS = {".DS_Store", "Thumbs.db"}
-_CONTENT = re.compile(
-    r"card\.json|novelty\.safetensors|encoder/.+\.(json|txt|model|safetensors)"
+_OWN_NAMES = re.compile(
+    r"(card|files)\.json|novelty\.safetensors|encoder/.+\.(json|txt|model|safetensors)"
     r"|(part_\d+/)*(model\.json|weights\.safetensors)"
 )
 
@@ -25,9 +34,24 @@ def is_export(folder: Path) -> bool:
     return card.is_file() and starts_like(card, r'\{\s*"format_version": \d+,\s*"method"')
 
 
+def check_intact(contents: Path) -> None:
+    """Raises unless an export's own files are those that it was written with."""
+    if predates_listings(contents):
+        return
+    listing = read_listing(contents)
+    for name in changed_files(contents, listing):
+        if name not in listing:
+            raise UserError(f"{contents / name} is no part of this export. Remove it.")
+        if Path(name).name == "model.json":
+            read_versioned(contents / name)  # for the message, should its format be newer
+        raise damaged(contents / name)
+
+
 def foreign_files(folder: Path) -> list[str]:
     """Returns the files in an export's folder that are no part of an export."""
-    contents = filter(_CONTENT.fullmatch, _names(folder / CONTENTS))
+    contents = list(filter(_OWN_NAMES.fullmatch, _names(folder / CONTENTS)))
+    with suppress(UserError):  # the names alone must do where the listing is absent or damaged
+        contents = [LISTING, *read_listing(folder / CONTENTS)]
     own = {NOTHING_EXPORTED, *OF_MLFLOW, *((CONTENTS / name).as_posix() for name in contents)}
     return [name for name in _names(folder) if name not in own]
 

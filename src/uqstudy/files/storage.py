@@ -1,14 +1,18 @@
-"""JSON files that carry a format version."""
+"""JSON files that carry a format version, and folders that list their files with their hashes."""
 
 import json
 from pathlib import Path
 from typing import Any, TypeVar
 
 from uqstudy.errors import UserError
+from uqstudy.files.hashes import file_hashes
+from uqstudy.files.migration import from_format_1
 from uqstudy.files.writing import write_together
 
 T = TypeVar("T")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+LISTING = "files.json"
+OF_FILE_BROWSERS = {".DS_Store", "Thumbs.db"}
 
 
 def json_bytes(content: Any) -> bytes:
@@ -28,23 +32,23 @@ def write_versioned(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
-    """Reads a JSON file, checks its format version and returns the other keys."""
+    """Reads a JSON file of any format so far, and returns its content in the current one."""
     try:
-        content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+        content: dict[str, Any] = json.loads(path.read_bytes())
         version = content.pop("format_version")
+        if version <= FORMAT_VERSION:
+            return from_format_1(path.name, content) if version == 1 else content
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise damaged(path) from None
-    if version != FORMAT_VERSION:
-        raise UserError(
-            f"{path} has format version {version}, and this uqstudy reads version "
-            f"{FORMAT_VERSION}. Upgrade uqstudy."
-        )
-    return content
+    raise UserError(
+        f"{path} has format version {version}, and this uqstudy reads up to version "
+        f"{FORMAT_VERSION}. Upgrade uqstudy."
+    )
 
 
 def read_model(path: Path, shape: type[T]) -> T:
     """Reads a versioned JSON file, and validates it as the pydantic type `shape`."""
-    from uqstudy.config.options import parse  # a stage with nothing to do needs no pydantic
+    from uqstudy.options import parse
 
     content = read_versioned(path)
     try:
@@ -54,7 +58,25 @@ def read_model(path: Path, shape: type[T]) -> T:
 
 
 def damaged(path: Path) -> UserError:
-    state = "damaged" if path.exists() else "missing"
+    state = "damaged, changed or from elsewhere" if path.exists() else "missing"
     return UserError(
         f"{path} is {state}. Copy it again, or restore it in its study with `dvc checkout`."
     )
+
+
+def write_listing(folder: Path) -> None:
+    write_versioned(folder / LISTING, {"files": file_hashes(folder)})
+
+
+def read_listing(folder: Path) -> dict[str, str]:
+    listing = read_versioned(folder / LISTING).get("files")
+    if not isinstance(listing, dict):
+        raise damaged(folder / LISTING)
+    return listing
+
+
+def changed_files(folder: Path, listing: dict[str, str]) -> list[str]:
+    """Returns the files that are missing, changed or not listed."""
+    now = file_hashes(folder)
+    differing = (name for name in now | listing if now.get(name) != listing.get(name))
+    return [name for name in differing if Path(name).name not in (LISTING, *OF_FILE_BROWSERS)]

@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 
 from uqstudy.files.storage import damaged
 
-CHECKSUM = "sha256"  # a key of the file's metadata. Files from commit 831ea52 have none
+CHECKSUM = "sha256"  # a key of the file's metadata, which is checked where it is present
 
 
 def tensor_bytes(tensors: Any, save: Callable[..., bytes]) -> bytes:
@@ -40,6 +40,29 @@ def array_bytes(arrays: Mapping[str, Any]) -> bytes:
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
     return read_tensors(path, safetensors.numpy.load)
+
+
+def packed(value: Any) -> bytes:
+    """Packs a JSON value, among which may be settings and arrays, as one safetensors file."""
+    arrays: dict[str, Any] = {}
+
+    def plain(own: Any) -> Any:
+        if hasattr(own, "model_dump"):
+            return own.model_dump()
+        arrays[label := str(len(arrays))] = np.asarray(own, order="C")
+        return {"$array": label}
+
+    text = np.frombuffer(json.dumps(value, default=plain).encode(), np.uint8)
+    return tensor_bytes(arrays | {"json": text}, safetensors.numpy.save)
+
+
+def unpacked(path: Path) -> Any:
+    arrays = read_arrays(path)
+    if "json" not in arrays:
+        raise damaged(path)
+    return json.loads(
+        arrays["json"].tobytes(), object_hook=lambda o: arrays.get(o.get("$array", ""), o)
+    )
 
 
 def _parts(content: bytes) -> tuple[dict[str, Any], str]:

@@ -6,32 +6,28 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import SerializeAsAny
 
-from uqstudy.config.options import by_kind
 from uqstudy.errors import SettingError, UserError
-from uqstudy.methods import (
-    base,
-    batch_ensemble,
-    bnn,
-    full_ensemble,
-    laplace,
-    mc_dropout,
-    multi_swag,
-    sub_ensemble,
-    swag,
-)
+from uqstudy.methods.batch_ensemble import BatchEnsemble
+from uqstudy.methods.bnn import Bnn
+from uqstudy.methods.full_ensemble import Base, FullEnsemble
+from uqstudy.methods.laplace import Laplace
+from uqstudy.methods.mc_dropout import McDropout
 from uqstudy.methods.method import Method
+from uqstudy.methods.sub_ensemble import SubEnsemble
+from uqstudy.methods.swag import MultiSwag, Swag
+from uqstudy.options import by_kind
 from uqstudy.runtime.user_code import import_function
 
 METHODS: dict[str, type[Method]] = {
-    "base": base.Base,
-    "full_ensemble": full_ensemble.FullEnsemble,
-    "sub_ensemble": sub_ensemble.SubEnsemble,
-    "batch_ensemble": batch_ensemble.BatchEnsemble,
-    "swag": swag.Swag,
-    "multi_swag": multi_swag.MultiSwag,
-    "mc_dropout": mc_dropout.McDropout,
-    "bnn": bnn.Bnn,
-    "laplace": laplace.Laplace,
+    "base": Base,
+    "full_ensemble": FullEnsemble,
+    "sub_ensemble": SubEnsemble,
+    "batch_ensemble": BatchEnsemble,
+    "swag": Swag,
+    "multi_swag": MultiSwag,
+    "mc_dropout": McDropout,
+    "bnn": Bnn,
+    "laplace": Laplace,
 }
 METHOD_VARIABLE = "UQSTUDY_METHOD"
 BUILT_IN = frozenset(METHODS)

@@ -4,9 +4,9 @@ from torch import Tensor, nn
 
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
+from uqstudy.networks.layers import replace_layers, row_axes, unreached
 from uqstudy.networks.rank_one import RankOneConv, RankOneLinear
-from uqstudy.networks.repeat_rows import RepeatRows, SplitMembers
-from uqstudy.networks.replace_layers import replace_layers, row_axes, unreached
+from uqstudy.networks.stack import RepeatRows, SplitMembers
 from uqstudy.training.context import FitContext, NetworkBuilder
 
 

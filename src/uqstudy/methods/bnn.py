@@ -12,9 +12,8 @@ from torch.func import functional_call
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
 from uqstudy.networks.inputs import random_rows
-from uqstudy.networks.replace_layers import input_shapes, replace_layers, unreached
-from uqstudy.networks.stack import Stack, copy_of
-from uqstudy.networks.stackable import MemberRng, StackableLayer
+from uqstudy.networks.layers import input_shapes, replace_layers, unreached
+from uqstudy.networks.stack import MemberRng, Stack, StackableLayer, copy_of
 from uqstudy.training.context import FitContext, NetworkBuilder, seeded
 
 INITIAL_SD = 0.01

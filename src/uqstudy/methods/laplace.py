@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
 from uqstudy.networks.flops import forward_cost
-from uqstudy.networks.heads import Parts, cut_before
-from uqstudy.networks.replace_layers import has_matrix, input_shapes
+from uqstudy.networks.layers import Parts, cut_before, has_matrix, input_shapes
 from uqstudy.networks.stack import Stack
 from uqstudy.training.context import FitContext, NetworkBuilder, seeded
 from uqstudy.training.objective import Objective

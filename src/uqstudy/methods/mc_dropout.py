@@ -8,14 +8,14 @@ from torch import Tensor, nn
 
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
-from uqstudy.networks.repeat_rows import RepeatRows, SplitMembers
-from uqstudy.networks.replace_layers import (
+from uqstudy.networks.layers import (
     has_matrix,
     input_shapes,
     replace_layers,
     row_axes,
     weighted_layers,
 )
+from uqstudy.networks.stack import RepeatRows, SplitMembers
 from uqstudy.training.context import FitContext, NetworkBuilder, seeded
 
 

@@ -8,8 +8,8 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 from torch import Tensor, nn
 
-from uqstudy.config.options import Options
 from uqstudy.networks.stack import Stack
+from uqstudy.options import Options
 from uqstudy.training.context import FitContext, NetworkBuilder
 
 Members = Annotated[int, Field(ge=1, le=1000), "members"]

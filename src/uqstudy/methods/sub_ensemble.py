@@ -6,15 +6,22 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from uqstudy.config.options import listing
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
 from uqstudy.networks.flops import forward_cost
-from uqstudy.networks.heads import Parts, cut_before, named_head, submodules
-from uqstudy.networks.replace_layers import has_matrix, input_shapes, weighted_layers
+from uqstudy.networks.layers import (
+    Parts,
+    cut_before,
+    has_matrix,
+    input_shapes,
+    named_head,
+    submodules,
+    weighted_layers,
+)
 from uqstudy.networks.stack import Stack
+from uqstudy.options import listing
+from uqstudy.training.batches import LiveFeatures, cached_features
 from uqstudy.training.context import FitContext, NetworkBuilder
-from uqstudy.training.features import LiveFeatures, cached_features
 
 
 class SubEnsemble(Method):

@@ -185,3 +185,17 @@ def _refresh_batch_norm(draws: Stack, train: BatchSource) -> None:
             norm.train().momentum = 1 / (seen + 1)
         draws.forward_per_member(x)
     draws.eval()
+
+
+class MultiSwag(Swag):
+    """Independent SWAG runs, which can see several modes (Wilson and Izmailov 2020)."""
+
+    kind: str = "multi_swag"
+    members: Members = Field(5, description="independent runs")
+    samples: Members = Field(6, description="networks drawn from each run")
+
+    def fit(self, context: FitContext) -> list[Stack]:
+        draws = self.draw_around(context.train(context.new_network, self.members), context)
+        # Interleave the runs, so that the first few members already come from all of them.
+        order = sorted(range(self.members * self.samples), key=lambda draw: draw % self.samples)
+        return [repeat.select(order) for repeat in draws.split(len(order))]

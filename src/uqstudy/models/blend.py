@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
@@ -10,13 +9,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from uqstudy.config.options import Options
+from uqstudy.distributions.predictive import Predictive
 from uqstudy.files.storage import read_model, versioned_bytes
-from uqstudy.models.network_model import in_one_stack
 from uqstudy.models.predictor import SPEC_FILE, Costs, Predictor
-from uqstudy.predictive.predictive import Predictive
-
-FEW_ROWS = 8  # for so few, the time goes on each part's calls and not on arithmetic
+from uqstudy.options import Options
 
 
 class BlendSpec(Options):
@@ -31,8 +27,6 @@ class Blend(Predictor):
     parts: Sequence[Predictor]
 
     def predict(self, x: Tensor | ArrayLike) -> Predictive:
-        if isinstance(x, Tensor) and x.shape[:1] <= (FEW_ROWS,) and self._as_one_model:
-            return self._as_one_model.predict(x)
         predictives = [
             part.predict(x) if factor == 1 else part.predict(x).tempered(factor)
             for part, factor in zip(self.parts, self.spec.temperatures, strict=True)
@@ -48,6 +42,9 @@ class Blend(Predictor):
         flops, parameters, _ = zip(*(part.costs() for part in self.parts), strict=True)
         return Costs(sum(flops), sum(parameters))
 
+    def work(self) -> float:
+        return sum(part.work() for part in self.parts)
+
     def on(self, device: torch.device) -> "Blend":
         return Blend(self.spec, [part.on(device) for part in self.parts])
 
@@ -55,11 +52,6 @@ class Blend(Predictor):
     def load(cls, folder: Path, load_part: Callable[[Path], Predictor]) -> Self:
         spec = read_model(folder / SPEC_FILE, BlendSpec)
         return cls(spec, [load_part(folder / f"part_{n}") for n in range(len(spec.weights))])
-
-    @cached_property
-    def _as_one_model(self) -> Predictor | None:
-        untempered = all(factor == 1 for factor in self.spec.temperatures)
-        return in_one_stack(self.parts, self.spec.weights) if untempered else None
 
 
 def average(models: Sequence[Predictor]) -> Predictor:

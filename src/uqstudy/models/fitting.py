@@ -1,56 +1,37 @@
 """Runs a method on training data, and returns a model for each repeat."""
 
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
+from uqstudy.data.splitting import SplitPlan
+from uqstudy.errors import SettingError, UserError
+from uqstudy.methods import BUILT_IN
 from uqstudy.methods.method import as_members
-from uqstudy.models.combining import check_ensembles, combine_members
-from uqstudy.models.network_model import Model
+from uqstudy.models.network_model import Model, ModelSpec, member_params
 from uqstudy.models.predictor import TrainedMethod
-from uqstudy.models.spec import ModelSpec
-from uqstudy.networks.custom import Factory
+from uqstudy.networks.custom import Custom, Factory
 from uqstudy.networks.stack import Stack
-from uqstudy.training.augmentation import AugmentedImages
-from uqstudy.training.batches import BatchSource
+from uqstudy.training.batches import AugmentedImages, Batch, BatchSource
 from uqstudy.training.context import FitContext, seeded
-from uqstudy.training.criterion import Criterion, Loss
 from uqstudy.training.executor import Executor, LocalExecutor
 from uqstudy.training.history import History
 from uqstudy.training.loaders import LoaderBatches, LoaderRows
-from uqstudy.training.objective import Objective
-from uqstudy.training.settings import Training
+from uqstudy.training.objective import Criterion, Loss, Objective
+from uqstudy.training.optimizers import Training
 
-Data = tuple[Tensor, Tensor]
-
-
-@dataclass(frozen=True)
-class Folds:
-    """Replaces validation rows: repeat r validates on fold `r % count` of the training rows."""
-
-    of_rows: Tensor  # each training row's fold
-    count: int
-
-    def subsets(self, repeats: int, held_out: bool) -> Tensor:
-        """Returns each repeat's validation rows or training rows: (repeats, rows).
-
-        Members that train as one program need equally many rows, so a smaller subset repeats a
-        few of its own.
-        """
-        folds = [((self.of_rows == f) == held_out).nonzero()[:, 0] for f in range(self.count)]
-        longest, padded = max(map(len, folds)), []
-        for rows in folds:
-            extra = torch.linspace(0, len(rows) - 1, longest - len(rows)).long()
-            padded.append(torch.cat([rows, rows[extra]]))
-        return torch.stack([padded[repeat % self.count] for repeat in range(repeats)])
+ROWS_TO_COMPARE = 16
 
 
 def fit_repeats(
     spec: ModelSpec,
-    train: Data | LoaderRows,
-    validation: Data | Folds,
+    train: Batch | LoaderRows,
+    validation: Batch | SplitPlan,
     training: Training,
     *,
     seed: int = 0,
@@ -63,16 +44,16 @@ def fit_repeats(
 ) -> TrainedMethod:
     """Trains all repeats of a method as one program.
 
-    `base` is the base network, if that was already trained with the same settings. Methods that
-    start from it then reuse it. They start from the networks of `pretrained` if that is given.
+    `base` is the base network as trained with the same settings, for the methods that start
+    from it. They start from the networks of `pretrained` if that is given.
     """
     training.check_inputs(spec.inputs)
     start, executor = time.perf_counter(), executor or LocalExecutor()
     train_rows = _batch_source(train, spec, executor.device)
-    if isinstance(validation, Folds):
-        validation_rows, train_rows = (
-            replace(train_rows, subsets=validation.subsets(repeats, own).to(train_rows.x.device))
-            for own in (True, False)
+    if isinstance(validation, SplitPlan):
+        train_rows, validation_rows = (
+            replace(train_rows, subsets=_padded(own, repeats).to(train_rows.x.device))
+            for own in zip(*validation.folds, strict=True)
         )
     else:
         validation_rows = _batch_source(validation, spec, executor.device)
@@ -86,7 +67,7 @@ def fit_repeats(
         jitter=0.0 if loss else spec.target.step,
         criterion=Criterion(loss, spec.target) if loss else None,
     )
-    start_from = _restack(base) if base else None
+    start_from = _restacked(base) if base else None
     trained = spec.networks(pretrained, fresh=False) if pretrained else None
     context = FitContext(
         spec.networks(factory), objective, seed, repeats, start_from, executor, trained
@@ -102,8 +83,8 @@ def fit_repeats(
     return TrainedMethod(spec.method.kind, spec.output.kind, models, context.history)
 
 
-def _batch_source(data: Data | LoaderRows, spec: ModelSpec, device: torch.device) -> BatchSource:
-    def encode(x: Tensor, y: Tensor) -> Data:
+def _batch_source(data: Batch | LoaderRows, spec: ModelSpec, device: torch.device) -> BatchSource:
+    def encode(x: Tensor, y: Tensor) -> Batch:
         return spec.inputs.cast(x).contiguous(), spec.target.standardise(y)
 
     if isinstance(data, LoaderRows):
@@ -113,16 +94,77 @@ def _batch_source(data: Data | LoaderRows, spec: ModelSpec, device: torch.device
     return BatchSource(x[None], y).of_sources(range(1), device)
 
 
-def _validation_of(repeat: int, train: Data | LoaderRows, validation: Data | Folds) -> Data:
-    if not isinstance(validation, Folds):
+def _validation_of(repeat: int, train: Batch | LoaderRows, validation: Batch | SplitPlan) -> Batch:
+    if not isinstance(validation, SplitPlan):
         return validation
     assert not isinstance(train, LoaderRows)
-    rows = validation.of_rows == repeat % validation.count
+    rows = torch.tensor(validation.fold_of(repeat).validation)
     return train[0][rows], train[1][rows]
 
 
-def _restack(base: TrainedMethod) -> tuple[Stack, History]:
+def _padded(positions: Sequence[NDArray[Any]], repeats: int) -> Tensor:
+    """Takes each fold's rows, and returns each repeat's: (repeats, rows).
+
+    Members that train as one program need equally many rows, so a smaller fold repeats some.
+    """
+    longest, padded = max(map(len, positions)), []
+    for rows in map(torch.tensor, positions):
+        extra = torch.linspace(0, len(rows) - 1, longest - len(rows)).long()
+        padded.append(torch.cat([rows, rows[extra]]))
+    return torch.stack([padded[repeat % len(padded)] for repeat in range(repeats)])
+
+
+def _restacked(base: TrainedMethod) -> tuple[Stack, History]:
     """Joins the base networks of all repeats into one stack."""
     members = (model.members for model in base.models if isinstance(model, Model))
     stacks = (own for own in members if isinstance(own, Stack))
     return Stack.of([stack.member(0) for stack in stacks]), base.history
+
+
+def check_ensembles(spec: ModelSpec, ensembles: Any, repeats: int, factory: Factory | None) -> None:
+    """Checks what a user's method returns, so that a model which trains can also be loaded."""
+    name = type(spec.method).__name__
+    if spec.method.kind in BUILT_IN:
+        return
+    if not isinstance(ensembles, list | tuple) or len(ensembles) != repeats:
+        raise UserError(f"{name}.fit should return a list with the members of each repeat.")
+    trained, blank = (
+        {key: own.shape for key, own in members.state_dict().items()}
+        for members in (as_members(ensembles[0]), spec.untrained(factory))
+    )
+    if trained != blank:
+        raise UserError(
+            f"{name}.fit returns other members than {name}.untrained, which by default is "
+            "`members` base networks. A saved model could not be loaded, so make the two agree."
+        )
+
+
+def combine_members(spec: ModelSpec, members: nn.Module, x: Tensor, y: Tensor) -> Model:
+    """Fits the output's own constants and, with `combine: softmax`, the members' weights."""
+    members, x = members.cpu().eval(), spec.inputs.cast(x)
+    z = spec.target.standardise(y)
+    sample = member_params(members, x[:ROWS_TO_COMPARE])
+    count = len(sample)
+    own_code = spec.network is None or isinstance(spec.network, Custom)
+    if count > 1 and (own_code or spec.method.kind not in BUILT_IN) and (sample == sample[0]).all():
+        problem = f"the members of {spec.method.kind} give identical answers."
+        raise SettingError("kind", f"{problem} {spec.method.why_identical}")
+    spec.output.fit_on_validation(members, lambda: member_params(members, x), z)
+    model = Model(spec, members, torch.full((count,), 1 / count, dtype=torch.float64))
+    if spec.method.combine == "softmax":
+        # Halfway to equal, or one member could take all the weight and hide their disagreement.
+        fitted = mixture_weights(model.predict(x).member_log_prob(y))
+        return replace(model, weights=(fitted + model.weights) / 2)
+    return model
+
+
+def mixture_weights(log_probs: Tensor) -> Tensor:
+    """Returns the weights that maximise the mixture's likelihood, by expectation maximisation.
+
+    `log_probs` is (members, rows), and the result is (members,).
+    """
+    logits = log_probs.new_zeros(len(log_probs))
+    for _ in range(500):
+        shares = (log_probs + logits[:, None]).softmax(0).mean(1)
+        logits = shares.clamp(min=1e-12).log()
+    return logits.softmax(0)

@@ -10,17 +10,16 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from uqstudy.distributions.predictive import Predictive
 from uqstudy.files.storage import damaged, read_versioned
 from uqstudy.models.blend import Blend
 from uqstudy.models.network_model import Model
 from uqstudy.models.predictor import SPEC_FILE, Costs, Predictor
-from uqstudy.models.reference_model import ReferenceModel
+from uqstudy.models.references import ReferenceModel
 from uqstudy.networks.custom import Factory
-from uqstudy.predictive.predictive import Predictive
 
-NETWORK = "network"  # the kind of a `model.json` that names none
 LOADERS: dict[str, Callable[[Path, Factory | None], Predictor]] = {
-    NETWORK: Model.load,
+    "network": Model.load,
     "reference": ReferenceModel.load,
     "blend": lambda folder, network: Blend.load(folder, lambda part: load(part, network)),
 }
@@ -29,7 +28,7 @@ LOADERS: dict[str, Callable[[Path, Factory | None], Predictor]] = {
 def load(folder: str | PathLike[str], network: Factory | None = None) -> Predictor:
     """Opens a saved model. One from `fit` needs its factory, and one from `wrap` its module."""
     spec_file = Path(folder, SPEC_FILE)
-    loader = LOADERS.get(str(read_versioned(spec_file).get("kind", NETWORK)))
+    loader = LOADERS.get(str(read_versioned(spec_file).get("kind")))
     if loader is None:
         raise damaged(spec_file)
     return loader(Path(folder), network)
@@ -54,6 +53,9 @@ class SavedModel(Predictor):
 
     def costs(self) -> Costs:
         return self.loaded.costs()
+
+    def work(self) -> float:
+        return self.loaded.work()
 
     def on(self, device: torch.device) -> Predictor:
         return self.loaded.on(device)

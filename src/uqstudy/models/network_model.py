@@ -1,34 +1,114 @@
 """A trained network, or several, as a `Predictor`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
-from typing import Self
+from typing import Annotated, Literal, Self
 from weakref import WeakKeyDictionary
 
 import torch
 from numpy.typing import ArrayLike
+from pydantic import SerializeAsAny
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
+from uqstudy.distributions.outputs import AnyOutput
+from uqstudy.distributions.predictive import Predictive
+from uqstudy.distributions.target import Target
 from uqstudy.errors import UserError
 from uqstudy.files.storage import damaged, read_model, read_versioned, versioned_bytes
 from uqstudy.files.tensors import read_tensors, tensor_bytes
-from uqstudy.methods import check_registered, stored_form
+from uqstudy.methods import AnyMethod, check_registered, stored_form
+from uqstudy.methods.method import as_members
 from uqstudy.models.predictor import SPEC_FILE, WEIGHTS_FILE, Costs, Predictor, predictive_of
-from uqstudy.models.spec import ModelSpec
-from uqstudy.networks.custom import Factory
+from uqstudy.networks.cnn import Cnn
+from uqstudy.networks.custom import (
+    Custom,
+    Factory,
+    ReadOutputs,
+    build_with,
+    copies_of,
+    run_user_network,
+)
 from uqstudy.networks.flops import forward_cost
-from uqstudy.networks.inputs import check_finite, network_input, rows_per_pass
+from uqstudy.networks.inputs import (
+    InputSpec,
+    NetworkSpec,
+    check_finite,
+    network_input,
+    rows_per_pass,
+)
 from uqstudy.networks.mlp import Mlp
 from uqstudy.networks.stack import Stack, copy_of, is_batched, weight_bytes
-from uqstudy.networks.trained import copies_of
-from uqstudy.predictive.predictive import Predictive
-from uqstudy.runtime.threads import threads_if
+from uqstudy.options import Options, by_kind
+from uqstudy.runtime.hardware import threads_if
+from uqstudy.training.context import NetworkBuilder, seeded
 
 BYTES_FOR_THREADS = 4e6  # weight bytes × rows, below which one thread predicts sooner
+
+
+NETWORKS: dict[str, type[NetworkSpec]] = {"mlp": Mlp, "cnn": Cnn, "custom": Custom}
+AnyNetwork = Annotated[SerializeAsAny[NetworkSpec], by_kind(NETWORKS)]
+
+
+class ModelSpec(Options):
+    """Everything about a network model except its weights. It is stored as `model.json`."""
+
+    kind: Literal["network"] = "network"
+    method: AnyMethod
+    output: AnyOutput
+    target: Target
+    inputs: InputSpec
+    network: AnyNetwork | None = None  # None in a model from `uqstudy.fit`
+    pretrained: bool = False  # by the user, so that the network's outputs are in the target's units
+    skips_hooks: bool = False  # whether its batched layers were trained without their hooks
+
+    def networks(self, factory: Factory | None = None, fresh: bool = True) -> NetworkBuilder:
+        """Returns a function that builds a network, with the output's last layer.
+
+        `fresh` is false for a factory of trained networks.
+        """
+        width = self.output.width(self.target)
+
+        def new_network() -> nn.Sequential:
+            if factory is not None:
+                body = build_with(factory, self.inputs, width)
+            elif self.network is not None:
+                body = self.network.build(self.inputs, width)
+            else:
+                raise UserError("This model was made with your own network. Pass its factory.")
+            if self.pretrained:
+                body.append(self._reader(body, fresh))
+            network = nn.Sequential(*body, self.output.last_layer(self.target))
+            return network.to("cpu", torch.get_default_dtype())
+
+        return new_network
+
+    def untrained(self, factory: Factory | None = None) -> nn.Module:
+        """Builds members that saved weights can be loaded into.
+
+        It raises `SettingError` if the method cannot use the network, so it also serves as a check.
+        """
+        with seeded(0):
+            return as_members(self.method.untrained(self.networks(factory), self.blank_rows(1)))
+
+    def notes(self, factory: Factory | None) -> list[str]:
+        """Says where the method reaches only a part of the network."""
+        with seeded(0):
+            return self.method.notes(self.networks(factory)(), self.blank_rows(1))
+
+    def blank_rows(self, rows: int) -> Tensor:
+        return self.inputs.blank_rows(rows)
+
+    def _reader(self, body: nn.Module, fresh: bool) -> ReadOutputs:
+        """A fresh network that starts near 0 learns the standardised target, which is quicker."""
+        width, centre = self.output.width(self.target), self.target.centre
+        start = float(run_user_network(body, self.blank_rows(2)).mean()) if fresh else centre
+        if abs(start) < abs(start - centre):
+            return ReadOutputs(width, 0.0, 1.0)
+        return ReadOutputs(width, centre, self.target.scale)
+
 
 # A stack runs an unknown layer by swapping each member's weights into it, and a user's own module
 # may keep state, so one thread at a time runs a model. Kept here, the locks let models be copied.
@@ -69,11 +149,10 @@ class Model(Predictor):
     @classmethod
     def load(cls, folder: Path, network: Factory | None) -> Self:
         spec_file, weights_file = Path(folder, SPEC_FILE), Path(folder, WEIGHTS_FILE)
-        stored = read_versioned(spec_file)
-        check_registered(stored.get("method"))
+        check_registered(read_versioned(spec_file).get("method"))
         spec = read_model(spec_file, ModelSpec)
         members = spec.untrained(copies_of(network) if isinstance(network, nn.Module) else network)
-        if "pretrained" not in stored and len(spec.inputs.shape) < 3:
+        if spec.skips_hooks:
             _drop_skipped_hooks(members)
         state = read_tensors(weights_file, load)
         try:
@@ -99,18 +178,6 @@ class Model(Predictor):
         return weight_bytes(self.members)
 
 
-def in_one_stack(models: Sequence[Predictor], weights: Sequence[float]) -> Model | None:
-    """Returns their mixture as one model, if all are stacks of one built-in dense network."""
-    own = [model for model in models if isinstance(model, Model)]
-    stacks = [model.members for model in own if type(model.members) is Stack]
-    if len(stacks) < len(models) or not isinstance(own[0].spec.network, Mlp):
-        return None
-    if any(model.spec != own[0].spec for model in own):
-        return None
-    shares = [weight * model.weights for weight, model in zip(weights, own, strict=True)]
-    return Model(own[0].spec, Stack.joined(stacks).eval(), torch.cat(shares))
-
-
 @torch.no_grad()
 def member_params(members: nn.Module, x: Tensor, device: torch.device | None = None) -> Tensor:
     """Runs the members on `x`, a chunk of rows at a time. Returns (members, rows, outputs).
@@ -123,7 +190,7 @@ def member_params(members: nn.Module, x: Tensor, device: torch.device | None = N
 
 
 def _load_state(members: nn.Module, state: dict[str, Tensor]) -> None:
-    """Also loads buffers that are not persistent. Files from commit 831ea52 lack those."""
+    """Also loads any stored buffers that are not persistent."""
     persistent = members.state_dict()
     for name, buffer in members.named_buffers(remove_duplicate=False):
         if name in state and name not in persistent:
@@ -132,7 +199,7 @@ def _load_state(members: nn.Module, state: dict[str, Tensor]) -> None:
 
 
 def _drop_skipped_hooks(module: nn.Module, stacked: bool = False) -> None:
-    """Commit 831ea52 trained without the hooks of batched layers, so its models run without."""
+    """Removes the hooks of the layers that a stack runs batched."""
     if stacked and is_batched(module):
         module._forward_hooks.clear()
         module._forward_pre_hooks.clear()

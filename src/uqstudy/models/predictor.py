@@ -11,13 +11,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from uqstudy.data.splitting import SplitPlan
+from uqstudy.distributions.outputs.output import Output, RealOutput
+from uqstudy.distributions.predictive import ClassPredictive, Predictive
+from uqstudy.distributions.real import RealPredictive
+from uqstudy.distributions.target import Target
 from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.files.writing import check_overwritable, starts_like, write_together
-from uqstudy.outputs.output import Output, RealOutput
-from uqstudy.outputs.target import Target
-from uqstudy.predictive.classes import ClassPredictive
-from uqstudy.predictive.predictive import Predictive
-from uqstudy.predictive.real import RealPredictive
 from uqstudy.training.history import History
 
 SPEC_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
@@ -53,6 +53,10 @@ class Predictor(ABC):
     def costs(self) -> Costs:
         """Returns what the model costs to run and to store. These are counted, not timed."""
 
+    def work(self) -> float:
+        """The work of predicting one row, as the FLOPs of a dense layer that take as long."""
+        return self.costs().predict_flops or 0
+
     def on(self, device: torch.device) -> "Predictor":
         """Returns a model whose networks run on that device. Predictions stay on the CPU."""
         return self
@@ -67,6 +71,10 @@ class TrainedMethod:
     models: Sequence[Predictor]  # one for each repeat
     history: History
     version: str = ""  # a hash of the saved models and their code, if they were loaded
+
+    def fold_models(self, plan: SplitPlan) -> Sequence[Predictor]:
+        """One repeat for each fold that has one."""
+        return self.models[: len(plan.folds)]
 
     @property
     def network(self) -> bool:

@@ -8,8 +8,7 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from uqstudy.errors import SettingError
-from uqstudy.networks.inputs import InputSpec
-from uqstudy.networks.spec import NetworkSpec
+from uqstudy.networks.inputs import InputSpec, NetworkSpec
 
 BLOCK = r"^[1-9][0-9]{0,3}( pool| stride)?$"
 

@@ -1,20 +1,22 @@
-"""The user's own network, built by a factory function in one of their files."""
+"""The user's own network: the factory in one of their files, and any weights that they trained."""
 
 from collections.abc import Callable
+from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
 from typing import Any
 
 import torch
 from pydantic import Field
+from safetensors import SafetensorError
+from safetensors.torch import load_model
 from torch import Tensor, nn
 
 from uqstudy.errors import SettingError, UserError
-from uqstudy.networks.heads import remember_names
-from uqstudy.networks.inputs import InputSpec, network_input, random_rows
+from uqstudy.networks.inputs import InputSpec, NetworkSpec, network_input, random_rows
+from uqstudy.networks.layers import remember_names
 from uqstudy.networks.mlp import embedding_layers
-from uqstudy.networks.spec import NetworkSpec
-from uqstudy.networks.stack import has_hooks, is_sequence
+from uqstudy.networks.stack import copy_of, has_hooks, is_sequence
 from uqstudy.runtime.user_code import FUNCTION_NAME, call_user_code, file_of, import_function
 
 Factory = Callable[..., nn.Module]  # of (outputs) or of (inputs, outputs)
@@ -125,3 +127,63 @@ def check_factory(factory: Factory, inputs: InputSpec, outputs: int, trained: bo
     if outputs > 1 and (softmax or isinstance(network[-1], nn.Sigmoid)):
         problem = "the network gives probabilities, and should give logits. Remove its last"
         raise SettingError(KEY, f"{problem} {'softmax' if softmax else 'sigmoid'}.")
+
+
+class ReadOutputs(nn.Module):
+    """Standardises values in the target's units, and gives a lone logit a 0 as its partner."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int, centre: float, scale: float) -> None:
+        super().__init__()
+        self.width = width
+        self.register_buffer("centre", torch.tensor([centre]))
+        self.register_buffer("scale", torch.tensor([scale]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = (x.reshape(len(x), -1) - self.centre) / self.scale
+        return x if x.shape[1] == self.width else nn.functional.pad(x, (1, 0))
+
+
+def copies_of(module: nn.Module) -> Factory:
+    """Returns a factory of copies. If all the weights are frozen, those of a copy are not."""
+
+    def build() -> nn.Module:
+        copy = copy_of(module)
+        return copy if any(p.requires_grad for p in copy.parameters()) else copy.requires_grad_()
+
+    return build
+
+
+def reinitialised(factory: Factory) -> Factory:
+    """Returns a factory of the same modules, whose layers have drawn their weights again."""
+
+    def build() -> nn.Module:
+        module = factory()
+        for layer in module.modules():
+            for name in ("reset_parameters", "_reset_parameters"):
+                getattr(layer, name, lambda: None)()
+        return module
+
+    return build
+
+
+def with_weights(factory: Factory, file: Path) -> Callable[..., nn.Module]:
+    """Returns a factory that also loads the weights in a safetensors file."""
+
+    @wraps(factory, updated=())
+    def build(*sizes: int) -> nn.Module:
+        module = factory(*sizes)
+        try:
+            load_model(module, file)
+        except (OSError, SafetensorError):
+            problem = f"{file} is missing or is no safetensors file. Write it with save_model."
+            raise SettingError("network.weights", problem) from None
+        except RuntimeError as error:
+            detail = " ".join(str(error).partition(":")[2].split())
+            problem = f"{file} does not fit the factory's network. {detail:.200}"
+            raise SettingError("network.weights", problem) from None
+        return module
+
+    return build

@@ -1,15 +1,16 @@
-"""The rows that a network takes: their shape, their type and how many go in at once."""
+"""What a network is built for: the shape and type of its rows, and its block of `params.yaml`."""
 
 import math
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 
-from uqstudy.config.options import Options
 from uqstudy.errors import UserError
+from uqstudy.options import Options
 
 
 class InputSpec(Options):
@@ -75,3 +76,16 @@ def random_rows(row: Tensor, count: int) -> Tensor:
 def rows_per_pass(x: Tensor) -> int:
     """How many rows to predict at once, so that the activations stay in the CPU's cache."""
     return 64 if x.ndim > 3 else 512
+
+
+class NetworkSpec(Options, ABC):
+    kind: str
+
+    @abstractmethod
+    def build(self, inputs: InputSpec, outputs: int) -> nn.Sequential:
+        """A fresh network. Raises `SettingError` if it does not suit these inputs."""
+
+    @property
+    def least_weights(self) -> int:
+        """A lower bound on the number of weights, known without building them."""
+        return 0

@@ -1,4 +1,4 @@
-"""The built-in dense network."""
+"""The built-in dense network, with its layers for categories and for periodic features."""
 
 import math
 from itertools import pairwise
@@ -9,12 +9,12 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from uqstudy.errors import SettingError
-from uqstudy.networks.inputs import InputSpec
-from uqstudy.networks.periodic import Periodic
-from uqstudy.networks.spec import NetworkSpec
-from uqstudy.networks.stackable import MemberRng, StackableLayer
+from uqstudy.networks.inputs import InputSpec, NetworkSpec
+from uqstudy.networks.stack import MemberRng, StackableLayer
 
 EMBEDDING_WIDTH = 8
+MIN_FREQUENCY, MAX_FREQUENCY = 0.5, 100.0  # in radians for each standard deviation
+INITIAL_GAIN = 0.1
 
 
 class Mlp(NetworkSpec):
@@ -79,3 +79,47 @@ class CategoryEmbedding(StackableLayer):
         index = index.expand(*x.shape[:-2], EMBEDDING_WIDTH, -1)
         vectors = self.table.gather(-1, index).reshape(*x.shape[:-2], -1, rows)
         return torch.cat([numeric, vectors], -2), index
+
+
+class Periodic(StackableLayer):
+    """Prepends `amplitude * sin(frequency * x + phase)` to the row (Gorishniy et al. 2022).
+
+    Each of the first `columns` inputs gets `per_column` such features. Unlike in the paper, the
+    frequencies start spread evenly on a log scale, and the amplitudes start small, the more so the
+    higher the frequency. A smooth target is therefore fitted by the plain inputs first.
+    """
+
+    loudness: Tensor  # the fixed factor of each amplitude, under its key in stored weights
+
+    def __init__(self, columns: int, per_column: int) -> None:
+        super().__init__()
+        steps = (torch.arange(per_column) + torch.rand(columns, per_column)).flatten() / per_column
+        frequencies = MIN_FREQUENCY * (MAX_FREQUENCY / MIN_FREQUENCY) ** steps
+        self.columns = columns
+        self.frequencies = nn.Parameter(frequencies)
+        self.phases = nn.Parameter(2 * math.pi * torch.rand(columns * per_column))
+        self.gains = nn.Parameter(torch.full_like(frequencies, INITIAL_GAIN))
+        self.register_buffer("loudness", frequencies.clamp(min=1).rsqrt())
+
+    @property
+    def amplitudes(self) -> Tensor:
+        return self.gains * self.loudness
+
+    def forward_rows_last(self, x: Tensor, rng: MemberRng) -> Tensor:
+        x = x.contiguous()
+        angles = self.angles(x).flatten(-3, -2)
+        if angles.requires_grad:
+            return self.prepend(angles.sin(), x)
+        return torch.cat([angles.sin_().mul_(self.amplitudes.unsqueeze(-1)), x], -2)
+
+    def angles(self, x: Tensor) -> Tensor:
+        """Maps (..., inputs, rows) to (..., columns, per_column, rows)."""
+        inputs = x[..., : self.columns, None, :]
+        return (self.by_column(self.frequencies) * inputs).add_(self.by_column(self.phases))
+
+    def prepend(self, sines: Tensor, x: Tensor) -> Tensor:
+        return torch.cat([sines * self.amplitudes.unsqueeze(-1), x], -2)
+
+    def by_column(self, values: Tensor) -> Tensor:
+        """Views (..., columns × per_column) as (..., columns, per_column, 1)."""
+        return values.view(*values.shape[:-1], self.columns, -1, 1)

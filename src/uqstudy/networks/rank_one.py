@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from uqstudy.networks.stackable import MemberRng, StackableLayer
+from uqstudy.networks.stack import MemberRng, StackableLayer
 
 
 class RankOneLinear(StackableLayer):

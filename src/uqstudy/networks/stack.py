@@ -1,8 +1,10 @@
-"""Several networks of one shape, run as one batched program."""
+"""Several networks of one shape, run as one batched program, and the layers made for that."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, TypeGuard
 
@@ -11,8 +13,65 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
 
-from uqstudy.networks.stackable import MemberRng, StackableLayer
-from uqstudy.runtime.cuda import mixed_precision
+from uqstudy.runtime.hardware import mixed_precision
+
+
+@dataclass(frozen=True)
+class MemberRng:
+    """One random generator for each member, so that a member's draws do not depend on the others.
+
+    Without generators, draws come from torch's global one.
+    """
+
+    generators: Sequence[torch.Generator] = ()
+
+    def like(self, x: Tensor, draw: Callable[..., Tensor]) -> Tensor:
+        """Calls `draw`, such as `torch.rand`, for a tensor shaped like `x` (members, ...)."""
+        if not self.generators:
+            return draw(x.shape, dtype=x.dtype, device=x.device)
+        draws = [draw(x.shape[1:], dtype=x.dtype, generator=g) for g in self.generators]
+        return torch.stack(draws).to(x.device)
+
+
+class StackableLayer(nn.Module, ABC):
+    """A layer with one implementation that serves a single network and a stack of them."""
+
+    @abstractmethod
+    def forward_rows_last(self, x: Tensor, rng: MemberRng) -> Tensor:
+        """Maps (inputs, rows) to (outputs, rows).
+
+        In a stack, `x`, the result and every weight have a leading member axis as well.
+        """
+
+    def forward(self, x: Tensor) -> Tensor:
+        flat = self.forward_rows_last(x.flatten(0, -2).mT, MemberRng()).mT
+        return flat.unflatten(0, x.shape[:-1])
+
+
+class RepeatRows(StackableLayer):
+    """Maps (rows, ...) to (members × rows, ...), one member's copy after another."""
+
+    def __init__(self, members: int) -> None:
+        super().__init__()
+        self.members = members
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([x] * self.members)
+
+    def forward_rows_last(self, x: Tensor, rng: MemberRng) -> Tensor:
+        return torch.cat([x] * self.members, -1)
+
+
+class SplitMembers(nn.Module):
+    """Wraps a network with a `RepeatRows`, and reshapes its output to (members, rows, ...)."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> Tensor:
+        folded: Tensor = self.network(x)
+        return folded.unflatten(0, (-1, len(x)))
 
 
 class Stack(nn.Module):
@@ -38,13 +97,6 @@ class Stack(nn.Module):
         same_tensors = zip(*map(tensors, networks), strict=True)
         stacked = (torch.stack(same).contiguous() for same in same_tensors)
         return cls(_copy_with(networks[0], stacked), len(networks))
-
-    @classmethod
-    def joined(cls, stacks: Sequence["Stack"]) -> "Stack":
-        """Returns a stack with copies of all members of stacks that have the same shape."""
-        same_tensors = zip(*(tensors(stack.network) for stack in stacks), strict=True)
-        network = _copy_with(stacks[0].network, map(torch.cat, same_tensors))
-        return cls(network, sum(stack.size for stack in stacks))
 
     def member(self, index: int) -> nn.Module:
         """Returns a copy of one member as an ordinary network."""

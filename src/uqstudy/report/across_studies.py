@@ -9,14 +9,12 @@ import pandas as pd
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from uqstudy.config.options import suggest
-from uqstudy.config.reserved import BASE
 from uqstudy.errors import UserError, existing
-from uqstudy.evaluation.intervals import margin
 from uqstudy.files.csv_writer import write_csv
 from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.files.storage import damaged
 from uqstudy.files.writing import check_overwritable, starts_like, write_together
+from uqstudy.options import BASE, suggest
 from uqstudy.report.document import (
     Block,
     Heading,
@@ -28,8 +26,9 @@ from uqstudy.report.document import (
     to_markdown,
 )
 from uqstudy.report.figures import style
-from uqstudy.report.formatting import LABELS, UNDEFINED, written
-from uqstudy.report.paper import latex_table
+from uqstudy.report.tables import UNDEFINED, latex_table
+from uqstudy.tasks.metrics import METRICS, Metric
+from uqstudy.tasks.statistics import margin
 
 RESULTS, PAGE = Path("reports/results.csv"), "compare.html"
 FIGURE = "ranks.png"
@@ -40,12 +39,10 @@ STARTS = {
     "compare.csv": "metric,study,method,mean,ci95,",
     "compare.tex": r"% \w+\n% Needs ",
 }
-HIGHER_IS_BETTER = {"accuracy", "recall", "precision", "roc_auc", "pr_auc", "accepted_share"}
-NOT_RANKED = ("confidence", "coverage", "aleatoric", "epistemic", "unfamiliar_share")
 Studies = Mapping[str, pd.DataFrame]  # by name: a row for each repeat, indexed by method
 
 
-def compare(folders: Sequence[Path], metrics: Sequence[str], output: Path) -> list[str]:
+def compare_studies(folders: Sequence[Path], metrics: Sequence[str], output: Path) -> list[str]:
     """Writes the tables and the figure into `output`, and returns notes for the user."""
     check_outside_exports(output)
     check_overwritable(output, [*STARTS, FIGURE], _is_earlier_output)
@@ -63,7 +60,7 @@ def compare(folders: Sequence[Path], metrics: Sequence[str], output: Path) -> li
         *(Paragraph(note, "note") for note in notes),
     ]
     for name, table in tables.items():
-        blocks += [Heading(_label(name)), table]
+        blocks += [Heading(_metric(name).label), table]
     with TemporaryDirectory() as scratch, rc_context(style.SETTINGS):
         draft = Path(scratch)
         if summary["rank"].notna().any():
@@ -152,11 +149,10 @@ def _summarise(studies: Studies, methods: list[str], metric: str) -> pd.DataFram
     }
     rows = [(metric, *pair, own.mean(), margin(own.to_numpy())) for pair, own in values.items()]
     summary = pd.DataFrame(rows, columns=["metric", "study", "method", "mean", "ci95"])
-    plain = metric.removesuffix("_calibrated")
+    better = _metric(metric).better
     ranked = summary["mean"].notna().groupby(summary["method"]).transform("all")
-    means = summary["mean"].where(ranked & (not plain.startswith(NOT_RANKED)))
-    higher = plain in HIGHER_IS_BETTER or plain.startswith("ood_auroc")
-    summary["rank"] = means.groupby(summary["study"]).rank(ascending=not higher)
+    means = summary["mean"].where(ranked & (better is not None)).map(_without_noise)
+    summary["rank"] = means.groupby(summary["study"]).rank(ascending=better == "lower")
     summary["mean_rank"] = summary.groupby("method")["rank"].transform("mean")
     return summary.astype({"ci95": float})
 
@@ -167,7 +163,8 @@ def _table(summary: pd.DataFrame, metric: str) -> Table:
     bold = set()
     for column, (_, study) in enumerate(summary.groupby("study", sort=False), 1):
         best, margins = study.sort_values("rank").index[0], study["ci95"].fillna(0)
-        tied = (study["mean"] - study["mean"][best]).abs() <= margins + margins[best]
+        means = study["mean"].map(_without_noise)
+        tied = (means - means[best]).abs() <= margins + margins[best]
         for row, own in enumerate(study.itertuples()):
             rows[row].append(_cell(metric, own.mean, own.ci95))
             if tied[own.Index] and pd.notna(own.rank):
@@ -183,12 +180,17 @@ def _table(summary: pd.DataFrame, metric: str) -> Table:
 def _cell(metric: str, mean: float, ci95: float) -> str:
     if pd.isna(mean):
         return UNDEFINED
-    return written(metric, mean) + ("" if pd.isna(ci95) else f" ± {written(metric, ci95, mean)}")
+    written = _metric(metric).written
+    return written(mean) + ("" if pd.isna(ci95) else f" ± {written(ci95, mean)}")
 
 
-def _label(metric: str) -> str:
-    plain = metric.removesuffix("_calibrated")
-    return LABELS.get(plain, plain) + (", calibrated" if plain != metric else "")
+def _metric(name: str) -> Metric:
+    return METRICS.get(name, Metric(name, name, None))
+
+
+def _without_noise(mean: float) -> float:
+    """Equal means can differ in their last digits, by the order in which they were summed."""
+    return float(f"{mean:.12g}")
 
 
 def _rank_figure(summary: pd.DataFrame) -> Figure:
@@ -199,7 +201,7 @@ def _rank_figure(summary: pd.DataFrame) -> Figure:
         rows = own["method"].map(methods.index)
         axes.plot(own["rank"], rows, ".", color=style.COLOURS[0], alpha=0.4)
         axes.plot(own["mean_rank"], rows, "o", color=style.COLOURS[1], markersize=9)
-        axes.set(title=_label(metric), xlabel="Rank", xticks=range(1, len(methods) + 1))
+        axes.set(title=_metric(metric).label, xlabel="Rank", xticks=range(1, len(methods) + 1))
     panels[0].set_yticks(range(len(methods)), methods)
     panels[0].set_ylim(len(methods) - 0.5, -0.5)
     return figure

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-STYLE = Path(__file__).with_name("style.css")
+STYLE = Path(__file__).with_suffix(".css")
 _RANGE = re.compile(r"[\d.,]+ \([\d.,]+ to [\d.,]+\)")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|$&~#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 

@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping
 
-from uqstudy.config.phrases import listed
-from uqstudy.config.reserved import BASE
-from uqstudy.data.prepared import PARTS
 from uqstudy.evaluation.results import Results
-from uqstudy.report import headline, prose, tables
+from uqstudy.evaluation.warnings import all_warnings
+from uqstudy.options import BASE, listed
+from uqstudy.report import prose, tables
 from uqstudy.report.document import Block, Heading, Paragraph, Picture, Table
+from uqstudy.tasks.metrics import CALIBRATED, detection
 
-REAL_LOSS = " The loss is the CRPS plus half the RMSE."
-CLASS_LOSS = " The loss is the NLL, with one wrongly labelled row added to penalise overconfidence."
 Pictures = Mapping[str, Picture]
 
 
@@ -46,26 +44,22 @@ def _opening(results: Results, pictures: Pictures, refit: bool) -> list[Block]:
             f"with other {varied}, not other test rows."
         )
     blend = " The blend mixes several of those models, so it is not ranked with them."
-    loss = (
-        "CRPS is a distribution's error in the target's units, and NLL its negative log-likelihood"
-        if results.real
-        else "NLL is the negative log-likelihood, or log loss, and ECE the calibration error"
-    )
     decided = " ".join(prose.decisions(results))
     answers = {
-        "Which uncertainty method is best, and at what cost?": headline.best_method(results),
-        "Do networks beat trees and a linear model?": headline.against_references(results),
-        "What ships?": headline.what_ships(results, refit),
+        "Which uncertainty method is best, and at what cost?": prose.best_method(results),
+        "Do networks beat trees and a linear model?": prose.against_references(results),
+        "What ships?": prose.what_ships(results, refit),
     }
     return [
         Heading(f"Uncertainty methods on {results.data.description}", 1),
         *(Paragraph(text, "lead", question) for question, text in answers.items()),
         *(Paragraph(text, "lead", "What does it decide?") for text in [decided] if text),
-        *(Paragraph(text, "warning") for text in results.warnings),
+        *(Paragraph(text, "warning") for text in all_warnings(results)),
         tables.main_table(results),
         _note(
             f"Single models on test rows, before calibration. {spread} Bold marks the best and "
-            f"those tied with it.{blend if results.blend else ''} {loss}; lower is better. OOD "
+            f"those tied with it.{blend if results.blend else ''} "
+            f"{results.terms.metrics_explained}; lower is better. OOD "
             "AUROC is how well a method's total uncertainty, or its epistemic part, detects "
             "shifted rows, from 0.5 (chance) to 1."
         ),
@@ -88,15 +82,15 @@ def _what_ships(results: Results, pictures: Pictures) -> list[Block]:
         Heading("Which to ship"),
         Paragraph(
             f"{rows}, so it can differ from the test ranking. The lowest calibrated loss "
-            "there wins, unless a candidate with fewer FLOPs is within "
+            "there wins, unless a cheaper candidate is within "
             f"{100 * results.settings.tolerance:g}% of it (evaluation.tolerance)."
-            f"{form if results.data.folds else ''} {results.decision.given_up or ''}"
+            f"{form if results.data.folds else ''} {results.selection.given_up or ''}"
         ),
-        tables.decision_table(results),
+        tables.selection_table(results),
         _note(
             "These losses are optimistic, because the same rows stopped the training. They compare "
             "candidates, and are not results. Bold marks the recommendation."
-            + (REAL_LOSS if results.real else CLASS_LOSS)
+            + f" The loss is {results.terms.loss_explained}."
         ),
     ]
     if results.blend:
@@ -129,7 +123,7 @@ def _decisions(results: Results, pictures: Pictures) -> list[Block]:
             f"The export's decisions on the test rows, for up to {tables.CLASSES_SHOWN} classes."
         ),
         *_shown(pictures, "threshold"),
-        tables.metric_table(results, [name + tables.CALIBRATED for name in names]),
+        tables.metric_table(results, [name + CALIBRATED for name in names]),
         _note(f"Calibrated, on test rows. Recall, precision and the two areas are {of}."),
     ]
 
@@ -137,7 +131,7 @@ def _decisions(results: Results, pictures: Pictures) -> list[Block]:
 def _breakdowns(results: Results, pictures: Pictures) -> list[Block]:
     blocks: list[Block] = []
     if timeline := results.timeline:
-        spans = listed([f"{span} ({part})" for part, span in _in_order(timeline.spans)])
+        spans = listed([f"{span} ({part})" for part, span in timeline.spans.items()])
         blocks += [
             Heading("Over time", 3),
             Paragraph(
@@ -155,14 +149,10 @@ def _breakdowns(results: Results, pictures: Pictures) -> list[Block]:
     return [Heading("Where it holds"), _note(note), *blocks] if blocks else []
 
 
-def _in_order(spans: Mapping[str, str]) -> list[tuple[str, str]]:
-    return [(part, spans[part]) for part in PARTS if part in spans]
-
-
 def _quality(results: Results, pictures: Pictures) -> list[Block]:
     return [
         Heading("Quality"),
-        tables.quality_table(results),
+        tables.metric_table(results, results.terms.of_quality),
         *_shown(pictures, "by_method"),
         Heading("Paired differences", 3),
         Paragraph(
@@ -183,7 +173,8 @@ def _cost(results: Results, pictures: Pictures) -> list[Block]:
         Paragraph(prose.time_against_flops(results)),
         _note(
             "FLOPs count matrix products and convolutions, two for each multiply-add; prediction "
-            "FLOPs are for one row. For trees they count comparisons, and parameters count nodes."
+            "FLOPs are for one row. For trees they count comparisons, and parameters count nodes. "
+            "The prediction cost counts all of a row's work as the FLOPs that would take as long."
         ),
         Heading("Prediction speed", 3),
         tables.metric_table(results, tables.SPEEDS),
@@ -197,7 +188,7 @@ def _cost(results: Results, pictures: Pictures) -> list[Block]:
 
 
 def _calibration(results: Results, pictures: Pictures) -> list[Block]:
-    factor, kind = ("spread scale", "intervals") if results.real else ("temperature", "sets")
+    factor, kind = results.terms.factor, results.terms.regions
     rows = "out-of-fold" if results.data.folds else "validation"
     fallback = (
         "or else approximately, from the out-of-fold rows"
@@ -211,12 +202,16 @@ def _calibration(results: Results, pictures: Pictures) -> list[Block]:
             f"repeat's. The {kind} aim at {100 * results.settings.coverage:g}% coverage: before, "
             "by the model's own probabilities; after, by a conformal bound from the "
             f"calibration rows, {fallback}."
-            + ("" if results.real else " A set always holds the likeliest class.")
+            + (
+                " A set always holds the likeliest class."
+                if results.data.test_rows_by_class
+                else ""
+            )
         ),
         tables.calibration_table(results),
-        *_shown(pictures, "reliability", "pit", "coverage", "spread"),
+        *_shown(pictures, *results.terms.figures),
     ]
-    if results.real:
+    if not results.data.test_rows_by_class:
         return blocks
     return [
         *blocks,
@@ -227,7 +222,6 @@ def _calibration(results: Results, pictures: Pictures) -> list[Block]:
 
 
 def _unfamiliar(results: Results, pictures: Pictures) -> list[Block]:
-    units = "variances, and the entropies are in nats" if results.real else "in nats"
     kinds = {
         "ood": _how_shifted(results),
         "shuffled": "Each column of those test rows is shuffled by itself, so that every value is "
@@ -245,7 +239,7 @@ def _unfamiliar(results: Results, pictures: Pictures) -> list[Block]:
     ]
     titles = {"ood": "Shifted rows", "shuffled": "Shuffled columns", "novel": "Novel rows"}
     for kind, text in kinds.items():
-        if f"{kind}_auroc" in results.methods[BASE].means:
+        if detection(kind, "").name in results.methods[BASE].means:
             blocks += [
                 Heading(titles[kind], 3),
                 Paragraph(text),
@@ -254,8 +248,10 @@ def _unfamiliar(results: Results, pictures: Pictures) -> list[Block]:
     return [
         *blocks,
         Heading("On ordinary rows", 3),
-        tables.uncertainty_table(results),
-        _note(f"Means on test rows. Aleatoric and epistemic are {units}."),
+        tables.metric_table(
+            results, [*results.terms.of_uncertainty, "unfamiliar_share" + CALIBRATED]
+        ),
+        _note(f"Means on test rows. Aleatoric and epistemic are in {results.terms.unit}."),
         *_shown(pictures, "unfamiliar", "shift", "gallery"),
         *(tables.text_gallery(results) if results.data.of_text else ()),
     ]

@@ -1,25 +1,71 @@
-"""The report's tables."""
+"""The report's tables, also in the forms that go into a paper or a spreadsheet."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from uqstudy.config.reserved import BASE
-from uqstudy.evaluation.results import DecisionResults, Results, Slice
+from uqstudy.evaluation.results import DecisionResults, Difference, MethodResults, Results, Slice
+from uqstudy.options import BASE
 from uqstudy.report.document import Block, Heading, Table
-from uqstudy.report.formatting import LABELS, TIMES, estimate, gap, with_interval, written
+from uqstudy.tasks.metrics import CALIBRATED, METRICS, detection
+from uqstudy.tasks.statistics import Estimate
 
-CLASS_METRICS = ["accuracy", "confidence", "nll", "brier", "ece", "aurc"]
-REAL_METRICS = ["rmse", "nll", "crps", "coverage", "interval_width"]
-COSTS = ["train_seconds", "train_flops", "predict_flops", "parameters"]
+UNDEFINED = "n/a"
+COSTS = ["train_seconds", "train_flops", "predict_flops", "predict_cost", "parameters"]
 SPEEDS = ["latency_ms", "model_ms", "rows_per_second", "model_share"]
 CLASSES_SHOWN = 20
-CALIBRATED = "_calibrated"
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "±": r"$\pm$",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "\n": " ",
+        # After a row's \\, LaTeX would read these as its arguments.
+        "[": "{[}",
+        "*": "{*}",
+    }
+)
+
+
+def estimate(method: MethodResults, name: str, interval: bool = True) -> str:
+    metric, mean, margin = METRICS[name], method.mean(name), method.margins.get(name)
+    if mean is None:
+        return UNDEFINED
+    if margin is None or not interval:
+        return metric.written(mean)
+    if metric.form == "share" and not margin <= mean <= 1 - margin:  # ± would reach outside 0 to 1
+        return f"{mean:.3f} ({max(0, mean - margin):.3f} to {min(1, mean + margin):.3f})"
+    return f"{metric.written(mean)} ± {metric.written(margin, mean)}"
+
+
+def gap(name: str, difference: Difference, like: float) -> list[str]:
+    """The difference, and its margins over reruns and over rows."""
+    margins = (difference.over_reruns, difference.over_rows)
+    return [
+        ("+" if difference.mean >= 0 else "") + METRICS[name].written(difference.mean, like),
+        *(UNDEFINED if m is None else f"±{METRICS[name].written(m, like)}" for m in margins),
+    ]
+
+
+def with_interval(name: str, own: Estimate) -> str:
+    if own.low is None or own.high is None:
+        return METRICS[name].written(own.value)
+    low, high = (METRICS[name].written(end, own.value) for end in (own.low, own.high))
+    return f"{METRICS[name].written(own.value)} ({low} to {high})"
 
 
 def metric_table(results: Results, names: Sequence[str], intervals: bool = True) -> Table:
     """In a ranked column, the best method and those tied with it are bold."""
     keys = list(results.methods)
     rows = [
-        [key, *(estimate(method, name, intervals and name not in TIMES) for name in names)]
+        [
+            key,
+            *(estimate(method, name, intervals and METRICS[name].form != "time") for name in names),
+        ]
         for key, method in results.methods.items()
     ]
     bold = frozenset(
@@ -28,31 +74,22 @@ def metric_table(results: Results, names: Sequence[str], intervals: bool = True)
         for key in (ranking.best, *ranking.tied)
         if name in names
     )
-    return Table(["Method", *(LABELS[name.removesuffix(CALIBRATED)] for name in names)], rows, bold)
+    return Table(
+        ["Method", *(METRICS[name.removesuffix(CALIBRATED)].label for name in names)], rows, bold
+    )
 
 
 def main_table(results: Results, intervals: bool = True) -> Table:
-    quality = ["rmse", "nll", "crps", "coverage"] if results.real else ["accuracy", "nll", "ece"]
-    names = [*quality, "ood_auroc_total", "ood_auroc_epistemic", "train_seconds", "latency_ms"]
+    aurocs = [detection("ood", score).name for score in ("total", "epistemic")]
+    names = [*results.terms.headline, *aurocs, "train_seconds", "latency_ms"]
     return metric_table(results, names, intervals)
-
-
-def quality_table(results: Results) -> Table:
-    return metric_table(results, REAL_METRICS if results.real else CLASS_METRICS)
-
-
-def uncertainty_table(results: Results) -> Table:
-    entropies = ["aleatoric_entropy", "epistemic_entropy"] if results.real else []
-    return metric_table(
-        results, ["aleatoric", "epistemic", *entropies, "unfamiliar_share_calibrated"]
-    )
 
 
 def detection_table(results: Results, rows: str) -> Table:
     """`rows` is the kind of unfamiliar row: ood, shuffled or novel."""
-    own = ("Variance", "Epistemic variance") if results.real else ("Entropy", "Mutual information")
-    names = [f"{rows}_auroc_{score}" for score in ("total", "epistemic", "distance")]
-    names.append(f"{rows}_auroc_shipped{CALIBRATED}")
+    own = results.terms.total_and_epistemic
+    names = [detection(rows, score).name for score in ("total", "epistemic", "distance")]
+    names.append(detection(rows, "shipped").calibrated.name)
     cells = [
         [key, *(estimate(method, name) for name in names)]
         for key, method in results.methods.items()
@@ -62,7 +99,7 @@ def detection_table(results: Results, rows: str) -> Table:
 
 def confusion_table(results: Results, decisions: DecisionResults) -> Table:
     """With many classes, it shows those with the most mistakes."""
-    classes, counts = list(results.data.test_rows_by_class or {}), decisions.confusion
+    classes, counts = list(results.data.test_rows_by_class), decisions.confusion
     by_mistakes = sorted(range(len(classes)), key=lambda c: counts[c][c] - sum(counts[c]))
     shown = sorted(by_mistakes[:CLASSES_SHOWN])
     rows = [[classes[true], *(f"{counts[true][c]:,}" for c in shown)] for true in shown]
@@ -71,7 +108,7 @@ def confusion_table(results: Results, decisions: DecisionResults) -> Table:
 
 
 def slices_table(results: Results, column: str, slices: list[Slice]) -> Table:
-    label, like = ("Mean absolute error", "rmse") if results.real else ("Error rate", "accuracy")
+    label, like = results.terms.error, results.terms.quality
     rows = [
         [
             own.label,
@@ -95,35 +132,33 @@ def differences_table(results: Results, name: str) -> Table:
         from_base = [""] * 3 if key == BASE else gap(name, ranking.from_base[key], like)
         from_best = [""] * 3 if key == ranking.best else gap(name, ranking.from_best[key], like)
         rows.append([key, *from_base, *from_best, verdict])
-    margins, label = ["reruns", "test rows"], LABELS[name]
+    margins, label = ["reruns", "test rows"], METRICS[name].label
     header = [f"{label} minus base's", *margins, f"{label} minus best's", *margins]
     return Table(["Method", *header, "Against the best"], rows)
 
 
 def calibration_table(results: Results) -> Table:
-    names = (
-        ["crps", "coverage", "interval_width"] if results.real else ["ece", "coverage", "set_size"]
-    )
+    names = results.terms.of_calibration
     rows = [
         [
             key,
-            f"{method.bounds.factor:.2f}",
+            f"{method.calibrator.factor:.2f}",
             *(
-                " → ".join(estimate(method, name + end, False) for end in ("", "_calibrated"))
-                for name in ["nll", *names]
+                " → ".join(estimate(method, name + end, False) for end in ("", CALIBRATED))
+                for name in names
             ),
         ]
         for key, method in results.methods.items()
     ]
-    factor = "Spread scale" if results.real else "Temperature"
-    return Table(["Method", factor, *(LABELS[name] for name in ["nll", *names])], rows)
+    factor = results.terms.factor.capitalize()
+    return Table(["Method", factor, *(METRICS[name].label for name in names)], rows)
 
 
 def class_table(results: Results) -> Table:
     """The classes that lose most coverage come first."""
     coverages = [method.class_coverage for method in results.methods.values()]
     worst_first = sorted(coverages[0], key=lambda name: min(own[name][1] for own in coverages))
-    counts = results.data.test_rows_by_class or {}
+    counts = results.data.test_rows_by_class
     rows = [
         [name, f"{counts[name]:,}", *("{:.2f} → {:.2f}".format(*own[name]) for own in coverages)]
         for name in worst_first[:CLASSES_SHOWN]
@@ -131,25 +166,22 @@ def class_table(results: Results) -> Table:
     return Table(["Class", "Test rows", *results.methods], rows)
 
 
-def decision_table(results: Results) -> Table:
-    loss, lowest = results.loss_name, min(own.loss for own in results.candidates.values())
+def selection_table(results: Results) -> Table:
+    loss, lowest = results.terms.loss, min(own.loss for own in results.candidates.values())
     rows = [
         [
             key,
-            written(loss, own.loss),
+            METRICS[loss].written(own.loss),
             f"{own.loss / max(lowest, 1e-300) - 1:+.1%}",
             str(own.models),
-            written("latency_ms", own.latency_ms),
-            written("predict_flops", own.predict_flops),
+            METRICS["latency_ms"].written(own.latency_ms),
+            METRICS["predict_cost"].written(own.predict_cost),
         ]
         for key, own in results.candidates.items()
     ]
-    bold = frozenset((r, 0) for r, row in enumerate(rows) if row[0] == results.decision.method)
-    losses = [
-        f"{'Out-of-fold' if results.data.folds else 'Validation'} loss",
-        "Over the lowest",
-    ]
-    costs = ["Models averaged", LABELS["latency_ms"], LABELS["predict_flops"]]
+    bold = frozenset((r, 0) for r, row in enumerate(rows) if row[0] == results.selection.method)
+    losses = [f"{'Out-of-fold' if results.data.folds else 'Validation'} loss", "Over the lowest"]
+    costs = ["Models averaged", METRICS["latency_ms"].label, METRICS["predict_cost"].label]
     return Table(["Candidate", *losses, *costs], rows, bold)
 
 
@@ -157,7 +189,7 @@ def blend_table(results: Results) -> Table:
     rows = [
         [part.method, f"{part.weight:.0%}", f"{part.temperature:.2f}"] for part in results.blend
     ]
-    return Table(["Part", "Weight", "Spread scale" if results.real else "Temperature"], rows)
+    return Table(["Part", "Weight", results.terms.factor.capitalize()], rows)
 
 
 def text_gallery(results: Results) -> Iterator[Block]:
@@ -166,3 +198,35 @@ def text_gallery(results: Results) -> Iterator[Block]:
         if rows:
             yield Heading(f"Test texts: {title.lower()}", 3)
             yield Table(["Text", "Answer", "Confidence", "True class"], rows)
+
+
+def latex_table(table: Table) -> str:
+    def line(cells: list[str], row: int) -> str:
+        texts = (cell.translate(_LATEX) for cell in cells)
+        marked = (rf"\textbf{{{t}}}" if (row, c) in table.bold else t for c, t in enumerate(texts))
+        return " & ".join(marked) + r" \\"
+
+    lines = [
+        r"% Needs \usepackage{booktabs}. Means on test rows, with 95% intervals over repeats.",
+        "% Bold: the best, and methods tied with it.",
+        rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+        r"\toprule",
+        line(table.header, -1),
+        r"\midrule",
+        *(line(cells, row) for row, cells in enumerate(table.rows)),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def summary_columns(results: Results) -> dict[str, list[Any]]:
+    """Every metric's mean, and beside it the half-width of its 95% interval over repeats."""
+    methods = results.methods.values()
+    means = [method.means for method in methods]
+    columns: dict[str, list[Any]] = {"method": list(results.methods)}
+    for name in results.metric_names:
+        columns[name] = [own.get(name) for own in means]
+        if any(name in method.margins for method in methods):
+            columns[f"{name}_ci95"] = [method.margins.get(name) for method in methods]
+    return columns

@@ -1,1 +1,1 @@
-"""The model as it ships: preprocessing, network, calibration and thresholds in one."""
+"""The model as it ships, and what is done with it: scoring, monitoring and recalibration."""

@@ -1,36 +1,40 @@
-"""The exported model, which turns raw rows into calibrated predictions."""
+"""The exported model, which turns raw rows into calibrated answers."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from pydantic import Field
 
-from uqstudy.calibration.calibrator import Calibrator
-from uqstudy.calibration.context import RowContext
-from uqstudy.calibration.settings import Evaluation
-from uqstudy.config.options import Options
+from uqstudy.calibration.fitting import MORE_ROWS, HeldOut, Validation, fit_calibrator
+from uqstudy.calibration.novelty import NoveltyDetector
+from uqstudy.calibration.settings import Calibrator, Evaluation
 from uqstudy.data.prepared import AnySchema
-from uqstudy.data.rows import EncodedRows
+from uqstudy.data.rows import Rows, segments_of
+from uqstudy.data.settings import ParseOptions
+from uqstudy.data.tables.columns import ODDITIES
 from uqstudy.errors import UserError
-from uqstudy.files.export_folder import CARD, CONTENTS, DETECTOR, NOTHING_EXPORTED
-from uqstudy.files.storage import read_model, write_versioned
+from uqstudy.files.export_folder import CARD, CONTENTS, DETECTOR, NOTHING_EXPORTED, check_intact
+from uqstudy.files.storage import damaged, read_model, write_listing, write_versioned
+from uqstudy.files.tensors import array_bytes, read_arrays
 from uqstudy.models.loading import load
 from uqstudy.models.predictor import Predictor
 from uqstudy.networks.custom import Factory
-from uqstudy.novelty.detector import NoveltyDetector
-from uqstudy.shipping.answer_frame import answer_frame
-from uqstudy.shipping.answers import Columns, answer_columns
+from uqstudy.options import Options
 from uqstudy.shipping.profile import Profile
-from uqstudy.shipping.row_warnings import row_warnings
+from uqstudy.shipping.reading import RowReader
+from uqstudy.tasks.classification import Classification
+from uqstudy.tasks.regression import Regression
+from uqstudy.tasks.task import Answers, Columns, Task, joined, json_lists
 
-ROWS_PER_PASS = 8192
+# These bound the memory. Up to `SAFE_ROWS` rows fit whatever the model.
+SAFE_ROWS, MAX_ROWS_AT_ONCE, MAX_PARAMS_AT_ONCE = 512, 8192, 2**22
 
 
 class Parent(Options):
@@ -43,29 +47,32 @@ class Parent(Options):
 
 
 class ExportMetadata(Options):
-    """All that an export holds beside the model. It is stored as `card.json`."""
+    """All that an export holds beside the model and the detector. It is stored as `card.json`."""
 
     method: str
     inputs: AnySchema
-    calibrator: Calibrator = Field(alias="policy")
-    unusual_shares: list[float]  # of ordinary rows, for each column of a table
-    warnings: list[str] = []  # the study's
-    # These three are None in an export from before there were any.
-    evaluation: Evaluation | None = None  # the settings that it was calibrated with
-    profile: Profile | None = None
-    parent: Parent | None = None  # also unless `uqstudy recalibrate` made this export
+    calibrator: Calibrator
+    evaluation: Evaluation  # the settings that it was calibrated with
+    profile: Profile
+    has_detector: bool = True  # without one, the inputs add nothing to a row's novelty
+    warnings: list[str] = []  # of the data and the model. Those of calibration are the calibrator's
+    parent: Parent | None = None  # None unless `uqstudy recalibrate` made this export
 
 
 @dataclass(frozen=True)
 class Export:
     metadata: ExportMetadata
     model: Predictor
-    detector: NoveltyDetector | None  # None in an export from before there was one
+    detector: NoveltyDetector
 
     @property
     def warnings(self) -> list[str]:
-        """What the study warned of, about its data and about this model."""
+        """What the study warned of, about its data, this model and its calibration."""
         return list(dict.fromkeys([*self.metadata.warnings, *self.metadata.calibrator.notes]))
+
+    @cached_property
+    def task(self) -> Task:
+        return task_of(self.metadata.inputs.classes)
 
     def predict(self, rows: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:
         """One row of predictions for each row given, under the same index."""
@@ -77,50 +84,103 @@ class Export:
             ) from None
         if not len(frame):
             raise UserError("The data frame has no rows.")
-        encoded = self.metadata.inputs.read_frame(frame, self.metadata.calibrator.group_column)
-        return answer_frame(self.answer(encoded), frame.index)
+        (encoded,) = self.reader().read(frame)
+        return pd.DataFrame(self.columns(encoded), frame.index, copy=False)
 
-    def answer(self, rows: EncodedRows) -> Columns:
-        """Returns the output columns for encoded rows: the identifiers, then the predictions."""
-        calibrator, schema = self.metadata.calibrator, self.metadata.inputs
-        context, parts = self.context(rows), []
-        for start in range(0, len(rows.x), ROWS_PER_PASS):
-            chunk = slice(start, start + ROWS_PER_PASS)
-            parts.append(self.model_answer(rows.x[chunk], context.take(chunk)))
-        scores = parts[0]
-        if len(parts) > 1:
-            scores = {name: np.concatenate([part[name] for part in parts]) for name in scores}
-        if self.detector:
-            scores["warnings"] = row_warnings(rows, list(schema.roles), calibrator)
-        return {f"input_{n}" if n in scores else n: v for n, v in rows.identifiers.items()} | scores
+    def reader(self, given: ParseOptions | None = None, labelled: bool = False) -> RowReader:
+        """Every front door reads its rows through this."""
+        keys = self.metadata.evaluation.named_columns.items()
+        named = [name for name, key in keys if labelled or key == "coverage_by"]
+        return RowReader(self.metadata.inputs, named, given or ParseOptions(), labelled)
 
-    def model_answer(self, x: NDArray[Any], context: RowContext) -> Columns:
-        """The columns that depend on the model, for one chunk of encoded rows."""
-        calibrator = self.metadata.calibrator
-        predictive = calibrator.calibrate(self.model.predict(torch.from_numpy(x)))
-        return answer_columns(predictive, calibrator, self.metadata.inputs.classes, context)
+    def answers(self, rows: Rows) -> Iterator[Answers[Any]]:
+        """Yields the calibrated answers in chunks. Every front door gets its answers from this."""
+        size = SAFE_ROWS
+        if len(rows) > SAFE_ROWS:
+            params = self.model.predict(rows.x[:1]).params_per_row
+            size = int(np.clip(MAX_PARAMS_AT_ONCE // params, 1, MAX_ROWS_AT_ONCE))
+        for chunk in rows.chunks(size):
+            yield self.task.answers(self.metadata.calibrator, *self.held_out(chunk))
 
-    def context(self, rows: EncodedRows) -> RowContext:
-        return RowContext(
-            self.detector.score(rows.x, rows.status) if self.detector else None, rows.group
+    def held_out(self, rows: Rows) -> HeldOut:
+        """Returns the uncalibrated predictions, and the rows with the novelty of their inputs."""
+        predictive = self.model.predict(torch.from_numpy(rows.x))
+        return predictive, self.detector.scored(rows) if rows.novelty is None else rows
+
+    def columns(self, rows: Rows) -> Columns:
+        """Returns the output columns: the identifiers, the answers and the warnings."""
+        columns = joined([own.columns() for own in self.answers(rows)])
+        columns["warnings"] = self._row_warnings(rows)
+        copied = (name for name in self.metadata.inputs.identifiers if name in rows.cells)
+        return {f"input_{n}" if n in columns else n: rows.cells[n] for n in copied} | columns
+
+    def calibrated(
+        self,
+        validation: Validation,
+        calibration: Rows,
+        familiar: Rows | None = None,
+        more_rows: str = MORE_ROWS,
+    ) -> Self:
+        """Returns it calibrated by its settings. `fit_calibrator` explains the arguments."""
+        start, settings = self.metadata.calibrator, self.metadata.evaluation
+        testing, ordinary = (self.held_out(own) if own else None for own in (calibration, familiar))
+        calibrator = fit_calibrator(
+            self.task, start, settings, validation, testing, familiar=ordinary, more_rows=more_rows
         )
+        return self.changed(calibrator=calibrator)
 
-    def save(self, folder: Path) -> None:
+    def changed(self, **metadata: Any) -> Self:
+        return replace(self, metadata=self.metadata.model_copy(update=metadata))
+
+    def with_notes(self, notes: Iterable[str]) -> Self:
+        """Adds notes on this calibration, which a new one drops."""
+        own = self.metadata.calibrator
+        return self.changed(calibrator=own.model_copy(update={"notes": [*notes, *own.notes]}))
+
+    def write_contents(self, folder: Path) -> None:
         self.model.save(folder)
         write_versioned(folder / CARD, self.metadata.model_dump())
         if encoder := self.metadata.inputs.encoder:
             encoder.save(folder)
-        if self.detector:
-            self.detector.save(folder / DETECTOR)
+        if self.metadata.has_detector:
+            (folder / DETECTOR).write_bytes(array_bytes(self.detector.arrays))
+        write_listing(folder)
 
     @classmethod
-    def load(cls, folder: Path, network: Factory | None) -> "Export":
-        metadata, detector = read_model(folder / CARD, ExportMetadata), None
+    def from_contents(cls, folder: Path, network: Factory | None) -> Self:
+        metadata = read_model(folder / CARD, ExportMetadata)
+        check_intact(folder)
         if metadata.inputs.encoder:
             metadata.inputs.encoder.load(folder)
-        if metadata.calibrator.unfamiliar_above is None:
-            detector = NoveltyDetector.load(folder / DETECTOR, metadata.inputs)
+        detector = NoveltyDetector.blind(metadata.inputs)
+        if metadata.has_detector:
+            try:
+                detector = NoveltyDetector.of_arrays(
+                    read_arrays(folder / DETECTOR), metadata.inputs
+                )
+            except KeyError:
+                raise damaged(folder / DETECTOR) from None
         return cls(metadata, load(folder, network), detector)
+
+    def _row_warnings(self, rows: Rows) -> NDArray[Any]:
+        """Returns a JSON list for each row, of sentences that name its odd columns."""
+        names, calibrator = list(self.metadata.inputs.roles), self.metadata.calibrator
+        found = {
+            f"'{names[column]}' {sentence}": rows.status[:, column] == status
+            for column in np.flatnonzero(rows.status.any(0))
+            for status, (_, sentence) in ODDITIES.items()
+        }
+        if name := calibrator.segment_column:
+            unbound = np.ones(len(rows), np.bool_)
+            if name in rows.cells:
+                segments, index = segments_of(rows.cells[name])
+                unbound = np.array([own not in calibrator.segment_bounds for own in segments])[
+                    index
+                ]
+            found[f"'{name}' has no coverage guarantee for this value"] = unbound
+        if not found:
+            return np.full(len(rows), "[]", dtype=object)
+        return json_lists(np.stack(list(found.values()), 1), np.array(list(found), dtype=object))
 
 
 def load_export(folder: str | PathLike[str], network: Factory | None = None) -> Export:
@@ -130,4 +190,8 @@ def load_export(folder: str | PathLike[str], network: Factory | None = None) -> 
         raise UserError((root / NOTHING_EXPORTED).read_text(encoding="utf-8").strip())
     if not (root / CONTENTS).is_dir():
         raise UserError(f"{root} is not an export: it has no {CONTENTS}. `dvc repro` makes one.")
-    return Export.load(root / CONTENTS, network)
+    return Export.from_contents(root / CONTENTS, network)
+
+
+def task_of(classes: list[str] | None) -> Task:
+    return Classification(classes) if classes else Regression()

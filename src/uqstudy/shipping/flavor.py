@@ -1,11 +1,13 @@
 """An export as an MLflow model. Exports name this module, so its path must not change."""
 
+import json
 import os
 from collections.abc import Mapping
+from contextvars import ContextVar, copy_context
+from importlib.metadata import distribution, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -17,9 +19,13 @@ from uqstudy.files.writing import atomic_write
 from uqstudy.networks.custom import import_factory
 from uqstudy.runtime.quiet_mlflow import mlflow
 from uqstudy.shipping.export import Export
-from uqstudy.shipping.requirements import requirements
 
 FACTORY = "UQSTUDY_NETWORK"  # file.py:function; MLflow has no other way to pass it
+PINNED = "torch numpy scipy pandas pillow pydantic safetensors zuko lightgbm"
+
+
+# MLflow loads a model while it saves it, to try the input example. It gets this one.
+_BEING_SAVED: ContextVar[Export | None] = ContextVar("export", default=None)
 
 
 class BadRequest(UserError, mlflow.exceptions.MlflowException):
@@ -48,8 +54,8 @@ class ServedExport:
         return answer
 
 
-def save_mlflow_model(export: Export, folder: Path, factory: str | None = None) -> None:
-    """`factory` names a custom network's, because MLflow loads the model to try its example.
+def save_export(export: Export, folder: Path) -> None:
+    """Writes the export as an MLflow model, in place of any earlier one.
 
     The signature has no inputs, because no MLflow type fits all the forms of a request. A typed
     column refuses null for text or text for a number, and an untyped one refuses CSV. The export
@@ -62,14 +68,12 @@ def save_mlflow_model(export: Export, folder: Path, factory: str | None = None) 
         columns.ColSpec(types.get(dtype.kind, "string"), name)
         for name, dtype in export.predict(example).dtypes.items()
     ]
-    with (
-        TemporaryDirectory() as scratch,
-        patch.dict(os.environ, {FACTORY: factory or ""}),
-        atomic_write(folder.resolve()) as draft,
-    ):
-        contents = Path(scratch, Path(CONTENTS).name)
-        export.save(contents)
-        mlflow.pyfunc.save_model(
+    saving = copy_context()
+    saving.run(_BEING_SAVED.set, export)
+    with TemporaryDirectory() as scratch, atomic_write(folder.resolve()) as draft:
+        export.write_contents(contents := Path(scratch, CONTENTS.name))
+        saving.run(
+            mlflow.pyfunc.save_model,
             draft,
             loader_module=__name__,
             data_path=str(contents),
@@ -85,8 +89,10 @@ def save_mlflow_model(export: Export, folder: Path, factory: str | None = None) 
 
 
 def _load_pyfunc(path: str) -> ServedExport:
-    name = os.environ.get(FACTORY)
-    return ServedExport(Export.load(Path(path), import_factory(name, Path.cwd()) if name else None))
+    if export := _BEING_SAVED.get():
+        return ServedExport(export)
+    network = import_factory(name, Path.cwd()) if (name := os.environ.get(FACTORY)) else None
+    return ServedExport(Export.from_contents(Path(path), network))
 
 
 def _as_frame(rows: Any) -> Any:
@@ -104,3 +110,28 @@ def _plain(value: Any) -> Any:
         return {name: _plain(own) for name, own in value.items()}
     value = value.tolist() if isinstance(value, np.ndarray) else value
     return list(map(_plain, value)) if isinstance(value, list) else value
+
+
+def requirements(encoder: bool) -> list[str]:
+    """The packages from which MLflow can build an environment for an export."""
+    names = [*PINNED.split(), *["transformers"] * encoder]
+    pinned = [f"{name}=={version(name).split('+')[0]}" for name in names]
+    own = own_requirement(distribution("uqstudy").read_text("direct_url.json"))
+    return [*pinned, own] if own else pinned
+
+
+def own_requirement(direct_url: str | None) -> str | None:
+    """Names the source that pip recorded when it installed uqstudy (PEP 610).
+
+    Without such a record it returns None. uqstudy is not on PyPI, so its name alone could fetch a
+    stranger's package.
+    """
+    if direct_url is None:
+        return None
+    record = json.loads(direct_url)
+    url, vcs = record["url"], record.get("vcs_info")
+    if vcs:
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    if subdirectory := record.get("subdirectory"):
+        url += f"#subdirectory={subdirectory}"
+    return f"uqstudy @ {url}"

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.config.options import Options
 from uqstudy.data.prepared import AnySchema
+from uqstudy.data.rows import Rows
 from uqstudy.data.tables.columns import (
     AnyColumn,
     CategoryColumn,
@@ -17,6 +17,7 @@ from uqstudy.data.tables.columns import (
     TextColumn,
 )
 from uqstudy.data.tables.schema import Schema
+from uqstudy.options import Options
 
 BINS, LEVELS = 10, 15
 REPEATED = 0.05  # the share of rows from which a single value gets a bin of its own
@@ -61,28 +62,26 @@ class Histogram(Options):
 
 class Profile(Options):
     histograms: dict[str, Histogram]  # by column. Images have none
+    unusual_shares: list[float]  # of each column's cells
     unfamiliar_share: float  # by the inputs alone
     test_nll: float | None = None  # of the study's test rows
 
     @classmethod
-    def of(
-        cls, schema: AnySchema, x: NDArray[Any], status: NDArray[Any], novelty: NDArray[Any]
-    ) -> Self:
-        histograms = {
-            column.name: Histogram.of(column, inputs, own)
-            for column, inputs, own in by_column(schema, x, status)
-        }
-        return cls(histograms=histograms, unfamiliar_share=float((novelty > 1).mean()))
+    def of(cls, schema: AnySchema, rows: Rows) -> Self:
+        assert rows.novelty is not None
+        return cls(
+            histograms={own[0].name: Histogram.of(*own) for own in by_column(schema, rows)},
+            unusual_shares=(rows.status > 0).mean(0).tolist(),
+            unfamiliar_share=float((rows.novelty > 1).mean()),
+        )
 
 
-def by_column(
-    schema: AnySchema, x: NDArray[Any], status: NDArray[Any]
-) -> list[tuple[AnyColumn, NDArray[Any], NDArray[Any]]]:
+def by_column(schema: AnySchema, rows: Rows) -> list[tuple[AnyColumn, NDArray[Any], NDArray[Any]]]:
     """Returns each column of a table with its encoded inputs and its cells' statuses."""
     if not isinstance(schema, Schema):
         return []
-    inputs = (x[:, place] for place in schema.places.values())
-    return list(zip(schema.columns, inputs, status.T, strict=True))
+    inputs = (rows.x[:, place] for place in schema.places.values())
+    return list(zip(schema.columns, inputs, rows.status.T, strict=True))
 
 
 def empty_cells(column: AnyColumn, inputs: NDArray[Any], status: NDArray[Any]) -> NDArray[np.bool_]:

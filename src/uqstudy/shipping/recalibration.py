@@ -1,86 +1,70 @@
 """Fits an export's calibration again from newly labelled rows, without any training."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
-from uqstudy.calibration.fitting import CalibrationRows, fit_calibrator
+from uqstudy.calibration.fitting import Validation
 from uqstudy.calibration.settings import Evaluation
-from uqstudy.calibration.validation import Validation
-from uqstudy.config.options import parse
-from uqstudy.data.rows import EncodedRows
+from uqstudy.data.rows import Rows
 from uqstudy.data.settings import ParseOptions
+from uqstudy.data.tables.table import Table
 from uqstudy.errors import UserError
 from uqstudy.files.export_folder import check_replaceable
-from uqstudy.files.fingerprint import file_fingerprint
-from uqstudy.novelty.detector import NoveltyDetector
+from uqstudy.files.hashes import file_hash
+from uqstudy.options import parse
 from uqstudy.shipping.export import Export, Parent
-from uqstudy.shipping.new_data import NewRows, read_new
 from uqstudy.shipping.profile import Profile
+from uqstudy.tasks.task import collected
 
 MIN_ROWS, MAX_ROWS = 50, 50_000  # of more rows, a random sample is taken
 TUNING_SHARE = 0.2  # of the rows fit the temperature, and the guarantees get the others
 
 
 def recalibrate(
-    export: Export, folder: Path, source: Path, given: ParseOptions, changes: Mapping[str, Any]
-) -> Export:
-    """Returns a new export. `folder` is where the old one is, and `changes` are to `evaluation`."""
-    old, schema = export.metadata, export.metadata.inputs
-    before = old.evaluation or Evaluation(
-        coverage=old.calibrator.coverage, max_error=old.calibrator.max_error
-    )
-    settings = parse(Evaluation, before.model_dump() | dict(changes), "evaluation")
+    old: Export, folder: Path, source: Path, given: ParseOptions, changes: Mapping[str, Any]
+) -> tuple[Export, list[str]]:
+    """Returns a new export, and notes on the file. `changes` are to the `evaluation` settings."""
+    schema = old.metadata.inputs
+    settings = parse(Evaluation, old.metadata.evaluation.model_dump() | dict(changes), "evaluation")
     settings.check_classes(schema.classes)
-    rows, y = _labelled_sample(
-        export, read_new(export, source, given, True, settings.group_column), source
-    )
-    if settings.group_column and rows.group is None:
+    export = old.changed(evaluation=settings)
+    reader = export.reader(given, labelled=True)
+    needed = settings.model_copy(update={"report_by": []})
+
+    def check(table: Table | None) -> None:
+        needed.check_columns(table, schema.target)
+        if table is not None:
+            table.find(schema.target)
+
+    reader.check = check
+
+    rows = export.detector.scored(_labelled_sample(reader.read(source)))
+    if len(rows) < MIN_ROWS:
+        where = f"a value in '{schema.target}'" if schema.roles else "a folder named after a class"
         raise UserError(
-            f"{source} has no column '{settings.group_column}', which coverage_by names."
+            f"{source} has {len(rows)} labelled rows, and recalibrating needs at least {MIN_ROWS} "
+            f"with {where}. A few hundred give steady results."
         )
-    # An export from before there were detectors has no training rows to fit one on.
-    export = replace(export, detector=export.detector or NoveltyDetector.fit(rows.x, schema))
-    context, cut = export.context(rows), round(TUNING_SHARE * len(y))
-    tuning, held_out = (
-        CalibrationRows(
-            export.model.predict(rows.x[own]), torch.from_numpy(y[own]), context.take(own)
-        )
-        for own in (slice(cut), slice(cut, None))
+    cut = round(TUNING_SHARE * len(rows))
+    tuning, testing = rows.take(slice(cut)), rows.take(slice(cut, None))
+    export = export.calibrated(
+        Validation([export.held_out(tuning)]), testing, more_rows="Add labelled rows"
     )
-    calibrator = fit_calibrator(
-        Validation([(tuning.predictive, tuning.y)]),
-        held_out,
-        settings,
-        classes=schema.classes,
-        target_range=schema.target_range,
+
+    nll = float(collected(export.answers(testing), "nll").mean())
+    profile = Profile.of(schema, rows).model_copy(
+        update={"test_nll": nll if np.isfinite(nll) else None}
     )
-    notes = [
-        note.replace("Raise data.split.calibration", "Add labelled rows")
-        for note in calibrator.notes
-    ]
-    assert context.novelty is not None
-    nll = -calibrator.calibrate(held_out.predictive).log_prob(held_out.y).mean()
-    profile = Profile.of(schema, rows.x, rows.status, context.novelty)
     parent = Parent(
         name=folder.resolve().name,
-        hash=file_fingerprint(folder / "data"),
+        hash=file_hash(folder / "data"),
         file=source.name,
-        rows=len(y),
+        rows=len(rows),
     )
-    metadata = {
-        "calibrator": calibrator.model_copy(update={"notes": notes}),
-        "evaluation": settings,
-        "profile": profile.model_copy(update={"test_nll": float(nll) if nll.isfinite() else None}),
-        "unusual_shares": (rows.status > 0).mean(0).tolist(),
-        "parent": parent,
-    }
-    return replace(export, metadata=old.model_copy(update=metadata))
+    return export.changed(profile=profile, parent=parent), list(reader.notes)
 
 
 def check_destination(old: Path, new: Path) -> None:
@@ -91,26 +75,11 @@ def check_destination(old: Path, new: Path) -> None:
     check_replaceable(new)
 
 
-def _labelled_sample(
-    export: Export, chunks: Iterable[NewRows], source: Path
-) -> tuple[EncodedRows, NDArray[Any]]:
+def _labelled_sample(chunks: Iterable[Rows]) -> Rows:
     """Returns up to `MAX_ROWS` of the labelled rows, in a random order."""
-    schema, random = export.metadata.inputs, np.random.default_rng(0)
-    kept: dict[str, NDArray[Any]] = {}
+    random, kept, keys = np.random.default_rng(0), list[Rows](), np.empty(0)
     for chunk in chunks:
-        if chunk.y is None:
-            what = f"column '{schema.target}'" if chunk.table else "folder named after a class"
-            raise UserError(f"{source} has no {what}, and recalibrating needs the true targets.")
-        labelled, y = chunk.labelled(bool(schema.classes))
-        _, x, status, group = chunk.rows.take(labelled)
-        fresh = {"x": x, "status": status, "y": y, "key": random.random(len(y))}
-        fresh |= {} if group is None else {"group": group}
-        joined = {n: np.concatenate([kept[n], own]) if kept else own for n, own in fresh.items()}
-        chosen = joined["key"].argsort()[:MAX_ROWS]
-        kept = {name: own[chosen] for name, own in joined.items()}
-    if len(kept["y"]) < MIN_ROWS:
-        raise UserError(
-            f"{source} has {len(kept['y'])} labelled rows, and recalibrating needs at least "
-            f"{MIN_ROWS}. A few hundred give steady results."
-        )
-    return EncodedRows({}, kept["x"], kept["status"], kept.get("group")), kept["y"]
+        keys = np.append(keys, random.random(chunk.labelled.sum()))
+        chosen = keys.argsort()[:MAX_ROWS]
+        kept, keys = [Rows.joined([*kept, chunk.take(chunk.labelled)]).take(chosen)], keys[chosen]
+    return kept[0]

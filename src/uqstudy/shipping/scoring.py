@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from uqstudy.calibration.params import UNFAMILIAR_SHARE
+from uqstudy.calibration.settings import UNFAMILIAR_SHARE
 from uqstudy.data.images.folders import images_under
 from uqstudy.data.settings import ParseOptions
-from uqstudy.data.tables.columns import Status
+from uqstudy.data.tables.columns import ODDITIES, Status
 from uqstudy.data.tables.delimited import COMPRESSED
 from uqstudy.data.tables.frames import PARQUET, parquet_files
 from uqstudy.data.tables.reading import OTHER_FORMATS, WORKBOOKS
@@ -17,10 +17,8 @@ from uqstudy.errors import UserError
 from uqstudy.files.csv_writer import write_csv
 from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.files.writing import check_not_an_input
-from uqstudy.shipping.answers import Columns
 from uqstudy.shipping.export import Export
-from uqstudy.shipping.new_data import read_new
-from uqstudy.shipping.row_warnings import WHAT
+from uqstudy.tasks.task import Columns
 
 NOT_CSV = (*WORKBOOKS, *PARQUET, *COMPRESSED, *OTHER_FORMATS)
 
@@ -32,33 +30,31 @@ def score_file(export: Export, source: Path, target: Path, given: ParseOptions) 
     check_outside_exports(target)
     if target.suffix.lower() in NOT_CSV:
         raise UserError(f"The output is CSV, so {target} would mislead. End its name in .csv.")
-    schema = export.metadata.inputs
-    notes: dict[str, None] = {}
+    schema, reader = export.metadata.inputs, export.reader(given)
     rows = unfamiliar = accepted = 0
-    counts = np.zeros((len(schema.roles), len(WHAT)))  # of each column's cells, by status
+    counts = np.zeros((len(schema.roles), len(ODDITIES)))  # of each column's cells, by status
 
     def answers() -> Iterator[Columns]:
         nonlocal rows, unfamiliar, accepted, counts
-        for new in read_new(export, source, given):
-            chunk = new.rows
-            notes.update(dict.fromkeys(new.table.notes if new.table else ()))
-            answer = export.answer(chunk)
-            rows += len(chunk.x)
-            unfamiliar += int(answer["unfamiliar"].sum())
-            accepted += int(answer["accepted"].sum())
-            counts += (chunk.status[:, :, None] == np.array(list(WHAT))).sum(0)
-            yield answer
+        for chunk in reader.read(source):
+            yield (columns := export.columns(chunk))
+            rows += len(chunk)
+            unfamiliar += int(columns["unfamiliar"].sum())
+            accepted += int(columns["accepted"].sum())
+            counts += (chunk.status[:, :, None] == np.array(list(ODDITIES))).sum(0)
 
     write_csv(target, answers())
     lines = [f"Wrote {rows:,} rows to {target}: {accepted:,} accepted, {unfamiliar:,} unfamiliar."]
-    lines += [f"Note: {note}" for note in [*notes, *export.warnings]]
+    lines += [f"Note: {note}" for note in [*reader.notes, *export.warnings]]
     if _far_above(unfamiliar, rows, UNFAMILIAR_SHARE):
         lines.append(
             f"Warning: {unfamiliar / rows:.0%} of the rows are unfamiliar, against about "
             f"{UNFAMILIAR_SHARE:.0%} in the study. The guarantees may not hold for this data."
         )
-    for name, own, usual in zip(schema.roles, counts, export.metadata.unusual_shares, strict=True):
-        for (status, what), count in zip(WHAT.items(), own, strict=True):
+    for name, own, usual in zip(
+        schema.roles, counts, export.metadata.profile.unusual_shares, strict=True
+    ):
+        for (status, (what, _)), count in zip(ODDITIES.items(), own, strict=True):
             if _far_above(count, rows, usual):
                 remedy = (
                     "where it comes from" if status == Status.EMPTY else "its spelling or its units"

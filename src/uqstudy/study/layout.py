@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+STAGES = Path("dvc.yaml")
 PARAMS = Path("params.yaml")
 RAW = Path("data/raw")
 PLAN = Path("build/plan")
 EMBEDDED = Path("build/embedded.json")
 PREPARED = Path("build/data")
+BASE_TRAINED = Path("build/base_trained.txt")
 CHECKPOINTS = Path("build/checkpoints")  # no output of a stage, which DVC would delete
 REFIT = Path("build/refit")  # likewise
 CACHE = Path("build/cache")  # likewise. Deleting it costs only time

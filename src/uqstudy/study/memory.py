@@ -4,17 +4,19 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from uqstudy.compute.settings import Compute
-from uqstudy.config.options import Options
+from uqstudy.calibration.fitting import MAX_OUT_OF_FOLD_ROWS
+from uqstudy.data.prepared import Prepared
+from uqstudy.distributions.target import Target
 from uqstudy.errors import SettingError
-from uqstudy.models.spec import ModelSpec
+from uqstudy.models.network_model import ModelSpec
 from uqstudy.networks.flops import ACTIVATION_COPIES, forward_cost
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.networks.stack import weight_bytes
-from uqstudy.outputs.target import Target
-from uqstudy.study.run_config import RunConfig
+from uqstudy.options import Options
+from uqstudy.study.run_config import RunConfig, shape_of
 from uqstudy.training.context import seeded
-from uqstudy.training.memory import training_bytes
+from uqstudy.training.executor import Compute
+from uqstudy.training.task import training_bytes
 
 LIBRARIES = 0.7e9
 SCORES_OF_A_ROW = 300  # bytes, in each repeat of each method
@@ -107,6 +109,15 @@ def spare_memory(needs: Needs, compute: Compute) -> float:
             + " the budget.",
         )
     return compute.budget - total
+
+
+def memory_to_spare(configs: Mapping[str, Options], data: Prepared, compute: Compute) -> float:
+    """Checks a whole study against the memory budget, and returns the bytes to spare."""
+    parts, rows = (data.pool, data.calibration, data.test), data.counts
+    size = sum(own.x.nbytes for own in parts if own.x.ndim == 2)  # images stay on disk
+    if data.plan.out_of_fold:
+        rows["validation"] = min(rows["train"], MAX_OUT_OF_FOLD_ROWS)
+    return spare_memory(needs(estimate_memory(configs, *shape_of(data)), rows, size), compute)
 
 
 def _evaluation(estimates: list[MemoryEstimate], rows: Mapping[str, int]) -> Needs:

@@ -1,27 +1,135 @@
-"""Works out, for each stage, the settings and the versions of code and data that it depends on."""
+"""Checks that a study's settings work together, and works out what each stage depends on."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from uqstudy.data.encoders.files import checksum
-from uqstudy.files.fingerprint import (
-    CODE_OF_STAGE,
-    code_fingerprint,
-    file_fingerprint,
-    source_fingerprint,
-)
+import torch
+
+from uqstudy.data.encoders.cache import FeatureCache
+from uqstudy.data.encoders.encoder import checksum, find_encoder
+from uqstudy.data.images.preparing import image_classes
+from uqstudy.data.prepared import PARTS
+from uqstudy.data.preparing import prepare, read_source, tables_of
+from uqstudy.distributions.target import Target
+from uqstudy.errors import SettingError
+from uqstudy.files.hashes import code_hash, file_hash, user_code_files
+from uqstudy.models.references.estimator import Estimator
+from uqstudy.models.references.reference import Reference
+from uqstudy.networks.custom import Custom, check_factory
+from uqstudy.networks.inputs import InputSpec
+from uqstudy.options import BASE
 from uqstudy.study.layout import RAW
-from uqstudy.study.run_config import ReferenceConfig, RunConfig
+from uqstudy.study.memory import estimate_memory, needs, spare_memory
+from uqstudy.study.run_config import (
+    MethodConfig,
+    ReferenceConfig,
+    RunConfig,
+    errors_under_key,
+    shape_of,
+)
 from uqstudy.study.settings import Settings
-from uqstudy.study.source import named_columns
+from uqstudy.training.executor import Compute, check_executor
+
+
+def preflight(settings: Settings) -> list[str]:
+    """Raises if the study cannot run. Returns notes on methods that reach part of a network."""
+    _check_files(settings)
+    if (data := settings.data).encoder:
+        find_encoder(data.encoder, data.encoder_revision, "images" if data.of_images else "text")
+    configs = settings.run_configs()
+    target, inputs = _placeholder_shapes(settings, exact=isinstance(settings.network, Custom))
+    if settings.evaluation.named_columns or settings.evaluation.depends_on_classes:
+        _check_names(settings)
+    notes = check_methods(configs, target, inputs, settings.compute)
+    check_executor(settings.compute)
+    return notes
+
+
+def check_methods(
+    configs: Mapping[str, MethodConfig], target: Target, inputs: InputSpec, compute: Compute
+) -> list[str]:
+    """Tries every method on inputs of this shape. Returns the notes of `preflight`."""
+    networks = {key: own for key, own in configs.items() if isinstance(own, RunConfig)}
+    factory = networks[BASE].factory()
+    specs = {}
+    for key, reference in configs.items():
+        if isinstance(reference, ReferenceConfig):
+            with errors_under_key(key):
+                _check_reference(reference.method, target, len(inputs.shape) > 1)
+    for key, config in networks.items():
+        with errors_under_key(key):
+            config.training.check_inputs(inputs)
+            specs[key] = config.spec(target, inputs)
+            if factory:
+                width, trained = specs[key].output.width(target), config.pretrained()
+                check_factory(trained or factory, inputs, width, bool(trained))
+    # Without its rows, this is the least that the study needs.
+    estimates = estimate_memory(configs, target, inputs)
+    spare_memory(needs(estimates, dict.fromkeys(PARTS, 1), 0), compute)
+    notes = []
+    for key, spec in specs.items():
+        with errors_under_key(key):
+            spec.untrained(factory)
+            notes += spec.notes(factory) if factory else []
+    return notes
+
+
+def _check_names(settings: Settings) -> None:
+    """Reads the data, to check the classes and columns that `evaluation` names."""
+    data, evaluation = settings.data, settings.evaluation
+    if data.of_images:
+        evaluation.check_columns(None, "")
+        evaluation.check_classes(image_classes(data))
+        return
+    source = read_source(data)
+    for table in tables_of(source, data):
+        evaluation.check_columns(table, source.target)
+    evaluation.check_classes(source.classes)
+
+
+def _check_reference(method: Reference, target: Target, images: bool) -> None:
+    if images:
+        problem = f"{method.kind} cannot learn from raw images. Remove it, or set data.encoder."
+        raise SettingError("kind", problem)
+    if isinstance(method, Estimator):
+        method.build(target)
+
+
+def _check_files(settings: Settings) -> None:
+    if not (settings.data.split.test or settings.data.test_path):
+        raise SettingError(
+            "data.split.test", "should be greater than 0: the report needs test rows."
+        )
+    kind, exists = ("folder", Path.is_dir) if settings.data.of_images else ("file", Path.exists)
+    for key, path in settings.data.files().items():
+        if not exists(Path(path)):
+            problem = f"there is no {kind} {path}. Check the path, or fetch it with `dvc pull`."
+            raise SettingError(f"data.{key}", problem)
+
+
+def _placeholder_shapes(settings: Settings, exact: bool) -> tuple[Target, InputSpec]:
+    """Returns a target and inputs to try the networks on.
+
+    The data is read only if its `exact` shape is needed or the task is unknown, as reading is slow.
+    """
+    data, task = settings.data, settings.data.known_task()
+    if data.of_images and data.encoder:
+        width = FeatureCache(data).encoder.width if exact else 1
+        return Target(classes=2), InputSpec(shape=[width])
+    if data.of_images:
+        return Target(classes=2), InputSpec(shape=[data.channels, data.image_size, data.image_size])
+    if exact or task is None:
+        return shape_of(prepare(data, settings.seed))
+    target = Target(classes=2) if task == "classification" else Target.of_values(torch.arange(9))
+    return target, InputSpec(shape=[1])
 
 
 def plans(settings: Settings) -> dict[str, dict[str, Any]]:
     """Returns the content of each file in `build/plan`, by its name there."""
     data, run_configs = settings.data, settings.run_configs()
     files = [Path(path) for path in data.files().values()]
-    reads_columns = data.time or named_columns(settings.evaluation)
-    unwatched = [file_fingerprint(path) for path in files if not path.is_relative_to(RAW)]
+    unwatched = [file_hash(path) for path in files if not path.is_relative_to(RAW)]
     if data.encoder and Path(data.encoder).is_dir():
         unwatched.append(checksum(Path(data.encoder)))
     stages: dict[str, dict[str, Any]] = {
@@ -33,14 +141,16 @@ def plans(settings: Settings) -> dict[str, dict[str, Any]]:
             "seed": settings.seed,
             "evaluation": settings.evaluation.model_dump(),
             # The prepared rows do not show an edit to a column that is no input.
-            "files": [file_fingerprint(path) for path in files] if reads_columns else [],
+            "files": [file_hash(path) for path in files]
+            if settings.evaluation.named_columns
+            else [],
             "blend": settings.blend.enabled,
             "export": settings.export.method,
         },
         "plot": {"refit": settings.export.refit},
         "export": {"refit": settings.export.refit},
     }
-    code = {stage: code_fingerprint(stage) for stage in CODE_OF_STAGE}
+    code = {own: code_hash(f"study.stages.{own}") for own in {n.partition("/")[0] for n in stages}}
     with_code = {
         name: {"code": code[name.partition("/")[0]], **content} for name, content in stages.items()
     }
@@ -51,12 +161,16 @@ def files_read(settings: Settings) -> list[str | Path]:
     """The user's files and folders that `plans` and `preflight` may read."""
     paths: list[str | Path | None] = [*settings.data.files().values(), settings.data.encoder]
     for config in settings.run_configs().values():
-        paths += [*config.own_files, config.weights if isinstance(config, RunConfig) else None]
+        paths += [*_own_code(config), config.weights if isinstance(config, RunConfig) else None]
     return list(dict.fromkeys(filter(None, paths)))
 
 
-def _training(config: RunConfig | ReferenceConfig) -> dict[str, Any]:
-    own_code = [source_fingerprint(file) for file in config.own_files]
+def _training(config: MethodConfig) -> dict[str, Any]:
+    own_code = list(map(file_hash, _own_code(config)))
     if isinstance(config, RunConfig) and config.weights:
-        own_code.append(file_fingerprint(config.weights))
+        own_code.append(file_hash(config.weights))
     return {"config": config.model_dump(), "own_code": own_code}
+
+
+def _own_code(config: MethodConfig) -> list[Path]:
+    return [file for own in config.own_files for file in user_code_files(own)]

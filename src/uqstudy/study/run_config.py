@@ -1,8 +1,9 @@
-"""All the settings that decide one method's weights."""
+"""All the settings that decide one method's weights, and training by them."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -10,34 +11,32 @@ from pathlib import Path
 import torch
 from numpy.random import SeedSequence
 
-from uqstudy.config.options import Options
-from uqstudy.config.reserved import BASE
 from uqstudy.data.prepared import Prepared
+from uqstudy.distributions.outputs import AnyOutput, output_for
+from uqstudy.distributions.outputs.gaussian import Point
+from uqstudy.distributions.target import Target
 from uqstudy.errors import SettingError
-from uqstudy.evaluation.queries import rows_to_predict
+from uqstudy.evaluation.probes import rows_to_predict
 from uqstudy.methods import AnyMethod
-from uqstudy.models.fitting import Folds, fit_repeats
+from uqstudy.models.fitting import fit_repeats
+from uqstudy.models.network_model import AnyNetwork, ModelSpec
 from uqstudy.models.predictor import TrainedMethod
-from uqstudy.models.reference_model import ReferenceModel
-from uqstudy.models.references import AnyReference
+from uqstudy.models.references import AnyReference, ReferenceModel
 from uqstudy.models.references.estimator import Estimator
-from uqstudy.models.references.reference import Examples, Problem
-from uqstudy.models.spec import ModelSpec
-from uqstudy.networks.custom import Custom, Factory, import_factory
+from uqstudy.models.references.reference import Problem
+from uqstudy.networks.custom import Custom, Factory, import_factory, with_weights
 from uqstudy.networks.inputs import InputSpec
-from uqstudy.networks.kinds import AnyNetwork
-from uqstudy.networks.trained import with_weights
-from uqstudy.outputs import AnyOutput, output_for
-from uqstudy.outputs.point import Point
-from uqstudy.outputs.target import Target
+from uqstudy.options import BASE, Options
 from uqstudy.runtime.progress import Progress
 from uqstudy.runtime.user_code import file_of, names_own_code
 from uqstudy.training.executor import Executor
 from uqstudy.training.history import History
-from uqstudy.training.settings import Training
+from uqstudy.training.optimizers import Training
 
 
 class RunConfig(Options):
+    key: str  # the method's, in params.yaml
+    reuses_base: bool  # whether the trained base is the network that it would train first
     method: AnyMethod
     output: AnyOutput | None  # None: the task's default
     network: AnyNetwork
@@ -63,21 +62,16 @@ class RunConfig(Options):
     def fit(
         self, data: Prepared, executor: Executor | None = None, base: TrainedMethod | None = None
     ) -> TrainedMethod:
-        train, held_out = (
-            (torch.from_numpy(part.x), torch.from_numpy(part.y))
-            for part in (data.parts["train"], data.parts["validation"])
-        )
-        folds = torch.from_numpy(data.parts["train"].fold)
         return fit_repeats(
             self.spec(*shape_of(data)),
-            train,
-            Folds(folds, data.folds) if data.folds else held_out,
+            (torch.from_numpy(data.pool.x), torch.from_numpy(data.pool.y)),
+            data.plan,
             self.training,
             seed=self.seed,
             repeats=self.repeats,
             executor=executor,
             factory=self.factory(),
-            base=base,
+            base=base if self.reuses_base else None,
             pretrained=self.pretrained(),
         )
 
@@ -102,14 +96,11 @@ class RunConfig(Options):
         own = isinstance(self.network, Custom) and self.network.factory
         return import_factory(own, Path.cwd()) if own else None
 
-    def starts_from(self, base: Options) -> bool:
-        """Whether the trained base is the network that this method would train first."""
-        return self.model_dump(exclude={"method"}) == base.model_dump(exclude={"method"})
-
 
 class ReferenceConfig(Options):
     """Like `RunConfig`, for a reference method. The network's settings do not concern it."""
 
+    key: str
     method: AnyReference
     seed: int
     repeats: int
@@ -124,23 +115,41 @@ class ReferenceConfig(Options):
         start, (target, inputs), models = time.perf_counter(), shape_of(data), []
         with Progress(self.method.kind, "repeat", self.repeats, {None: 0}) as progress:
             for repeat in range(self.repeats):
-                train, validation = (
-                    Examples(part.x, target.standardise(torch.from_numpy(part.y)).numpy())
-                    for part in data.split_for(repeat)
+                training, validation = (
+                    replace(own, y=target.standardise(torch.from_numpy(own.y)).numpy())
+                    for own in (data.training_rows(repeat), data.validation_rows(repeat))
                 )
                 seed = int(SeedSequence(self.seed, spawn_key=[repeat]).generate_state(1)[0])
                 queries = partial(rows_to_predict, data, self.seed, repeat)
-                problem = Problem(train, validation, target, inputs, seed, queries)
+                problem = Problem(training, validation, target, inputs, seed, queries)
                 models.append(ReferenceModel.fit(self.method, problem))
                 progress.of(None)(repeat + 1)
         history = History(seconds=time.perf_counter() - start)
         return TrainedMethod(self.method.kind, self.method.output(target).kind, models, history)
 
 
+MethodConfig = RunConfig | ReferenceConfig
+
+
+def train(
+    config: MethodConfig,
+    data: Prepared,
+    executor: Executor | None = None,
+    base: TrainedMethod | None = None,
+) -> TrainedMethod:
+    """Trains all repeats of one method. `base` saves the methods that start from it training it."""
+    with errors_under_key(config.key):
+        return (
+            config.fit(data, executor, base) if isinstance(config, RunConfig) else config.fit(data)
+        )
+
+
 def shape_of(data: Prepared) -> tuple[Target, InputSpec]:
-    train, classes = data.parts["train"], data.schema.classes
-    target = Target(classes=len(classes)) if classes else Target.of_values(torch.tensor(train.y))
-    return target, InputSpec(shape=list(train.x.shape[1:]), categories=data.schema.category_sizes)
+    y, classes = data.train.y, data.schema.classes
+    target = Target(classes=len(classes)) if classes else Target.of_values(torch.tensor(y))
+    return target, InputSpec(
+        shape=list(data.pool.x.shape[1:]), categories=data.schema.category_sizes
+    )
 
 
 @contextmanager

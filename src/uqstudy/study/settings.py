@@ -2,27 +2,27 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from uqstudy.calibration.settings import Evaluation
-from uqstudy.compute.settings import Compute
-from uqstudy.config.options import Options, by_kind, key_error, parse, suggest
-from uqstudy.config.reserved import AUTO, BASE, BLEND
 from uqstudy.data.settings import DataSettings
-from uqstudy.errors import UserError
+from uqstudy.distributions.outputs import AnyOutput
+from uqstudy.errors import SettingError, UserError
+from uqstudy.files.storage import FORMAT_VERSION
 from uqstudy.methods import METHODS, import_method
+from uqstudy.models.network_model import NETWORKS
 from uqstudy.models.references import REFERENCES
 from uqstudy.models.references.estimator import Estimator
 from uqstudy.models.references.reference import Reference
-from uqstudy.networks.kinds import NETWORKS
-from uqstudy.outputs import AnyOutput
+from uqstudy.options import AUTO, BASE, BLEND, Options, by_kind, key_error, parse, suggest
 from uqstudy.runtime.user_code import names_own_code
-from uqstudy.study.run_config import ReferenceConfig, RunConfig
-from uqstudy.training.settings import Training
+from uqstudy.study.run_config import MethodConfig, ReferenceConfig, RunConfig
+from uqstudy.training.executor import Compute
+from uqstudy.training.optimizers import Training
 
 MAX_METHODS = 40
 _KEY = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
@@ -59,7 +59,7 @@ _NETWORKS = {kind: type(kind, (network, WithOutput), {}) for kind, network in NE
 
 
 class Settings(Options):
-    version: Literal[1] = Field(1, description="of this file's format")
+    version: int = Field(FORMAT_VERSION, ge=1, description="of this file's format")
     seed: int = Field(0, ge=0, lt=2**32)
     repeats: int = Field(5, ge=1, le=100, description="reruns of every method, for the intervals")
     data: DataSettings = DataSettings()
@@ -119,20 +119,26 @@ class Settings(Options):
             )
         return self
 
-    def run_configs(self) -> dict[str, RunConfig | ReferenceConfig]:
+    def run_configs(self) -> dict[str, MethodConfig]:
         blocks: dict[str, Options] = {BASE: Overrides(kind=BASE), **self.methods}
         return {key: self._run_config(key, block) for key, block in blocks.items()}
 
-    def _run_config(self, key: str, block: Options) -> RunConfig | ReferenceConfig:
+    def _run_config(self, key: str, block: Options) -> MethodConfig:
         if isinstance(block, Reference):
-            return ReferenceConfig(method=block, seed=self.seed, repeats=self.repeats)
+            return ReferenceConfig(key=key, method=block, seed=self.seed, repeats=self.repeats)
         assert isinstance(block, Overrides)
-        training = self.training.model_dump() | block.training
+        changed = self.training.model_dump() | block.training
+        training, output = (
+            parse(Training, changed, f"methods.{key}.training"),
+            block.output or self.network.output,
+        )
         return RunConfig(
+            key=key,
+            reuses_base=key != BASE and (training, output) == (self.training, self.network.output),
             method=METHODS[block.kind](**block.model_dump(exclude={"output", "training"})),
-            output=block.output or self.network.output,
+            output=output,
             network=NETWORKS[self.network.kind](**self.network.model_dump(exclude={"output"})),
-            training=parse(Training, training, f"methods.{key}.training"),
+            training=training,
             seed=self.seed,
             repeats=self.repeats,
         )
@@ -143,4 +149,13 @@ def read_settings(path: Path) -> Settings:
         raw = YAML(typ="safe", pure=True).load(path)  # YAML 1.2, as DVC reads it
     except (OSError, YAMLError) as error:
         raise UserError(f"{path} cannot be read: {error}") from None
+    if (
+        isinstance(raw, dict)
+        and isinstance(raw.get("version"), int)
+        and raw["version"] > FORMAT_VERSION
+    ):
+        raise SettingError(
+            "version",
+            f"is {raw['version']}, and this uqstudy reads up to {FORMAT_VERSION}. Upgrade uqstudy.",
+        )
     return parse(Settings, raw)

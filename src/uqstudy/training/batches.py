@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from uqstudy.networks.inputs import network_input, rows_per_pass
-from uqstudy.runtime.cuda import CPU, device_for_rows
+from uqstudy.networks.stack import Stack
+from uqstudy.runtime.hardware import CPU, device_for_rows
 
 VALUES_GATHERED = 2**19  # at once, for several steps; it fits a processor's cache
-Batch = tuple[Tensor, Tensor]  # inputs (members, rows, features...), targets (members, rows, 1)
+Batch = tuple[Tensor, Tensor]  # inputs and targets; in training, with a leading member axis
 
 
 @dataclass(frozen=True)
@@ -142,3 +143,94 @@ def _batch_starts(rows: int, size: int) -> list[int]:
 def batch_count(rows: int, size: int) -> int:
     """The number of nearly equal batches. None has a single row, which batch norm refuses."""
     return max(1, min(math.ceil(rows / size), rows // 2))
+
+
+@dataclass(frozen=True)
+class AugmentedImages(BatchSource):
+    """Images that are mirrored and shifted when read, so that no copy is stored.
+
+    A view is numbered `mirrored + 2 * move`, where `move` counts the (2 shift + 1)² possible
+    offsets.
+    """
+
+    flip: bool
+    shift: int
+
+    @property
+    def views(self) -> int:
+        return 1 + self.flip
+
+    def order(self, generator: torch.Generator, epoch: int) -> Tensor:
+        order = super().order(generator, epoch)
+        moves = torch.randint((2 * self.shift + 1) ** 2, order.shape, generator=generator)
+        return order + 2 * len(self) * moves
+
+    def _inputs(self, rows: Tensor, views: Tensor) -> Tensor:
+        """Mirrors and shifts in one indexing operation, padding with edge pixels."""
+        view = views.reshape(-1, 1)
+        span, (height, width) = 2 * self.shift + 1, self.x.shape[-2:]
+        down, right = view // 2 // span - self.shift, view // 2 % span - self.shift
+        ys = (torch.arange(height, device=rows.device) + down).clamp(0, height - 1)
+        xs = (torch.arange(width, device=rows.device) + right).clamp(0, width - 1)
+        xs = torch.where(view % 2 == 1, xs.flip(1), xs)
+        pixels = self.x[0][rows.reshape(-1, 1, 1), :, ys[:, :, None], xs[:, None, :]]
+        return pixels.movedim(-1, 1).unflatten(0, rows.shape)
+
+
+@torch.no_grad()
+def cached_features(trunks: Stack, rows: BatchSource) -> BatchSource:
+    """Computes each repeat's trunk features once, as rows for a sub-ensemble's heads.
+
+    Mirrored images are included, and shifted ones are not.
+    """
+    total, done = rows.views * len(rows), 0
+    targets = rows.y.new_empty(trunks.size, total, device=rows.device)
+    for view in range(rows.views):
+        for x, y in rows.in_order(trunks.size):
+            features = trunks.forward_per_member(x.flip(-1) if view else x)
+            if not done:
+                cache = features.new_empty(trunks.size, total, *features.shape[2:])
+            cache[:, done : done + x.shape[1]] = features
+            targets[:, done : done + x.shape[1]] = y.squeeze(-1)
+            done += x.shape[1]
+    return BatchSource(cache, targets[:, : len(rows)].contiguous(), device=rows.device)
+
+
+@dataclass(frozen=True)
+class LiveFeatures(BatchSource):
+    """Computes the features anew for each batch, when a cache would be too large.
+
+    So that a trunk runs only once for a batch, all its heads follow the first head's shuffle.
+    """
+
+    trunks: Stack
+    source: BatchSource
+    inseparable: ClassVar[bool] = True
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    @property
+    def sources(self) -> int:
+        return self.trunks.size
+
+    def of_sources(self, sources: Sequence[int], device: torch.device) -> "LiveFeatures":
+        source = self.source.of_sources(sources, device)
+        trunks = self.trunks.select(sources).to(device).eval()
+        return LiveFeatures(source.x, source.y, trunks, source, device=device)
+
+    def order(self, generator: torch.Generator, epoch: int) -> Tensor:
+        return self.source.order(generator, epoch)
+
+    def batches(self, orders: Sequence[Tensor], size: int, skip: int = 0) -> Iterator[Batch]:
+        firsts = orders[:: len(orders) // self.trunks.size]
+        return self._through_trunks(self.source.batches(firsts, size, skip), len(orders))
+
+    def in_order(self, members: int, size: int | None = None) -> Iterator[Batch]:
+        return self._through_trunks(self.source.in_order(self.trunks.size, size), members)
+
+    def _through_trunks(self, batches: Iterator[Batch], heads: int) -> Iterator[Batch]:
+        for x, y in batches:
+            with torch.no_grad():
+                features = self.trunks.forward_per_member(x)
+            yield for_each_member(features, heads), for_each_member(y, heads)

@@ -13,8 +13,8 @@ from uqstudy.networks.inputs import network_input
 from uqstudy.networks.stack import Stack, tensors
 from uqstudy.training.executor import Executor, LocalExecutor
 from uqstudy.training.history import History, LossCurve
+from uqstudy.training.loop import StandardLoop
 from uqstudy.training.objective import Objective
-from uqstudy.training.standard_loop import StandardLoop
 from uqstudy.training.task import TaskResult, TrainingTask
 
 NetworkBuilder = Callable[[], nn.Sequential]
@@ -28,7 +28,7 @@ class FitContext:
     objective: Objective
     seed: int
     repeats: int
-    base: tuple[Stack, History] | None = None  # if already trained with these very settings
+    base: tuple[Stack, History] | None = None  # as trained with these very settings
     executor: Executor = field(default_factory=LocalExecutor)
     pretrained: NetworkBuilder | None = None  # returns the user's trained network, if any
     history: History = field(default_factory=History)
@@ -100,7 +100,7 @@ class FitContext:
         if self.base is None:
             return self.train(self.new_network)
         stack, history = self.base
-        self.history.include(history)
+        self.history.include_base(history)
         return stack.select(range(stack.size)).to(self.executor.device).eval()
 
 

@@ -1,18 +1,24 @@
-"""Runs training tasks in groups of members that fit the memory, and checkpoints each group."""
+"""Where training runs: the `compute` settings, and groups of members that fit the memory."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Annotated, Literal, Self
 
 import torch
+from pydantic import Field, model_validator
 
 from uqstudy.errors import SettingError
 from uqstudy.files.checkpoints import Checkpoints
+from uqstudy.options import Options, key_error
+from uqstudy.runtime.memory import memory_limit
 from uqstudy.runtime.progress import Progress
-from uqstudy.training.memory import member_groups
-from uqstudy.training.task import LoopState, TaskResult, TrainingTask
+from uqstudy.training.task import LoopState, TaskResult, TrainingTask, member_groups
+
+SHARE_OF_MACHINE = 0.8
 
 
 class GroupStates:
@@ -100,3 +106,55 @@ def choose_device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise SettingError("device", "torch finds no CUDA device here. Use cpu or auto.")
     return torch.device(name)
+
+
+class Compute(Options):
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto, cpu or cuda")
+    memory_gb: Annotated[float, Field(gt=0)] | Literal["auto"] = Field(
+        "auto", description="the budget; auto is 80% of what this process may use"
+    )
+    checkpoint_seconds: float = Field(20.0, gt=0, description="what an interruption may lose")
+    address: str | None = Field(None, description="host:port of a Ray cluster to train on")
+
+    @model_validator(mode="after")
+    def _name_a_host_and_port(self) -> Self:
+        host, port = self.endpoint
+        valid = host and "/" not in host and port.isdecimal() and int(port) < 2**16
+        if self.address is not None and not valid:
+            raise key_error("address", "should be host:port, as `ray start --head` prints it.")
+        return self
+
+    @property
+    def endpoint(self) -> tuple[str, str]:
+        host, _, port = (self.address or "").rpartition(":")
+        return host.strip("[]"), port
+
+    @property
+    def budget(self) -> float:
+        """In bytes."""
+        if isinstance(self.memory_gb, str):
+            return SHARE_OF_MACHINE * memory_limit()
+        return 1e9 * self.memory_gb
+
+
+def check_executor(compute: Compute) -> None:
+    """Checks the `compute` settings without connecting to a cluster."""
+    if compute.address is None:
+        try:
+            choose_device(compute.device)
+        except SettingError as error:
+            raise error.within("compute") from None
+    elif find_spec("ray") is None:
+        problem = 'it needs Ray. Run `pip install ".[ray]"` in the clone, or set this to null.'
+        raise SettingError("compute.address", problem)
+
+
+@contextmanager
+def open_executor(compute: Compute, memory: float, checkpoints: Checkpoints) -> Iterator[Executor]:
+    if compute.address is None:
+        yield LocalExecutor(choose_device(compute.device), memory, checkpoints, tune_cpu=True)
+        return
+    from uqstudy.training.ray_executor import connected
+
+    with connected(compute, memory, checkpoints) as cluster:
+        yield cluster

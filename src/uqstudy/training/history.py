@@ -47,8 +47,10 @@ class History(BaseModel):
     flops: float = 0.0  # 0 where they are not counted, as for trees
     curves: list[LossCurve] = []
     pretrained: bool = False  # it starts from the user's weights, whose cost is not counted
+    includes_base: bool = False  # it starts from the trained base, whose cost is counted
 
-    def include(self, other: "History") -> None:
+    def include_base(self, other: "History") -> None:
+        self.includes_base = True
         self.seconds += other.seconds
         self.flops += other.flops
         self.curves += other.curves

@@ -1,19 +1,64 @@
-"""The training loop. It trains a stack's members as if each were trained alone."""
+"""The training loop. It gives each of a stack's members the steps that it would take alone."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from uqstudy.networks.stack import Stack, tensors
-from uqstudy.networks.stackable import MemberRng
+from uqstudy.networks.stack import MemberRng, Stack, tensors
+from uqstudy.training.backprop import Backprop, nll_and_grad
 from uqstudy.training.batches import Batch
-from uqstudy.training.gradients import gradient_function
-from uqstudy.training.objective import Objective
-from uqstudy.training.optimizers import Optimizer, clip_each_member
+from uqstudy.training.objective import Objective, repeated_for
+from uqstudy.training.optimizers import OPTIMIZERS, Optimizer, clip_each_member, per_member
+
+Step = tuple[Tensor, Sequence[Tensor]]  # each member's loss, and the gradients
+GradientFunction = Callable[[Tensor, Tensor], Step]  # of inputs and targets
+
+
+def gradient_function(objective: Objective, stack: Stack, images: bool) -> GradientFunction:
+    """Returns the quickest function from a batch `(x, y)` to losses and gradients.
+
+    That is the hand-written backward pass if it covers the network and the loss, and otherwise
+    autograd. On images, autograd runs for one member at a time.
+    """
+    if images and stack.size > 1:
+        return partial(_member_by_member, [by_autograd(objective, view) for view in stack.views()])
+    backprop = None if images or objective.penalty or objective.criterion else Backprop.of(stack)
+    return (
+        partial(_by_hand, objective, stack, backprop) if backprop else by_autograd(objective, stack)
+    )
+
+
+def by_autograd(objective: Objective, stack: Stack) -> GradientFunction:
+    weights = [weight for weight in stack.parameters() if weight.requires_grad]
+
+    @torch.enable_grad()
+    def gradients(x: Tensor, y: Tensor) -> Step:
+        loss = objective.loss(stack, x, y)
+        ones = torch.ones_like(loss)
+        return loss.detach(), torch.autograd.grad(loss, weights, ones, materialize_grads=True)
+
+    return gradients
+
+
+def _by_hand(objective: Objective, stack: Stack, backprop: Backprop, x: Tensor, y: Tensor) -> Step:
+    with torch.no_grad():
+        y = objective.jittered(y, stack.rng)
+        params = backprop.forward(x.mT)
+        rows = params.shape[2]
+        nll, grad = nll_and_grad(objective.output, params, repeated_for(rows, y).mT)
+        return nll.mean((1, 2)), backprop.backward(grad.div_(rows))
+
+
+def _member_by_member(members: list[GradientFunction], x: Tensor, y: Tensor) -> Step:
+    """Runs the members in turn, so that only one's activations are in memory."""
+    steps = (own(*batch) for own, *batch in zip(members, x.split(1), y.split(1), strict=True))
+    losses, gradients = zip(*steps, strict=True)
+    return torch.cat(losses), [torch.cat(same) for same in zip(*gradients, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -111,3 +156,43 @@ class TrainingLoop(ABC):
 def all_finite(losses: Tensor) -> bool:
     """Reads the losses, which is the only place where the loop waits for a GPU."""
     return bool(losses.isfinite().all())
+
+
+class StandardLoop(TrainingLoop):
+    """Ordinary training, which keeps each member's best or last epoch.
+
+    With `training.average`, it validates and keeps a running mean of the weights.
+    """
+
+    def __init__(self, group: MemberGroup) -> None:
+        stack, settings = group.stack, group.objective.settings
+        super().__init__(group, OPTIMIZERS[settings.optimizer](stack, settings))
+        self.candidate = stack.select(range(stack.size)) if settings.average else stack
+        self.latest, self.averaged = tensors(stack), tensors(self.candidate)
+        keeps_best = settings.keep == "best"
+        self.best = [t.clone() for t in self.latest] if keeps_best else self.averaged
+        self.lowest = torch.full_like(self.validation[0], math.inf)
+
+    @property
+    def kept(self) -> list[Tensor]:
+        return self.best
+
+    def mutable_tensors(self) -> list[Tensor]:
+        averaged = self.averaged if self.objective.settings.average else []
+        best = self.best if self.objective.settings.keep == "best" else []
+        return [*super().mutable_tensors(), self.lowest, *averaged, *best]
+
+    def end_epoch(self, epoch: int) -> Tensor:
+        settings = self.objective.settings
+        if settings.average:
+            # Early weights are far from the final ones, so the mean forgets them faster.
+            share = min(1, max(1 / (settings.average * settings.epochs), 3 / (epoch + 3)))
+            for mean, now in zip(self.averaged, self.latest, strict=True):
+                mean.copy_(mean.lerp(now, share) if now.is_floating_point() else now)
+        loss = self.objective.validation_loss(self.candidate)
+        if settings.keep == "best":
+            better = loss < self.lowest
+            torch.minimum(loss, self.lowest, out=self.lowest)
+            for best, now in zip(self.best, self.averaged, strict=True):
+                torch.where(per_member(better, now), now, best, out=best)
+        return loss

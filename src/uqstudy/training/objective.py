@@ -7,11 +7,38 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from uqstudy.networks.stack import Stack
-from uqstudy.networks.stackable import MemberRng
-from uqstudy.outputs.output import Output
+from uqstudy.distributions.outputs.output import Output
+from uqstudy.distributions.target import Target
+from uqstudy.errors import SettingError
+from uqstudy.networks.stack import MemberRng, Stack
+from uqstudy.runtime.user_code import call_user_code
 from uqstudy.training.batches import BatchSource, batch_count
-from uqstudy.training.settings import Training
+from uqstudy.training.optimizers import Training
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """Calls `loss(logits, classes)`, or `loss(means, values)` in the target's units."""
+
+    loss: Loss
+    target: Target
+
+    def __call__(self, params: Tensor, y: Tensor) -> Tensor:
+        y = y.squeeze(1)
+        if not self.target.classes:
+            params, y = (self.target.centre + self.target.scale * z for z in (params[:, 0], y))
+        given = f"it, given shapes {tuple(params.shape)} and {tuple(y.shape)},"
+        result = call_user_code("loss", given, self.loss, params, y)
+        shape = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
+        if shape not in ((), (len(y),)):
+            problem = f"should return a tensor of one value, or one for each row. It gives {shape}."
+            raise SettingError("loss", problem)
+        if params.requires_grad and not result.requires_grad:
+            raise SettingError("loss", "has no gradient. Compute it from the outputs with torch.")
+        mean: Tensor = result.mean()
+        return mean
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,9 @@ from torch import Tensor
 
 from uqstudy.networks.flops import ForwardCost, forward_cost
 from uqstudy.networks.stack import Stack, weight_bytes
-from uqstudy.runtime.cpu_tuning import tuned_for_training
-from uqstudy.runtime.cuda import deterministic
-from uqstudy.runtime.threads import threads_if
+from uqstudy.runtime.hardware import deterministic, threads_if, tuned_for_training
+from uqstudy.training.batches import BatchSource, even_ranges
 from uqstudy.training.loop import MemberGroup, TrainingLoop
-from uqstudy.training.memory import training_bytes
 from uqstudy.training.objective import Objective
 
 LARGE_STEP_FLOPS = 5e7  # a smaller step is quicker on one thread
@@ -131,3 +129,30 @@ class TrainingTask:
         copy = self.stack.select([0]).train()  # a pass in training mode moves batch-norm statistics
         cost = forward_cost(copy.forward_per_member, self._sample.clone())
         return cost.per_row(self._sample.shape[1])
+
+
+def training_bytes(weights: int, row: int, rows: int, batch_size: int, copies: int = 0) -> int:
+    """Estimates one member's memory from the bytes of its weights and of one row's activations.
+
+    `copies` counts further copies of the weights, such as SWAG's snapshots.
+    """
+    with_optimizer = (10 + copies) * weights  # gradients, moments, the best epoch, a checkpoint
+    shuffles = 24 * rows
+    return with_optimizer + shuffles + row * max(2 * min(batch_size, rows), 512)
+
+
+def member_groups(members: int, train: BatchSource, largest: int) -> list[range]:
+    """Splits the members into nearly equal groups of at most `largest`, where that is possible.
+
+    A group holds all the members of one or more sources of rows, or some members of one source.
+    """
+    per_source = members // train.sources
+    if largest >= per_source or train.inseparable:
+        sources = _ranges(0, train.sources, largest // per_source)
+        return [range(own.start * per_source, own.stop * per_source) for own in sources]
+    starts = range(0, members, per_source)
+    return [group for start in starts for group in _ranges(start, per_source, largest)]
+
+
+def _ranges(start: int, count: int, largest: int) -> list[range]:
+    return even_ranges(start, count, math.ceil(count / max(1, largest)))

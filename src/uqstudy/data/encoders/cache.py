@@ -11,9 +11,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from uqstudy.data.encoders.encoder import TEXTS_PER_BATCH, Encoder, Features
-from uqstudy.data.encoders.files import Modality, checksum, find_encoder
+from uqstudy.data.encoders.encoder import (
+    TEXTS_PER_BATCH,
+    Encoder,
+    Features,
+    Modality,
+    checksum,
+    find_encoder,
+)
 from uqstudy.data.settings import DataSettings
+from uqstudy.files.cache import folder_for
+from uqstudy.files.hashes import code_hash
 from uqstudy.files.storage import read_model, write_versioned
 from uqstudy.runtime.progress import Progress
 
@@ -21,6 +29,8 @@ if TYPE_CHECKING:
     from uqstudy.data.encoders.network import EncoderNetwork
 
 FOLDER = Path("build/features")  # no output of a stage, which DVC would delete before each run
+# All that turns a file or a text into features. If it changes, they are computed again.
+CODE = ("data.encoders.network", "data.images.decoding", "data.images.corruptions")
 IMAGES_PER_BATCH = 8
 EXAMPLES = {
     "images": np.zeros((3, 224, 224), np.uint8),
@@ -42,7 +52,8 @@ class FeatureCache:
         self.files = find_encoder(settings.encoder, settings.encoder_revision, self.modality)
         self.name, self.device, self.computed = settings.encoder, device, 0
         self.checksum = checksum(self.files.folder)
-        self.path = FOLDER / f"{self.checksum}.sqlite"
+        folder = folder_for(FOLDER / self.checksum, code_hash(*CODE))
+        self.path = folder / "features.sqlite"
         self.seconds: dict[str, float] = {}  # that each item took, whenever it was computed
 
     @cached_property

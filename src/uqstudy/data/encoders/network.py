@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from uqstudy.data.encoders.files import KEY, Modality, check_installed
+from uqstudy.data.encoders.encoder import KEY, Modality, check_installed
 from uqstudy.errors import SettingError
 
 MAX_TOKENS = 512  # if the model states no limit

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 import numpy as np
 import pooch
 
-from uqstudy.data.prepared import Part
+from uqstudy.data.rows import Rows
 from uqstudy.errors import UserError
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
@@ -14,7 +14,7 @@ CHECKSUM = "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 
 
-def fetch_cifar10() -> tuple[Part, Part]:
+def fetch_cifar10() -> tuple[Rows, Rows]:
     """The training and the test images. The download stays in the user's cache folder."""
     try:
         path = pooch.retrieve(URL, CHECKSUM, path=pooch.os_cache("uqstudy"))
@@ -33,7 +33,7 @@ def fetch_cifar10() -> tuple[Part, Part]:
     return _part(b"".join(batches[name] for name in sorted(batches))), _part(test)
 
 
-def _part(content: bytes) -> Part:
+def _part(content: bytes) -> Rows:
     """A record is a label and three planes of 32 × 32 bytes."""
     records = np.frombuffer(content, np.uint8).reshape(-1, 1 + 3 * 32 * 32)
-    return Part.of(records[:, 1:].reshape(-1, 3, 32, 32), records[:, 0].astype(np.int64))
+    return Rows.of(records[:, 1:].reshape(-1, 3, 32, 32), records[:, 0].astype(np.int64))

@@ -4,9 +4,13 @@ import math
 from collections.abc import Callable
 
 import torch
+from PIL import ImageOps
 from torch import Tensor
 from torch.nn import functional as F
 
+from uqstudy.data.images.decoding import Pixels, as_image, rgb_pixels
+
+PHOTO_SIZE = 256
 LEVELS = {"noise": (0.25, 0.5, 1.0), "blur": (2.0, 4.0, 8.0), "rotation": (15.0, 30.0, 60.0)}
 
 
@@ -22,6 +26,16 @@ def corrupted(pixels: Tensor, random: torch.Generator) -> dict[str, dict[float, 
     return {
         kind: {level: corrupt(level).round().clamp(0, 255).byte() for level in LEVELS[kind]}
         for kind, corrupt in kinds.items()
+    }
+
+
+def corrupted_photo(pixels: Pixels, seed: int) -> dict[str, dict[float, Pixels]]:
+    """Does the same for the middle square of one photo, which an encoder is then given."""
+    image = as_image(pixels)
+    square = rgb_pixels(ImageOps.fit(image, (min(PHOTO_SIZE, *image.size),) * 2))
+    by_kind = corrupted(torch.tensor(square)[None], torch.Generator().manual_seed(seed))
+    return {
+        kind: {level: x[0].numpy() for level, x in own.items()} for kind, own in by_kind.items()
     }
 
 

@@ -1,31 +1,48 @@
-"""Decodes every image once, and splits them."""
+"""Splits a study's images, and turns each once into pixels or into an encoder's features."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.config.options import suggest
 from uqstudy.data import audit, splitting
-from uqstudy.data.folds import with_folds
-from uqstudy.data.images.decoding import Picture, Pixels, decode_into, raise_if_unreadable
+from uqstudy.data.encoders.cache import FeatureCache, Item
+from uqstudy.data.encoders.encoder import Scaling
+from uqstudy.data.images.decoding import (
+    Picture,
+    Pixels,
+    decode_into,
+    open_picture,
+    pixels_of,
+    raise_if_unreadable,
+    rgb_pixels,
+)
 from uqstudy.data.images.folders import ByClass, read_folder, some_images_under
-from uqstudy.data.images.schema import ImageSchema
+from uqstudy.data.images.schema import ImageSchema, as_base64
 from uqstudy.data.prepared import (
     MAX_CLASSES,
-    Part,
+    Originals,
     Prepared,
     Summary,
+    rows_shown,
     thinned_novel,
 )
+from uqstudy.data.rows import Rows
 from uqstudy.data.settings import DataSettings
 from uqstudy.errors import SettingError, UserError
+from uqstudy.options import suggest
 
 MIN_IMAGES = 30
+MAX_CORRUPTED, CORRUPTED_SHARE = 40, 0.05  # each costs nine more passes through the encoder
+THUMBNAIL_SIZE = 96
+
+
 Pictures = dict[str, Sequence[Picture]]  # by class
 
 
@@ -35,18 +52,16 @@ def prepare_images(settings: DataSettings, seed: int) -> Prepared:
         classes=images.classes, size=settings.image_size, channels=settings.channels
     )
     faults: list[str] = []
-    parts = {
-        name: Part.of(
-            _decoded([images.pictures[row] for row in rows], schema, faults),
-            images.y[rows],
-            images.numbers(rows),
-        )
-        for name, rows in images.split(settings, seed).items()
-    }
-    parts = with_folds(parts, settings.split.folds, seed, images.classes, groups={})
-    novel = _decoded(images.novel, schema, faults)
+    index, novel = images.split(settings, seed), _decoded(images.novel, schema, faults)
+    data = images.prepared(
+        index,
+        lambda own: _decoded([images.pictures[row] for row in own], schema, faults),
+        schema,
+        settings,
+        seed,
+    )
     raise_if_unreadable(sorted(faults))
-    return Prepared(parts, schema, images.summary(settings, parts), novel if len(novel) else None)
+    return replace(data, novel=novel if len(novel) else None)
 
 
 @dataclass(frozen=True)
@@ -90,20 +105,31 @@ class ImageSet:
         rows = {name: free[own] for name, own in rows.items()}
         return rows | {"test": np.union1d(rows["test"], fixed)} if len(fixed) else rows
 
-    def numbers(self, rows: splitting.Index) -> NDArray[np.int64]:
-        """Each image's position in its own folder, from 1."""
+    def prepared(
+        self,
+        index: dict[str, splitting.Index],
+        inputs_of: Callable[[splitting.Index], NDArray[Any]],
+        schema: ImageSchema,
+        settings: DataSettings,
+        seed: int,
+    ) -> Prepared:
+        """Takes the result of `split`. An image's number is its position in its folder, from 1."""
         start = self.separate_test_from or len(self.y)
-        return np.where(rows < start, rows, rows - start) + 1
-
-    def summary(self, settings: DataSettings, parts: dict[str, Part]) -> Summary:
+        parts = {
+            name: Rows.of(inputs_of(own), self.y[own], number=own - start * (own >= start) + 1)
+            for name, own in splitting.pooled(index).items()
+        }
         separate = ", with separate test images" if self.separate_test_from else ""
-        return Summary(
+        summary = Summary(
             description="CIFAR-10" if settings.source == "cifar10" else Path(settings.path).name,
             split=f"at random, stratified by class{separate}",
-            notes=audit.repeated_rows(parts, "remove them"),
+            notes=[],
             folds=settings.split.folds,
             novel=settings.describe_novel(),
         )
+        data = Prepared.of(parts, len(index["validation"]), seed, schema, summary)
+        notes = audit.repeated_rows(data, "remove them")
+        return replace(data, summary=summary.model_copy(update={"notes": notes}))
 
 
 def image_classes(settings: DataSettings) -> list[str]:
@@ -170,3 +196,86 @@ def _decoded(pictures: Sequence[Picture], schema: ImageSchema, faults: list[str]
         array = np.memmap(file, np.uint8, "w+", shape=(len(pictures), *schema.blank(0).shape[1:]))
     faults += decode_into(array, pictures)
     return array
+
+
+class ImageFeatures(NamedTuple):
+    x: NDArray[np.float32]
+    novel: NDArray[np.float32]
+    sample: list[int]  # the images that were corrupted
+    corrupted: NDArray[np.float32]  # (sample, corruptions, width)
+
+
+def embed_images(images: ImageSet, cache: FeatureCache) -> ImageFeatures:
+    items = list(map(image_item, images.pictures))
+    first = images.separate_test_from or 0
+    sample = [first + row for row in sample_to_corrupt(items[first:])]
+    copies = [copy for row in sample for copy in corrupted_items(items[row])]
+    x, _ = cache.of([*items, *map(image_item, images.novel), *copies])
+    own, novel, corrupted = np.split(x, [len(items), len(items) + len(images.novel)])
+    return ImageFeatures(own, novel, sample, corrupted.reshape(len(sample), -1, x.shape[1]))
+
+
+def prepare_features(settings: DataSettings, seed: int) -> Prepared:
+    """Like `prepare_images`, with an encoder. The images that were corrupted are test images."""
+    images, cache = ImageSet.of(settings), FeatureCache(settings)
+    features = embed_images(images, cache)
+    rows = images.split(settings, seed, always_test=features.sample)
+    scaling, test = Scaling.fit(features.x[rows["train"]]), rows["test"]
+    schema = ImageSchema(
+        classes=images.classes, size=32, channels=3, encoder=cache.encoder, scaling=scaling
+    )
+    data = images.prepared(rows, lambda own: scaling(features.x[own]), schema, settings, seed)
+    originals = Originals(
+        shown={str(row): thumbnail(images.pictures[test[row]]) for row in rows_shown(len(test))},
+        corrupted_rows=np.searchsorted(test, features.sample).tolist(),
+        seconds=sum(cache.seconds.values()),
+    )
+    novel = scaling(features.novel) if len(features.novel) else None
+    corrupted = scaling(features.corrupted.swapaxes(0, 1))
+    return replace(data, novel=novel, originals=originals, corrupted=corrupted)
+
+
+def image_item(picture: Picture) -> Item:
+    content = picture.read_bytes() if isinstance(picture, Path) else picture.tobytes()
+    return Item(hashlib.sha256(content).hexdigest(), partial(_decode, picture))
+
+
+def sample_to_corrupt(items: Sequence[Item]) -> list[int]:
+    """Takes the lowest hashes. That is a random sample, which the split does not change."""
+    count = min(MAX_CORRUPTED, max(2, int(CORRUPTED_SHARE * len(items))))
+    return sorted(range(len(items)), key=lambda row: items[row].key)[:count]
+
+
+def corrupted_items(item: Item) -> list[Item]:
+    """Returns an item for each level of each kind of corruption."""
+    from uqstudy.data.images.corruptions import LEVELS
+
+    return [
+        Item(f"{item.key} {kind} {level}", partial(_corrupt, item, kind, level))
+        for kind, levels in LEVELS.items()
+        for level in levels
+    ]
+
+
+def thumbnail(picture: Picture) -> str:
+    with open_picture(picture) as image:
+        return as_base64(pixels_of(image, min(THUMBNAIL_SIZE, max(image.size)), 3))
+
+
+def _decode(picture: Picture) -> Pixels:
+    try:
+        with open_picture(picture) as image:
+            return rgb_pixels(image)
+    except UserError as fault:
+        raise UserError(f"{picture}: {fault}. Replace or remove it.") from None
+
+
+def _corrupt(item: Item, kind: str, level: float) -> Pixels:
+    return _all_corruptions(item)[kind][level]
+
+
+@lru_cache(1)
+def _all_corruptions(item: Item) -> dict[str, dict[float, Pixels]]:
+    from uqstudy.data.images.corruptions import corrupted_photo
+
+    return corrupted_photo(item.load(), int(item.key[-8:], 16))

@@ -1,6 +1,7 @@
 """How images become network inputs. It is saved with the export."""
 
 from base64 import b64decode, b64encode
+from collections.abc import Collection
 from io import BytesIO
 from pathlib import Path
 from typing import Any, Literal
@@ -9,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from uqstudy.config.options import Options
 from uqstudy.data.encoders.encoder import Encoder, Scaling
 from uqstudy.data.images.decoding import Pixels, as_image, opened, pixels_of, rgb_pixels
-from uqstudy.data.rows import EncodedRows
+from uqstudy.data.rows import Rows
 from uqstudy.errors import UserError
+from uqstudy.options import Options
 
 COLUMN = "image"
 
@@ -31,8 +32,8 @@ class ImageSchema(Options):
         return "class"
 
     @property
-    def names(self) -> list[str]:
-        return [COLUMN]
+    def identifiers(self) -> list[str]:
+        return ["file"]
 
     @property
     def category_sizes(self) -> list[int]:
@@ -55,7 +56,7 @@ class ImageSchema(Options):
             return np.zeros((rows, self.encoder.width), np.float32)
         return np.zeros((rows, self.channels, self.size, self.size), np.uint8)
 
-    def read_frame(self, frame: Any, group: str | None = None) -> EncodedRows:
+    def read_frame(self, frame: Any, named: Collection[str] = ()) -> Rows:
         """Decodes the frame's `image` column."""
         if COLUMN not in frame:
             raise UserError(f"The data frame needs a column '{COLUMN}'.")
@@ -68,7 +69,7 @@ class ImageSchema(Options):
                     f"The data frame, row {row + 1}: {fault}. Give each image as a PIL image, a "
                     "pathlib.Path, or its file's bytes, plain or in base64."
                 ) from None
-        return EncodedRows({}, x, self.status(x))
+        return Rows.of(x)
 
     def example(self) -> dict[str, str]:
         return {COLUMN: as_base64(np.zeros((self.channels, self.size, self.size), np.uint8))}

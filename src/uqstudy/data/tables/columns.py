@@ -10,21 +10,26 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from uqstudy.config.options import Options
 from uqstudy.data.encoders.encoder import Encoder, Scaling
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.dates import first_year_of, infer_date_order, parse_dates, reads_two_ways
-from uqstudy.data.tables.numbers import infer_decimal_mark, number, parse_numbers
-from uqstudy.data.tables.scaling import dominates_scale, standardised
+from uqstudy.data.tables.numbers import (
+    infer_decimal_mark,
+    number,
+    parse_numbers,
+    unit_of,
+    without_unit,
+)
 from uqstudy.data.tables.table import Cells, Table, as_text, distinct, is_text
-from uqstudy.data.tables.units import unit_of, without_unit
+from uqstudy.options import Options
 
 MAX_LEVELS = 10_000
-FAR = 5  # in standard deviations; the limits of a column that was stored without any
 USUAL_GAPS = 0.02  # the share of empty training cells from which an empty cell is no surprise
 SOFT_LIMIT = 8.0  # in standard deviations
 YEAR = 365.25  # days
 Values = NDArray[np.float64]
+WILD = 50  # in typical distances from the median
+MAX_DISTANCE = 1e6  # in standard deviations; keeps a wild value from overflowing the network
 
 
 class Status(IntEnum):
@@ -38,6 +43,25 @@ class Status(IntEnum):
     CUT_SHORT = 5  # a text that is longer than its encoder reads
 
 
+# What a cell of each status has, and what a row's warning says of it.
+ODDITIES = {
+    Status.EMPTY: ("an empty cell", "is empty, which it seldom or never was in training"),
+    Status.FAR_OFF: ("a far-off value", "is far outside the range of the training rows"),
+    Status.RARE_LEVEL: (
+        "a rare or unseen category",
+        "has a category that was rare or unseen in training",
+    ),
+    Status.AMBIGUOUS: (
+        "a number that fits several categories",
+        "came as a number that fits several categories, so pass it as text",
+    ),
+    Status.CUT_SHORT: (
+        "a text that is cut short",
+        "is longer than the encoder reads, so its end was left out",
+    ),
+}
+
+
 class Column(Options, ABC):
     """A kind's `read` returns the inputs (rows, width) and each cell's `Status`.
 
@@ -45,7 +69,7 @@ class Column(Options, ABC):
     """
 
     name: str
-    often_empty: bool = True  # in the training rows
+    often_empty: bool  # in the training rows
 
     @property
     def width(self) -> int:
@@ -69,9 +93,9 @@ class NumberColumn(Column):
     centre: float
     scale: float
     flag_missing: bool
-    soft_limit: float | None = None  # standardised values beyond it grow only logarithmically
+    soft_limit: float  # standardised values beyond it grow only logarithmically
     own_format: ParseOptions = ParseOptions()  # what this column's own training cells proved
-    limits: list[float] = [-FAR, FAR]  # of the first input, beyond which a value is far off
+    limits: list[float]  # of the first input, beyond which a value is far off
     unit: str | None = None  # that the training cells were written with; see `units`
 
     @property
@@ -80,22 +104,28 @@ class NumberColumn(Column):
 
     @classmethod
     def fit(cls, name: str, table: Table, parse_options: ParseOptions) -> Self:
-        blank = cls(name=name, centre=0.0, scale=1.0, flag_missing=False)
-        blank = blank.model_copy(update=cls.notation(table[name]))
+        blank = cls(
+            name=name,
+            often_empty=True,
+            centre=0.0,
+            scale=1.0,
+            flag_missing=True,
+            soft_limit=SOFT_LIMIT,
+            limits=[-SOFT_LIMIT, SOFT_LIMIT],
+            **cls.notation(table[name]),
+        )
         values = blank.parse(table, parse_options)
         present = values[~np.isnan(values)]
         usual = present[~dominates_scale(present)]
         varies = len(usual) and usual.min() < usual.max()
-        column = cls(
-            name=name,
-            often_empty=len(present) <= (1 - USUAL_GAPS) * len(values),
-            centre=float(usual.mean()) if len(usual) else 0.0,
-            scale=float(usual.std()) if varies else 1.0,
-            flag_missing=len(present) < len(values),
-            soft_limit=SOFT_LIMIT,
-            own_format=blank.format_of(table[name]),
-            **cls.notation(table[name]),
-        )
+        fitted = {
+            "often_empty": len(present) <= (1 - USUAL_GAPS) * len(values),
+            "centre": float(usual.mean()) if len(usual) else 0.0,
+            "scale": float(usual.std()) if varies else 1.0,
+            "flag_missing": len(present) < len(values),
+            "own_format": blank.format_of(table[name]),
+        }
+        column = blank.model_copy(update=fitted)
         return column.model_copy(update=column.extent(present)) if len(present) else column
 
     def extent(self, values: Values) -> dict[str, Any]:
@@ -144,11 +174,11 @@ class NumberColumn(Column):
         return (inputs[:, 0] < self.limits[0]) | (inputs[:, 0] > self.limits[1])
 
     def inputs(self, values: Values) -> Values:
-        return standardised(values[:, None], self.centre, self.scale, self.soft_limit or np.inf)
+        return standardised(values[:, None], self.centre, self.scale, self.soft_limit)
 
     def values(self, inputs: Values) -> Values:
         """Undoes `inputs`: returns the values in the column's own units."""
-        inside = inputs.clip(-(limit := self.soft_limit or np.inf), limit)
+        inside = inputs.clip(-self.soft_limit, self.soft_limit)
         z = inside + np.sign(inputs) * np.expm1(np.abs(inputs - inside))
         return self.centre + self.scale * z
 
@@ -172,7 +202,8 @@ class DateColumn(NumberColumn):
     """
 
     role: Literal["date"] = "date"  # type: ignore[assignment]
-    period: list[float] | None = None  # in days since 1970
+    period: list[float] = [0, 0]  # in days since 1970
+    plausible: list[float] = [0, 0]  # likewise; a date outside is far off
     first_year: int | None = None  # of the hundred in which years of two digits fall
 
     @staticmethod
@@ -191,7 +222,9 @@ class DateColumn(NumberColumn):
     def extent(self, values: Values) -> dict[str, Any]:
         first, last = float(values.min()), float(values.max())
         gaps = 5 * (last - first) / len(values)  # other rows of the same period reach this far
-        return {"period": [first - gaps, last + gaps]}
+        first, last = first - gaps, last + gaps
+        reach = 10 * max(last - first, YEAR)  # a date further away can hardly be meant
+        return {"period": [first, last], "plausible": [first - reach, last + reach]}
 
     def read(self, table: Table, parse_options: ParseOptions) -> tuple[Values, NDArray[Any]]:
         values = self.numbers(table, parse_options)
@@ -204,20 +237,12 @@ class DateColumn(NumberColumn):
     def inputs(self, values: Values) -> Values:
         angles = 2 * np.pi * (values[:, None] / [YEAR, 7, 1] % 1)
         cycles = np.hstack([np.sin(angles), np.cos(angles)])
-        if self.period:
-            first, last = self.period
-            values, cycles[:, ::3] = (
-                values.clip(first, last),
-                cycles[:, ::3] * (last - first > 0.95 * YEAR),
-            )
-        return np.hstack([super().inputs(values), cycles])
+        first, last = self.period
+        cycles[:, ::3] *= last - first > 0.95 * YEAR
+        return np.hstack([super().inputs(values.clip(first, last)), cycles])
 
     def far_off(self, values: Values, inputs: NDArray[Any]) -> NDArray[np.bool_]:
-        """Only a date that can hardly be meant: over ten times the period, and a decade, away."""
-        if not self.period:
-            return super().far_off(values, inputs)
-        first, last = self.period
-        return np.abs(values - values.clip(first, last)) > 10 * max(last - first, YEAR)
+        return (values < self.plausible[0]) | (values > self.plausible[1])
 
     def example(self) -> str:
         return str(np.datetime64(int(self.centre), "D"))
@@ -321,3 +346,25 @@ COLUMNS: dict[str, type[NumberColumn | CategoryColumn]] = {
     "date": DateColumn,
     "category": CategoryColumn,
 }
+
+
+def standardised(values: Values, centre: Any, scale: Any, soft_limit: Any) -> Values:
+    """Beyond `soft_limit`, the result grows only logarithmically. The arguments broadcast."""
+    z: Values = ((values - centre) / scale).clip(-MAX_DISTANCE, MAX_DISTANCE)
+    if not (np.abs(z) > soft_limit).any():
+        return z
+    inside = z.clip(-soft_limit, soft_limit)
+    return inside + np.sign(z) * np.log1p(np.abs(z - inside))
+
+
+def dominates_scale(values: Values) -> NDArray[np.bool_]:
+    """Returns which values lie so far out that they would dominate a standard deviation.
+
+    The typical distance from the median is taken over distinct values. Neither a column that is
+    mostly 0 nor a sentinel such as 999999 in many rows can then distort it.
+    """
+    distances = np.abs(values - np.median(values)) if len(values) else values
+    distinct_distances = np.unique(distances[distances > 0])
+    if not len(distinct_distances):
+        return np.zeros(len(values), np.bool_)
+    return distances > WILD * np.quantile(distinct_distances, 0.5, method="lower")

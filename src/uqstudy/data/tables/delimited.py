@@ -15,13 +15,15 @@ from typing import IO, Any
 
 import chardet
 
-from uqstudy.data.tables.blocks import Block, Line, plain_block
 from uqstudy.data.tables.header import (
     CELLS_PER_CHUNK,
     ROWS_SEARCHED,
+    FileRow,
+    PlainLines,
     filled,
     find_header,
     non_empty,
+    plain_block,
     tables_under_header,
 )
 from uqstudy.data.tables.table import Table
@@ -75,7 +77,9 @@ def read_delimited(
         raise UserError(f"{path} is not readable as CSV: {error}. Check its quotes.") from None
 
 
-def _checked_lines(text: Iterator[str], separator: str, source: str) -> Iterator[Line | Block]:
+def _checked_lines(
+    text: Iterator[str], separator: str, source: str
+) -> Iterator[FileRow | PlainLines]:
     """Yields the rows. It refuses a quote that never closes, or whose cell holds whole rows.
 
     Once it is past the rows in which the header is looked for, it yields blocks where it can.

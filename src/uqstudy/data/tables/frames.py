@@ -13,7 +13,6 @@ from uqstudy.data.tables.table import Cells, Table, cell_text, repeated_names, t
 from uqstudy.errors import UserError
 
 PARQUET = (".parquet", ".pq")
-FEW_ROWS = 32
 
 
 def from_frame(
@@ -28,13 +27,8 @@ def from_frame(
 
 
 def _columns(frame: Any) -> Iterable[Cells]:
-    """Making a `Series` of each column takes longer than predicting a row, so few rows get none."""
-    types = frame.dtypes.tolist()
-    if len(set(types)) == 1 and _is_numeric(types[0]):
+    if len(types := set(frame.dtypes.tolist())) == 1 and _is_numeric(*types):
         return frame.to_numpy().T
-    if len(frame) <= FEW_ROWS:
-        pairs = zip(frame.to_numpy(object).T, types, strict=True)
-        return (own.astype(kind) if _is_numeric(kind) else _cells(own) for own, kind in pairs)
     return (
         np.asarray(own.array) if _is_numeric(own.dtype) else _cells(own.to_numpy(object))
         for _, own in frame.items()

@@ -4,12 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby, islice, tee
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.data.tables.blocks import Block, Line
 from uqstudy.data.tables.table import (
     Cells,
     Table,
@@ -20,21 +19,67 @@ from uqstudy.data.tables.table import (
 )
 from uqstudy.errors import UserError
 
+FileRow = tuple[int, list[str]]  # a row's number in the file, and its cells
+MIN_LINES = 1000  # fewer would not repay the import
 ROWS_SEARCHED = 100
 CELLS_PER_CHUNK = 500_000
 MAX_FOOTER_ROWS = 20
 UNNAMED = re.compile(r"column \d+")
 
 
-def filled(line: Line) -> int:
+class PlainLines(NamedTuple):
+    """Rows of one line each, that are equally wide and not empty."""
+
+    first: int  # the first one's number in the file
+    columns: list[Cells]
+
+    @property
+    def numbers(self) -> range:
+        return range(self.first, self.first + len(self.columns[0]))
+
+    def lines(self) -> Iterator[FileRow]:
+        rows = zip(*(cells.tolist() for cells in self.columns), strict=True)
+        return zip(self.numbers, map(list, rows), strict=True)
+
+
+def plain_block(lines: list[str], separator: str, first: int) -> PlainLines | None:
+    """Returns None unless `csv` is sure to give the same cells. Each line has its line end."""
+    if len(lines) < MIN_LINES:
+        return None
+    import pyarrow as pa
+    from pyarrow import csv
+
+    text = "".join(lines)
+    # Arrow would not see a quote after a space, and would drop a byte order mark.
+    if ' "' in text or text.startswith("\ufeff"):
+        return None
+    most = lines[0].count(separator) + 1
+    try:
+        table = csv.read_csv(
+            pa.py_buffer(content := text.encode()),
+            csv.ReadOptions(autogenerate_column_names=True, block_size=len(content) + 1),
+            csv.ParseOptions(delimiter=separator),
+            csv.ConvertOptions(column_types={f"f{n}": pa.string() for n in range(most)}),
+        )
+    except pa.ArrowInvalid:  # the rows differ in width
+        return None
+    if len(table) != len(lines) or table.columns[-1][-1].as_py().endswith(("\n", "\r")):
+        return None  # a line is empty, or a quoted cell runs over several
+    columns = [text_cells(column.to_numpy()) for column in table.columns]
+    return (
+        None if np.all([cells == "" for cells in columns], 0).any() else PlainLines(first, columns)
+    )
+
+
+def filled(line: FileRow) -> int:
     return sum(map(bool, map(str.strip, line[1])))
 
 
-def non_empty(lines: Iterable[Line]) -> Iterator[Line]:
+def non_empty(lines: Iterable[FileRow]) -> Iterator[FileRow]:
     return filter(filled, lines)
 
 
-def find_header(top: Sequence[Line], expected: Collection[str]) -> tuple[int, int]:
+def find_header(top: Sequence[FileRow], expected: Collection[str]) -> tuple[int, int]:
     """Returns the header's position among the first rows, and how many names it matches.
 
     The header is the first row that is about as full as the others and has most of the `expected`
@@ -51,7 +96,7 @@ def find_header(top: Sequence[Line], expected: Collection[str]) -> tuple[int, in
 
 
 def tables_under_header(
-    lines: Iterable[Line | Block], expected: Collection[str], source: str, header: bool
+    lines: Iterable[FileRow | PlainLines], expected: Collection[str], source: str, header: bool
 ) -> Iterator[Table]:
     """Yields the rows in chunks. A row of empty cells is a row too, unless it closes the file."""
     lines, preview = tee(lines)
@@ -85,22 +130,24 @@ def tables_under_header(
         yield Table(source, columns, numbers, repeated=repeated_names(names), notes=list(notes))
 
 
-def _single(rows: Iterable[Line | Block]) -> Iterator[Line]:
+def _single(rows: Iterable[FileRow | PlainLines]) -> Iterator[FileRow]:
     for row in rows:
-        yield from row.lines() if isinstance(row, Block) else [row]
+        yield from row.lines() if isinstance(row, PlainLines) else [row]
 
 
 def _chunks(
-    rows: Iterator[Line | Block], named: int, width: int, source: str
+    rows: Iterator[FileRow | PlainLines], named: int, width: int, source: str
 ) -> Iterator[tuple[NDArray[np.int64], list[Cells]]]:
     """Yields the row numbers and the columns of about `CELLS_PER_CHUNK` cells at a time."""
 
-    def joined(own: list[Line | Block]) -> tuple[NDArray[np.int64], list[Cells]]:
+    def joined(own: list[FileRow | PlainLines]) -> tuple[NDArray[np.int64], list[Cells]]:
         numbers: list[int] = []
         parts: list[Any] = []
-        for whole, run in groupby(own, lambda r: isinstance(r, Block) and len(r.columns) == width):
+        for whole, run in groupby(
+            own, lambda r: isinstance(r, PlainLines) and len(r.columns) == width
+        ):
             if whole:
-                for block in cast(Iterator[Block], run):
+                for block in cast(Iterator[PlainLines], run):
                     numbers += block.numbers
                     parts.append(block.columns)
             else:
@@ -111,11 +158,11 @@ def _chunks(
                 )
         return np.array(numbers), [np.concatenate(column) for column in zip(*parts, strict=True)]
 
-    chunk: list[Line | Block] = []
+    chunk: list[FileRow | PlainLines] = []
     count = 0
     for row in rows:
         chunk.append(row)
-        count += len(row.numbers) if isinstance(row, Block) else 1
+        count += len(row.numbers) if isinstance(row, PlainLines) else 1
         if count >= CELLS_PER_CHUNK // width:
             yield joined(chunk)
             chunk, count = [], 0
@@ -124,19 +171,19 @@ def _chunks(
 
 
 def _data_rows(
-    rows: Iterable[Line | Block], width: int, footer: list[int]
-) -> Iterator[Line | Block]:
+    rows: Iterable[FileRow | PlainLines], width: int, footer: list[int]
+) -> Iterator[FileRow | PlainLines]:
     """Holds back rows that may close the file, and adds to `footer` those that do.
 
     A note is a short row after an empty one, or text alone in the first cell of a short row or
     after an empty one. A line without any separator is no row, unless there is only one column.
     """
-    held: list[Line] = []
+    held: list[FileRow] = []
     for row in rows:
-        if isinstance(row, Block) and not held and len(row.columns) >= width:
+        if isinstance(row, PlainLines) and not held and len(row.columns) >= width:
             yield row
             continue
-        for line in row.lines() if isinstance(row, Block) else [row]:
+        for line in row.lines() if isinstance(row, PlainLines) else [row]:
             if _may_close(line, width, bool(held) and width > 1):
                 held.append(line)
             else:
@@ -150,7 +197,7 @@ def _data_rows(
         footer += [number for number, _ in closing]
 
 
-def _may_close(line: Line, width: int, after_gap: bool) -> bool:
+def _may_close(line: FileRow, width: int, after_gap: bool) -> bool:
     cells = line[1]
     short = len(cells) < width
     if not (short or after_gap) and cells and cells[0].strip():  # as nearly all rows
@@ -160,7 +207,7 @@ def _may_close(line: Line, width: int, after_gap: bool) -> bool:
     return not count or (short and after_gap) or (alone and (short or after_gap))
 
 
-def _between_rows(held: list[Line], width: int) -> Iterator[Line]:
+def _between_rows(held: list[FileRow], width: int) -> Iterator[FileRow]:
     for line in held:
         if filled(line):
             yield line
@@ -168,7 +215,7 @@ def _between_rows(held: list[Line], width: int) -> Iterator[Line]:
             yield line[0], [""] * width
 
 
-def _to_width(line: Line, named: int, width: int, source: str) -> list[str]:
+def _to_width(line: FileRow, named: int, width: int, source: str) -> list[str]:
     number, cells = line
     if len(cells) == width:
         return cells

@@ -1,24 +1,29 @@
 """A table with a target: its task, its labels and the role of every other column."""
 
 import re
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.config.options import suggest
 from uqstudy.data.prepared import MAX_CLASSES
+from uqstudy.data.rows import NO_CLASS
 from uqstudy.data.settings import DataSettings, Decimal, ParseOptions, Role
-from uqstudy.data.tables.labels import class_code, has_label, merge_spellings
-from uqstudy.data.tables.numbers import parse_numbers
+from uqstudy.data.tables.numbers import is_missing, number, parse_numbers, readings
 from uqstudy.data.tables.roles import FREE_TEXT, InferredRole, infer_role, infer_task
 from uqstudy.data.tables.schema import infer_parse_options
-from uqstudy.data.tables.table import Table, distinct, rows_named
-from uqstudy.data.tables.totals import summary_rows
+from uqstudy.data.tables.table import Cells, Table, distinct, normalise_name, rows_named, text_cells
+from uqstudy.data.tables.totals import without_totals
 from uqstudy.errors import SettingError, UserError
+from uqstudy.options import suggest
 
 MIN_ROWS = 30
+NEVER_A_CLASS = {"", "nan", "nat", "<na>", "#n/a", "null", "\\n"}
+_WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")
+MAX_LETTERS_MERGED = 4  # more single letters that come in both cases are an alphabet
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,6 @@ class LabelledTable:
     inferred_roles: dict[str, InferredRole]
     parse_options: ParseOptions
     held_out: Table  # the rows of the classes in `data.hold_out`
-    target_range: list[float | None] | None
 
     @property
     def roles(self) -> dict[str, Role]:
@@ -45,22 +49,15 @@ class LabelledTable:
         )
         return [*self.table.notes, *unused, *filter(None, [header])]
 
-    def labels(self, table: Table, parse_options: ParseOptions) -> NDArray[Any]:
-        if self.classes is None:
-            return self._within_range(
-                parse_numbers(table, self.target, parse_options.decimal), table
-            )
-        texts, index = distinct(table[self.target])
-        codes = (class_code(text, self.classes) for text in texts)
-        labels = np.array([-1 if code is None else code for code in codes], dtype=np.int64)[index]
-        if (labels < 0).any():
+    def labels(
+        self, table: Table, options: ParseOptions, within: list[float | None] | None = None
+    ) -> NDArray[Any]:
+        """The targets of a table in which every row has one. `within` is `data.target_range`."""
+        if self.classes:
             problem = "is a class that the training file lacks. Correct it or remove the row."
-            raise table.fault(self.target, int(labels.argmin()), problem)
-        return labels
-
-    def _within_range(self, y: NDArray[Any], table: Table) -> NDArray[Any]:
-        outside = y != y.clip(*self.target_range or (None, None))
-        if outside.any():
+            return class_codes(table, self.target, self.classes, lambda _: problem)
+        y = parse_numbers(table, self.target, options.decimal)
+        if (outside := y != y.clip(*within or (None, None))).any():
             problem = "is outside data.target_range. Correct the cell, or widen the range."
             raise table.fault(self.target, int(outside.argmax()), problem)
         return y
@@ -117,7 +114,6 @@ def describe_columns(
         inferred_roles=inferred_roles,
         parse_options=infer_parse_options(table, roles, settings),
         held_out=table.take(np.arange(0)),
-        target_range=settings.target_range,
     )
 
 
@@ -145,15 +141,11 @@ def split_off_classes(table: Table, target: str, classes: list[str]) -> tuple[Ta
 
 def with_target(table: Table, target: str, task: str, decimal: Decimal | None) -> Table:
     """Leaves out the rows without a target and those that sum others, and notes which they are."""
-    notes, present = list(table.notes), has_label(table[target], task)
+    notes, present = list(table.notes), has_label(table[target], task == "classification")
     if not present.all():
         lines, table = table.lines[~present], table.take(present)
         notes.append(f"Rows without a target are left out ({len(lines):,}): {rows_named(lines)}.")
-    if (sums := summary_rows(table, target, task == "regression", decimal)).any():
-        lines, table = table.lines[sums], table.take(~sums)
-        named = f"({len(lines):,}): {rows_named(lines)}"
-        notes.append(f"Rows that look like totals are left out {named}.")
-    return replace(table, notes=notes)
+    return without_totals(replace(table, notes=notes), target, task == "regression", decimal)
 
 
 def _classes(table: Table, target: str) -> list[str]:
@@ -170,3 +162,63 @@ def _classes(table: Table, target: str) -> list[str]:
             "task regression."
         )
     return sorted(classes, key=lambda name: (re.sub(r"\d+", lambda m: m[0].zfill(20), name), name))
+
+
+def has_label(cells: Cells, classes: bool) -> NDArray[np.bool_]:
+    """`NA`, `None` and `-` may be classes, unless the other labels are numbers."""
+    texts, index = distinct(cells)
+    others = [text for text in texts if not is_missing(text)]
+    if not classes or (len(others) > 1 and all(map(readings, others))):
+        return np.array([not is_missing(text) for text in texts])[index]
+    return np.array([text.casefold() not in NEVER_A_CLASS for text in texts])[index]
+
+
+def merge_spellings(table: Table, target: str) -> tuple[Table, list[str]]:
+    """Gives labels that differ only in spelling their commonest one. Returns a note if any did."""
+    texts, index = distinct(table[target])
+    groups = defaultdict(list)
+    for code in np.argsort(-np.bincount(index), kind="stable"):
+        groups[_key(texts[code])].append(texts[code])
+    several = [group for group in groups.values() if len(group) > 1]
+    if (
+        not several
+        or sum(len(group[0]) == 1 and group[0].isalpha() for group in several) > MAX_LETTERS_MERGED
+    ):
+        return table, []
+    merged = text_cells([groups[_key(text)][0] for text in texts])[index]
+    examples = "; ".join(" and ".join(map(repr, group[:4])) for group in several[:3])
+    note = (
+        f"Labels that differ only in spelling are one class: {examples}. To keep them apart, "
+        f"give '{target}' the role category with --column or data.columns."
+    )
+    return table.with_column(target, merged), [note]
+
+
+def class_codes(
+    table: Table, target: str, classes: list[str], problem: Callable[[str], str | None]
+) -> NDArray[np.int64]:
+    """Returns each row's class. `problem` says what, if anything, is wrong with another text."""
+    texts, index = distinct(table[target])
+    codes = [class_code(text, classes) for text in texts]
+    for place in (place for place, code in enumerate(codes) if code is None):
+        if found := problem(texts[place]):
+            raise table.fault(target, int((index == place).argmax()), found)
+    return np.array([NO_CLASS if code is None else code for code in codes], np.int64)[index]
+
+
+def class_code(text: str, classes: list[str]) -> int | None:
+    """Without an exact match, takes the one class that differs only in spelling or as 7 from 07."""
+    if text in classes:
+        return classes.index(text)
+    value = number(text, "point")
+    alike = [
+        code
+        for code, name in enumerate(classes)
+        if _key(name) == _key(text) or (value is not None and number(name, "point") == value)
+    ]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _key(label: str) -> str:
+    whole = _WHOLE.fullmatch(label)
+    return whole[1] if whole else normalise_name(label)

@@ -6,13 +6,20 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from uqstudy.data.settings import Role
-from uqstudy.data.tables.dates import day_number, first_year_of
+from uqstudy.data.settings import ParseOptions, Role
+from uqstudy.data.tables.dates import day_number, first_year_of, parse_dates
 from uqstudy.data.tables.header import UNNAMED
-from uqstudy.data.tables.numbers import is_missing, readings
-from uqstudy.data.tables.table import Cells, as_text, is_text, text_cells
-from uqstudy.data.tables.units import CLOCK, unit_of, without_unit
+from uqstudy.data.tables.numbers import (
+    CLOCK,
+    is_missing,
+    parse_numbers,
+    readings,
+    unit_of,
+    without_unit,
+)
+from uqstudy.data.tables.table import Cells, Table, as_text, is_text, text_cells
 
 SAMPLE = 5000
 MOSTLY = 0.9  # a column stays one of numbers or dates despite a few stray words
@@ -130,3 +137,14 @@ def _counts_rows(cells: Cells, sampled: list[float]) -> bool:
     whole = all(value.is_integer() for value in sampled) and len(set(sampled)) == len(sampled)
     span = max(sampled) - min(sampled) + 1
     return whole and 0.9 * len(cells) <= span <= 1.1 * len(cells)
+
+
+def holds_dates(cells: Cells) -> bool:
+    return infer_role("", cells).role == "date"
+
+
+def parse_ordered(table: Table, name: str, options: ParseOptions) -> NDArray[np.float64]:
+    """Reads a column of numbers, or one of dates as days since 1970."""
+    if holds_dates(table[name]):
+        return parse_dates(table, name, options.date_order, first_year_of(table[name]))
+    return parse_numbers(table, name, options.decimal)

@@ -1,6 +1,6 @@
 """How a table's columns become network inputs. It is saved with the export."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -8,19 +8,72 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
-from uqstudy.config.options import Options
 from uqstudy.data.encoders.encoder import Encoder
-from uqstudy.data.rows import EncodedRows
+from uqstudy.data.rows import Rows
 from uqstudy.data.settings import ParseOptions, Role
-from uqstudy.data.tables.columns import COLUMNS, AnyColumn, CategoryColumn, DateColumn, TextColumn
+from uqstudy.data.tables.columns import (
+    COLUMNS,
+    AnyColumn,
+    CategoryColumn,
+    DateColumn,
+    NumberColumn,
+    Status,
+    TextColumn,
+    Values,
+    standardised,
+)
 from uqstudy.data.tables.dates import infer_date_order
 from uqstudy.data.tables.frames import from_frame
-from uqstudy.data.tables.number_encoder import NumberEncoder
 from uqstudy.data.tables.numbers import infer_decimal_mark
-from uqstudy.data.tables.table import Table, as_text, distinct
+from uqstudy.data.tables.table import Table, as_text, distinct, is_text
 from uqstudy.errors import UserError
+from uqstudy.options import Options
+
+VALUES_AT_ONCE = 2**16  # so a long table goes a column at a time, which bounds the memory
+
+
+class NumberEncoder:
+    """Holds each fitted value of the `NumberColumn`s as an array, with an entry for each."""
+
+    def __init__(self, columns: Sequence[AnyColumn], places: Mapping[str, slice]) -> None:
+        numbers = {n: own for n, own in enumerate(columns) if type(own) is NumberColumn}
+        self.columns = list(numbers.values())
+        self.positions = np.array(list(numbers), np.intp)  # among all columns
+        self.starts = np.array([places[own.name].start for own in self.columns], np.intp)
+        self.flagged = np.array([own.flag_missing for own in self.columns], np.bool_)
+        self.empty_status = np.array([[own.empty_status] for own in self.columns], np.int8)
+        fitted = [[c.centre, c.scale, c.soft_limit, *c.limits] for c in self.columns]
+        self.fitted = np.array(fitted).T[..., None]  # (5, columns, 1)
+
+    def read_into(
+        self, x: NDArray[Any], status: NDArray[Any], table: Table, parse_options: ParseOptions
+    ) -> None:
+        """Fills in these columns of `x` (rows, inputs) and `status` (rows, columns), both zeros."""
+        step = max(1, VALUES_AT_ONCE // max(1, len(table)))
+        for first in range(0, len(self.columns), step):
+            own = slice(first, first + step)
+            values = _values(self.columns[own], table, parse_options)
+            centre, scale, soft_limit, low, high = self.fitted[:, own]
+            z, missing = standardised(values, centre, scale, soft_limit), np.isnan(values)
+            found = ((z < low) | (z > high)) * np.int8(Status.FAR_OFF)
+            if missing.any():
+                z[missing], found = 0, np.where(missing, self.empty_status[own], found)
+                flagged = self.flagged[own]
+                x.T[self.starts[own][flagged] + 1] = missing[flagged]
+            x.T[self.starts[own]], status.T[self.positions[own]] = z, found
+
+
+def _values(columns: Sequence[NumberColumn], table: Table, parse_options: ParseOptions) -> Values:
+    """Returns (columns, rows). Cells that came as numbers need no parsing."""
+    pairs = ((column, table[column.name]) for column in columns)
+    values = np.array(
+        [own.numbers(table, parse_options) if is_text(cells) else cells for own, cells in pairs],
+        np.float64,
+    )
+    if (infinite := np.isinf(values)).any():
+        columns[int(infinite.any(1).argmax())].numbers(table, parse_options)  # names the cell
+    return values
 
 
 class Schema(Options):
@@ -31,13 +84,17 @@ class Schema(Options):
     identifiers: list[str]
     target_range: list[float | None] | None = None
     separator: str | None  # of the training file
-    parse_options: ParseOptions = Field(alias="spelling")  # of the training file
+    parse_options: ParseOptions  # of the training file
     file_columns: list[str] = []  # of the training file, in order, for new ones without a header
     encoder: Encoder | None = None  # of the text columns
 
     @property
     def categories(self) -> list[CategoryColumn]:
         return [column for column in self.columns if isinstance(column, CategoryColumn)]
+
+    @property
+    def first_date(self) -> DateColumn | None:
+        return next((own for own in self.columns if isinstance(own, DateColumn)), None)
 
     @property
     def category_sizes(self) -> list[int]:
@@ -53,21 +110,18 @@ class Schema(Options):
         ends = accumulate((column.width for column in self.columns), initial=0)
         return {name: slice(*span) for name, span in zip(self.roles, pairwise(ends), strict=True)}
 
-    @property
-    def names(self) -> list[str]:
-        return [*self.roles, *self.identifiers]
+    def blank(self, rows: int) -> NDArray[np.float32]:
+        return np.zeros((rows, self.places[self.columns[-1].name].stop), np.float32)
 
-    def read_frame(self, frame: Any, group: str | None = None) -> EncodedRows:
+    def read_frame(self, frame: Any, named: Collection[str] = ()) -> Rows:
         """Encodes a data frame. Text that could be read in two ways is read as in training."""
         table = from_frame(frame, "The data frame", independent_rows=True)
         self.check_columns(table)
-        return self.read(table, self.parse_options, group)
+        return self.read(table, self.parse_options, named)
 
-    def read(
-        self, table: Table, parse_options: ParseOptions, group: str | None = None
-    ) -> EncodedRows:
-        """Encodes the rows. `group` names a further column to read as text, if the table has it."""
-        x = np.zeros((len(table), self.places[self.columns[-1].name].stop), np.float32)
+    def read(self, table: Table, parse_options: ParseOptions, named: Collection[str] = ()) -> Rows:
+        """Encodes the rows, and keeps the cells of any identifiers and `named` columns."""
+        x = self.blank(len(table))
         status = np.zeros((len(table), len(self.columns)), np.int8)
         self._numbers.read_into(x, status, table, parse_options)
         for position, column in self._others:
@@ -77,13 +131,11 @@ class Schema(Options):
             else:
                 read = column.read(table, parse_options)
             x[:, self.places[column.name]], status[:, position] = read
-        texts = {
-            n: as_text(table[n]).astype(object)
-            for n in self.identifiers
-            if n in table and table.find(n) not in table.repeated
+        kept = (n for n in (*self.identifiers, *named) if n in table)
+        cells = {
+            n: as_text(table[n]).astype(object) for n in kept if table.find(n) not in table.repeated
         }
-        groups = as_text(table[group]).astype(object) if group and group in table else None
-        return EncodedRows(texts, x, status, groups)
+        return Rows.of(x, number=table.lines, status=status, cells=cells)
 
     def parse_options_for(self, table: Table, given: ParseOptions) -> ParseOptions:
         """Returns the decimal mark and date order to read a new table with.
@@ -120,9 +172,6 @@ class Schema(Options):
             f"{table.source} has {len(cells)} columns. Without a header it needs those of the "
             "training file in their order, with or without the target. Add a header."
         )
-
-    def encode(self, table: Table, parse_options: ParseOptions) -> NDArray[np.float32]:
-        return self.read(table, parse_options).x
 
     def status(self, x: NDArray[np.float32]) -> NDArray[np.int8]:
         """Returns each cell's `Status` (rows, columns), as far as the encoded rows show it."""

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.dtypes import StringDType
 from numpy.typing import NDArray
 
-from uqstudy.config.options import suggest
 from uqstudy.errors import UserError
+from uqstudy.options import suggest
 
 Cells = NDArray[Any]  # trimmed text in which "" is an empty cell, or numbers with NaN
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?")

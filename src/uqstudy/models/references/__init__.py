@@ -1,15 +1,26 @@
-"""Reference methods: the models that a user would train instead of a network.
+"""Reference methods: the models that a user would train instead of a network, on tables only."""
 
-Each has a file and a line in `REFERENCES`. They take tables only.
-"""
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from typing import Annotated
-
+import torch
+from numpy.typing import ArrayLike
 from pydantic import SerializeAsAny
+from torch import Tensor
 
-from uqstudy.config.options import by_kind
+from uqstudy.calibration.fitting import Validation
+from uqstudy.distributions.predictive import Predictive
+from uqstudy.distributions.target import Target
+from uqstudy.files.storage import read_model, versioned_bytes
+from uqstudy.files.tensors import array_bytes, read_arrays
+from uqstudy.models.predictor import SPEC_FILE, WEIGHTS_FILE, Costs, Predictor, predictive_of
 from uqstudy.models.references import boosted_trees, estimator, forest, linear
-from uqstudy.models.references.reference import Reference
+from uqstudy.models.references.reference import Arrays, Forward, Problem, Reference
+from uqstudy.networks.custom import Factory
+from uqstudy.networks.inputs import InputSpec
+from uqstudy.options import Options, by_kind
 
 REFERENCES: dict[str, type[Reference]] = {
     "linear": linear.Linear,
@@ -18,3 +29,66 @@ REFERENCES: dict[str, type[Reference]] = {
     "estimator": estimator.Estimator,
 }
 AnyReference = Annotated[SerializeAsAny[Reference], by_kind(REFERENCES)]
+
+
+class ReferenceSpec(Options):
+    kind: Literal["reference"] = "reference"
+    method: AnyReference
+    target: Target
+    inputs: InputSpec
+    costs: dict[str, int | float | None]
+    temperature: float = 1.0
+
+
+@dataclass(frozen=True)
+class ReferenceModel(Predictor):
+    """It has one member, and so no epistemic uncertainty."""
+
+    spec: ReferenceSpec
+    arrays: Arrays
+
+    @classmethod
+    def fit(cls, method: Reference, problem: Problem) -> Self:
+        """Class logits get a temperature here, so that a forest's raw votes are not compared."""
+        arrays, costs = method.fit(problem)
+        spec = ReferenceSpec(
+            method=method, target=problem.target, inputs=problem.inputs, costs=costs._asdict()
+        )
+        model = cls(spec, arrays)
+        if not problem.target.classes:
+            return model
+        rows = problem.validation
+        temperature = Validation(
+            [(model.predict(rows.x), rows)], expects_a_mistake=False
+        ).temperature
+        return replace(model, spec=spec.model_copy(update={"temperature": temperature}))
+
+    def predict(self, x: Tensor | ArrayLike) -> Predictive:
+        spec = self.spec
+        params = self._forward(spec.inputs.as_rows(x).float().contiguous().numpy())
+        params_of_member = torch.from_numpy(params / spec.temperature)[None]
+        weights, output = torch.ones(1, dtype=torch.float64), spec.method.output(spec.target)
+        return predictive_of(params_of_member, weights, output, spec.target)
+
+    def files(self) -> dict[str, bytes]:
+        spec = versioned_bytes(self.spec.model_dump())
+        return {SPEC_FILE: spec, WEIGHTS_FILE: array_bytes(self.arrays)}
+
+    def costs(self) -> Costs:
+        return Costs(**self.spec.costs)  # type: ignore[arg-type]
+
+    def work(self) -> float:
+        return super().work() * self.spec.method.flops_per_step
+
+    @classmethod
+    def load(cls, folder: Path, network: Factory | None) -> Self:
+        spec = read_model(folder / SPEC_FILE, ReferenceSpec)
+        return cls(spec, read_arrays(folder / WEIGHTS_FILE))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lets scikit-learn copy it, by leaving out the cached function."""
+        return type(self), (self.spec, self.arrays)
+
+    @cached_property
+    def _forward(self) -> Forward:
+        return self.spec.method.forward(self.arrays, self.spec.target, self.spec.inputs)

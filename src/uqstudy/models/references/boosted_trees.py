@@ -6,12 +6,21 @@ import numpy as np
 import torch
 from pydantic import Field
 
+from uqstudy.data.rows import Rows
+from uqstudy.distributions.outputs.output import MIN_SCALE
+from uqstudy.distributions.target import Target
 from uqstudy.models.predictor import Costs
-from uqstudy.models.references.reference import Array, Arrays, Examples, Forward, Problem, Reference
-from uqstudy.models.references.residuals import fit_residuals, mixture_params
+from uqstudy.models.references.reference import (
+    FLOPS_PER_COMPARISON,
+    Array,
+    Arrays,
+    Forward,
+    Problem,
+    Reference,
+    fit_residuals,
+    mixture_params,
+)
 from uqstudy.networks.inputs import InputSpec
-from uqstudy.outputs.output import MIN_SCALE
-from uqstudy.outputs.target import Target
 
 PATIENCE = 50  # rounds without a better validation loss
 ROWS_FOR_THREADS = 256
@@ -25,6 +34,7 @@ class BoostedTrees(Reference):
     """
 
     kind: str = "boosted_trees"
+    flops_per_step = FLOPS_PER_COMPARISON
     libraries = (*Reference.libraries, "lightgbm")
     rounds: int = Field(2000, ge=1, le=100_000, description="at most")
     lr: float = Field(0.04, gt=0, le=1)
@@ -71,12 +81,12 @@ class BoostedTrees(Reference):
     def _fit_real(self, problem: Problem) -> tuple[dict[str, Any], Arrays]:
         mean = self._boost(problem.train, problem.validation, problem, {"objective": "l2"})
 
-        def error_sizes(rows: Examples) -> Examples:
+        def error_sizes(rows: Rows) -> Rows:
             """They are scaled to a mean of 1, because training rows have the smaller errors."""
-            x, y = (values[:: 1 + len(values) // MAX_ROWS_FOR_SCALE] for values in rows)
-            predicted = _raw(mean, x)
-            sizes = np.abs(y - predicted) + MIN_SCALE
-            return Examples(np.column_stack([x, predicted]), sizes / sizes.mean())
+            rows = rows.sample(MAX_ROWS_FOR_SCALE)
+            predicted = _raw(mean, rows.x)
+            sizes = np.abs(rows.y - predicted) + MIN_SCALE
+            return Rows.of(np.column_stack([rows.x, predicted]), sizes / sizes.mean())
 
         options = {
             "objective": "gamma",
@@ -87,13 +97,13 @@ class BoostedTrees(Reference):
         }
         train, validation = error_sizes(problem.train), error_sizes(problem.validation)
         scale = self._boost(train, validation, problem, options)
-        x, y = problem.validation
+        x, y = problem.validation.x, problem.validation.y
         predicted = _raw(mean, x)
         residuals = fit_residuals((y - predicted) / _scale(scale, x, predicted))
         return {"mean": mean, "scale": scale}, {"residuals": residuals}
 
     def _boost(
-        self, train: Examples, validation: Examples, problem: Problem, options: dict[str, Any]
+        self, train: Rows, validation: Rows, problem: Problem, options: dict[str, Any]
     ) -> Any:
         import lightgbm
 
@@ -114,10 +124,10 @@ class BoostedTrees(Reference):
         choices = [options.get("extra_trees", self.extra_trees)]
         boosters = []
         for extra_trees in (True, False) if choices == ["auto"] else choices:
-            rows = lightgbm.Dataset(*train, categorical_feature=codes)
+            rows = lightgbm.Dataset(train.x, train.y, categorical_feature=codes)
             own = parameters | options | {"extra_trees": extra_trees}
             stop = lightgbm.early_stopping(PATIENCE, verbose=False)
-            valid = [rows.create_valid(*validation)]
+            valid = [rows.create_valid(validation.x, validation.y)]
             boosters.append(lightgbm.train(own, rows, self.rounds, valid, callbacks=[stop]))
         return min(boosters, key=lambda booster: min(booster.best_score["valid_0"].values()))
 

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from uqstudy.distributions.target import Target
 from uqstudy.errors import SettingError, UserError
 from uqstudy.models.predictor import Costs
-from uqstudy.models.references.features import one_hot
 from uqstudy.models.references.reference import (
     ABSENT_LOGIT,
     Array,
@@ -24,11 +24,12 @@ from uqstudy.models.references.reference import (
     Forward,
     Problem,
     Reference,
+    fit_residuals,
     for_all_classes,
+    mixture_params,
+    one_hot,
 )
-from uqstudy.models.references.residuals import fit_residuals, mixture_params
 from uqstudy.networks.inputs import InputSpec
-from uqstudy.outputs.target import Target
 from uqstudy.runtime.user_code import FUNCTION_NAME, call_user_code, file_of, import_function
 
 KEY = "factory"
@@ -75,7 +76,7 @@ class Estimator(Reference):
             if name.endswith("random_state") and value is None
         ]
         estimator.set_params(**dict.fromkeys(unseeded, problem.seed % 2**31))
-        x, y = problem.train
+        x, y = problem.train.x, problem.train.y
         present, codes = np.unique(y, return_inverse=True)  # XGBoost needs codes without gaps
         call_user_code(
             KEY, "fit", estimator.fit, _dense(x, problem.inputs), codes if classes else y

@@ -12,15 +12,25 @@ import numpy as np
 import torch
 from pydantic import Field
 
+from uqstudy.distributions.outputs.binned import Binned
+from uqstudy.distributions.outputs.categorical import Categorical
+from uqstudy.distributions.outputs.output import Output
+from uqstudy.distributions.target import Target
 from uqstudy.models.predictor import Costs
-from uqstudy.models.references.features import level_means, with_level_means
-from uqstudy.models.references.reference import Array, Arrays, Forward, Problem, Reference
-from uqstudy.models.references.tree_arrays import as_arrays, mean_histograms
+from uqstudy.models.references.reference import (
+    FLOPS_PER_COMPARISON,
+    Array,
+    Arrays,
+    Forward,
+    Problem,
+    Reference,
+    level_means,
+    with_level_means,
+)
 from uqstudy.networks.inputs import InputSpec
-from uqstudy.outputs.binned import Binned
-from uqstudy.outputs.categorical import Categorical
-from uqstudy.outputs.output import Output
-from uqstudy.outputs.target import Target
+
+ROWS_PER_PASS = 512
+
 
 BINNED = Binned(bins=64)
 LEAF_SIZES = (1, 4, 16)
@@ -33,6 +43,7 @@ class Forest(Reference):
     """The leaf size and the smoothing of the histograms are chosen on validation rows."""
 
     kind: str = "forest"
+    flops_per_step = FLOPS_PER_COMPARISON
     trees: int = Field(100, ge=1, le=2000)
 
     def output(self, target: Target) -> Output:
@@ -112,3 +123,67 @@ def _smoothing(
             log_probs = torch.from_numpy(sharpness * logits).log_softmax(1)
             found.append((-float(log_probs[np.arange(len(bins)), bins].mean()), matrix))
     return min(found, key=lambda pair: pair[0])
+
+
+def as_arrays(forest: Any, x: Array, bins: Array, width: int) -> Arrays:
+    """Lays all trees' nodes end to end, with the leaves' histograms as one sparse matrix."""
+    from scipy.sparse import csr_array, vstack
+
+    trees = [estimator.tree_ for estimator in forest.estimators_]
+    roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
+    histograms = []
+    for tree, rows in zip(trees, forest.estimators_samples_, strict=True):
+        leaves = tree.apply(x[rows])
+        shares = (1 / np.bincount(leaves)[leaves]).astype(np.float32)
+        histograms.append(csr_array((shares, (leaves, bins[rows])), (tree.node_count, width)))
+    matrix = vstack(histograms, "csr")
+    children = [np.stack([tree.children_left, tree.children_right], 1) for tree in trees]
+    exact = np.concatenate([tree.threshold for tree in trees])
+    rounded = exact.astype(np.float32)  # downwards, so that every float32 goes the same way
+    return {
+        "roots": roots,
+        "features": np.concatenate([tree.feature for tree in trees]).astype(np.int32),
+        "thresholds": np.where(rounded > exact, np.nextafter(rounded, -np.inf), rounded),
+        "children": np.vstack(list(map(np.add, children, roots))).astype(np.int32),
+        "shares": matrix.data,
+        "bins": matrix.indices.astype(np.int16),
+        "leaf_starts": matrix.indptr.astype(np.int32),
+        "width": np.array([width]),
+    }
+
+
+def mean_histograms(trees: Arrays, x: Array) -> Array:
+    """Returns the mean of the histograms of each row's leaves: (rows, bins)."""
+    width, starts, parts = int(trees["width"][0]), trees["leaf_starts"], []
+    for first in range(0, len(x), ROWS_PER_PASS):
+        rows = x[first : first + ROWS_PER_PASS]
+        leaves = _leaves(trees, rows)
+        sizes = starts[leaves + 1] - starts[leaves]
+        entries = np.arange(sizes.sum()) + (starts[leaves] - sizes.cumsum() + sizes).repeat(sizes)
+        row = (np.arange(len(leaves)) % len(rows)).repeat(sizes)
+        sums = np.bincount(
+            row * width + trees["bins"][entries], trees["shares"][entries], len(rows) * width
+        )
+        parts.append(sums.reshape(len(rows), width))
+    return np.concatenate(parts) / len(trees["roots"])
+
+
+def _leaves(trees: Arrays, x: Array) -> Array:
+    """Sends all rows down all trees, a level at a time. Returns the leaves (trees × rows,)."""
+    features, thresholds, children = (
+        trees["features"],
+        trees["thresholds"],
+        trees["children"].ravel(),
+    )
+    leaves = trees["roots"].repeat(len(x))
+    active, nodes, cells = np.arange(len(leaves)), leaves, x.ravel()
+    row_starts = active % len(x) * x.shape[1]
+    while len(active):
+        feature = features[nodes]
+        if (arrived := feature < 0).any():
+            leaves[active[arrived]] = nodes[arrived]
+            active, nodes, feature, row_starts = (
+                values[~arrived] for values in (active, nodes, feature, row_starts)
+            )
+        nodes = children[2 * nodes + (cells[row_starts + feature] > thresholds[nodes])]
+    return leaves

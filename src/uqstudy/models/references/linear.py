@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from uqstudy.distributions.target import Target
 from uqstudy.models.predictor import Costs
-from uqstudy.models.references.features import one_hot
 from uqstudy.models.references.reference import (
     ABSENT_LOGIT,
     Array,
@@ -15,11 +15,12 @@ from uqstudy.models.references.reference import (
     Forward,
     Problem,
     Reference,
+    fit_residuals,
     for_all_classes,
+    mixture_params,
+    one_hot,
 )
-from uqstudy.models.references.residuals import fit_residuals, mixture_params
 from uqstudy.networks.inputs import InputSpec
-from uqstudy.outputs.target import Target
 
 PENALTIES = [1000 / 4**step for step in range(9)]  # of the L2 norm, from strong to weak
 DENSE_FROM = 256  # numeric inputs, from which a dense product is far quicker than a sparse one

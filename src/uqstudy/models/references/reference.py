@@ -1,39 +1,76 @@
-"""What every reference method provides."""
+"""What every reference method provides, and what they share to read codes and predict noise."""
 
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from uqstudy.config.options import Options
+from uqstudy.data.rows import Rows
+from uqstudy.distributions.outputs.categorical import Categorical
+from uqstudy.distributions.outputs.gaussian import Mixture, initial_offsets
+from uqstudy.distributions.outputs.output import MIN_SCALE, Output
+from uqstudy.distributions.target import Target
 from uqstudy.models.predictor import Costs
-from uqstudy.models.references.residuals import COMPONENTS
 from uqstudy.networks.inputs import InputSpec
-from uqstudy.outputs.categorical import Categorical
-from uqstudy.outputs.mixture import Mixture
-from uqstudy.outputs.output import Output
-from uqstudy.outputs.target import Target
+from uqstudy.options import Options
 
+COMPONENTS = 3
+ROWS_PER_COMPONENT = 30
+MAX_ROWS = 10_000
 Array = NDArray[Any]
+PRIOR_ROWS = 10  # with which a level's mean target is shrunk towards the overall one
+
+
+def fit_residuals(errors: NDArray[Any]) -> NDArray[np.float64]:
+    """Returns the weights, means and sds (3, COMPONENTS) of a mixture whose mean is 0.
+
+    It gives a model of the mean a full distribution, from its validation errors.
+    """
+    from sklearn.mixture import GaussianMixture
+
+    errors = errors[:: 1 + len(errors) // MAX_ROWS, None].astype(np.float64)
+    floor = max((0.2 * np.abs(errors).mean()) ** 2, MIN_SCALE**2)  # no spike on tied errors
+    counts = range(1, 1 + min(COMPONENTS, max(1, len(errors) // ROWS_PER_COMPONENT)))
+    with warnings.catch_warnings(action="ignore"):  # of fewer distinct errors than components
+        fits = [GaussianMixture(n, reg_covar=floor, random_state=0).fit(errors) for n in counts]
+    best = min(fits, key=lambda fit: fit.bic(errors))
+    weights, means, sds = best.weights_, best.means_.ravel(), np.sqrt(best.covariances_.ravel())
+    slots = np.arange(COMPONENTS) % len(weights)  # a component may be split over several
+    return np.stack(
+        [(weights / np.bincount(slots))[slots], (means - weights @ means)[slots], sds[slots]]
+    )
+
+
+def mixture_params(
+    residuals: NDArray[np.float64], mean: NDArray[Any], scale: NDArray[Any] | float = 1.0
+) -> NDArray[np.float64]:
+    """Returns each row's distribution as the `Mixture` output reads it: (rows, 3 × COMPONENTS)."""
+    weights, means, sds = residuals
+    scale = np.broadcast_to(scale, mean.shape)[:, None]
+    offsets = initial_offsets(COMPONENTS, torch.empty(0, dtype=torch.float64)).numpy().T
+    softplus = np.maximum(scale * sds - MIN_SCALE, 1e-9)
+    raw_scales = softplus + np.log(-np.expm1(-softplus))
+    logits = np.broadcast_to(np.log(weights), raw_scales.shape)
+    return np.hstack([logits, mean[:, None] + scale * means - offsets, raw_scales])
+
+
 Arrays = dict[str, Array]
 Forward = Callable[[Array], Array]  # from rows (rows, inputs) to the output's params (rows, width)
+FLOPS_PER_COMPARISON = 1000  # a tree's branch waits for memory, where a product streams it
 ABSENT_LOGIT = -12.0  # of a class that no training row has
-
-
-class Examples(NamedTuple):
-    x: Array
-    y: Array  # class codes, or standardised targets
 
 
 @dataclass(frozen=True)
 class Problem:
     """What one repeat of a reference method learns from."""
 
-    train: Examples
-    validation: Examples  # chooses its settings, as it chooses a network's epoch
+    train: Rows  # with class codes, or standardised targets
+    validation: Rows  # chooses its settings, as it chooses a network's epoch
     target: Target
     inputs: InputSpec
     seed: int
@@ -44,7 +81,8 @@ class Reference(Options, ABC):
     """A subclass's fields are its settings in `params.yaml`."""
 
     kind: str
-    libraries: ClassVar[tuple[str, ...]] = (
+    flops_per_step: ClassVar[int] = 1  # of its `Costs.predict_flops`; see `Predictor.work`
+    libraries: ClassVar[Sequence[str]] = (
         "sklearn.ensemble",
         "sklearn.linear_model",
         "sklearn.mixture",
@@ -68,3 +106,46 @@ def for_all_classes(values: Array, present: Array, classes: int, fill: float) ->
     widened = np.full((*values.shape[:-1], classes), fill)
     widened[..., present] = values
     return widened
+
+
+def one_hot(x: Array, inputs: InputSpec) -> Any:
+    """Returns a sparse matrix of the numeric inputs, followed by an indicator of every level."""
+    from scipy.sparse import csr_array
+
+    numeric, starts = inputs.numeric, _starts(inputs)
+    columns = np.tile(np.arange(x.shape[1], dtype=np.int32), (len(x), 1))
+    columns[:, numeric:] = numeric + starts + x[:, numeric:].astype(np.int32)
+    values = x.astype(np.float64)
+    values[:, numeric:] = 1
+    row_starts = np.arange(len(x) + 1, dtype=np.int32) * x.shape[1]
+    shape = len(x), numeric + sum(inputs.categories)
+    return csr_array((values.ravel(), columns.ravel(), row_starts), shape)
+
+
+def level_means(train: Rows, inputs: InputSpec) -> Array:
+    """Returns the mean target of every level of every category, for `with_level_means`.
+
+    For classes, a level's class shares are projected on the direction in which the levels differ
+    most (Coppersmith et al. 1999).
+    """
+    real, found = train.y.dtype.kind == "f", [np.empty(0)]
+    width = 1 if real else train.y.max() + 1
+    for codes, size in zip(
+        train.x[:, inputs.numeric :].T.astype(np.intp), inputs.categories, strict=True
+    ):
+        sums, counts = np.zeros((size, width)), np.bincount(codes, minlength=size)[:, None]
+        columns, values = (0 * codes, train.y) if real else (train.y, 1)
+        np.add.at(sums, (codes, columns), values)
+        centred = (sums - counts * sums.sum(0) / len(codes)) / (counts + PRIOR_ROWS)
+        found.append(centred @ np.linalg.eigh(centred.T @ (counts * centred)).eigenvectors[:, -1])
+    return np.concatenate(found, dtype=np.float32)
+
+
+def with_level_means(x: Array, means: Array, inputs: InputSpec) -> Array:
+    """Replaces each code by its level's mean target, so that one split separates many levels."""
+    codes = x[:, inputs.numeric :].astype(np.intp)
+    return np.hstack([x[:, : inputs.numeric], means[_starts(inputs) + codes]], dtype=np.float32)
+
+
+def _starts(inputs: InputSpec) -> Array:
+    return np.cumsum([0, *inputs.categories])[:-1]

@@ -1,65 +1,74 @@
 """The report's figures. A function's name is its file's, and its docstring is its caption."""
 
+import multiprocessing
+import os
 import shutil
+import sys
+import threading
 import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 from inspect import cleandoc
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 
-from uqstudy.evaluation.results import Results
-from uqstudy.files.fingerprint import code_fingerprint
-from uqstudy.files.writing import atomic_write
+from uqstudy.evaluation.results import Results, Scoreboard
+from uqstudy.files.cache import memo
 from uqstudy.report.document import Picture
-from uqstudy.report.figures import calibration, comparison, decisions, novelty, one_input, style
-from uqstudy.report.figures.inputs import FigureSpec
-from uqstudy.runtime.processes import in_parallel
+from uqstudy.report.figures import calibration, comparison, novelty, one_input, style
 
-FOR_ALL = [
-    comparison.quality_cost,
-    comparison.by_method,
-    comparison.members,
-    comparison.learning,
-    calibration.risk_coverage,
-    novelty.unfamiliar,
-    novelty.shift,
+Draw = Callable[[Any], Figure]
+FOR_ALL: list[Draw] = [
+    *(comparison.quality_cost, comparison.by_method, comparison.members, comparison.learning),
+    *(calibration.risk_coverage, novelty.unfamiliar, novelty.shift),
 ]
-FOR_CLASSES = [calibration.reliability]
-FOR_REAL_TARGETS = [calibration.pit, calibration.coverage, calibration.spread]
-FOR_ONE_INPUT = [one_input.density, one_input.bands]
+FILE = "figure.png"
 
 
-def draw_figures(results: Results, folder: Path, cache: Path) -> dict[str, Picture]:
-    """Takes from `cache` the figures whose numbers and code are unchanged, and draws the others."""
-    wanted = FOR_ALL + (FOR_REAL_TARGETS if results.real else FOR_CLASSES)
-    wanted += FOR_ONE_INPUT if results.data.points else []
-    wanted += [novelty.gallery] if results.gallery and not results.data.of_text else []
-    wanted += [decisions.threshold] if results.decisions and results.decisions.by_threshold else []
-    wanted += [decisions.over_time] if results.timeline else []
-    code = code_fingerprint("plot")
-    files = {spec: cache / f"{spec.name}-{code}-{spec.fingerprint(results)}.png" for spec in wanted}
-    for old in set(cache.glob("*.png")) - set(files.values()):
-        old.unlink()
-    changed = [spec for spec, file in files.items() if not file.exists()]
-    in_parallel([partial(_draw, spec, results, files[spec]) for spec in changed])
-    print(f"Drew {len(changed)} of {len(files)} figures.")
+def draw_figures(results: Results, folder: Path, cache: Path, code: str) -> dict[str, Picture]:
+    """A figure is drawn again only if what it is given has changed, or `code`, a hash of ours."""
+    of_methods = FOR_ALL + [getattr(calibration, name) for name in results.terms.figures]
+    of_methods += [one_input.density, one_input.bands] if results.data.points else []
+    of_export: dict[Draw, Any] = {
+        novelty.gallery: results.gallery and not results.data.of_text,
+        calibration.threshold: results.decisions and results.decisions.by_threshold,
+        calibration.over_time: results.timeline,
+    }
+    given = dict.fromkeys(of_methods, Scoreboard(data=results.data, methods=results.methods))
+    given |= {draw: results for draw, wanted in of_export.items() if wanted}
+
+    # Forks start at once. A fresh process would take longer to import than to draw.
+    can_fork = sys.platform == "linux" and threading.active_count() == 1
+    cores = min(len(given), len(os.sched_getaffinity(0))) if can_fork else 1
+    with (
+        ProcessPoolExecutor(cores, multiprocessing.get_context("fork"))
+        if cores > 1
+        else nullcontext() as pool
+    ):
+        files = list(
+            (pool.map if pool else map)(partial(_drawn, cache, code), given, given.values())
+        )
+
     folder.mkdir(parents=True, exist_ok=True)
     pictures = {}
-    for spec, file in files.items():
-        path = shutil.copyfile(file, folder / f"{spec.name}.png")
-        title, _, caption = cleandoc(spec.draw.__doc__ or "").partition(".\n\n")
-        pictures[spec.name] = Picture(path, title, " ".join(caption.split()))
+    for draw, file in zip(given, files, strict=True):
+        path = shutil.copyfile(file, folder / f"{draw.__name__}.png")
+        title, _, caption = cleandoc(draw.__doc__ or "").partition(".\n\n")
+        pictures[draw.__name__] = Picture(path, title, " ".join(caption.split()))
     return pictures
 
 
-def _draw(spec: FigureSpec, results: Results, file: Path) -> None:
-    with (
-        matplotlib.rc_context(style.SETTINGS),
-        warnings.catch_warnings(),
-        atomic_write(file) as draft,
-    ):
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        # `savefig` would draw it twice.
-        FigureCanvasAgg(spec.figure(results)).print_png(draft, metadata={"Software": None})
+def _drawn(cache: Path, code: str, draw: Draw, results: Scoreboard) -> Path:
+    def save(folder: Path) -> None:
+        with matplotlib.rc_context(style.SETTINGS), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            # `savefig` would draw it twice.
+            FigureCanvasAgg(draw(results)).print_png(folder / FILE, metadata={"Software": None})
+
+    return memo(cache / draw.__name__, [code, results], save) / FILE

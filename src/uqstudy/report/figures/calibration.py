@@ -1,14 +1,12 @@
-"""Figures of whether the stated uncertainty is borne out."""
+"""Figures of whether the stated uncertainty is borne out, and of what the export decides."""
 
 from matplotlib.figure import Figure
 
-from uqstudy.evaluation.results import Results
+from uqstudy.evaluation.results import Results, Scoreboard
 from uqstudy.report.figures import style
-from uqstudy.report.figures.inputs import reads
 
 
-@reads(lines=("reliability",))
-def reliability(results: Results) -> Figure:
+def reliability(results: Scoreboard) -> Figure:
     """Reliability.
 
     Points under the diagonal are overconfident; bins of under five rows are left out.
@@ -16,8 +14,7 @@ def reliability(results: Results) -> Figure:
     return _against_diagonal(results, "reliability", "Confidence", "Accuracy")
 
 
-@reads(lines=("coverage",))
-def coverage(results: Results) -> Figure:
+def coverage(results: Scoreboard) -> Figure:
     """Coverage against the nominal level.
 
     Under the diagonal, central intervals are too narrow.
@@ -25,8 +22,7 @@ def coverage(results: Results) -> Figure:
     return _against_diagonal(results, "coverage", "Nominal level", "Test rows covered")
 
 
-@reads(lines=("spread",))
-def spread(results: Results) -> Figure:
+def spread(results: Scoreboard) -> Figure:
     """Error against predicted spread.
 
     Rows are grouped by their sd; above the diagonal it is too low.
@@ -34,8 +30,7 @@ def spread(results: Results) -> Figure:
     return _against_diagonal(results, "spread", "Predicted sd", "RMSE")
 
 
-@reads(lines=("pit",))
-def pit(results: Results) -> Figure:
+def pit(results: Scoreboard) -> Figure:
     """PIT histogram.
 
     Bars before calibration, a line after: flat is right, a U too sure, a hump too wide.
@@ -49,20 +44,18 @@ def pit(results: Results) -> Figure:
     return style.label_panels(figure, "Predicted CDF at the true target", "Density")
 
 
-@reads(lines=("risk",))
-def risk_coverage(results: Results) -> Figure:
+def risk_coverage(results: Scoreboard) -> Figure:
     """Risk against coverage.
 
     The error on test rows if only the surest are accepted.
     """
     figure, (axes,) = style.side_by_side(1)
     style.draw_lines(axes, results, "risk", markevery=0.1)
-    risk = "Mean absolute error" if results.real else "Error rate"
-    axes.set(xlabel="Share of rows accepted", ylabel=risk)
+    axes.set(xlabel="Share of rows accepted", ylabel=results.terms.error)
     return style.with_legend(figure, results)
 
 
-def _against_diagonal(results: Results, name: str, x: str, y: str) -> Figure:
+def _against_diagonal(results: Scoreboard, name: str, x: str, y: str) -> Figure:
     figure, (before, after) = style.side_by_side(2, 3.9, sharex=True, sharey=True)
     style.draw_lines(before, results, name)
     style.draw_lines(after, results, f"{name}_calibrated")
@@ -75,3 +68,50 @@ def _against_diagonal(results: Results, name: str, x: str, y: str) -> Figure:
         axes.set(title=title, xlabel=x)
     before.set_ylabel(y)
     return style.with_legend(figure, results)
+
+
+def threshold(results: Results) -> Figure:
+    """The decision against its threshold.
+
+    For the export on test rows. The dashed line is the threshold that it uses, which the test rows
+    did not choose.
+    """
+    own = results.decisions
+    assert own
+    lines = own.by_threshold
+    figure, panels = style.side_by_side(1 + ("cost" in lines))
+    for name, colour in zip(("recall", "precision"), style.COLOURS[1:], strict=False):
+        panels[0].plot(lines[name].x, lines[name].y, color=colour, label=name)
+    panels[0].set_ylim(0, 1.03)
+    panels[0].legend()
+    if "cost" in lines:
+        panels[1].plot(lines["cost"].x, lines["cost"].y, color="black", label="the export")
+        constant = min(own.constant_costs.values())
+        panels[1].axhline(constant, color=style.COLOURS[2], label="best constant decision")
+        panels[1].set(ylabel="Cost per row", ylim=(0, None))
+        panels[1].legend()
+    for axes in panels:
+        axes.set(
+            xlabel=style.shortened(f"Threshold on the probability of '{own.positive}'"), xlim=(0, 1)
+        )
+        if own.threshold is not None:
+            axes.axvline(own.threshold, **style.GUIDE)
+    return figure
+
+
+def over_time(results: Results) -> Figure:
+    """Coverage and error over time.
+
+    For the export, on periods with about equally many test rows. Bars are 95% intervals, and the
+    dashed line is the coverage that was asked for.
+    """
+    assert results.timeline
+    periods = results.timeline.periods
+    figure, panels = style.side_by_side(2, 3.8)
+    style.draw_periods(
+        panels[0], [(own.label, own.coverage) for own in periods], results.settings.coverage
+    )
+    style.draw_periods(panels[1], [(own.label, own.error) for own in periods])
+    panels[0].set_ylabel("Coverage")
+    panels[1].set(ylabel=results.terms.error, ylim=(0, None))
+    return figure

@@ -6,27 +6,25 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from uqstudy.config.reserved import BLEND
-from uqstudy.evaluation.results import Results
+from uqstudy.evaluation.results import Scoreboard
+from uqstudy.options import BLEND
 from uqstudy.report.figures import style
-from uqstudy.report.figures.inputs import reads
-from uqstudy.report.formatting import LABELS, count
+from uqstudy.tasks.metrics import METRICS, count
 
 
-@reads(metrics=("nll", "train_seconds", "latency_ms", "predict_flops"))
-def quality_cost(results: Results) -> Figure:
+def quality_cost(results: Scoreboard) -> Figure:
     """Quality against cost.
 
     Lower and further left is better; bars are 95% intervals over reruns.
     """
     figure, panels = style.side_by_side(3, sharey=True)
-    for axes, cost in zip(panels, ("train_seconds", "latency_ms", "predict_flops"), strict=True):
+    for axes, cost in zip(panels, ("train_seconds", "latency_ms", "predict_cost"), strict=True):
         for _, method, line_style in style.methods(results):
             means, margin = method.means, method.margins.get("nll")
             axes.errorbar(
                 means.get(cost, nan), means.get("nll", nan), margin, markersize=8, **line_style
             )
-        axes.set_xlabel(LABELS[cost])
+        axes.set_xlabel(METRICS[cost].label)
         _mark_truth(axes, results)
         style.use_log_scale(axes.xaxis)
     panels[2].xaxis.set_major_formatter(lambda value, _: count(value))
@@ -34,22 +32,20 @@ def quality_cost(results: Results) -> Figure:
     return style.with_legend(figure, results)
 
 
-@reads(metrics=("rmse", "crps", "accuracy", "confidence", "nll", "train_seconds"))
-def by_method(results: Results) -> Figure:
+def by_method(results: Scoreboard) -> Figure:
     """The methods side by side.
 
     Bars are 95% intervals over reruns.
     """
-    names = ["rmse", "crps"] if results.real else ["accuracy", "confidence"]
     figure, panels = style.side_by_side(4, 1.1 + 0.3 * len(results.methods), sharey=True)
-    for axes, name in zip(panels, [*names, "nll", "train_seconds"], strict=True):
+    for axes, name in zip(panels, [*results.terms.side_by_side, "train_seconds"], strict=True):
         for row, (_, method, line_style) in enumerate(style.methods(results)):
             mean = method.means.get(name, nan)
             if name == "train_seconds":
                 axes.barh(row, mean, 0.6, color=line_style["color"])
             else:
                 axes.errorbar(mean, row, xerr=method.margins.get(name), markersize=7, **line_style)
-        axes.set_title(LABELS[name])
+        axes.set_title(METRICS[name].label)
         axes.xaxis.set_major_locator(MaxNLocator(4))
     if results.data.true_nll is not None:
         panels[2].axvline(results.data.true_nll, **style.GUIDE)
@@ -57,8 +53,7 @@ def by_method(results: Results) -> Figure:
     return figure
 
 
-@reads(lines=("members",))
-def members(results: Results) -> Figure:
+def members(results: Scoreboard) -> Figure:
     """Quality against the number of members.
 
     Each point mixes a method's first few members.
@@ -74,8 +69,7 @@ def members(results: Results) -> Figure:
     return style.with_legend(figure, results)
 
 
-@reads(of_methods=("curves",))
-def learning(results: Results) -> Figure:
+def learning(results: Scoreboard) -> Figure:
     """Learning curves.
 
     Members' mean loss on validation rows (solid) and in training (dotted), phase after phase.
@@ -104,7 +98,7 @@ def learning(results: Results) -> Figure:
     return style.label_panels(figure, "Epoch", "Loss")
 
 
-def _mark_truth(axes: Axes, results: Results) -> None:
+def _mark_truth(axes: Axes, results: Scoreboard) -> None:
     if results.data.true_nll is not None:
         axes.axhline(results.data.true_nll, **style.GUIDE)
         place = (0.99, results.data.true_nll)

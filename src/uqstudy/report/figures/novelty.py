@@ -9,10 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
-from uqstudy.evaluation.results import Results
+from uqstudy.evaluation.results import Results, Scoreboard
 from uqstudy.report.figures import style
-from uqstudy.report.figures.inputs import reads
-from uqstudy.report.formatting import LABELS
+from uqstudy.tasks.metrics import METRICS
 
 DECADES_SHOWN = 8
 SHIFTS = {
@@ -22,8 +21,7 @@ SHIFTS = {
 }
 
 
-@reads(lines=("familiar", "unfamiliar"))
-def unfamiliar(results: Results) -> Figure:
+def unfamiliar(results: Scoreboard) -> Figure:
     """Uncertainty on familiar and unfamiliar rows.
 
     The median, the middle half, and 5% to 95%.
@@ -44,8 +42,7 @@ def unfamiliar(results: Results) -> Figure:
             axes.plot(levels[2], place, "o", color=colour, markerfacecolor=face, markersize=8)
     style.use_log_scale(axes.xaxis)
     style.name_rows(axes, results)
-    units = "variance" if results.real else "nats"
-    axes.set_xlabel(f"Epistemic uncertainty, or a single network's whole uncertainty ({units})")
+    axes.set_xlabel(f"Epistemic uncertainty, or a single model's whole ({results.terms.unit})")
     handles = [
         Line2D([], [], marker="o", color="#555555", markerfacecolor=face, label=name)
         for name, face in (("test rows", "white"), ("unfamiliar rows", None))
@@ -54,13 +51,12 @@ def unfamiliar(results: Results) -> Figure:
     return figure
 
 
-@reads(lines=("shift_",))
-def shift(results: Results) -> Figure:
+def shift(results: Scoreboard) -> Figure:
     """Quality under growing shift.
 
     The targets stay while the inputs are corrupted.
     """
-    kinds, names = results.data.shifts, ("rmse" if results.real else "accuracy", "nll")
+    kinds, names = results.data.shifts, (results.terms.quality, "nll")
     if len(kinds) == 1:
         figure, panels = style.side_by_side(2)
     else:
@@ -68,14 +64,13 @@ def shift(results: Results) -> Figure:
         panels = list(figure.subplots(2, len(kinds), sharey="row").flat)
     for axes, (name, kind) in zip(panels, product(names, kinds), strict=True):
         style.draw_lines(axes, results, f"shift_{kind}_{name}")
-        axes.set(xlabel=SHIFTS[kind], ylabel=LABELS[name])
+        axes.set(xlabel=SHIFTS[kind], ylabel=METRICS[name].label)
         if name == "nll" and axes.dataLim.height > 30:
             axes.set_yscale("symlog", linthresh=10)
             axes.yaxis.set_major_formatter("{x:g}")
     return style.with_legend(figure, results)
 
 
-@reads(of_study=("gallery",))
 def gallery(results: Results) -> Figure:
     """Test images.
 

@@ -7,13 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from uqstudy.evaluation.results import PredictionCurve, Results
+from uqstudy.evaluation.results import PredictionCurve, Scoreboard
 from uqstudy.report.figures import style
-from uqstudy.report.figures.inputs import reads
 
 
-@reads(of_methods=("prediction_curve",))
-def density(results: Results) -> Figure:
+def density(results: Scoreboard) -> Figure:
     """Predictive density.
 
     Each column is shaded against its own peak; dots are training rows.
@@ -29,8 +27,7 @@ def density(results: Results) -> Figure:
     return figure
 
 
-@reads(of_methods=("prediction_curve",))
-def bands(results: Results) -> Figure:
+def bands(results: Scoreboard) -> Figure:
     """Aleatoric and epistemic bands.
 
     The mean ± 2 sd: aleatoric in grey, epistemic in colour.
@@ -52,7 +49,7 @@ def bands(results: Results) -> Figure:
 
 
 def _over_the_data(
-    figure: Figure, panels: list[Axes], results: Results
+    figure: Figure, panels: list[Axes], results: Scoreboard
 ) -> Iterator[tuple[Axes, PredictionCurve, str]]:
     points = results.data.points
     style.label_panels(figure, results.data.inputs[0], results.data.target)

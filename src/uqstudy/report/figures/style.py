@@ -1,7 +1,7 @@
 """One look for all figures, and one colour for each method."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -9,22 +9,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator
 
-from uqstudy.config.reserved import BLEND
-from uqstudy.evaluation.results import Estimate, MethodResults, Results
+from uqstudy.evaluation.results import MethodResults, Scoreboard
+from uqstudy.options import BLEND
+from uqstudy.tasks.statistics import Estimate
 
 # For colour-blind readers: a grey for the base, Okabe and Ito's hues, and four of Paul Tol's.
 COLOURS = [
-    "#555555",
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#882255",
-    "#999933",
-    "#332288",
-    "#44AA99",
+    *("#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"),
+    *("#882255", "#999933", "#332288", "#44AA99"),
 ]
 MARKERS = "osD^vPX<>ph8d"
 WIDTH = 10.5
@@ -45,7 +37,7 @@ SETTINGS: dict[Any, Any] = {
 LineStyle = dict[str, Any]
 
 
-def methods(results: Results) -> Iterator[tuple[str, MethodResults, LineStyle]]:
+def methods(results: Scoreboard) -> Iterator[tuple[str, MethodResults, LineStyle]]:
     for place, (key, method) in enumerate(results.methods.items()):
         line_style = {
             "color": COLOURS[place % len(COLOURS)],
@@ -81,7 +73,7 @@ def label_panels(figure: Figure, x: str, y: str) -> Figure:
     return figure
 
 
-def with_legend(figure: Figure, results: Results) -> Figure:
+def with_legend(figure: Figure, results: Scoreboard) -> Figure:
     handles = [Line2D([], [], label=key, **line_style) for key, _, line_style in methods(results)]
     rows = math.ceil(len(handles) / min(7, 110 // (max(map(len, results.methods)) + 1)))
     columns = math.ceil(len(handles) / rows)
@@ -90,12 +82,12 @@ def with_legend(figure: Figure, results: Results) -> Figure:
     return figure
 
 
-def draw_lines(axes: Axes, results: Results, name: str, **options: Any) -> None:
+def draw_lines(axes: Axes, results: Scoreboard, name: str, **options: Any) -> None:
     for _, method, line_style in methods(results):
         axes.plot(method.lines[name].x, method.lines[name].y, **line_style, **options)
 
 
-def name_rows(axes: Axes, results: Results) -> None:
+def name_rows(axes: Axes, results: Scoreboard) -> None:
     """For a figure with a row for each method, the first at the top."""
     axes.set_yticks(range(len(results.methods)), list(results.methods))
     axes.set_ylim(len(results.methods) - 0.5, -0.5)
@@ -117,14 +109,16 @@ def shortened(text: str) -> str:
     return text if len(text) <= 70 else text[:69] + "…"
 
 
-def draw_periods(axes: Axes, estimates: Mapping[str, Estimate], floor: float | None = None) -> None:
+def draw_periods(
+    axes: Axes, estimates: list[tuple[str, Estimate]], floor: float | None = None
+) -> None:
     """Draws each period's interval, in another colour if it lies below the dashed `floor`."""
-    for place, own in enumerate(estimates.values()):
+    for place, (_, own) in enumerate(estimates):
         ends = [own.value if end is None else end for end in (own.low, own.high)]
         colour = COLOURS[2 if floor and ends[1] < floor else 1]
         axes.plot([place] * 2, ends, color=colour)
         axes.plot(place, own.value, "o", color=colour)
-    starts = [label.partition(" to ")[0] for label in estimates]
+    starts = [label.partition(" to ")[0] for label, _ in estimates]
     axes.set_xticks(range(len(starts)), starts, rotation=40, ha="right")
     if floor:
         axes.axhline(floor, **GUIDE)

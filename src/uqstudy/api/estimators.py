@@ -1,0 +1,233 @@
+"""scikit-learn estimators, which do in memory what a study does for one method or the blend."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+
+from uqstudy.data.preparing import prepare, with_columns
+from uqstudy.data.settings import DataSettings
+from uqstudy.data.tables.frames import from_frame
+from uqstudy.data.tables.labelled import LabelledTable, describe_columns
+from uqstudy.data.tables.table import cell_text, text_cells
+from uqstudy.data.tables.totals import without_totals
+from uqstudy.errors import SettingError, UserError
+from uqstudy.evaluation.comparison import compare
+from uqstudy.evaluation.shipment import Shipment, ship
+from uqstudy.evaluation.warnings import too_slow
+from uqstudy.methods import METHODS
+from uqstudy.models.predictor import TrainedMethod
+from uqstudy.models.references import REFERENCES
+from uqstudy.options import BASE, BLEND, parse, suggest
+from uqstudy.shipping.export import Export, task_of
+from uqstudy.study.drafting import table_recipe
+from uqstudy.study.memory import memory_to_spare
+from uqstudy.study.planning import check_methods
+from uqstudy.study.run_config import shape_of, train
+from uqstudy.study.settings import Settings
+from uqstudy.training.executor import LocalExecutor
+
+MIN_ROWS = 6
+KINDS = [BLEND, *METHODS, *(kind for kind in REFERENCES if kind != "estimator")]
+Changes = Mapping[str, Any] | None
+
+
+class _UQEstimator(BaseEstimator):  # type: ignore[misc]
+    """The arguments are those of `params.yaml`. `docs/scikit-learn.md` lists them."""
+
+    def __init__(
+        self,
+        method: str | Mapping[str, Any] = "blend",
+        *,
+        coverage: float = 0.9,
+        folds: int | None = None,
+        calibration: float | None = None,
+        columns: Mapping[str, str] | None = None,
+        network: Changes = None,
+        training: Changes = None,
+        evaluation: Changes = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.method, self.coverage = method, coverage
+        self.folds, self.calibration = folds, calibration
+        self.columns, self.network, self.training = columns, network, training
+        self.evaluation, self.random_state = evaluation, random_state
+
+    def predict_details(self, X: Any) -> pd.DataFrame:
+        """Returns all the export's columns, such as `unfamiliar` and `warnings`."""
+        frame = self._frame(X)
+        return self.export_.predict(frame)
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Writes an export, which `uqstudy predict`, `monitor` and MLflow can use."""
+        from uqstudy.shipping.flavor import save_export
+
+        check_is_fitted(self)
+        save_export(self.export_, Path(folder))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _fit(self, X: Any, y: NDArray[Any], classes: list[str] | None, name: Any) -> Self:
+        frame = self._frame(X, reset=True)
+        check_consistent_length(frame, y)
+        if len(y) < MIN_ROWS:
+            raise UserError(f"Fitting takes at least {MIN_ROWS} rows, and n_samples = {len(y)}.")
+        table, target = from_frame(frame, "X"), name if isinstance(name, str) and name else "y"
+        while target in table:
+            target += "_"
+        table = replace(table, columns=table.columns | {target: y})
+        # An array's columns have no names to show that one is an identifier.
+        plain = not isinstance(X, pd.DataFrame)
+        roles = {n: "number" for n, dtype in frame.dtypes.items() if plain and dtype.kind in "iuf"}
+        columns, task = roles | dict(self.columns or {}), task_of(classes).name
+        requested = parse(
+            DataSettings,
+            {"source": "table", "path": "X", "target": target, "task": task, "columns": columns},
+        )
+        source = describe_columns(
+            without_totals(table, target, not classes, None), target, classes, requested
+        )
+
+        settings, notes = self._settings(source, requested)
+        self.export_, more = _study_in_memory(settings, source)
+        for note in dict.fromkeys([*_unused_columns(source), *notes, *more]):
+            warnings.warn(note, stacklevel=3)
+        return self
+
+    def _settings(
+        self, source: LabelledTable, requested: DataSettings
+    ) -> tuple[Settings, list[str]]:
+        """Returns what `init` would write, with the arguments in place, and its warnings."""
+        method = {"kind": self.method} if isinstance(self.method, str) else dict(self.method)
+        if (kind := method.get("kind")) not in KINDS:
+            raise SettingError("method", f"unknown method {kind!r}. {suggest(kind, KINDS)}")
+        seed = self.random_state
+        seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
+        split = {"folds": self.folds, "calibration": self.calibration, "test": 0.0}
+        split = {key: own for key, own in split.items() if own is not None}
+        pilot = kind not in REFERENCES and "epochs" not in (self.training or {})
+        found, raw, notes = table_recipe(source, requested, split, seed, pilot)
+
+        for name in ("network", "training"):
+            raw[name] |= getattr(self, name) or {}
+        if kind != BLEND:
+            raw["methods"] = {} if kind == BASE else {kind: raw["methods"].get(kind, {}) | method}
+        raw |= {
+            "seed": seed,
+            "repeats": found["split"].folds or 1,
+            "data": requested.model_dump() | found,
+            "blend": {"enabled": kind == BLEND},
+            "evaluation": {"coverage": self.coverage, **(self.evaluation or {})},
+            "export": {"method": kind},
+        }
+        return parse(Settings, raw), notes
+
+    def _frame(self, X: Any, reset: bool = False) -> pd.DataFrame:
+        """Checks the rows as scikit-learn does. Columns without names are x0, x1 and so on."""
+        if not reset:
+            check_is_fitted(self)
+        if isinstance(X, pd.DataFrame):
+            frame = validate_data(self, X, reset=reset, skip_check_array=True)
+        else:
+            rows = np.array(X, dtype=object) if isinstance(X, list | tuple) else X
+            array = validate_data(self, rows, reset=reset, dtype=None, ensure_all_finite=False)
+            frame = pd.DataFrame(array).infer_objects()
+        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(frame.shape[1])])
+        return frame.set_axis(names, axis=1)
+
+    def _answer(self, X: Any, read_off: Callable[[Any], torch.Tensor]) -> NDArray[Any]:
+        """Joins what `read_off` takes from the `Answers` for each chunk of rows."""
+        if not len(frame := self._frame(X)):
+            raise UserError("X has no rows.")
+        (rows,) = self.export_.reader().read(frame)
+        return np.concatenate(list(map(read_off, self.export_.answers(rows))))
+
+
+class UQClassifier(ClassifierMixin, _UQEstimator):  # type: ignore[misc]
+    """A calibrated classifier with conformal prediction sets, for arrays or data frames."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        labels = validate_data(self, y=y)
+        check_classification_targets(labels)
+        self.classes_, codes = np.unique(labels, return_inverse=True)
+        names = text_cells([cell_text(label) for label in self.classes_.tolist()])
+        if len(names) < 2:
+            raise UserError("y has only one class, so there is nothing to learn.")
+        if len(set(names.tolist())) < len(names):
+            raise UserError("Two classes in y differ only by the spaces around them. Merge them.")
+        return self._fit(X, names[codes], names.tolist(), getattr(y, "name", None))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Returns the likeliest class, or the decision if `evaluation` has costs or a recall."""
+        codes = self._answer(X, lambda own: own.decision)
+        return self.classes_[codes]
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        return self._answer(X, lambda own: own.predictive.probs)
+
+    def predict_set(self, X: Any) -> NDArray[np.bool_]:
+        """Returns whether each class of `classes_` is in each row's set: (rows, classes)."""
+        return self._answer(X, lambda own: own.sets)
+
+
+class UQRegressor(RegressorMixin, _UQEstimator):  # type: ignore[misc]
+    """A regressor with conformal prediction intervals, for arrays or data frames."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """As in `uqstudy init`, a target that is never negative gets no negative prediction."""
+        values = validate_data(self, y=y, y_numeric=True).astype(np.float64)
+        return self._fit(X, values, None, getattr(y, "name", None))
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        return self._answer(X, lambda own: own.mean)
+
+    def predict_interval(self, X: Any) -> NDArray[np.float64]:
+        """Returns each row's lower and upper bound: (rows, 2)."""
+        return self._answer(X, lambda own: torch.stack(own.interval, 1))
+
+
+def _study_in_memory(settings: Settings, source: LabelledTable) -> tuple[Export, list[str]]:
+    """Does what the stages do, for the method that `export.method` names. Returns warnings too."""
+    evaluation, configs, wanted = (
+        settings.evaluation,
+        settings.run_configs(),
+        settings.export.method,
+    )
+    evaluation.check_classes(source.classes)
+    evaluation.check_columns(source.table, source.target)
+    data = prepare(settings.data, settings.seed, source)
+    data = with_columns(data, evaluation.named_columns, settings.data, source)
+    notes = check_methods(configs, *shape_of(data), settings.compute)
+    memory, trained = memory_to_spare(configs, data, settings.compute), dict[str, TrainedMethod]()
+    for key in configs if wanted == BLEND else [wanted]:
+        trained[key] = train(configs[key], data, LocalExecutor(memory=memory), trained.get(BASE))
+    results = compare(
+        trained, data, evaluation, seed=settings.seed, blend=wanted == BLEND, export=wanted
+    )
+    export = ship(Shipment.of(results), trained, data)
+    return export, [*notes, *export.warnings, *too_slow(results)]
+
+
+def _unused_columns(source: LabelledTable) -> list[str]:
+    """What `init`'s table of roles would show of the columns that it leaves out."""
+    return [
+        f"The column '{name}' is no input ({own.role}: {own.reason}). To use it, give it a role, "
+        f"as in columns={ {name: 'number'} }."
+        for name, own in source.inferred_roles.items()
+        if own.role in ("identifier", "ignored") and own.reason not in ("", "constant")
+    ]

@@ -1,0 +1,211 @@
+"""How unlike the training rows a row is, from its inputs alone and so for any model.
+
+The score is the Mahalanobis distance to the nearest centroid of the training rows, with checks of
+single cells. Whitening makes a row far away if it breaks a correlation, although each of its values
+is ordinary. The centroids follow clusters and curves that one Gaussian would miss.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional as F
+
+from uqstudy.data.prepared import AnySchema
+from uqstudy.data.rows import Rows
+from uqstudy.data.tables.columns import Status
+from uqstudy.data.tables.schema import Schema
+
+RIDGE = 0.01  # added to each variance, so that a direction without any does not dominate
+MAX_DIRECTIONS = 400
+MAX_CENTROIDS, ROWS_PER_CENTROID, MIN_ROWS_PER_CENTROID = 256, 12, 5
+LEVELS = 20  # the commonest of each category get an indicator each, and the others share one
+Features = Callable[[NDArray[Any]], NDArray[np.float64]]
+FLAGGED_SHARE = 0.04  # of ordinary rows, by their inputs. The members' disagreement adds a few
+CELL_SHARE = 0.02  # the part of that which the checks of single cells may use up
+MAX_ROWS, MAX_VALUES = 8000, 2e7  # of the sample that it is fitted on
+FOLDS = 5
+
+
+class Centroids(NamedTuple):
+    mean: NDArray[Any]  # (features,)
+    directions: NDArray[Any]  # the principal components (features, directions)
+    sds: NDArray[Any]  # along each of them, and last in all other directions
+    points: NDArray[Any]  # whitened (centroids, directions)
+
+    @classmethod
+    def fit(cls, features: NDArray[Any]) -> "Centroids":
+        from sklearn.cluster import KMeans
+        from sklearn.decomposition import PCA
+
+        rows, width = features.shape
+        count = min(width, MAX_DIRECTIONS, max(1, rows // 3))
+        clusters = int(np.clip(rows // ROWS_PER_CENTROID, 1, MAX_CENTROIDS))
+        with warnings.catch_warnings(action="ignore"):  # of constant features and repeated rows
+            pca = PCA(count, random_state=0).fit(features)
+            variances = np.append(pca.explained_variance_, pca.noise_variance_)
+            sds = np.sqrt(variances.clip(min=0) + RIDGE)
+            whitened = pca.transform(features) / sds[:-1]
+            kmeans = KMeans(clusters, init="random", n_init=1, max_iter=15, random_state=0).fit(
+                whitened
+            )
+        sizes = np.bincount(kmeans.labels_, minlength=clusters)
+        points = kmeans.cluster_centers_[sizes >= min(MIN_ROWS_PER_CENTROID, sizes.max())]
+        return cls(pca.mean_, np.ascontiguousarray(pca.components_.T), sds, points)
+
+    def distance(self, features: NDArray[Any]) -> NDArray[np.float64]:
+        centred = features - self.mean
+        projected = centred @ self.directions
+        outside = np.square(centred).sum(1) - np.square(projected).sum(1)
+        z = projected / self.sds[:-1]
+        closeness = z @ self.points.T  # in place from here, as it has a value for every pair
+        closeness -= np.einsum("cd,cd->c", self.points, self.points) / 2
+        nearest = np.square(z).sum(1) - 2 * closeness.max(1)
+        return np.sqrt((nearest + outside / self.sds[-1] ** 2).clip(min=0))
+
+
+def distance_features(schema: AnySchema) -> Features:
+    """Returns the function from encoded rows to their vectors."""
+    if isinstance(schema, Schema):
+        return _TableFeatures(schema)
+    return _directions if schema.encoder else _of_images
+
+
+def _directions(features: NDArray[Any]) -> NDArray[np.float64]:
+    """Scales an encoder's features to one length, because they are compared by their angle."""
+    size = np.sqrt(np.square(features, dtype=np.float64).mean(1, keepdims=True))
+    directions: NDArray[np.float64] = features / size.clip(min=1e-6)
+    return directions
+
+
+class _TableFeatures:
+    """Dates are left out, because every new row is later than the training rows.
+
+    The arcsinh keeps the long tails of ordinary columns from hiding odd combinations of values.
+    """
+
+    def __init__(self, schema: Schema) -> None:
+        places, roles = schema.places, schema.roles
+        self.texts = [place for name, place in places.items() if roles[name] == "text"]
+        numbers = [place for name, place in places.items() if roles[name] == "number"]
+        self.numbers = np.array([n for own in numbers for n in range(own.start, own.stop)], np.intp)
+        indicators = [
+            (places[column.name].start, code)
+            for column in schema.categories
+            for code in range(min(len(column.levels), LEVELS) + 1)
+        ]
+        self.categories, self.codes = np.array(indicators, np.intp).reshape(-1, 2).T
+
+    def __call__(self, x: NDArray[Any]) -> NDArray[np.float64]:
+        codes = x[:, self.categories]
+        parts = [
+            np.zeros((len(x), 1)),  # so that a table of dates alone has a feature
+            *(_directions(x[:, place]) for place in self.texts),
+            np.arcsinh(x[:, self.numbers]),
+            np.where(codes > LEVELS, 0, codes) == self.codes,
+        ]
+        return np.concatenate(parts, 1, dtype=np.float64)
+
+
+def _of_images(x: NDArray[Any]) -> NDArray[np.float64]:
+    """Returns the colours on a 4 × 4 grid, and the strength of edges at three scales.
+
+    They show noise, blur and a different kind of picture, and say little about what is pictured.
+    """
+    pixels = torch.tensor(x).float().div_(64)
+    parts, grey = [F.adaptive_avg_pool2d(pixels, 4)], pixels.mean(1, keepdim=True)
+    for step in (1, 2, 3):
+        down, across = (
+            grey[..., step:, :] - grey[..., :-step, :],
+            grey[..., step:] - grey[..., :-step],
+        )
+        parts += [
+            F.adaptive_avg_pool2d(edges.abs(), 2).add_(0.02).log_() for edges in (down, across)
+        ]
+    return torch.cat([part.flatten(1) for part in parts], 1).double().numpy()
+
+
+NEVER_FLAGGING = [Status.USUAL, Status.AMBIGUOUS, Status.CUT_SHORT]
+JUST_OVER_ONE = np.nextafter(1, 2)
+ROWS_PER_PASS = 512  # so that their distances to the centroids stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class NoveltyDetector:
+    schema: AnySchema
+    centroids: Centroids
+    limit: float  # the distance beyond which a row is unfamiliar
+    flagging: NDArray[np.bool_]  # (columns, statuses): which make a row unfamiliar
+
+    @classmethod
+    def fit(cls, train: Rows, schema: AnySchema) -> Self:
+        """The limit comes from cross-validated distances."""
+        features_of = distance_features(schema)
+        most = min(MAX_ROWS, int(MAX_VALUES / features_of(train.x[:1]).size))
+        sample = train.take(np.sort(np.random.default_rng(0).permutation(len(train))[:most]))
+        features, status = features_of(sample.x), sample.status
+        flagging, flagged = _rare_statuses(status)
+        fold, distances = np.arange(len(sample)) % FOLDS, np.empty(len(sample))
+        for own in (fold == number for number in range(min(FOLDS, len(sample)))):
+            distances[own] = Centroids.fit(features[~own]).distance(features[own])
+        left = (FLAGGED_SHARE - flagged.mean()) / (1 - flagged.mean())
+        # The margin keeps rounding from flagging rows that tie with the limit.
+        limit = float(np.quantile(distances[~flagged], 1 - left, method="higher")) * 1.001 + 1e-3
+        return cls(schema, Centroids.fit(features), limit, flagging)
+
+    def distance(self, x: NDArray[Any]) -> NDArray[np.float64]:
+        """Each row's distance, as a multiple of the limit."""
+        chunks = (x[start : start + ROWS_PER_PASS] for start in range(0, len(x), ROWS_PER_PASS))
+        parts = [self.centroids.distance(self._features(own)) for own in chunks]
+        return np.concatenate([np.empty(0), *parts]) / self.limit
+
+    def scored(self, rows: Rows) -> Rows:
+        """Sets the rows' `novelty`: the distance, plus 1 if a cell is unlike the training rows'."""
+        flagged = self.flagging[np.arange(rows.status.shape[1]), rows.status].any(1)
+        return replace(rows, novelty=self.distance(rows.x) + flagged * JUST_OVER_ONE)
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        return self.centroids._asdict() | {
+            "limit": np.array([self.limit]),
+            "flagging": self.flagging,
+        }
+
+    @classmethod
+    def of_arrays(cls, arrays: dict[str, Any], schema: AnySchema) -> Self:
+        centroids = Centroids(*(arrays[name] for name in Centroids._fields))
+        return cls(schema, centroids, float(arrays["limit"][0]), arrays["flagging"])
+
+    @classmethod
+    def blind(cls, schema: AnySchema) -> Self:
+        """A detector that gives every row a novelty of 0."""
+        mean = distance_features(schema)(schema.blank(1))[0]
+        centroids = Centroids(mean, np.zeros((len(mean), 1)), np.ones(2), np.zeros((1, 1)))
+        return cls(schema, centroids, np.inf, np.zeros((len(schema.roles), len(Status)), np.bool_))
+
+    @cached_property
+    def _features(self) -> Features:
+        return distance_features(self.schema)
+
+
+def _rare_statuses(status: NDArray[Any]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Returns the statuses that flag a row (columns, statuses), and which of these rows they flag.
+
+    In a column of postcodes a rare level is ordinary. So statuses are taken from the rarest
+    onwards, for as long as they flag at most `CELL_SHARE` of the training rows together.
+    """
+    found = status[:, :, None] == np.array(list(Status))
+    found[..., NEVER_FLAGGING] = False
+    counts, flagged = found.sum(0), np.zeros(len(status), np.bool_)
+    flagging = counts == 0
+    for place in np.argsort(counts, axis=None, kind="stable"):
+        column, kind = divmod(int(place), len(Status))
+        if counts[column, kind] and (flagged | found[:, column, kind]).mean() <= CELL_SHARE:
+            flagging[column, kind], flagged = True, flagged | found[:, column, kind]
+    flagging[:, NEVER_FLAGGING] = False
+    return flagging, flagged

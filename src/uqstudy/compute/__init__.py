@@ -1,1 +1,0 @@
-"""Where a study runs, and in how much memory. Nothing here changes a result."""

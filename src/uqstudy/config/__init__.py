@@ -1,1 +1,0 @@
-"""What every block of settings shares: validation with readable errors, and reserved names."""

@@ -1,0 +1,1 @@
+"""What models predict: one member's distribution in `outputs`, and the mixture of all members'."""

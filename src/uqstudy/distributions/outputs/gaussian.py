@@ -1,0 +1,137 @@
+"""Gaussians: with a scale for each row, with one for all rows, or as a mixture (Bishop 1994)."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from uqstudy.distributions.outputs.output import (
+    MIN_SCALE,
+    AppendConstants,
+    RealDistribution,
+    RealOutput,
+    positive,
+)
+from uqstudy.distributions.target import Target
+
+LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+class Gaussian(RealOutput):
+    kind: str = "gaussian"
+
+    def width(self, target: Target) -> int:
+        return 2
+
+    def distribution(self, params: Tensor) -> RealDistribution:
+        mean, raw_scale = params.split(1, -1)
+        return Normal(mean, positive(raw_scale))
+
+
+class Normal(RealDistribution):
+    """N(mean, scale²), both (..., rows, 1)."""
+
+    def __init__(self, mean: Tensor, scale: Tensor) -> None:
+        self.mean, self.scale = mean, scale
+
+    def log_prob(self, y: Tensor) -> Tensor:
+        z = (y - self.mean) / self.scale
+        return -0.5 * z.square() - (self.scale.log() + LOG_ROOT_TWO_PI)
+
+    def cdf(self, y: Tensor) -> Tensor:
+        return (self.mean - y).div_(self.scale * math.sqrt(2)).erfc_().mul_(0.5)
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        return self.mean.squeeze(-1), self.scale.squeeze(-1).square()
+
+    def sample(self, points: int, generator: torch.Generator | None) -> Tensor:
+        z = torch.randn(*self.mean.shape[:-1], points, generator=generator, dtype=self.mean.dtype)
+        return self.mean + self.scale * z
+
+    @torch.no_grad()
+    def expectation_points(self) -> tuple[Tensor, Tensor]:
+        """Gauss-Hermite quadrature, which is exact for polynomials up to degree 5."""
+        points = self.mean + self.scale * self.mean.new_tensor([-math.sqrt(3), 0, math.sqrt(3)])
+        return points, points.new_tensor([1 / 6, 2 / 3, 1 / 6]).expand_as(points)
+
+
+class Point(RealOutput):
+    """A mean, trained by squared error, with one noise scale for all rows and members."""
+
+    kind: str = "point"
+
+    def width(self, target: Target) -> int:
+        return 1
+
+    def last_layer(self, target: Target) -> nn.Module:
+        return AppendConstants(torch.ones(1))
+
+    def distribution(self, params: Tensor) -> RealDistribution:
+        return Normal(*params.split(1, -1))
+
+    def fit_on_validation(
+        self, members: nn.Module, params: Callable[[], Tensor], y: Tensor
+    ) -> None:
+        """Sets the noise scale that maximises the mixture's likelihood, by EM."""
+        errors = (params()[..., 0].double() - y).square()
+        variance = errors.mean()
+        for _ in range(100):
+            variance = variance.clamp(min=MIN_SCALE**2)
+            variance = ((-errors / (2 * variance)).softmax(0) * errors).sum(0).mean()
+        for layer in members.modules():
+            if isinstance(layer, AppendConstants):
+                layer.constants.fill_(max(float(variance.sqrt()), MIN_SCALE))
+
+
+class Mixture(RealOutput):
+    kind: str = "mixture"
+    components: int = Field(5, ge=1, le=100)
+
+    def width(self, target: Target) -> int:
+        return 3 * self.components
+
+    def distribution(self, params: Tensor) -> RealDistribution:
+        logits, means, raw_scales = params.unsqueeze(-1).chunk(3, -2)
+        components = Normal(means + initial_offsets(self.components, means), positive(raw_scales))
+        return NormalMixture(logits - logits.logsumexp(-2, keepdim=True), components)
+
+
+def initial_offsets(components: int, like: Tensor) -> Tensor:
+    """Spreads the components' means from -1 to 1. Started together, they would miss modes."""
+    return torch.linspace(-1, 1, components, dtype=like.dtype, device=like.device).unsqueeze(1)
+
+
+class NormalMixture(RealDistribution):
+    """Weights and components are (..., rows, components, 1)."""
+
+    def __init__(self, log_weights: Tensor, components: Normal) -> None:
+        self.log_weights, self.components = log_weights, components
+
+    def log_prob(self, y: Tensor) -> Tensor:
+        return (self.log_weights + self.components.log_prob(y.unsqueeze(-2))).logsumexp(-2)
+
+    def cdf(self, y: Tensor) -> Tensor:
+        weights, offsets, slopes = self._by_component
+        return torch.addcmul(offsets, slopes, y).erfc_().mul_(weights).sum(0)
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        weights = self.log_weights.squeeze(-1).exp()
+        means, variances = self.components.moments()
+        mean = (weights * means).sum(-1)
+        return mean, (weights * (variances + (means - mean.unsqueeze(-1)).square())).sum(-1)
+
+    def sample(self, points: int, generator: torch.Generator | None) -> Tensor:
+        draws = self.components.sample(points, generator)
+        levels = torch.rand(draws[..., :1, :].shape, generator=generator, dtype=draws.dtype)
+        chosen = (levels > self.log_weights.exp().cumsum(-2)[..., :-1, :]).sum(-2, keepdim=True)
+        return draws.gather(-2, chosen).squeeze(-2)
+
+    @cached_property
+    def _by_component(self) -> tuple[Tensor, ...]:
+        """The CDF's constants, components first. It is evaluated many times."""
+        slopes = 1 / (self.components.scale * math.sqrt(2))
+        parts = (self.log_weights.exp() / 2, self.components.mean * slopes, -slopes)
+        return tuple(part.movedim(-2, 0).contiguous() for part in parts)

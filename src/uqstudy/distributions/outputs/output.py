@@ -1,0 +1,104 @@
+"""What every output provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from uqstudy.distributions.target import Target
+from uqstudy.networks.stack import MemberRng, StackableLayer
+from uqstudy.options import Options, TaskName
+
+MIN_SCALE = 1e-3  # in the target's standard deviations; keeps tied targets' likelihood finite
+EXPECTATION_DRAWS = 16
+
+
+class Distribution(ABC):
+    """One distribution for each row, built from `params` (..., rows, width).
+
+    Values are passed as (..., rows, points), so that each row can be evaluated at many points.
+    """
+
+    @abstractmethod
+    def log_prob(self, y: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def expectation_points(self) -> tuple[Tensor, Tensor]:
+        """Targets and their weights, each (rows, points), to compute expectations with."""
+
+
+class RealDistribution(Distribution):
+    """A distribution of the standardised target."""
+
+    @abstractmethod
+    def cdf(self, y: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def moments(self) -> tuple[Tensor, Tensor]:
+        """Mean and variance, each (..., rows)."""
+
+    @abstractmethod
+    def sample(self, points: int, generator: torch.Generator | None) -> Tensor: ...
+
+    @torch.no_grad()
+    def expectation_points(self) -> tuple[Tensor, Tensor]:
+        draws = self.sample(EXPECTATION_DRAWS, None)
+        return draws, torch.full_like(draws, 1 / EXPECTATION_DRAWS)
+
+
+class Output(Options, ABC):
+    """Reads a network's output as the parameters of a distribution."""
+
+    kind: str
+    task: ClassVar[TaskName]
+
+    @abstractmethod
+    def width(self, target: Target) -> int:
+        """How many values the network must produce for each row."""
+
+    def last_layer(self, target: Target) -> nn.Module:
+        """Returns a layer without trained weights, which is appended to the network."""
+        return nn.Identity()
+
+    @abstractmethod
+    def distribution(self, params: Tensor) -> Distribution: ...
+
+    def fit_on_validation(
+        self, members: nn.Module, params: Callable[[], Tensor], y: Tensor
+    ) -> None:
+        """Fits any constants that training leaves open, and stores them in `members`.
+
+        `params()` returns the members' output on the validation rows, whose standardised targets
+        are `y`.
+        """
+
+
+class RealOutput(Output):
+    task = "regression"
+
+    @abstractmethod
+    def distribution(self, params: Tensor) -> RealDistribution: ...
+
+
+class AppendConstants(StackableLayer):
+    """Appends fixed values, such as bin edges, to each row's output.
+
+    As a buffer of the network, they are stacked, copied and saved with the member that owns them.
+    """
+
+    constants: Tensor
+
+    def __init__(self, constants: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("constants", constants)
+
+    def forward_rows_last(self, x: Tensor, rng: MemberRng) -> Tensor:
+        constants = self.constants.unsqueeze(-1).expand(*x.shape[:-2], -1, x.shape[-1])
+        return torch.cat([x, constants], -2)
+
+
+def positive(raw: Tensor) -> Tensor:
+    """Maps a network's raw output to a standard deviation."""
+    return nn.functional.softplus(raw) + MIN_SCALE

@@ -1,0 +1,187 @@
+"""What all predictions share, such as the two parts of uncertainty, and predicted classes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from uqstudy.errors import UserError
+from uqstudy.networks.inputs import as_tensor
+from uqstudy.runtime.hardware import threads_if
+
+
+class Uncertainty(NamedTuple):
+    aleatoric: Tensor
+    epistemic: Tensor
+
+
+def variance_split(means: Tensor, variances: Tensor, weights: Tensor | None = None) -> Uncertainty:
+    """The mean of the members' variances, and the variance of their means.
+
+    Both arguments are (members, ...). `weights` (members,) sum to 1, and default to equal.
+    """
+    spread = (means - member_mean(means, weights)).square()
+    return Uncertainty(member_mean(variances, weights), member_mean(spread, weights))
+
+
+def entropy_split(probs: Tensor, weights: Tensor | None = None) -> Uncertainty:
+    """The mean of the members' entropies, and the mutual information, in nats.
+
+    `probs` is (members, ..., classes). `weights` (members,) sum to 1, and default to equal.
+    """
+    return entropy_split_around(member_mean(probs, weights), probs, weights)
+
+
+def entropy_split_around(mean: Tensor, probs: Tensor, weights: Tensor | None) -> Uncertainty:
+    """`entropy_split`, for a caller that has the members' `mean` already."""
+    aleatoric = member_mean(torch.special.entr(probs).sum(-1), weights)
+    return Uncertainty(aleatoric, (torch.special.entr(mean).sum(-1) - aleatoric).clamp(min=0))
+
+
+def member_mean(values: Tensor, weights: Tensor | None) -> Tensor:
+    """The weighted mean over the member axis."""
+    if weights is None:
+        return values.mean(0)
+    if values.ndim <= 2:
+        return weights.to(values) @ values
+    return (weights.to(values) @ values.flatten(1)).view(values.shape[1:])
+
+
+class Predictive(ABC):
+    """A distribution for each row: the mixture of its members' distributions."""
+
+    weights: Tensor  # (members,), which sum to 1
+
+    @classmethod
+    @abstractmethod
+    def mix(cls, parts: Sequence[Self], weights: Sequence[float]) -> Self:
+        """Returns the mixture of several predictions for the same rows.
+
+        The parts may come from different kinds of model, and be tempered differently. All their
+        members become the mixture's, so disagreement between parts counts as epistemic.
+        """
+
+    @property
+    @abstractmethod
+    def params_per_row(self) -> int:
+        """How many values it stores for one row, which decides the memory that it takes."""
+
+    @property
+    @abstractmethod
+    def mean(self) -> Tensor:
+        """The expected target (rows,), or the class probabilities (rows, classes)."""
+
+    @property
+    def aleatoric(self) -> Tensor:
+        """The noise in the target: the members' mean entropy in nats, or mean variance."""
+        return self._cached_split.aleatoric
+
+    @property
+    def epistemic(self) -> Tensor | None:
+        """The members' disagreement, in the same units. None for a single member."""
+        return self._cached_split.epistemic if len(self.weights) > 1 else None
+
+    def log_prob(self, y: Tensor) -> Tensor:
+        """The log-probability, or log-density, of one target per row."""
+        return (self.member_log_prob(y) + self.weights.log()[:, None]).logsumexp(0)
+
+    @abstractmethod
+    def member_log_prob(self, y: Tensor) -> Tensor:
+        """Each member's log-probability of the targets: (members, rows)."""
+
+    @abstractmethod
+    def entropy_split(self) -> Uncertainty:
+        """The members' mean entropy and their mutual information, in nats."""
+
+    @abstractmethod
+    def tempered(self, factor: float) -> Self:
+        """Returns a copy that is less sure by this factor.
+
+        Logits are divided by it. A real target's distribution is stretched by it around the mean.
+        """
+
+    @abstractmethod
+    def _split(self) -> Uncertainty: ...
+
+    @cached_property
+    def _cached_split(self) -> Uncertainty:
+        return self._split()
+
+
+def mixed_weights(parts: Sequence[Predictive], weights: Sequence[float]) -> Tensor:
+    """Each member's weight in a mixture: its part's weight times its weight within that part."""
+    return torch.cat([weight * part.weights for part, weight in zip(parts, weights, strict=True)])
+
+
+def one_per_row(y: Any, rows: int) -> Tensor:
+    """Takes targets as (rows,) or (rows, 1), and returns them as (rows,)."""
+    targets = torch.tensor(y, dtype=torch.float64) if isinstance(y, list | tuple) else as_tensor(y)
+    if targets.numel() != rows or targets.squeeze().ndim > 1:
+        shape = tuple(targets.shape)
+        raise UserError(f"y should hold one target for each of the {rows} rows. It is {shape}.")
+    return targets.flatten()
+
+
+@dataclass(frozen=True)
+class ClassPredictive(Predictive):
+    _logits: Tensor  # (members, rows, classes), float64
+    weights: Tensor
+
+    @classmethod
+    def mix(cls, parts: Sequence[Self], weights: Sequence[float]) -> Self:
+        return cls(torch.cat([part._logits for part in parts]), mixed_weights(parts, weights))
+
+    @property
+    def params_per_row(self) -> int:
+        return self._logits[:, 0].numel()
+
+    @cached_property
+    def probs(self) -> Tensor:
+        """(rows, classes): the mean of the members' probabilities, never of their logits."""
+        return member_mean(self._member_probs, self.weights)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.probs
+
+    @property
+    def classes(self) -> int:
+        return self._logits.shape[2]
+
+    @cached_property
+    def prediction(self) -> Tensor:
+        return self.probs.argmax(-1)
+
+    @property
+    def confidence(self) -> Tensor:
+        return self.probs.amax(-1)
+
+    def member_log_prob(self, y: Tensor) -> Tensor:
+        labels = one_per_row(y, self._logits.shape[1]).long()
+        return self._logits[:, torch.arange(len(labels)), labels] - self._log_sums
+
+    def wrong_label_log_prob(self, y: Tensor) -> Tensor:
+        """Each row's log-probability of a class other than its own. The rows take those in turn."""
+        return self.log_prob((y + 1 + torch.arange(len(y)) % (self.classes - 1)) % self.classes)
+
+    def entropy_split(self) -> Uncertainty:
+        return self._cached_split
+
+    def tempered(self, factor: float) -> Self:
+        return type(self)(self._logits / factor, self.weights)
+
+    def _split(self) -> Uncertainty:
+        return entropy_split_around(self.probs, self._member_probs, self.weights)
+
+    @cached_property
+    def _member_probs(self) -> Tensor:
+        with threads_if(self._logits.numel() > 10_000):  # else softmax uses all threads
+            return self._logits.softmax(-1)
+
+    @cached_property
+    def _log_sums(self) -> Tensor:
+        return self._logits.logsumexp(-1)

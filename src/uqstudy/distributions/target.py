@@ -1,0 +1,61 @@
+"""What outputs need to know about the training targets."""
+
+import torch
+from torch import Tensor
+
+from uqstudy.data.ties import step_between
+from uqstudy.errors import UserError
+from uqstudy.options import Options, TaskName
+
+KNOTS = 257
+MIN_KNOT_GAP = 1e-5
+
+
+class Target(Options):
+    """The number of classes or, for a real target, how it is standardised and binned."""
+
+    classes: int | None = None
+    centre: float = 0.0
+    scale: float = 1.0
+    knots: list[float] = []  # standardised cut points, with training rows between any two
+    step: float = 0.0  # the gap between standardised values, if there are few; see `data.ties`
+
+    @classmethod
+    def of_values(cls, y: Tensor) -> "Target":
+        y = y.double()
+        if y.min() == y.max():
+            raise UserError(
+                f"The target is {y[0]:g} in every training row, so there is nothing to learn. "
+                "Choose a target that varies."
+            )
+        centre, scale = float(y.mean()), float(y.std())
+        z = (y - centre) / scale
+        return cls(centre=centre, scale=scale, knots=_knots(z), step=step_between(z.numpy()))
+
+    @property
+    def task(self) -> TaskName:
+        return "classification" if self.classes else "regression"
+
+    def standardise(self, y: Tensor) -> Tensor:
+        """Works in float64, so that a target far from zero keeps its digits."""
+        if self.classes:
+            return y.long()
+        return ((y.double() - self.centre) / self.scale).to(torch.get_default_dtype())
+
+
+def _knots(y: Tensor) -> list[float]:
+    """Returns candidate bin edges: quantiles, spaced more closely in the tails.
+
+    Each is moved to the middle of a gap between two distinct values, so that no bin is empty.
+    """
+    values, counts = y.unique(return_counts=True)
+    gaps = values.diff()
+    cuts = torch.cat([values[:1] - gaps[0] / 2, values[:-1] + gaps / 2, values[-1:] + gaps[-1] / 2])
+    rows_below = torch.cat([counts.new_zeros(1), counts.cumsum(0)]).double()
+    levels = (1 - torch.linspace(0, torch.pi, KNOTS, dtype=torch.float64).cos()) / 2
+    knots: list[float] = []
+    for knot in cuts[torch.searchsorted(rows_below, levels * len(y))].tolist():
+        # Closer knots could fall together in float32.
+        if not knots or knot - knots[-1] > MIN_KNOT_GAP * max(1, abs(knot)):
+            knots.append(knot)
+    return knots

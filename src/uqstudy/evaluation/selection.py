@@ -1,0 +1,113 @@
+"""Chooses the blend and what to ship. It sees validation losses and costs, and never a test row."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from uqstudy.calibration.settings import Evaluation
+from uqstudy.data.splitting import SplitPlan
+from uqstudy.evaluation.results import BlendPart, Candidate, Selection
+from uqstudy.files.hashes import hash_of
+from uqstudy.models.blend import Blend, BlendSpec
+from uqstudy.models.predictor import TrainedMethod
+from uqstudy.options import BLEND
+from uqstudy.tasks.statistics import Values
+from uqstudy.tasks.task import MixtureLoss
+from uqstudy.training.history import History
+
+ROUNDS = 20  # so no part of a blend has less than a twentieth of the weight
+MAX_PARTS = 4
+
+
+def blend_weights(loss_of: MixtureLoss, methods: int) -> Values:
+    """Selects methods greedily, with replacement (Caruana et al. 2004).
+
+    Each round adds one more vote to the method that lowers the mixture's loss most. The best
+    round's votes are the weights, so the blend is never worse on these rows than its best part.
+    """
+    best = votes = np.zeros(methods)
+    lowest = np.inf
+    for _ in range(ROUNDS):
+        options = votes + np.eye(methods)
+        options = options[np.count_nonzero(options, 1) <= MAX_PARTS]
+        losses = [loss_of(option / option.sum()) for option in options]
+        votes = options[np.argmin(losses)]
+        if min(losses) < lowest - 1e-12:
+            best, lowest = votes / votes.sum(), min(losses)
+    return best
+
+
+def blended(
+    parts: Sequence[BlendPart], trained: Mapping[str, TrainedMethod], plan: SplitPlan
+) -> TrainedMethod:
+    """Mixes the parts' models of each fold, so that the blend too has out-of-fold predictions."""
+    methods = [trained[part.method] for part in parts]
+    spec = BlendSpec(
+        weights=[own.weight for own in parts], temperatures=[own.temperature for own in parts]
+    )
+    models = [Blend(spec, own) for own in zip(*(m.fold_models(plan) for m in methods), strict=True)]
+    share = len(models) / len(methods[0].models)  # of the repeats
+    history = History(
+        seconds=share * sum(own.history.seconds for own in methods),
+        flops=share * sum(own.history.flops for own in methods),
+    )
+    outputs = ", ".join(dict.fromkeys(own.output for own in methods))
+    return TrainedMethod(
+        BLEND, outputs, models, history, hash_of(spec, [m.version for m in methods])
+    )
+
+
+def select(candidates: Mapping[str, Candidate], settings: Evaluation, loss_name: str) -> Selection:
+    """Takes the cheapest candidate whose loss is within `tolerance` of the lowest.
+
+    The cost is counted, because timings would change the choice from run to run.
+    `loss_name` is for the explanation, such as "out-of-fold loss".
+    """
+    limit = settings.max_latency_ms
+    fitting = {k: c for k, c in candidates.items() if limit is None or c.latency_ms <= limit}
+    if not fitting:
+        quickest = min(candidates, key=lambda key: candidates[key].latency_ms)
+        reason = (
+            f"Nothing fits evaluation.max_latency_ms of {limit:g}: the quickest method, "
+            f"{quickest}, takes {candidates[quickest].latency_ms:.3g} ms for a row. "
+            "Raise the limit."
+        )
+        return Selection(method=None, reason=reason, runner_up=None, given_up=None)
+    best, *_ = by_loss = sorted(fitting, key=lambda key: fitting[key].loss)
+    lowest, tolerance = fitting[best].loss, f"{100 * settings.tolerance:g}%"
+    close = [key for key in by_loss if fitting[key].loss <= lowest * (1 + settings.tolerance)]
+    winner = min(close, key=lambda key: (fitting[key].predict_cost, key == BLEND))
+    if len(fitting) == 1:
+        reason = "It is the only candidate."
+    elif winner == best:
+        reason = (
+            f"It has the lowest {loss_name} ({_shown(lowest)}), and nothing cheaper comes "
+            f"within {tolerance} of it."
+        )
+    else:
+        reason = (
+            f"Its {loss_name} ({_shown(fitting[winner].loss)}) is within {tolerance} of the "
+            f"lowest ({best}, {_shown(lowest)}), and it is the cheapest candidate that close."
+        )
+    too_slow = [
+        f"{key} ({own.latency_ms:.3g} ms, loss {_shown(own.loss)})"
+        for key, own in candidates.items()
+        if key not in fitting
+    ]
+    if too_slow:
+        reason += f" Over the limit of {limit:g} ms: {', '.join(too_slow)}."
+    runner_up = next((key for key in by_loss if key != winner), None)
+    given_up = runner_up and _given_up(fitting[winner], fitting[runner_up], runner_up)
+    return Selection(method=winner, reason=reason, runner_up=runner_up, given_up=given_up)
+
+
+def _given_up(winner: Candidate, other: Candidate, name: str) -> str:
+    gap = other.loss / max(winner.loss, 1e-300) - 1
+    return (
+        f"The runner-up, {name}, has a loss {abs(gap):.1%} {'higher' if gap > 0 else 'lower'}, for "
+        f"{other.predict_cost / max(winner.predict_cost, 1):.3g}× the cost of a prediction."
+    )
+
+
+def _shown(loss: float) -> str:
+    return f"{loss:,.0f}" if loss >= 1000 else f"{loss:.4g}"

@@ -1,0 +1,129 @@
+"""Builds exports from a study's rows: one for each model that is scored, and the one that ships."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from uqstudy.calibration.fitting import MAX_OUT_OF_FOLD_ROWS, Validation
+from uqstudy.calibration.novelty import NoveltyDetector
+from uqstudy.calibration.settings import Calibrator, Evaluation
+from uqstudy.data.prepared import Prepared
+from uqstudy.evaluation.results import BlendPart, Results
+from uqstudy.evaluation.selection import blended
+from uqstudy.evaluation.warnings import coverage_warnings, model_warnings
+from uqstudy.files.cache import Cache
+from uqstudy.models.blend import average
+from uqstudy.models.predictor import Predictor, TrainedMethod
+from uqstudy.options import BLEND, Options
+from uqstudy.shipping.export import Export, ExportMetadata
+from uqstudy.shipping.profile import Profile
+
+FAMILIAR_ROWS, PROFILE_ROWS = 2000, 20_000
+
+
+@dataclass(frozen=True)
+class StudyRows:
+    """A study's rows, and the novelty detector fitted on them. Test rows are only scored."""
+
+    data: Prepared  # whose rows have their novelty
+    settings: Evaluation
+    detector: NoveltyDetector
+    profile: Profile
+
+    @classmethod
+    def of(cls, data: Prepared, settings: Evaluation, cache: Cache) -> Self:
+        train, schema = data.train, data.schema
+        key = train.x, train.status, schema
+        arrays = cache.value(
+            "novelty", key, dict, lambda: NoveltyDetector.fit(train, schema).arrays
+        )
+        detector = NoveltyDetector.of_arrays(arrays, schema)
+        data = data.with_each(lambda _, rows: detector.scored(rows))
+        return cls(data, settings, detector, Profile.of(schema, data.train.sample(PROFILE_ROWS)))
+
+    def validation(self, fold_models: Sequence[Predictor]) -> Validation:
+        """Has each fold's model predict the rows that it validated on."""
+        folds = list(map(self.data.validation_rows, range(len(fold_models))))
+        if self.data.plan.out_of_fold:
+            step = 1 + sum(map(len, folds)) // MAX_OUT_OF_FOLD_ROWS
+            folds = [rows.take(slice(None, None, step)) for rows in folds]
+        pairs = zip(fold_models, folds, strict=True)
+        parts = [(model.predict(torch.from_numpy(rows.x)), rows) for model, rows in pairs]
+        return Validation(parts, self.data.plan.out_of_fold)
+
+    def export(self, method: str, model: Predictor, calibrator: Calibrator | None = None) -> Export:
+        """Puts the model together with all that ships with it. By default it is uncalibrated."""
+        schema = self.data.schema
+        metadata = ExportMetadata(
+            method=method,
+            inputs=schema,
+            calibrator=calibrator
+            or Calibrator(coverage=self.settings.coverage, target_range=schema.target_range),
+            evaluation=self.settings,
+            profile=self.profile,
+        )
+        return Export(metadata, model, self.detector)
+
+    def calibrated(
+        self, method: str, models: Sequence[Predictor], validation: Validation
+    ) -> Export:
+        """Returns the calibrated average of these models."""
+        data, familiar = self.data, None
+        if len(models) > 1 and not data.calibration:
+            # An average's members disagree more than one fold's, and no row is new to all of them.
+            familiar = data.train.sample(FAMILIAR_ROWS)
+        return self.export(method, average(models)).calibrated(
+            validation, data.calibration, familiar
+        )
+
+
+class Shipment(Options):
+    """The part of the results that decides the export. DVC reruns `export` only if it changes."""
+
+    method: str
+    blend: list[BlendPart]  # empty unless the blend ships
+    models: int  # how many fold models are averaged
+    settings: Evaluation
+    warnings: list[str]
+    calibration_warnings: list[str]
+    test_nll: float | None
+    version: str  # a hash of the models, rows and code
+
+    @classmethod
+    def of(cls, results: Results) -> Self:
+        key, shipped = results.exported, results.shipped
+        assert key and shipped
+        blend = results.blend if shipped.kind == BLEND else []
+        return cls(
+            method=key,
+            blend=blend,
+            models=results.candidates[key].models,
+            settings=results.settings,
+            warnings=model_warnings(results, [key, *(part.method for part in blend)]),
+            calibration_warnings=coverage_warnings(results),
+            test_nll=shipped.means.get("nll_calibrated") if results.data.rows["test"] else None,
+            version=shipped.version,
+        )
+
+    @property
+    def methods(self) -> list[str]:
+        """The trained methods that it is made of."""
+        return [part.method for part in self.blend] or [self.method]
+
+
+def ship(
+    shipment: Shipment,
+    trained: Mapping[str, TrainedMethod],
+    data: Prepared,
+    cache: Cache | None = None,
+) -> Export:
+    """After a refit, pass the new models and data. The blend then keeps its weights."""
+    rows, key = StudyRows.of(data, shipment.settings, cache or Cache()), shipment.method
+    method = blended(shipment.blend, trained, data.plan) if shipment.blend else trained[key]
+    models = method.fold_models(data.plan)
+    export = rows.calibrated(key, models[: shipment.models], rows.validation(models))
+    profile = rows.profile.model_copy(update={"test_nll": shipment.test_nll})
+    export = export.changed(warnings=shipment.warnings, profile=profile)
+    return export.with_notes(shipment.calibration_warnings)

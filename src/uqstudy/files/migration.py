@@ -1,0 +1,76 @@
+"""Brings files of format 1 to format 2, so that no other code asks how old a file is.
+
+Format 1 gained keys over time. Each key that a file lacks gets the value under which the model
+answers as it did when it was stored.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+Content = dict[str, Any]
+NO_LIMIT = 1e9
+# The study's warnings that were about its calibration.
+OF_CALIBRATION = ("The sets of ", "Coverage is below ", "The rows are split by ")
+
+
+def from_format_1(file_name: str, content: Content) -> Content:
+    return {"model.json": _model, "card.json": _card}.get(file_name, dict)(content)
+
+
+def _model(model: Content) -> Content:
+    if model.setdefault("kind", "network") != "network":
+        return model
+    # Before there was that key, the layers of a dense stack trained without their hooks.
+    return model | {"skips_hooks": "pretrained" not in model and len(model["inputs"]["shape"]) < 3}
+
+
+def _card(card: Content) -> Content:
+    old, schema = card.pop("policy"), card.pop("inputs")
+    if schema["kind"] == "table":
+        schema["parse_options"] = schema.pop("spelling")
+        schema["columns"] = list(map(_column, schema["columns"]))
+
+    uncertainty, disagreement = (
+        old.pop("unfamiliar_above", None),
+        old.pop("disagreement_above", None),
+    )
+    by_uncertainty, warnings = uncertainty is not None, card.get("warnings", [])
+    of_calibration = [text for text in warnings if text.startswith(OF_CALIBRATION)]
+    calibrator = {
+        "segment_column": old.pop("group_column", None),
+        "segment_bounds": old.pop("group_bounds", {}),
+        "unfamiliar_by": "uncertainty" if by_uncertainty else "disagreement",
+        "unfamiliar_above": uncertainty if by_uncertainty else disagreement,
+        "accepts_unfamiliar": by_uncertainty,
+        "notes": ([] if card.get("parent") else of_calibration) + old["notes"],
+    }
+    settings = {"coverage": old["coverage"], "max_error": old["max_error"]}
+    profile = card.get("profile") or {"histograms": {}, "unfamiliar_share": 0.0}
+    return {
+        "method": card["method"],
+        "inputs": schema,
+        "calibrator": old | calibrator,
+        "evaluation": card.get("evaluation") or settings,
+        "profile": profile | {"unusual_shares": card["unusual_shares"]},
+        "has_detector": not by_uncertainty,
+        "warnings": [text for text in warnings if text not in of_calibration],
+        "parent": card.get("parent"),
+    }
+
+
+def _column(column: Content) -> Content:
+    lacking: Content = {"often_empty": True}
+    if column["role"] in ("number", "date"):
+        lacking |= {"soft_limit": NO_LIMIT, "limits": [-5.0, 5.0]}
+    if column["role"] == "date":
+        first, last = column.get("period") or [column["centre"]] * 2
+        reach = 10 * max(last - first, 365.25) if column.get("period") else 5 * column["scale"]
+        lacking |= {"period": [-NO_LIMIT, NO_LIMIT], "plausible": [first - reach, last + reach]}
+    return column | {key: own for key, own in lacking.items() if column.get(key) is None}
+
+
+def predates_listings(contents: Path) -> bool:
+    """Whether an export is of format 1, which lists no files. Its weights have checksums."""
+    card, listing = contents / "card.json", contents / "files.json"
+    return not listing.exists() and json.loads(card.read_bytes())["format_version"] == 1

@@ -1,1 +1,0 @@
-"""`uqstudy monitor`: whether an export still holds on a new file."""

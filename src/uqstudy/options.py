@@ -1,0 +1,128 @@
+"""What every block of settings shares: validation, with errors that name the key and the remedy."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any, Literal, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from uqstudy.errors import UserError
+
+T = TypeVar("T")
+# Names with a fixed meaning, which no method may take as its key in `params.yaml`.
+BASE = "base"  # the network that every method is compared with
+AUTO = "auto"
+BLEND = "blend"  # reserved only in a study that enables the blend
+
+
+TaskName = Literal["classification", "regression"]
+
+
+class Options(BaseModel):
+    """A frozen, validated block of settings or of stored values.
+
+    A field's description becomes its comment in the `params.yaml` that `uqstudy init` writes.
+    """
+
+    model_config = ConfigDict(
+        strict=True,
+        frozen=True,
+        allow_inf_nan=False,
+        defer_build=True,
+        arbitrary_types_allowed=True,  # for arrays
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _reject_unknown_keys(cls, raw: Any) -> Any:
+        if raw is None:  # how YAML reads a block with nothing in it
+            return {}
+        for key in raw if isinstance(raw, dict) else ():
+            if key not in cls.model_fields:
+                raise key_error(key, f"unknown setting. {suggest(key, cls.model_fields)}")
+        return raw
+
+
+def key_error(key: object, problem: str) -> PydanticCustomError:
+    """Builds the error that a validator raises about one key of its block."""
+    return PydanticCustomError("refusal", "{problem}", {"key": str(key), "problem": problem})
+
+
+def suggest(wrong: object, allowed: Iterable[str]) -> str:
+    """Returns "Did you mean ...? Allowed: ..." for a name that is not among the allowed ones."""
+    names = list(allowed)
+    nearest = get_close_matches(str(wrong), names, n=1)
+    return (f"Did you mean '{nearest[0]}'? " if nearest else "") + f"Allowed: {listing(names)}."
+
+
+def listing(allowed: Iterable[str]) -> str:
+    names = list(allowed)
+    return ", ".join(names if len(names) <= 30 else [*names[:20], "...", *names[-10:]])
+
+
+def by_kind(table: Mapping[str, type[Options]], default: str | None = None) -> BeforeValidator:
+    """Makes a validator that picks a field's class by its `kind`.
+
+    It reads either `name` or `{kind: name, ...}`, and validates the block as `table[name]`.
+    """
+
+    def choose(raw: Any) -> Any:
+        if isinstance(raw, Options):
+            return raw
+        block = raw if isinstance(raw, dict) else {"kind": raw or default}
+        kind = block.get("kind", default)
+        if not isinstance(kind, str) or kind not in table:
+            raise key_error("kind", f"unknown kind {kind!r}. {suggest(kind, table)}")
+        return table[kind].model_validate(block)
+
+    return BeforeValidator(choose)
+
+
+def parse(shape: type[T], raw: Any, section: str = "") -> T:
+    """Validates `raw`, and raises a `UserError` with a line for each bad key."""
+    try:
+        return TypeAdapter(shape).validate_python(raw)
+    except ValidationError as error:
+        problems: dict[str, list[ErrorDetails]] = {}
+        for detail in error.errors():
+            key = ".".join(filter(None, [section, *_path(detail, raw)]))
+            problems.setdefault(key, []).append(detail)
+        lines = (f"{key}: {_explain(details)}" for key, details in problems.items())
+        raise UserError("\n".join(line.removeprefix(": ") for line in lines)) from None
+
+
+def _path(detail: ErrorDetails, raw: Any) -> list[str]:
+    """Returns the keys that lead to an error, leaving out pydantic's names for union members."""
+    path = []
+    for step in detail["loc"]:
+        if isinstance(raw, dict) and (step in raw or detail["type"] == "missing"):
+            path.append(str(step))
+            raw = raw.get(step)
+    if detail["type"] == "refusal":
+        path.append(detail["ctx"]["key"])
+    return path
+
+
+def _explain(details: list[ErrorDetails]) -> str:
+    first = details[0]
+    if first["type"] == "refusal":
+        return first["msg"]
+    if first["type"] == "missing":
+        return "is needed."
+    if first["type"] in ("model_type", "dict_type"):
+        return f"should be a block of `key: value` lines, not {first['input']!r:.60}."
+    expectations = dict.fromkeys(d["msg"].removeprefix("Input ") for d in details)
+    allowed = " or ".join(expectations).replace(" or should be ", " or ")
+    return f"{allowed}. It is {first['input']!r:.60}."
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

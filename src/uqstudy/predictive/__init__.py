@@ -1,1 +1,0 @@
-"""Predictive distributions: weighted mixtures of members, which metrics and users work with."""

@@ -1,0 +1,90 @@
+"""How torch is set up for the processor or the GPU: its threads, kernels and precision."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from threading import current_thread, main_thread
+from typing import Any
+
+import torch
+from torch import Tensor
+
+MMAP_THRESHOLD_BYTES = 31 * 2**20
+CPU = torch.device("cpu")
+SHARE_FOR_ROWS = 0.25  # of the GPU's free memory
+
+
+@contextmanager
+def threads_if(worthwhile: bool) -> Iterator[None]:
+    """Uses one of torch's threads within the block, unless `worthwhile` is true."""
+    threads = torch.get_num_threads()
+    # Setting the count empties oneDNN's cache of kernels, and threads that start meanwhile keep it.
+    if worthwhile or threads == 1 or current_thread() is not main_thread():
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@contextmanager
+def tuned_for_training(large_products: bool) -> Iterator[None]:
+    """Applies two process-wide settings, so only uqstudy's own processes may call it.
+
+    - glibc returns a large freed block to the system, so every step would fault its memory in
+      again. Freeing one block of just under 32 MB raises that threshold (see `man mallopt`).
+    - MKL has half of oneDNN's rate on AMD processors with AVX-512. torch calls oneDNN only if it
+      may round to bfloat16, so that is allowed where a probe shows float32's precision. Small
+      products lose more in oneDNN's set-up than they gain.
+    """
+    torch.empty(MMAP_THRESHOLD_BYTES, dtype=torch.uint8)  # allocated and freed at once
+    amd = torch.cpu.get_capabilities().get("cpu_name", "").startswith("AMD")
+    with _onednn() if large_products and amd and _keeps_precision() else nullcontext():
+        yield
+
+
+@cache
+def _keeps_precision() -> bool:
+    x = torch.randn(2, 256, 256, generator=torch.Generator().manual_seed(0))
+    with _onednn():
+        error = (x @ x - x.double() @ x.double()).abs().max()
+    return bool(error < 1e-3)  # about 3e-5 in float32, and 0.2 in bfloat16
+
+
+@contextmanager
+def _onednn() -> Iterator[None]:
+    matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before
+
+
+def device_for_rows(rows: Tensor, device: torch.device) -> torch.device:
+    """Rows that would crowd the GPU stay on the CPU, and go to it a batch at a time."""
+    if device.type != "cuda" or rows.is_cuda:
+        return device
+    free, _ = torch.cuda.mem_get_info()
+    return device if rows.nbytes <= SHARE_FOR_ROWS * free else CPU
+
+
+def mixed_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """Uses bfloat16 on cards that have it. Older ones would emulate it, slowly."""
+    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast("cuda", torch.bfloat16) if native else nullcontext()
+
+
+@contextmanager
+def deterministic(device: torch.device) -> Iterator[None]:
+    """CUDA sums the gradients of embeddings in an order that varies, unless it is told not to."""
+    if device.type != "cuda" or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    torch.use_deterministic_algorithms(True, warn_only=True)  # a user's layer may have none
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)

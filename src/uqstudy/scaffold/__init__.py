@@ -1,1 +1,0 @@
-"""Makes new studies."""

@@ -1,0 +1,167 @@
+"""Reads new rows from a data frame, a file or a folder, as an export's training rows were read."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from uqstudy.data.audit import wild_values
+from uqstudy.data.images.decoding import decode_into, raise_if_unreadable
+from uqstudy.data.images.folders import some_images_under
+from uqstudy.data.images.schema import ImageSchema
+from uqstudy.data.prepared import AnySchema
+from uqstudy.data.rows import NO_CLASS, Rows
+from uqstudy.data.settings import ParseOptions
+from uqstudy.data.tables.columns import NumberColumn
+from uqstudy.data.tables.delimited import CODE_PAGES, UNICODE
+from uqstudy.data.tables.labelled import class_code, class_codes, has_label
+from uqstudy.data.tables.numbers import is_missing, parse_numbers
+from uqstudy.data.tables.reading import read_chunks
+from uqstudy.data.tables.schema import Schema
+from uqstudy.data.tables.table import Table
+from uqstudy.data.tables.totals import TotalsFinder, without_rows
+from uqstudy.errors import UserError, existing
+from uqstudy.options import suggest
+
+IMAGES_PER_CHUNK = 512
+
+
+@dataclass
+class RowReader:
+    schema: AnySchema
+    named: Collection[str] = ()  # the columns whose cells the rows keep, beside the identifiers
+    given: ParseOptions = field(default_factory=ParseOptions)
+    # Whether to read any targets and dates too, and leave out totals, as a study does.
+    labelled: bool = False
+    check: Callable[[Table | None], None] = lambda table: None  # of each chunk; None for images
+    notes: dict[str, None] = field(default_factory=dict)  # on what was left out, in order
+
+    def read(self, source: Path | pd.DataFrame) -> Iterator[Rows]:
+        """Yields the rows in chunks."""
+        if not isinstance(source, Path):
+            return iter([self.schema.read_frame(source, self.named)])
+        if isinstance(self.schema, ImageSchema):
+            return self._images(self.schema, source)
+        return self._table(self.schema, source)
+
+    def _table(self, schema: Schema, source: Path) -> Iterator[Rows]:
+        totals = self._totals(schema, source) if self.labelled else np.empty(0, np.int64)
+        for table, options in read_like(schema, source, self.given):
+            self.check(table := without_rows(table, totals))
+            self.notes |= dict.fromkeys(table.notes)
+            rows = schema.read(table, options, self.named)
+            if self.labelled and schema.target in table:
+                rows = replace(rows, y=self._targets(schema, table, options))
+            if self.labelled and schema.first_date:
+                rows = replace(rows, time=schema.first_date.numbers(table, options))
+            yield rows
+
+    def _totals(self, schema: Schema, source: Path) -> NDArray[np.int64]:
+        """A totals row may lack a target, and so may the rows that follow it."""
+        of_all, of_labelled = (
+            TotalsFinder(schema.target, not schema.classes, self.given.decimal) for _ in range(2)
+        )
+        for table, _ in read_like(schema, source, self.given):
+            of_all.add(table)
+            if schema.target in table:
+                of_labelled.add(table.take(has_label(table[schema.target], bool(schema.classes))))
+        return np.union1d(of_all.found(), of_labelled.found())
+
+    def _targets(self, schema: Schema, table: Table, options: ParseOptions) -> NDArray[Any]:
+        if classes := schema.classes:
+            return class_codes(
+                table,
+                schema.target,
+                classes,
+                lambda text: None if is_missing(text) else _unknown(text, classes),
+            )
+        y = parse_numbers(table, schema.target, options.decimal)
+        if (known := ~np.isnan(y)).any() and (
+            wild := wild_values(table.take(known), schema.target, y[known])
+        ):
+            self.notes[wild] = None
+        return y
+
+    def _images(self, schema: ImageSchema, source: Path) -> Iterator[Rows]:
+        self.check(None)
+        root = source if existing(source).is_dir() else source.parent
+        files, faults = some_images_under(source) if source.is_dir() else [source], []
+        names = np.array([file.relative_to(root).as_posix() for file in files], dtype=object)
+        y = _classes_of_folders(names, root, schema.classes) if self.labelled else None
+        for start in range(0, len(files), IMAGES_PER_CHUNK):
+            chunk = slice(start, start + IMAGES_PER_CHUNK)
+            x = schema.blank(len(files[chunk]))
+            faults += decode_into(x, files[chunk], schema.encode)
+            if not faults:  # else the rest is read only to name all of them
+                yield Rows.of(x, None if y is None else y[chunk], cells={"file": names[chunk]})
+        raise_if_unreadable(faults)
+
+
+def _classes_of_folders(names: NDArray[Any], root: Path, classes: list[str]) -> NDArray[Any] | None:
+    """Returns None unless some folder has the name of a class."""
+    folders = [name.partition("/")[0] if "/" in name else "" for name in names]
+    codes = {name: class_code(name, classes) for name in folders}
+    if all(code is None for code in codes.values()):
+        return None
+    for name in (name for name, code in codes.items() if name and code is None):
+        raise UserError(f"The folder {root / name} {_unknown(name, classes)}")
+    return np.array([NO_CLASS if codes[name] is None else codes[name] for name in folders])
+
+
+def _unknown(name: str, classes: list[str]) -> str:
+    return f"is a class that the model never saw. {suggest(name, classes)}"
+
+
+def read_like(
+    schema: Schema, path: Path, given: ParseOptions
+) -> Iterator[tuple[Table, ParseOptions]]:
+    """Yields each chunk, with the decimal mark and date order to read it by.
+
+    A column's first proof of its format holds for all chunks. If a chunk needs a proof that has
+    not come yet, the rest of the file is searched for one.
+    """
+    numbers = [column for column in schema.columns if isinstance(column, NumberColumn)]
+    proven: dict[str, Any] = {}
+    searched = False
+
+    def learn_from(table: Table) -> None:
+        for column in numbers:
+            if column.name not in proven:
+                found = column.format_of(table[column.name])
+                if own := found.decimal or found.date_order:
+                    proven[column.name] = own
+
+    for table in _chunks(schema, path, given):
+        learn_from(table)
+        open_columns = (column for column in numbers if column.name not in proven)
+        if not searched and any(own.is_ambiguous(table[own.name]) for own in open_columns):
+            searched = True
+            for later in _chunks(schema, path, given):
+                learn_from(later)
+        of_file = {
+            "decimal": next((own for own in proven.values() if own in ("point", "comma")), None),
+            "date_order": next((own for own in proven.values() if own in ("dmy", "mdy")), None),
+        }
+        known = given.model_copy(update={k: getattr(given, k) or v for k, v in of_file.items()})
+        yield replace(table, formats=dict(proven)), schema.parse_options_for(table, known)
+
+
+def _chunks(schema: Schema, path: Path, given: ParseOptions) -> Iterator[Table]:
+    for chunk in read_chunks(path, schema.roles, given, [_code_page(schema)]):
+        table = chunk if given.header else schema.named_by_position(chunk)
+        schema.check_columns(table)
+        yield table
+
+
+def _code_page(schema: Schema) -> str:
+    """A few rows cannot tell code pages apart, so the training file's is the only candidate.
+
+    A training file of plain ASCII says nothing about the code page of new files.
+    """
+    page = schema.parse_options.encoding
+    proven = page and page not in UNICODE and not schema.model_dump_json().isascii()
+    return page if page and proven else CODE_PAGES[0]

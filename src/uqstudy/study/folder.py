@@ -1,0 +1,237 @@
+"""The text of a study's files, and writing them into a folder under Git and DVC."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.representer import RoundTripRepresenter
+
+from uqstudy.data.encoders.encoder import files_of
+from uqstudy.data.images.folders import images_under
+from uqstudy.data.settings import DataSettings, Split
+from uqstudy.data.tables.frames import parquet_files
+from uqstudy.errors import UserError
+from uqstudy.files.export_folder import check_outside_exports
+from uqstudy.options import AUTO, Options
+from uqstudy.study import layout
+from uqstudy.study.drafting import Draft
+from uqstudy.study.layout import EMBEDDED, PARAMS, RAW, STAGES
+from uqstudy.study.settings import Overrides, Settings
+
+TEMPLATE = Path(__file__).with_name("stages.yaml")
+SCRIPTS = {
+    "check": "Validates params.yaml, and plans the other stages.",
+    "embed": "Computes the encoder's features for the images or texts that have none yet.",
+    "prepare": "Reads, splits and encodes the data.",
+    "train": "Trains all repeats of the method named.",
+    "evaluate": "Calibrates and scores every method, and recommends one.",
+    "plot": "Draws the figures and writes the report.",
+    "export": "Writes the chosen model as one folder.",
+    "track": "Logs to MLflow, and prints the result.",
+}
+ADDED_LINES = {
+    ".gitignore": [
+        "/build/",
+        "/models/",
+        "/export",
+        "/reports/report.html",
+        "/reports/decision.json",
+        "/reports/predictions.parquet",
+        "/dvc_plots/",
+        "/mlflow.db*",
+        "/mlruns/",
+        "/mlartifacts/",
+        "/.mlflow.lock",
+        "__pycache__/",
+    ],
+    ".dvcignore": ["__pycache__/", "/mlruns/", "/.venv/"],
+    # Git must not change the line ends of files whose hashes DVC has recorded.
+    ".gitattributes": ["/data/** -text", "/reports/** -text"],
+}
+PLACEHOLDER = (
+    "This study uses built-in data. The `prepare` stage watches this folder, where\n"
+    "`uqstudy init --data` puts your own.\n"
+)
+COMMENT_COLUMN = 28
+DVC = [sys.executable, "-m", "dvc"]
+DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
+
+
+def study_files(settings: Settings) -> dict[str, str]:
+    """Every setting is written, so that `dvc exp run -S` finds it and no new default moves it."""
+    pipeline, scripts = round_trip().load(TEMPLATE), dict(SCRIPTS)
+    if not settings.data.encoder:
+        del pipeline["stages"]["embed"], scripts["embed"]
+        pipeline["stages"]["prepare"]["deps"].remove(EMBEDDED.as_posix())
+    params = dumped(commented(settings), round_trip())
+    files = {
+        PARAMS.name: re.sub(r"(?m)^(#.*\n)?\w+:( +#.*)?$|^methods: \{\}", r"\n\g<0>", params),
+        STAGES.name: dumped(pipeline, round_trip(null="")),
+        **{f"pipeline/{stage}.py": script(stage) for stage in scripts},
+    }
+    return files if settings.data.files() else files | {f"{RAW.as_posix()}/README.md": PLACEHOLDER}
+
+
+def script(stage: str) -> str:
+    return (
+        f'"""{SCRIPTS[stage]}"""\n\nimport sys\n\nfrom uqstudy.stages import run\n\n'
+        f'run("{stage}", *sys.argv[1:])\n'
+    )
+
+
+def round_trip(list_offset: int = 2, null: str = "null") -> YAML:
+    """Reads and writes YAML with its comments, quotes and long lines."""
+
+    class Representer(RoundTripRepresenter):
+        pass
+
+    tag = "tag:yaml.org,2002:null"
+    Representer.add_representer(type(None), lambda own, _: own.represent_scalar(tag, null))
+    yaml = YAML()
+    yaml.width, yaml.preserve_quotes, yaml.Representer = 1000, True, Representer
+    yaml.indent(mapping=2, sequence=2 + list_offset, offset=list_offset)
+    return yaml
+
+
+def dumped(content: Any, yaml: YAML) -> str:
+    yaml.dump(content, text := StringIO())
+    return text.getvalue()
+
+
+def with_lines(text: bytes, lines: list[str]) -> bytes:
+    """Adds those of the lines that the text lacks."""
+    missing = [line + b"\n" for line in map(str.encode, lines) if line not in text.splitlines()]
+    return text + b"\n" * bool(missing and text[-1:] not in b"\n") + b"".join(missing)
+
+
+def commented(options: Options, indent: int = 0) -> CommentedMap:
+    block, fields = CommentedMap(), type(options).model_fields
+    unused = options.unused_keys() if isinstance(options, DataSettings | Split) else set()
+    if isinstance(options, DataSettings) and options.encoder:
+        unused |= {"image_size", "channels"}
+    for key in sorted((key for key in fields if key not in unused), key=_sort_key):
+        value = getattr(options, key)
+        if isinstance(options, Overrides) and key in ("output", "training") and not value:
+            continue  # the study's own apply
+        block[key] = AUTO if key == "output" and value is None else _value(value, indent + 2)
+        # DVC garbles the file if it removes the last entry of a mapping whose key has a comment.
+        if isinstance(value, dict) and value and fields[key].description:
+            block.yaml_set_comment_before_after_key(
+                key, f"{fields[key].description}", indent=indent
+            )
+        elif comment := fields[key].description:
+            block.yaml_add_eol_comment(comment, key, column=COMMENT_COLUMN)
+    return block
+
+
+def _sort_key(key: str) -> int:
+    """Puts `kind` first in a block, and the keys that are seldom changed last."""
+    seldom = ("output", "combine", "encoding", "decimal", "date_order", "header", "sheet")
+    return -1 if key == "kind" else int(key in seldom)
+
+
+def _value(value: Any, indent: int) -> Any:
+    if isinstance(value, Options):
+        return commented(value, indent)
+    if isinstance(value, dict):
+        mapping = CommentedMap({key: _value(inner, indent + 2) for key, inner in value.items()})
+        if not value:
+            mapping.fa.set_flow_style()  # so that its comment stays on its line
+        return mapping
+    if isinstance(value, list):
+        line = CommentedSeq(value)
+        line.fa.set_flow_style()
+        return line
+    return value
+
+
+# The stages replace their outputs, so those are as much at risk as the files written here.
+CLAIMED: list[str | Path] = [
+    *("params.yaml", "dvc.yaml", "dvc.lock", f"{layout.RAW}.dvc"),
+    *(f"pipeline/{stage}.py" for stage in SCRIPTS),
+    *(layout.PLAN, layout.PREPARED, layout.MODELS, layout.REPORTS, layout.EXPORT, layout.RAW),
+    *(
+        layout.CACHE,
+        layout.CHECKPOINTS,
+        layout.REFIT,
+        layout.RESULTS,
+        layout.SHIPMENT,
+        layout.BASE_TRAINED,
+    ),
+]
+
+
+def check_folder_is_free(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Choose a new folder for the study.")
+    check_outside_exports(folder)
+    taken = [str(name) for name in CLAIMED if os.path.lexists(folder / name)]
+    if taken:
+        raise UserError(
+            f"{folder} already has {', '.join(taken[:4])}, and init overwrites nothing. "
+            "Choose a new folder for the study."
+        )
+    if shutil.which("git") is None:
+        raise UserError("DVC needs Git, and there is no `git` on PATH. Install it.")
+
+
+def create(folder: Path, draft: Draft) -> bool:
+    """Returns whether the study was committed, which only a repository made here is."""
+    files = study_files(draft.settings)
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8", newline="\n")
+    inside = _succeeds(folder, "git", "rev-parse", "--is-inside-work-tree")
+    own_repository = not inside or _succeeds(folder, "git", "check-ignore", "dvc.yaml")
+    if own_repository:
+        _run(folder, "git", "init")
+    for name, lines in ADDED_LINES.items():
+        before = (folder / name).read_bytes() if (folder / name).exists() else b""
+        (folder / name).write_bytes(with_lines(before, lines))
+    if not (folder / ".dvc").exists():
+        _run(folder, *DVC, "init", *([] if (folder / ".git").exists() else ["--subdir"]))
+        (folder / ".dvc/config").write_text(DVC_CONFIG, encoding="utf-8")
+    for place, source in draft.copies.items():
+        files_in: Callable[[Path], list[Path]]
+        files_in = images_under if draft.settings.data.of_images else parquet_files
+        if place.as_posix() == draft.settings.data.encoder:
+            files_in = files_of
+        for file in files_in(source) if source.is_dir() else [source]:
+            copy = folder / place / file.relative_to(source)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+    if draft.copies:
+        _run(folder, *DVC, "add", str(layout.RAW))
+    data = [f"{layout.RAW}.dvc", "data/.gitignore"] if draft.copies else []
+    return own_repository and _commit(folder, [*files, *ADDED_LINES, ".dvc/config", *data])
+
+
+def _commit(folder: Path, files: list[str]) -> bool:
+    """`dvc exp run` needs a first commit. Files that were in the folder before stay out of it."""
+    _run(folder, "git", "add", "-f", *files)
+    known = _succeeds(folder, "git", "var", "GIT_COMMITTER_IDENT")
+    identity = [] if known else ["-c", "user.name=uqstudy", "-c", "user.email="]
+    return _succeeds(folder, "git", *identity, "commit", "-m", "Start the study")
+
+
+def _attempt(folder: Path, *command: str) -> subprocess.CompletedProcess[str]:
+    environment = os.environ | {"DVC_NO_ANALYTICS": "1"}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def _succeeds(folder: Path, *command: str) -> bool:
+    return _attempt(folder, *command).returncode == 0
+
+
+def _run(folder: Path, *command: str) -> None:
+    result = _attempt(folder, *command)
+    if result.returncode:
+        raise UserError(f"`{' '.join(command)}` failed in {folder}: {result.stderr.strip()}")

@@ -1,0 +1,1 @@
+"""The stages of `dvc.yaml`. Each loads its inputs, calls one function and saves the result."""

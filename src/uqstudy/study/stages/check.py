@@ -1,0 +1,46 @@
+"""Validates `params.yaml`, and writes for each stage the settings and code that it depends on."""
+
+from typing import Any
+
+from uqstudy.errors import UserError
+from uqstudy.files.cache import LastRun
+from uqstudy.files.export_folder import foreign_files
+from uqstudy.files.hashes import file_hash
+from uqstudy.files.storage import write_versioned
+from uqstudy.runtime.memory import without_garbage_collection
+from uqstudy.study.layout import CACHE, EXPORT, PARAMS, RAW, SHIPMENT, STAGES, plan_of
+
+
+def main() -> None:
+    _check_folder()
+    last = LastRun(CACHE / "check.json", file_hash(PARAMS) if PARAMS.is_file() else "")
+    notes, plans = last.result() or _check(last)
+    for note in notes:
+        print(f"Note: {note}")
+    for name, content in plans.items():  # DVC has deleted them, even if nothing changed
+        write_versioned(plan_of(name), content)
+    RAW.mkdir(parents=True, exist_ok=True)  # `prepare` depends on it, for built-in data too
+
+
+def _check_folder() -> None:
+    if STAGES.is_file() and SHIPMENT.as_posix().encode() not in STAGES.read_bytes():
+        raise UserError(
+            f"{STAGES} is from an earlier uqstudy. Run `uqstudy upgrade` in this folder."
+        )
+    if foreign := foreign_files(EXPORT):
+        raise UserError(
+            f"{EXPORT / foreign[0]} is no part of the export, and DVC would delete it along with "
+            f"the old export. Move it out of {EXPORT}."
+        )
+
+
+def _check(last: LastRun) -> tuple[list[str], dict[str, Any]]:
+    with without_garbage_collection():
+        from uqstudy.study.planning import files_read, plans, preflight
+        from uqstudy.study.settings import read_settings
+
+    settings = read_settings(PARAMS)
+    notes = preflight(settings)  # first, because the user's code may extend the import path
+    watched, result = last.watch(files_read(settings)), (notes, plans(settings))
+    last.save(watched, result)
+    return result

@@ -1,0 +1,17 @@
+"""Computes the encoder's features for the images or texts that have none yet."""
+
+from uqstudy.data.preparing import embed
+from uqstudy.data.settings import DataSettings
+from uqstudy.files.storage import read_model, read_versioned, write_versioned
+from uqstudy.study.layout import EMBEDDED, plan_of
+from uqstudy.training.executor import Compute, choose_device
+
+
+def main() -> None:
+    settings, done = DataSettings(**read_versioned(plan_of("embed"))["data"]), {}
+    if settings.encoder:
+        cache = embed(settings, str(choose_device(read_model(plan_of("compute"), Compute).device)))
+        done = {"encoder": cache.checksum, "items": len(cache.seconds)}
+        stored = len(cache.seconds) - cache.computed
+        print(f"Embedded {cache.computed:,} items, and found {stored:,} stored.")
+    write_versioned(EMBEDDED, done)

@@ -1,0 +1,146 @@
+"""`uqstudy upgrade`: brings a study's own files up to date, and keeps the user's edits to them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import chdir
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.util import load_yaml_guess_indent
+
+from uqstudy.errors import UserError
+from uqstudy.files.storage import FORMAT_VERSION
+from uqstudy.files.writing import write_together
+from uqstudy.options import BASE
+from uqstudy.study.folder import (
+    ADDED_LINES,
+    SCRIPTS,
+    commented,
+    dumped,
+    round_trip,
+    script,
+    with_lines,
+)
+from uqstudy.study.layout import (
+    BASE_TRAINED,
+    MODELS,
+    PARAMS,
+    PREDICTIONS,
+    RESULTS,
+    SHIPMENT,
+    STAGES,
+)
+from uqstudy.study.settings import read_settings
+
+
+class Edit(NamedTuple):
+    """A change to one list of one stage in `dvc.yaml`."""
+
+    command: str  # the end of the stage's command, by which even a renamed stage is found
+    field: str
+    added: Path
+    removed: tuple[Path, ...] = ()
+
+
+EDITS = [
+    Edit("pipeline/train.py base", "outs", BASE_TRAINED),
+    Edit("pipeline/train.py ${key}", "deps", BASE_TRAINED, (MODELS / BASE,)),
+    Edit("pipeline/evaluate.py", "outs", SHIPMENT),
+    Edit("pipeline/evaluate.py", "outs", PREDICTIONS),
+    Edit("pipeline/export.py", "deps", SHIPMENT, (RESULTS, MODELS)),
+]
+Changes = Iterator[str]  # each is made as it is yielded
+
+
+def upgrade(folder: Path) -> list[str]:
+    """Returns a line for each change. It changes all the files or, after an error, none."""
+    for path in (STAGES, PARAMS):
+        if not (folder / path).is_file():
+            raise UserError(f"{folder} is no study: it has no {path}. Name the study's folder.")
+    files, said = {}, []
+    with chdir(folder):  # the settings may name the user's code
+        complete = commented(read_settings(PARAMS).model_copy(update={"version": FORMAT_VERSION}))
+        editors: dict[Path, Callable[[Any], Changes]]
+        editors = {STAGES: _edit_stages, PARAMS: partial(_edit_params, complete)}
+        for path, edit in editors.items():
+            content, yaml, newline = _read(path)
+            if changes := [f"{path}: {change}" for change in edit(content)]:
+                files[path.name] = dumped(content, yaml).replace("\n", newline).encode()
+                said += changes
+        for stage, path in ((own, Path(f"pipeline/{own}.py")) for own in SCRIPTS):
+            if path.as_posix().encode() in STAGES.read_bytes() and not path.exists():
+                files[path.as_posix()] = script(stage).encode()
+                said.append(f"{path}: written")
+        for name, lines in ADDED_LINES.items():
+            before = Path(name).read_bytes() if Path(name).exists() else b""
+            if (after := with_lines(before, lines)) != before:
+                files[name] = after
+                said += [
+                    f"{name}: added {own}"
+                    for own in after[len(before) :].decode().splitlines()
+                    if own
+                ]
+        write_together(Path(), files)
+    return said
+
+
+def _read(path: Path) -> tuple[Any, YAML, str]:
+    """Returns the content, a writer that indents lists as the file does, and its line end."""
+    try:
+        text = path.read_text("utf-8-sig")
+        yaml = round_trip(load_yaml_guess_indent(text)[2] or 0, "" if path == STAGES else "null")
+        return yaml.load(text), yaml, "\r\n" if b"\r\n" in path.read_bytes() else "\n"
+    except (UnicodeError, YAMLError) as error:
+        raise UserError(f"{path} cannot be read, so nothing was changed: {error}") from None
+
+
+def _edit_stages(pipeline: Any) -> Changes:
+    stages = pipeline.get("stages") if isinstance(pipeline, dict) else None
+    bodies = {n: own.get("do", own) for n, own in (stages or {}).items() if isinstance(own, dict)}
+    for edit in EDITS:
+        names = [name for name, own in bodies.items() if edit.command in str(own.get("cmd"))]
+        if len(names) != 1 or not isinstance(entries := bodies[names[0]].get(edit.field), list):
+            raise UserError(
+                f"{STAGES} was edited in a way that upgrade cannot carry over, so nothing was "
+                f"changed. It needs one stage that runs `{edit.command}`, with a list of "
+                f"{edit.field}. Restore that stage, upgrade, and then edit it again."
+            )
+        where, added = f"the {edit.field} of {names[0]}", edit.added.as_posix()
+        # An entry with options is a mapping from its path to those.
+        paths = [next(iter(own)) if isinstance(own, dict) else own for own in entries]
+        stale = [paths.index(own.as_posix()) for own in edit.removed if own.as_posix() in paths]
+        if added not in paths:  # never last, where the stage's closing comments are attached
+            entries.insert(min([*stale, max(0, len(entries) - 1)]), added)
+            yield f"added {added} to {where}"
+        for path in (paths[place] for place in stale):
+            _remove(entries, path)
+            yield f"removed {path} from {where}"
+
+
+def _remove(entries: Any, path: str) -> None:
+    """Hands the comments and blank lines after the entry to the one before it."""
+    place = entries.index(path)
+    if place and place in entries.ca.items and place - 1 not in entries.ca.items:
+        entries.ca.items[place - 1] = entries.ca.items[place]
+    del entries[place]
+
+
+def _edit_params(complete: CommentedMap, params: Any, prefix: str = "") -> Changes:
+    """Writes out the settings that the file leaves to their defaults, as `init` does."""
+    if not isinstance(params, CommentedMap) or (prefix and params.fa.flow_style()):
+        return
+    if not prefix and params.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+        params["version"] = FORMAT_VERSION
+        yield f"set version to {FORMAT_VERSION}"
+    for place, (key, value) in enumerate(complete.items()):
+        if key in params:
+            if isinstance(value, CommentedMap):
+                yield from _edit_params(value, params[key], f"{prefix}{key}.")
+            continue
+        params.insert(min(place, len(params) - 1) if prefix else len(params), key, value)
+        if key in complete.ca.items:
+            params.ca.items[key] = complete.ca.items[key]
+        yield f"added {prefix}{key}"

@@ -1,0 +1,168 @@
+"""Predicting classes: sets, decisions, and the metrics of probabilities."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from uqstudy.data.rows import Rows
+from uqstudy.distributions.predictive import ClassPredictive
+from uqstudy.tasks import statistics
+from uqstudy.tasks.statistics import Values
+from uqstudy.tasks.task import Answers, Columns, MixtureLoss, Scores, Task, json_lists
+
+if TYPE_CHECKING:
+    from uqstudy.calibration.settings import Calibrator, Evaluation
+
+ROWS_FOR_A_POINT = 5  # in the figure of reliability
+
+
+class ClassAnswers(Answers[ClassPredictive]):
+    negligible = 0.05
+
+    @cached_property
+    def sets(self) -> Tensor:
+        """Whether each class is in each row's set: (rows, classes). The likeliest always is."""
+        own, probs = self.calibrator, self.predictive.probs
+        if own.bound is None:  # the fewest classes that hold enough probability, with no guarantee
+            ranked, order = probs.sort(descending=True, stable=True)
+            needed = ranked.cumsum(-1) - ranked < own.coverage
+            return torch.zeros_like(needed).scatter(1, order, needed)
+        bounds = (
+            probs.new_tensor(own.class_bounds)
+            if own.class_bounds
+            else self.bounds(own.bound)[:, None]
+        )
+        return (1 - probs <= bounds).scatter(1, self.predictive.prediction[:, None], True)
+
+    @cached_property
+    def decision(self) -> Tensor:
+        """The class of least expected cost, unless the recall threshold overrules it."""
+        probs, decided = self.predictive.probs, self.predictive.prediction
+        if (costs := self.calibrator.costs) is not None:
+            decided = (probs @ probs.new_tensor(costs)).argmin(1)
+        if (recall := self.calibrator.recall) is not None:
+            decided = decided.where(probs[:, recall.code] < recall.probability, recall.code)
+        return decided
+
+    @property
+    def doubt(self) -> Tensor:
+        return 1 - self.predictive.confidence
+
+    @property
+    def nonconformity(self) -> Tensor:
+        return 1 - self._of_target(self.predictive.probs)
+
+    @property
+    def covered(self) -> Tensor:
+        return self._of_target(self.sets)
+
+    @property
+    def wrong(self) -> Tensor:
+        return self.predictive.prediction != self.y
+
+    @property
+    def errors(self) -> Tensor:
+        return self.wrong.double()
+
+    @property
+    def expected_squared_errors(self) -> Tensor:
+        return self.doubt
+
+    def _own_columns(self, epistemic: Tensor) -> tuple[Columns, Columns]:
+        own, names = self.predictive, np.array(self.task.classes, dtype=object)
+        return {
+            "prediction": names[own.prediction.numpy()],
+            "confidence": own.confidence,
+            **{f"p_{name}": p for name, p in zip(names, own.probs.numpy().T, strict=True)},
+            "aleatoric": own.aleatoric,
+            "epistemic": epistemic,
+            "prediction_set": json_lists(self.sets.numpy(), names),
+        }, {"decision": names[self.decision.numpy()]}
+
+    def _own_scores(self) -> dict[str, Tensor | None]:
+        probs, costs = self.predictive.probs, self.calibrator.costs
+        return {
+            "accuracy": ~self.wrong,
+            "confidence": self.predictive.confidence,
+            "brier": probs.square().sum(1) - 2 * self._of_target(probs) + 1,
+            "set_size": self.sets.sum(1),
+            "cost": None if costs is None else probs.new_tensor(costs)[self.y, self.decision],
+            "_prediction": self.predictive.prediction,
+            "_decision": self.decision,
+            "_target": self.y,
+            "_probs": probs,
+        }
+
+    def _of_target(self, by_class: Tensor) -> Tensor:
+        return by_class.gather(1, self.y[:, None])[:, 0]
+
+
+class Classification(Task):
+    name, answers_type = "classification", ClassAnswers
+    classes: list[str]
+    flops_per_output = 2000
+
+    def allowed_error_rate(self, calibrator: "Calibrator") -> float:
+        return calibrator.max_error or 0
+
+    def quality(self, errors: Values) -> float:
+        return 1 - float(errors.mean())
+
+    def overall_error(self, mean_squared_error: float) -> float:
+        return mean_squared_error
+
+    def positive_class(self, train: Rows, settings: "Evaluation") -> int | None:
+        """The class to detect: that of `min_recall` or, of two, the costlier or else the rarer."""
+        if settings.min_recall or len(self.classes) != 2:
+            return settings.recall_class(self.classes)
+        costs, counts = settings.cost_matrix(self.classes), np.bincount(train.y, minlength=2)
+        return max((1, 0), key=lambda code: (costs[code][1 - code] if costs else 0, -counts[code]))
+
+    def summarise(self, scores: Scores, train: Rows, settings: "Evaluation") -> dict[str, float]:
+        """Recall and its like are of the positive class or, without one, means over the classes."""
+        y, probs, positive = (
+            scores["_target"],
+            scores.pop("_probs"),
+            self.positive_class(train, settings),
+        )
+        if positive is not None:  # of all classes' probabilities, the figures need only these
+            scores["_positive"] = probs[:, positive].copy()
+        each = [
+            statistics.one_against_rest(y == code, scores["_decision"] == code, probs[:, int(code)])
+            for code in (np.unique(y) if positive is None else [positive])
+        ]
+        return {name: float(np.mean([own[name] for own in each])) for name in each[0]} | {
+            "ece": statistics.ece(scores["confidence"], scores["accuracy"]),
+            "aurc": statistics.aurc(scores["_doubt"], scores["_error"]),
+        }
+
+    def calibration_curves(self, scores: Scores, repeats: int) -> dict[str, tuple[Any, Any]]:
+        claimed, right, counts = statistics.reliability(scores["confidence"], scores["accuracy"])
+        enough = counts >= min(ROWS_FOR_A_POINT * repeats, counts.max())
+        return {"reliability": (claimed[enough], right[enough])}
+
+    def guessing_nll(self, train: Rows, y: NDArray[Any]) -> Values:
+        counts = np.bincount(train.y, minlength=len(self.classes)) + 0.5
+        return -np.log(counts / counts.sum())[y]
+
+    def loss_terms(self, answers: ClassAnswers) -> Scores:
+        wrong = answers.predictive.wrong_label_log_prob(answers.y)
+        return {"true": (-answers.nll).exp().numpy(), "wrong": wrong.exp().numpy()}
+
+    def mixture_loss(self, methods: Sequence[Scores]) -> MixtureLoss:
+        """The mean NLL, counting one more row that has a wrong label.
+
+        Without that row, the most overconfident model would win where no row is misclassified.
+        """
+        probs = np.stack([[own["true"], own["wrong"]] for own in methods], -1)
+
+        def loss(weights: Values) -> float:
+            true, wrong = -np.log((probs @ weights).clip(1e-300))
+            return float((true.sum() + wrong.mean()) / (len(true) + 1))
+
+        return loss

@@ -1,0 +1,155 @@
+"""Every metric, and the metrics and words that suit each task. It needs no torch."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from uqstudy.options import TaskName
+
+CALIBRATED = "_calibrated"
+# The kinds of unfamiliar row, and the scores by which they are detected.
+DETECTED = {"ood": "OOD", "shuffled": "Shuffled", "novel": "Novel"}
+DETECTION_SCORES = ("", "total", "epistemic", "distance", "shipped")
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    label: str
+    better: Literal["lower", "higher"] | None  # None: methods are not ranked by it
+    # A share lies from 0 to 1, and a `sized` metric has the size of the target or the costs.
+    form: Literal["plain", "share", "percent", "sized", "count", "time"] = "plain"
+
+    @property
+    def calibrated(self) -> "Metric":
+        return replace(self, name=self.name + CALIBRATED, label=f"{self.label}, calibrated")
+
+    def written(self, value: float, like: float | None = None) -> str:
+        """Formats a value, with as many decimal places as suit the size of `like`."""
+        if self.form in ("count", "percent"):
+            return count(value) if self.form == "count" else f"{value:.0%}"
+        size, sized = abs(value if like is None else like), self.form == "sized"
+        if size and not 1e-4 <= size < 1e7 and (sized or size > 1):
+            return f"{value:.2e}"
+        places = 2 if self.form == "time" else 3
+        if sized and size:
+            places = max(0, (3 if size >= 1 else 2) - math.floor(math.log10(size)))
+        return f"{value:,.{places}f}"
+
+
+def count(value: float) -> str:
+    thousands = min(5, int(math.log10(max(float(f"{value:.3g}"), 1))) // 3)
+    return f"{value / 1000**thousands:.3g} {' kMGTP'[thousands]}".strip()
+
+
+def detection(rows: str, score: str) -> Metric:
+    """The AUROC with which a score tells one kind of unfamiliar row from test rows."""
+    name, label = f"{rows}_auroc_{score}", f"{DETECTED[rows]} AUROC, {score}"
+    return Metric(name.rstrip("_"), label.rstrip(", "), "higher", "share")
+
+
+_OF_PREDICTIONS = [  # each is measured before calibration and after
+    Metric("accuracy", "Accuracy", "higher", "share"),
+    Metric("confidence", "Confidence", None, "share"),
+    Metric("nll", "NLL", "lower"),
+    Metric("brier", "Brier", "lower"),
+    Metric("ece", "ECE", "lower"),
+    Metric("aurc", "AURC", "lower", "sized"),
+    Metric("rmse", "RMSE", "lower", "sized"),
+    Metric("crps", "CRPS", "lower", "sized"),
+    Metric("coverage", "Coverage", None, "share"),
+    Metric("interval_width", "Width", "lower", "sized"),
+    Metric("set_size", "Set size", "lower"),
+    Metric("aleatoric", "Aleatoric", None, "sized"),
+    Metric("epistemic", "Epistemic", None, "sized"),
+    Metric("aleatoric_entropy", "Aleatoric entropy", None),
+    Metric("epistemic_entropy", "Mutual information", None),
+    Metric("unfamiliar_share", "Test rows flagged", None, "share"),
+    Metric("recall", "Recall", "higher", "share"),
+    Metric("precision", "Precision", "higher", "share"),
+    Metric("roc_auc", "ROC AUC", "higher", "share"),
+    Metric("pr_auc", "PR AUC", "higher", "share"),
+    Metric("cost", "Cost per row", "lower", "sized"),
+    *(detection(rows, score) for rows in DETECTED for score in DETECTION_SCORES),
+]
+_OTHERS = [
+    Metric("accepted_share", "Share accepted", "higher", "share"),
+    Metric("accepted_error", "Error when accepted", "lower", "share"),
+    Metric("train_seconds", "Training (s)", "lower", "time"),
+    Metric("train_flops", "Training FLOPs", "lower", "count"),
+    Metric("latency_ms", "Latency (ms)", "lower", "time"),
+    Metric("model_ms", "Model alone (ms)", "lower", "time"),
+    Metric("rows_per_second", "Rows per second", "higher", "count"),
+    Metric("model_share", "Model's share", None, "percent"),
+    Metric("predict_flops", "Prediction FLOPs", "lower", "count"),
+    Metric("predict_cost", "Prediction cost", "lower", "count"),
+    Metric("parameters", "Parameters", "lower", "count"),
+]
+METRICS = {
+    own.name: own for own in (*_OF_PREDICTIONS, *(m.calibrated for m in _OF_PREDICTIONS), *_OTHERS)
+}
+
+
+@dataclass(frozen=True)
+class Terms:
+    loss: str  # the metric that the report leads with
+    quality: str  # the plainest metric, of the prediction alone
+    ranked: tuple[str, ...]  # the metrics with a value for each row, for paired differences
+    # The columns of the report's tables, and the panels of its figure of the methods.
+    headline: tuple[str, ...]
+    of_quality: tuple[str, ...]
+    of_calibration: tuple[str, ...]
+    of_uncertainty: tuple[str, ...]
+    side_by_side: tuple[str, ...]
+    figures: tuple[str, ...]  # of calibration
+    factor: str  # what calibration's one factor is called
+    regions: str  # what covers the target
+    error: str  # the mean of `Answers.errors`
+    unit: str  # of the aleatoric and epistemic parts
+    total_and_epistemic: tuple[str, str]
+    metrics_explained: str
+    loss_explained: str  # the validation loss
+    # Members have collapsed if the epistemic share of their uncertainty stays below this.
+    collapsed_below: float
+
+
+TERMS: dict[TaskName, Terms] = {
+    "classification": Terms(
+        loss="nll",
+        quality="accuracy",
+        ranked=("nll", "accuracy"),
+        headline=("accuracy", "nll", "ece"),
+        of_quality=("accuracy", "confidence", "nll", "brier", "ece", "aurc"),
+        of_calibration=("nll", "ece", "coverage", "set_size"),
+        of_uncertainty=("aleatoric", "epistemic"),
+        side_by_side=("accuracy", "confidence", "nll"),
+        figures=("reliability",),
+        factor="temperature",
+        regions="sets",
+        error="Error rate",
+        unit="nats",
+        total_and_epistemic=("Entropy", "Mutual information"),
+        metrics_explained="NLL is the negative log-likelihood, and ECE the calibration error",
+        loss_explained="the NLL, with one wrongly labelled row added to penalise overconfidence",
+        collapsed_below=0.04,  # linear heads, which do collapse, reach 0.03
+    ),
+    "regression": Terms(
+        loss="crps",  # unlike the NLL, it gains nothing from spikes
+        quality="rmse",
+        ranked=("nll", "crps"),
+        headline=("rmse", "nll", "crps", "coverage"),
+        of_quality=("rmse", "nll", "crps", "coverage", "interval_width"),
+        of_calibration=("nll", "crps", "coverage", "interval_width"),
+        of_uncertainty=("aleatoric", "epistemic", "aleatoric_entropy", "epistemic_entropy"),
+        side_by_side=("rmse", "crps", "nll"),
+        figures=("pit", "coverage", "spread"),
+        factor="spread scale",
+        regions="intervals",
+        error="Mean absolute error",
+        unit="squared units of the target",
+        total_and_epistemic=("Variance", "Epistemic variance"),
+        metrics_explained="CRPS is an error in the target's units, NLL the negative log-likelihood",
+        loss_explained="the CRPS plus half the RMSE",
+        collapsed_below=0.001,  # a target with two modes has a very large aleatoric variance
+    ),
+}

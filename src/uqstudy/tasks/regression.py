@@ -1,0 +1,149 @@
+"""Predicting a real target: intervals, and the metrics of densities."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from uqstudy.data.rows import Rows
+from uqstudy.distributions.real import RealPredictive
+from uqstudy.tasks.statistics import Values, rmse
+from uqstudy.tasks.task import Answers, Columns, MixtureLoss, Scores, Task
+
+if TYPE_CHECKING:
+    from uqstudy.calibration.settings import Calibrator, Evaluation
+
+QUANTILES = 32
+RMSE_WEIGHT = 0.5  # a Gaussian's CRPS is about half of its RMSE, so the two count alike
+
+
+class RealAnswers(Answers[RealPredictive]):
+    @cached_property
+    def interval(self) -> tuple[Tensor, Tensor]:
+        own = self.calibrator
+        ends = self.predictive.interval(
+            own.coverage if own.bound is None else self.bounds(own.bound)
+        )
+        return self._in_range(ends[0]), self._in_range(ends[1])
+
+    @property
+    def mean(self) -> Tensor:
+        return self._in_range(self.predictive.mean)
+
+    @property
+    def doubt(self) -> Tensor:
+        return self.predictive.sd
+
+    @property
+    def nonconformity(self) -> Tensor:
+        """The coverage of the narrowest central interval that holds the target."""
+        return (2 * self.predictive.cdf(self.y) - 1).abs()
+
+    @property
+    def covered(self) -> Tensor:
+        return (self.interval[0] <= self.y) & (self.y <= self.interval[1])
+
+    @property
+    def errors(self) -> Tensor:
+        return (self.y - self.mean).abs()
+
+    @property
+    def expected_squared_errors(self) -> Tensor:
+        return self.predictive.variance
+
+    @property
+    def wrong(self) -> Tensor:
+        return self.errors > (self.calibrator.max_error or 0)
+
+    def _own_columns(self, epistemic: Tensor) -> tuple[Columns, Columns]:
+        return {
+            "mean": self.mean,
+            "sd": self.predictive.sd,
+            "aleatoric_sd": self.predictive.aleatoric.sqrt(),
+            "epistemic_sd": epistemic.sqrt(),
+            "lower": self.interval[0],
+            "upper": self.interval[1],
+        }, {"median": self._in_range(self.predictive.quantile(0.5))}
+
+    def _own_scores(self) -> dict[str, Tensor | None]:
+        own, entropy = self.predictive, self.predictive.entropy_split()
+        return {
+            "crps": own.crps(self.y),
+            "interval_width": self.interval[1] - self.interval[0],
+            "aleatoric_entropy": entropy.aleatoric,
+            "epistemic_entropy": None if own.epistemic is None else entropy.epistemic,
+            "_pit": own.cdf(self.y),
+        }
+
+    def _in_range(self, values: Tensor) -> Tensor:
+        """Clips to `data.target_range`. No target lies outside, so no coverage is lost."""
+        low, high = self.calibrator.target_range or (None, None)
+        return values if low is None and high is None else values.clamp(low, high)
+
+
+class Regression(Task):
+    name, answers_type = "regression", RealAnswers
+    flops_per_output = 4000
+    widest_bound = 1 - 1e-12  # the widest central interval that float64 tells from the whole line
+
+    def allowed_error_rate(self, calibrator: "Calibrator") -> float:
+        """No sample bounds the mean of an unbounded error, so a share `coverage` must be near."""
+        return 1 - calibrator.coverage
+
+    def quality(self, errors: Values) -> float:
+        return rmse(errors)
+
+    def overall_error(self, mean_squared_error: float) -> float:
+        return float(np.sqrt(mean_squared_error))
+
+    def summarise(self, scores: Scores, train: Rows, settings: "Evaluation") -> dict[str, float]:
+        return {"rmse": rmse(scores["_error"])}
+
+    def calibration_curves(self, scores: Scores, repeats: int) -> dict[str, tuple[Any, Any]]:
+        pit, sd, error = scores["_pit"], scores["_doubt"], scores["_error"]
+        density, edges = np.histogram(pit.clip(0, 1), 10, (0, 1), density=True)
+        levels, bins = np.linspace(0, 1, 21)[1:-1], np.array_split(sd.argsort(), min(8, len(sd)))
+        return {
+            "pit": (edges[:-1], density),
+            "coverage": (levels, [(np.abs(2 * pit - 1) <= level).mean() for level in levels]),
+            "spread": ([rmse(sd[own]) for own in bins], [rmse(error[own]) for own in bins]),
+        }
+
+    def guessing_nll(self, train: Rows, y: NDArray[Any]) -> Values:
+        z = (y - train.y.mean()) / train.y.std()
+        return z**2 / 2 + np.log(train.y.std() * np.sqrt(2 * np.pi))
+
+    def loss_terms(self, answers: RealAnswers) -> Scores:
+        own, y = answers.predictive, answers.y
+        terms = {"crps": own.crps(y), "errors": own.mean - y, "grid": own.quantile_grid(QUANTILES)}
+        return {name: values.numpy() for name, values in terms.items()}
+
+    def mixture_loss(self, methods: Sequence[Scores]) -> MixtureLoss:
+        """The mean CRPS plus half the RMSE. Unlike the NLL, neither rewards spikes on tied values.
+
+        The CRPS alone would hardly notice a mean that is far off in a few rows. A mixture's CRPS is
+        `sum_i w_i CRPS_i - sum_{i<j} w_i w_j D_ij`, where D holds the Cramér distances.
+        """
+        crps = np.array([own["crps"].mean() for own in methods])
+        errors = np.stack([own["errors"] for own in methods], -1)
+        distances = np.zeros((len(methods), len(methods)))
+        for i, j in combinations(range(len(methods)), 2):
+            distances[i, j] = _cramer_distance(methods[i]["grid"], methods[j]["grid"])
+
+        def loss(weights: Values) -> float:
+            mixed = weights @ crps - weights @ distances @ weights
+            return float(mixed + RMSE_WEIGHT * rmse(errors @ weights))
+
+        return loss
+
+
+def _cramer_distance(one: Values, other: Values) -> float:
+    """The mean over rows of the integral of (F - G)², where the quantiles make each CDF's steps."""
+    points, order = torch.from_numpy(np.hstack([one, other])).sort()
+    gap = torch.where(order < QUANTILES, 1, -1).cumsum(1)[:, :-1] / QUANTILES
+    return float((gap.square() * points.diff()).sum(1).mean())

@@ -1,0 +1,231 @@
+"""What every task provides: its answers for some rows, its metrics and its validation loss."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from uqstudy.data.rows import Rows, segments_of
+from uqstudy.distributions.predictive import Predictive
+from uqstudy.options import TaskName
+from uqstudy.tasks.metrics import TERMS, Terms
+from uqstudy.tasks.statistics import Values
+
+if TYPE_CHECKING:
+    from uqstudy.calibration.settings import Calibrator, Evaluation
+
+P = TypeVar("P", bound=Predictive)
+Columns = dict[str, Any]
+Scores = dict[str, Values]  # a value for each row; names that start with _ are not metrics
+MixtureLoss = Callable[[Values], float]  # of the methods' weights
+
+
+@dataclass(frozen=True)
+class Answers(ABC, Generic[P]):
+    """A model's calibrated answers for some rows. Columns, scores and checks all read these."""
+
+    task: "Task"
+    calibrator: "Calibrator"
+    uncalibrated: P
+    rows: Rows
+    # An entropy or variance so small that members may differ freely below it.
+    negligible: ClassVar[float] = 0.0
+
+    @cached_property
+    def predictive(self) -> P:
+        return self.uncalibrated.tempered(self.calibrator.factor)
+
+    @cached_property
+    def y(self) -> Tensor:
+        """The targets, with 0 for a row that has none."""
+        return torch.from_numpy(np.where(self.rows.labelled, self.rows.y, 0))
+
+    @property
+    def nll(self) -> Tensor:
+        return -self.predictive.log_prob(self.y)
+
+    @property
+    def disagreement(self) -> Tensor:
+        """The epistemic share of the uncertainty. The part alone is high in every rare class."""
+        aleatoric, epistemic = self.predictive.aleatoric, self.predictive.epistemic
+        if epistemic is None:
+            return torch.zeros_like(aleatoric)
+        return epistemic / (epistemic + aleatoric + self.negligible)
+
+    @property
+    def uncertainty(self) -> Tensor:
+        """The epistemic part or, for a single model, the whole uncertainty."""
+        epistemic = self.predictive.epistemic
+        return self.predictive.aleatoric if epistemic is None else epistemic
+
+    @cached_property
+    def novelty(self) -> Tensor:
+        """The inputs' novelty plus the model's own term. A row above 1 is unfamiliar."""
+        own, limit = self.rows.novelty, self.calibrator.unfamiliar_above
+        score = torch.from_numpy(np.zeros(len(self.rows)) if own is None else own)
+        if limit is None:
+            return score
+        if self.calibrator.unfamiliar_by == "uncertainty":
+            return score + self.uncertainty / max(limit, 1e-300)
+        return score + (self.disagreement > limit)
+
+    @property
+    def unfamiliar(self) -> Tensor:
+        return self.novelty > 1
+
+    @property
+    def accepted(self) -> Tensor:
+        """Whether each row is familiar, and sure enough for `evaluation.max_error`."""
+        own = self.calibrator
+        if own.threshold is None:
+            return torch.full((len(self.rows),), own.max_error is None)
+        return (self.doubt <= own.threshold) & (own.accepts_unfamiliar | ~self.unfamiliar)
+
+    @property
+    @abstractmethod
+    def doubt(self) -> Tensor:
+        """How unsure each row is, which the reject threshold limits."""
+
+    @property
+    @abstractmethod
+    def nonconformity(self) -> Tensor:
+        """The conformal score of each target, from 0 (it fits well) to 1."""
+
+    @property
+    @abstractmethod
+    def covered(self) -> Tensor:
+        """Whether each target lies in its row's set or interval."""
+
+    @property
+    @abstractmethod
+    def errors(self) -> Tensor:
+        """1 for a wrong class and 0 for a right one, or the distance from the predicted mean."""
+
+    @property
+    @abstractmethod
+    def expected_squared_errors(self) -> Tensor:
+        """What the model itself expects of the squared `errors`."""
+
+    @property
+    @abstractmethod
+    def wrong(self) -> Tensor:
+        """The rows that count against `evaluation.max_error`."""
+
+    def columns(self) -> Columns:
+        """The output columns. Users' programs rely on their order, so a new one goes last."""
+        epistemic = self.predictive.epistemic
+        if epistemic is None:
+            epistemic = torch.full_like(self.predictive.aleatoric, torch.nan)
+        first, last = self._own_columns(epistemic)
+        flags = {"unfamiliar": self.unfamiliar, "accepted": self.accepted, "novelty": self.novelty}
+        return {name: np.asarray(own) for name, own in (first | flags | last).items()}
+
+    def scores(self) -> Scores:
+        scores = {
+            "nll": self.nll,
+            **self._own_scores(),
+            "coverage": self.covered,
+            "aleatoric": self.predictive.aleatoric,
+            "epistemic": self.predictive.epistemic,
+            "unfamiliar_share": self.unfamiliar,
+            "_doubt": self.doubt,
+            "_error": self.errors,
+            "_accepted": self.accepted,
+            "_wrong": self.wrong,
+        }
+        return {name: own.double().numpy() for name, own in scores.items() if own is not None}
+
+    def bounds(self, default: float) -> Tensor:
+        """Each row's conformal bound (rows,), or one for all rows (1,)."""
+        if (cells := self.rows.cells.get(self.calibrator.segment_column or "")) is None:
+            return torch.tensor([default], dtype=torch.float64)
+        segments, index = segments_of(cells)
+        bounds = [self.calibrator.segment_bounds.get(own, default) for own in segments]
+        return torch.from_numpy(np.array(bounds, np.float64)[index])
+
+    @abstractmethod
+    def _own_columns(self, epistemic: Tensor) -> tuple[Columns, Columns]:
+        """The task's columns: those before the flags, and those after."""
+
+    @abstractmethod
+    def _own_scores(self) -> dict[str, Tensor | None]: ...
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """A new kind of target is a subclass, its `Answers`, and an entry in `TERMS`."""
+
+    classes: list[str] | None = None
+    name: ClassVar[TaskName]
+    answers_type: ClassVar[type[Answers[Any]]]
+    flops_per_output: ClassVar[int]  # that take as long as answering from one output of one member
+    widest_bound: ClassVar[float] = 1.0  # of the conformal score
+
+    @property
+    def terms(self) -> Terms:
+        return TERMS[self.name]
+
+    def answers(self, calibrator: "Calibrator", predictive: Predictive, rows: Rows) -> Answers[Any]:
+        return self.answers_type(self, calibrator, predictive, rows)
+
+    @abstractmethod
+    def allowed_error_rate(self, calibrator: "Calibrator") -> float:
+        """The share of accepted rows that may be `wrong`."""
+
+    @abstractmethod
+    def quality(self, errors: Values) -> float:
+        """The accuracy, or the RMSE."""
+
+    @abstractmethod
+    def overall_error(self, mean_squared_error: float) -> float:
+        """The share of wrong classes, or the RMSE."""
+
+    @abstractmethod
+    def summarise(self, scores: Scores, train: Rows, settings: "Evaluation") -> dict[str, float]:
+        """Returns the metrics that are more than the mean of a score. It may shrink `scores`."""
+
+    @abstractmethod
+    def calibration_curves(self, scores: Scores, repeats: int) -> dict[str, tuple[Any, Any]]:
+        """The x and y of the lines in the figures of calibration, from all repeats' scores."""
+
+    @abstractmethod
+    def guessing_nll(self, train: Rows, y: NDArray[Any]) -> Values:
+        """The NLL of these targets under a guess from the training targets alone."""
+
+    @abstractmethod
+    def loss_terms(self, answers: Any) -> Scores:
+        """Keeps enough of a method's answers for validation rows to score any mixture with it."""
+
+    @abstractmethod
+    def mixture_loss(self, methods: Sequence[Scores]) -> MixtureLoss:
+        """Returns the validation loss, which chooses the blend's weights and the model to ship."""
+
+
+def collected(chunks: Iterable[Answers[Any]], name: str) -> NDArray[Any]:
+    """Joins one property of the answers for several chunks of rows."""
+    return np.concatenate([getattr(own, name) for own in chunks])
+
+
+def joined(parts: Sequence[dict[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
+    """Joins the columns or scores of several chunks of rows."""
+    return (
+        parts[0]
+        if len(parts) == 1
+        else {n: np.concatenate([p[n] for p in parts]) for n in parts[0]}
+    )
+
+
+def json_lists(chosen: NDArray[np.bool_], texts: NDArray[Any]) -> NDArray[Any]:
+    """Writes each row's chosen texts as a JSON list. `chosen` is (rows, texts)."""
+    packed = np.ascontiguousarray(np.packbits(chosen, axis=1))
+    patterns = packed.view(f"V{packed.shape[1]}").ravel()
+    _, firsts, index = np.unique(patterns, return_index=True, return_inverse=True)
+    lists = [json.dumps(texts[chosen[row]].tolist(), ensure_ascii=False) for row in firsts]
+    return np.array(lists, dtype=object)[index]

@@ -1,0 +1,85 @@
+"""`uqstudy upgrade` keeps the user's edits, or refuses and touches nothing."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from uqstudy.cli import main
+from uqstudy.files.hashes import file_hash
+from uqstudy.study.settings import read_settings
+
+ROOT = Path(__file__).parents[2]
+MINE = """
+  publish:  # ours
+    cmd: "cp -r export /srv"
+    deps: [export, models]
+"""
+
+
+@pytest.fixture(params=["study", "study_with_folds"])
+def study(request, tmp_path):
+    return shutil.copytree(ROOT / "tests/stored/format_1" / request.param, tmp_path / "study")
+
+
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new, 1))
+
+
+def as_sets(stages):
+    """The order of a stage's paths does not matter."""
+    if isinstance(stages, dict):
+        return {key: as_sets(own) for key, own in stages.items()}
+    return set(map(str, stages)) if isinstance(stages, list) else stages
+
+
+def test_it_gives_todays_pipeline_and_the_same_settings_once(study, capsys):
+    before, yaml = read_settings(study / "params.yaml"), YAML(typ="safe")
+    (study / "pipeline/plot.py").unlink()
+    main(["upgrade", str(study)])
+    assert "params.yaml: set version to 2" in capsys.readouterr().out
+    assert as_sets(yaml.load(study / "dvc.yaml")) == as_sets(yaml.load(ROOT / "dvc.yaml"))
+    assert (study / "pipeline/plot.py").read_text() == (ROOT / "pipeline/plot.py").read_text()
+    assert read_settings(study / "params.yaml") == before.model_copy(update={"version": 2})
+    assert yaml.load(study / "params.yaml")["evaluation"] == before.evaluation.model_dump()
+
+    upgraded = file_hash(study)
+    main(["upgrade", str(study)])
+    assert (capsys.readouterr().out, file_hash(study)) == ("The study is up to date.\n", upgraded)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_every_line_of_the_users_stays(study, newline):
+    edit(study / "dvc.yaml", "  evaluate:\n", "  # slow\n  score:  # renamed\n")
+    edit(study / "dvc.yaml", "python pipeline/export.py", "nice python pipeline/export.py")
+    edit(study / "dvc.yaml", "\n  track:", f"{MINE}\n  track:")
+    edit(study / "params.yaml", "training:", "# tuned by hand\ntraining:")
+    before = {}
+    for name in ("dvc.yaml", "params.yaml"):
+        before[name] = (study / name).read_text()
+        (study / name).write_text(before[name], newline=newline)
+    main(["upgrade", str(study)])
+    for name, text in before.items():
+        after = (study / name).read_bytes().decode().split(newline)
+        gone = {own.split("#")[0].strip(" -") for own in set(text.splitlines()) - set(after)}
+        assert gone <= {"version: 1", "models/base", "build/findings.json", "models"}
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("dvc.yaml", "pipeline/evaluate.py", "mine.py", "one stage that runs `pipeline/evaluate"),
+        ("dvc.yaml", "    outs:\n      - models/base\n", "", "cannot carry over"),
+        ("dvc.yaml", "stages:", "stages: [", "dvc.yaml cannot be read"),
+        ("params.yaml", "version: 1", "version: 3", "Upgrade uqstudy"),
+        ("params.yaml", "repeats:", "repeets:", "unknown setting"),
+    ],
+)
+def test_what_it_cannot_carry_over_is_named(study, name, old, new, message):
+    edit(study / name, old, new)
+    before = file_hash(study)
+    with pytest.raises(SystemExit, match=message):
+        main(["upgrade", str(study)])
+    assert file_hash(study) == before
