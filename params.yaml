@@ -92,7 +92,7 @@ blend:
 
 evaluation:
   coverage: 0.9             # of intervals and prediction sets
-  coverage_by: null         # class or a column: a guarantee within each
+  coverage_by: class        # class or a column: a guarantee within each
   report_by: []             # columns to break the results down by
   costs: {}                 # {true class: {decision: cost}}
   min_recall: {}            # {class: the share of its rows to find}
@@ -103,6 +103,9 @@ evaluation:
 export:
   method: auto              # auto takes the recommended one
   refit: false              # train it again, with the test rows too
+
+tracking:
+  rows: false               # true also uploads predictions and galleries to MLflow
 
 compute:                    # changing it retrains nothing
   device: auto              # auto, cpu or cuda

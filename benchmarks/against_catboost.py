@@ -45,6 +45,8 @@ REAL = {
 }
 TARGETS = CLASSES | REAL
 DATES = ["arrival_date"]
+# The rows that are held aside are random, though these bookings are dated.
+INDEPENDENT = {"hotels": ["--time", "none", "--group", "none"]}
 COVERAGE = 0.9
 Scores = dict[str, float | str]
 
@@ -78,7 +80,8 @@ def ours(name: str, train: pd.DataFrame, held: pd.DataFrame, work: Path, threads
     environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
     with (work / "log.txt").open("w") as log:
         run = partial(subprocess.run, env=environment, stdout=log, stderr=log, check=True)
-        run(["uqstudy", "init", "study", "--data", f"{name}.csv", "--target", target], cwd=work)
+        flags = ["--data", f"{name}.csv", "--target", target, *INDEPENDENT.get(name, [])]
+        run(["uqstudy", "init", "study", *flags], cwd=work)
         run(["dvc", "repro"], cwd=work / "study")
         run(["uqstudy", "predict", "study/export", "held.csv", "-o", "scored.csv"], cwd=work)
     scored = pd.read_csv(work / "scored.csv")

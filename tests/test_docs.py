@@ -49,7 +49,8 @@ def example(page):
 def test_python_examples_run(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x, y = classes()
-    exec(code, {"__name__": "example", "module": torch.nn.Linear(4, 3), "x": x, "y": y})
+    rows = {"x": x[:-20], "y": y[:-20], "unseen_x": x[-20:], "unseen_y": y[-20:]}
+    exec(code, {"__name__": "example", "module": torch.nn.Linear(4, 3), **rows})
 
 
 def test_the_example_method_trains_and_loads(tmp_path, monkeypatch):

@@ -106,7 +106,12 @@ Y = PLAIN["a"] + 0.3 * RANDOM.normal(size=300)
             Y,
             "'twice' alone gives the target away",
         ),
-        (UQRegressor("linear"), PLAIN, Y.mask(Y.index == 7, 999999), "such as 999999.0, in row 8"),
+        (
+            UQRegressor("linear"),
+            PLAIN,
+            Y.mask(Y.index == 7, 999999),
+            "far from all its others in row 8",
+        ),
         (UQRegressor("linear"), PLAIN, RANDOM.normal(size=300), "did not clearly beat a guess"),
         (
             UQClassifier("linear"),

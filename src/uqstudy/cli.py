@@ -78,8 +78,8 @@ def _parser() -> ArgumentParser:
     init.add_argument("--target", metavar="COLUMN", help="the column to predict")
     init.add_argument("--test-data", dest="test_path", metavar="PATH", help="separate test data")
     init.add_argument("--task", choices=["classification", "regression"], help="else inferred")
-    init.add_argument("--group", metavar="COLUMN", help="keep each of its values within one split")
-    init.add_argument("--time", metavar="COLUMN", help="test on the latest rows by this column")
+    init.add_argument("--group", metavar="COLUMN", help="keep its values within one split; or none")
+    init.add_argument("--time", metavar="COLUMN", help="test on the latest rows by it; or none")
     init.add_argument(
         "--column",
         dest="columns",

@@ -175,7 +175,7 @@ def test_a_separate_test_file_and_no_calibration_rows(settings, tmp_path):
     ],
 )
 def test_warnings(settings, frame, warning):
-    notes = prepare(settings(frame), 0).summary.notes
+    notes = prepare(settings(frame, group_copies=False), 0).summary.notes
     assert [warning in note for note in notes] == ([True] if warning else [])
 
 

@@ -114,7 +114,7 @@ def test_clock_times_are_hours_and_mixed_units_get_a_warning(saved):
     clock = saved(FRAME.assign(at=[f"{n // 6:02}:{n % 6}0" for n in ROWS]))
     np.testing.assert_allclose(values(clock, "at"), ROWS / 6, atol=1e-5)
     mixed = FRAME.assign(w=[f"{n}.5 {'kg' if n % 3 else 'lb'}" for n in ROWS])
-    assert "'w' has cells such as '0.5 lb'" in notes(saved(mixed))
+    assert "'w' has cells that look like measurements" in notes(saved(mixed))
     assert "--column w=number" in notes(saved(mixed))
     with pytest.raises(UserError, match=r"5 lb' is not a number"):
         prepare(saved(mixed, columns={"w": "number"}), 0)
@@ -251,7 +251,7 @@ def test_ascii_proves_no_code_page(saved):
 @pytest.mark.parametrize("target", ["y", "amount"])
 def test_wild_values_are_named_and_a_long_tail_is_not(saved, target):
     spoilt = FRAME.assign(amount=FRAME["amount"].mask(ROWS % 100 == 7, 999_999))
-    assert "such as 999999.0, in rows 9 and 109" in notes(saved(spoilt, target=target))
+    assert "far from all its others in rows 9 and 109" in notes(saved(spoilt, target=target))
     assert not notes(
         saved(FRAME.assign(amount=np.exp(2 * FRAME["x"][::-1].to_numpy())), target=target)
     )

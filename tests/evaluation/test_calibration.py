@@ -132,8 +132,8 @@ def test_a_miss_that_costs_five_false_alarms_puts_the_threshold_at_a_sixth():
 def test_a_recall_of_90_percent_takes_29_rows_of_the_class(rows):
     own = rare_class(rows, 0.999999)
     calibrator = fit_calibrator(rare_class(100), own, Evaluation(min_recall={1: 0.9}))
+    assert calibrator.recall.certified == (rows == 29)
     if rows == 28:
-        assert calibrator.recall is None
         assert "29 calibration rows of the class '1', and there are 28" in calibrator.notes[0]
     else:
         assert answers(own, calibrator).decision.all()

@@ -298,3 +298,76 @@ def test_a_new_calibration_drops_the_notes_on_the_old_one(tmp_path):
     assert command("recalibrate", old, frame, tmp_path, "--coverage", "0.99") == 0
     for new in (tmp_path / "out", stored_later):
         assert not re.search("90%|approximate", " ".join(uqstudy.load_export(new).warnings))
+
+
+def test_training_rows_are_left_out_of_a_check_and_a_recalibration(exports, tmp_path):
+    x, y = (train := sales(600, 0)).drop(columns=["y", "big"]), train["y"]
+    uqstudy.UQRegressor("forest").fit(x, y).save(tmp_path / "export")
+    for name in ("monitor", "recalibrate"):
+        error = command(name, tmp_path / "export", train, tmp_path)
+        assert "new.csv has only rows that the model trained on" in error
+    command("monitor", tmp_path / "export", pd.concat([train, sales(300, 1)]), tmp_path)
+    assert 290 <= findings(tmp_path)["rows"] <= 300
+    command("monitor", tmp_path / "export", sales(3000, 1), tmp_path)
+    assert findings(tmp_path)["rows"] == 3000
+
+
+def test_new_rows_that_match_training_rows_by_chance_stay(tmp_path):
+    train, new = (sales(2000, seed)[["shop", "flag", "big"]] for seed in (0, 1))
+    uqstudy.UQClassifier("linear").fit(train[["shop", "flag"]], train["big"]).save(tmp_path / "e")
+    assert command("monitor", tmp_path / "e", new, tmp_path) == 0
+    assert findings(tmp_path)["rows"] == 2000
+
+
+def test_fifty_unchanged_rows_hardly_move_the_temperature(exports, tmp_path):
+    def factor(folder):
+        return uqstudy.load_export(folder).metadata.calibrator.factor
+
+    for seed in range(1, 6):
+        assert command("recalibrate", exports / "big", sales(50, seed), tmp_path) == 0
+        assert factor(tmp_path / "out") == pytest.approx(factor(exports / "big"), rel=0.06)
+
+
+def test_new_labels_overrule_the_targets_range(tmp_path):
+    train, new = sales(1000, 0).drop(columns="big"), sales(2000, 1).drop(columns="big")
+    x, y = train.drop(columns="y"), train["y"].clip(lower=0)
+    uqstudy.UQRegressor("linear").fit(x, y).save(tmp_path / "export")
+    assert uqstudy.UQRegressor("linear", target_range=None).fit(x, y).predict(x).min() < 0
+    assert command("recalibrate", tmp_path / "export", new[:1000], tmp_path) == 0
+    answers = uqstudy.load_export(tmp_path / "out").predict(new[1000:]).set_axis(new.index[1000:])
+    assert new["y"][1000:].between(answers["lower"], answers["upper"]).mean() > 0.87
+
+
+def test_bounds_from_few_rows_of_each_class_raise_no_false_alert(tmp_path):
+    def tenths(rows, seed):
+        frame = sales(rows, seed)
+        return frame.assign(y=np.array(list("abcdefghij"))[(frame["y"] + 4).clip(0, 9).astype(int)])
+
+    train = tenths(2000, 0)
+    model = uqstudy.UQClassifier("linear").fit(train[NUMBERS], train["y"])
+    files = (save_clean(tenths(4000, seed), tmp_path / "new.csv") for seed in range(1, 9))
+    assert sum(monitor(model.export_, file, ParseOptions()).alert for file in files) <= 1
+
+
+def test_other_digits_are_no_drift_and_one_of_many_shops_taking_over_is(tmp_path):
+    random = np.random.default_rng(0)
+    x = pd.DataFrame({"thirds": random.integers(4, size=8000) / 3})
+    x["shop"] = [f"branch-{own}" for own in random.integers(80, size=8000)]
+    export = uqstudy.UQRegressor("linear").fit(x, random.normal(size=8000)).export_
+
+    def alerts(frame):
+        found = monitor(export, save_clean(frame, tmp_path / "new.csv"), ParseOptions())
+        return " ".join(found.alerts)
+
+    assert not alerts(x[:2000].round(6))
+    rarest = x["shop"].value_counts().index[-1]
+    taken = alerts(x[:2000].assign(shop=np.where(np.arange(2000) % 3, rarest, x["shop"][:2000])))
+    assert "'shop' has drifted" in taken and f"'{rarest}'" in taken
+
+
+def test_few_labels_are_never_called_well(exports, tmp_path, capsys):
+    few = sales(25, 1)
+    assert command("monitor", exports / "big", few, tmp_path) == 0
+    assert "too few labels to check" in capsys.readouterr().out
+    wrong = few.assign(big=np.where(few["big"] == "yes", "no", "yes"))
+    assert command("monitor", exports / "big", wrong, tmp_path) == 3

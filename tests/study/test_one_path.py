@@ -74,7 +74,7 @@ def test_every_front_door(target, estimator, tmp_path, capsys):
 
     def gist(texts):
         """A file's rows are numbered with its title and header, which a data frame lacks."""
-        return [text.partition(", such as")[0] for text in texts if "title above" not in text]
+        return [text.partition(" in row")[0] for text in texts if "title above" not in text]
 
     assert "'income' has values far from all its others" in gist(export.warnings)
     assert gist(model.export_.warnings) == gist(export.warnings)

@@ -30,9 +30,9 @@ from uqstudy.evaluation.warnings import too_slow
 from uqstudy.methods import METHODS
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.models.references import REFERENCES
-from uqstudy.options import BASE, BLEND, parse, suggest
+from uqstudy.options import AUTO, BASE, BLEND, parse, suggest
 from uqstudy.shipping.export import Export, task_of
-from uqstudy.study.drafting import table_recipe
+from uqstudy.study.drafting import table_recipe, with_structure
 from uqstudy.study.memory import memory_to_spare
 from uqstudy.study.planning import check_methods
 from uqstudy.study.run_config import shape_of, train
@@ -55,6 +55,9 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         folds: int | None = None,
         calibration: float | None = None,
         columns: Mapping[str, str] | None = None,
+        group: str | None = AUTO,
+        time: str | None = AUTO,
+        target_range: list[float | None] | str | None = AUTO,
         network: Changes = None,
         training: Changes = None,
         evaluation: Changes = None,
@@ -63,6 +66,7 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         self.method, self.coverage = method, coverage
         self.folds, self.calibration = folds, calibration
         self.columns, self.network, self.training = columns, network, training
+        self.group, self.time, self.target_range = group, time, target_range
         self.evaluation, self.random_state = evaluation, random_state
 
     def predict_details(self, X: Any) -> pd.DataFrame:
@@ -94,16 +98,27 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         # An array's columns have no names to show that one is an identifier.
         plain = not isinstance(X, pd.DataFrame)
         roles = {n: "number" for n, dtype in frame.dtypes.items() if plain and dtype.kind in "iuf"}
+        structure = {"group": self.group, "time": self.time}
         columns, task = roles | dict(self.columns or {}), task_of(classes).name
         requested = parse(
             DataSettings,
-            {"source": "table", "path": "X", "target": target, "task": task, "columns": columns},
+            {
+                "source": "table",
+                "path": "X",
+                "target": target,
+                "task": task,
+                "columns": columns,
+                **{key: own for key, own in structure.items() if own != AUTO},
+            },
         )
         source = describe_columns(
             without_totals(table, target, not classes, None), target, classes, requested
         )
 
+        turned_off = [key for key, own in structure.items() if own is None]
+        source, requested, reasons = with_structure(source, requested, turned_off)
         settings, notes = self._settings(source, requested)
+        notes += [f"{own} To undo that, pass {key}=None." for key, own in reasons.items()]
         self.export_, more = _study_in_memory(settings, source)
         for note in dict.fromkeys([*_unused_columns(source), *notes, *more]):
             warnings.warn(note, stacklevel=3)
@@ -129,10 +144,16 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
             raw["methods"] = {} if kind == BASE else {kind: raw["methods"].get(kind, {}) | method}
         raw |= {
             "seed": seed,
-            "repeats": found["split"].folds or 1,
-            "data": requested.model_dump() | found,
+            "repeats": 1 if requested.time else found["split"].folds or 1,
+            "data": requested.model_dump()
+            | found
+            | ({} if self.target_range == AUTO else {"target_range": self.target_range}),
             "blend": {"enabled": kind == BLEND},
-            "evaluation": {"coverage": self.coverage, **(self.evaluation or {})},
+            "evaluation": {
+                "coverage": self.coverage,
+                **raw.get("evaluation", {}),
+                **(self.evaluation or {}),
+            },
             "export": {"method": kind},
         }
         return parse(Settings, raw), notes
@@ -203,11 +224,9 @@ class UQRegressor(RegressorMixin, _UQEstimator):  # type: ignore[misc]
 
 def _study_in_memory(settings: Settings, source: LabelledTable) -> tuple[Export, list[str]]:
     """Does what the stages do, for the method that `export.method` names. Returns warnings too."""
-    evaluation, configs, wanted = (
-        settings.evaluation,
-        settings.run_configs(),
-        settings.export.method,
-    )
+    evaluation = settings.evaluation
+    configs = settings.run_configs()
+    wanted = settings.export.method
     evaluation.check_classes(source.classes)
     evaluation.check_columns(source.table, source.target)
     data = prepare(settings.data, settings.seed, source)
@@ -229,5 +248,6 @@ def _unused_columns(source: LabelledTable) -> list[str]:
         f"The column '{name}' is no input ({own.role}: {own.reason}). To use it, give it a role, "
         f"as in columns={ {name: 'number'} }."
         for name, own in source.inferred_roles.items()
-        if own.role in ("identifier", "ignored") and own.reason not in ("", "constant")
+        if own.role in ("identifier", "ignored")
+        and own.reason not in ("", "constant", "splits the rows")
     ]

@@ -91,8 +91,8 @@ def wrap(
     """Adds uncertainty to a trained module, which stays unchanged. Returns a model on the CPU.
 
     The module gives logits, or one value for each row in the target's units. `data` is what it was
-    trained on, and `validation` should be rows that it has not seen. The other arguments are as in
-    `fit`.
+    trained on, and `validation` is rows that it has not seen, which a regressor requires. The other
+    arguments are as in `fit`.
     """
     chosen = _choices(method, "auto", training, head)
     if not isinstance(module, nn.Module):
@@ -114,6 +114,11 @@ def wrap(
             )
             if not target.classes:
                 _check_units(spec.networks(trained, fresh=False)(), spec, rows)
+                if validation is None:
+                    raise UserError(
+                        "wrap fits a regressor's noise on rows that the module has not seen. Pass "
+                        "some as validation=(x, y)."
+                    )
             fresh = reinitialised(trained)
             return _train(spec, rows, chosen.training, seed, device, loss, fresh, trained)
     except SettingError as error:

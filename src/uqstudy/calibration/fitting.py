@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from uqstudy.calibration.guarantees import (
+    ROUNDING,
     Fitted,
     Outcomes,
     certified_threshold,
@@ -21,14 +22,19 @@ from uqstudy.calibration.guarantees import (
 )
 from uqstudy.calibration.settings import UNFAMILIAR_SHARE, Calibrator, Evaluation, RecallThreshold
 from uqstudy.data.rows import Rows
+from uqstudy.data.splitting import Index
 from uqstudy.distributions.predictive import ClassPredictive, Predictive
+from uqstudy.tasks.regression import RealAnswers
+from uqstudy.tasks.statistics import Values, independent_units
 from uqstudy.tasks.task import Answers, Task, collected
 
 PRIOR_SD = 0.5  # of the factor's log; without it, a few error-free rows would drive it to zero
+KNOWN_SD = 0.15
 LOG_RANGE = 4.0
 MAX_OUT_OF_FOLD_ROWS = 20_000  # more would cost time and change no choice
 # The share of ordinary rows that the model itself finds unfamiliar, by `unfamiliar_by`.
 FLAGGED_SHARES = {"disagreement": 0.005, "uncertainty": UNFAMILIAR_SHARE}
+STEADY_GROUPS = 30  # fewer among the calibration rows give way to the folds
 MORE_ROWS = "Raise data.split.calibration"
 
 
@@ -42,6 +48,8 @@ class Validation:
     parts: Sequence[HeldOut]
     out_of_fold: bool = False
     expects_a_mistake: bool = True
+    in_time: bool = False  # whether the rows are those after rolling origins
+    known: float | None = None  # an earlier temperature, which only clear evidence moves far
 
     @cached_property
     def temperature(self) -> float:
@@ -61,6 +69,10 @@ class Validation:
                 log_prob += float(own.log_prob(y).sum())
                 if self.expects_a_mistake and isinstance(own, ClassPredictive):
                     log_prob += float(own.wrong_label_log_prob(y).sum()) / sum(map(len, targets))
+            if self.known:  # Student's t, whose tails let a real change through
+                return (
+                    2 * math.log1p(((log_factor - math.log(self.known)) / KNOWN_SD) ** 2) - log_prob
+                )
             return (log_factor / PRIOR_SD) ** 2 / 2 - log_prob
 
         best = minimize_scalar(loss, bounds=(-LOG_RANGE, LOG_RANGE), options={"xatol": 1e-3})
@@ -94,6 +106,16 @@ def fit_calibrator(
         target_range=start.target_range,
         costs=settings.cost_matrix(task.classes or []),
     )
+    rows = calibration[1] if calibration else None
+    few = rows is None or len(rows) < rows_for_a_bound(settings.coverage)
+    if rows and rows.group is not None:
+        few |= independent_units(rows.group) < STEADY_GROUPS
+    across_folds = validation.out_of_fold and few
+    untouched = [calibration] if calibration else []
+    if bounding := [*(validation.parts if across_folds else ()), *untouched]:
+        answers = Validation(bounding).answers(task, calibrator)
+        calibrator = _stretched(calibrator, answers, validation.in_time)
+
     ordinary = Validation([own]) if (own := familiar or calibration) else validation
     measure = start.unfamiliar_by
     values = collected(ordinary.answers(task, calibrator), measure)
@@ -101,82 +123,124 @@ def fit_calibrator(
     limit = float(np.quantile(values, 1 - FLAGGED_SHARES[measure], method="higher")) * 1.001
     calibrator = calibrator.model_copy(update={"unfamiliar_above": limit or None})
 
-    tuning = validation.answers(task, calibrator)
-    testing = task.answers(calibrator, *calibration) if calibration else None
-    for fields, notes in (
-        _fit_coverage(tuning if validation.out_of_fold else [], testing, settings, more_rows),
-        _fit_rejection(tuning, testing, more_rows),
-        _fit_recall(testing, task, settings, more_rows),
-    ):
+    for fit in (_fit_coverage, _fit_recall, _fit_rejection):  # the last judges the decision
+        testing, tuning = (
+            own.answers(task, calibrator) for own in (Validation(untouched), validation)
+        )
+        held_out = _HeldOut(tuning, testing, validation, across_folds)
+        fields, notes = fit(held_out, settings, more_rows)
         calibrator = calibrator.model_copy(update=fields | {"notes": calibrator.notes + notes})
     return calibrator
 
 
-def _fit_coverage(
-    out_of_fold: list[Answers[Any]],
-    testing: Answers[Any] | None,
-    settings: Evaluation,
-    more_rows: str,
-) -> Fitted:
-    if out_of_fold and (len(testing.rows) if testing else 0) < rows_for_a_bound(settings.coverage):
-        fields, notes = fit_bounds(out_of_fold, settings, more_rows)
-        approximate = (
-            f"The {100 * settings.coverage:g}% coverage is approximate: it was set on out-of-fold "
-            "rows, which also stopped the training. A guarantee takes untouched rows "
-            "(data.split.calibration), and about 200 of them to be steady."
+class _HeldOut(NamedTuple):
+    tuning: list[Answers[Any]]  # for the validation rows
+    testing: list[Answers[Any]]  # for the calibration rows, if there are any
+    validation: Validation
+    across_folds: bool  # whether the calibration rows or their groups are too few by themselves
+
+
+def _stretched(calibrator: Calibrator, answers: list[Answers[Any]], in_time: bool) -> Calibrator:
+    """Stretches a real target's distribution to fit its intervals, where it clearly does not.
+
+    A conformal bound far in the tails would cover, and leave `sd` contradicting the interval.
+    """
+    if not isinstance(answers[0], RealAnswers):
+        return calibrator
+    from scipy.special import bdtr
+
+    missed = collected(answers, "nonconformity") > calibrator.coverage
+    rate = 1 - calibrator.coverage
+    too_many = (
+        bdtr(len(missed) - missed.sum(), len(missed), 1 - rate) < 1e-3
+        and missed.mean() > 1.5 * rate
+    )
+    if not (in_time or too_many):
+        return calibrator
+    stretch = float(np.quantile(collected(answers, "stretch_needed"), calibrator.coverage))
+    return calibrator.model_copy(update={"factor": calibrator.factor * (stretch or 1.0)})
+
+
+def _fit_coverage(rows: _HeldOut, settings: Evaluation, more_rows: str) -> Fitted:
+    percent = f"{100 * settings.coverage:g}%"
+    if rows.across_folds:
+        fields, notes = fit_bounds(rows.tuning + rows.testing, [], settings, more_rows)
+        groups = Rows.joined([own.rows for own in rows.tuning + rows.testing]).group
+        why = (
+            "it was set on out-of-fold rows, which also stopped the training. A guarantee takes "
+            "untouched rows (data.split.calibration), and about 200 of them to be steady."
         )
-        return fields, [approximate, *notes]
-    if testing is None:
+        if rows.validation.in_time:
+            why = "it was set on the errors after earlier origins, and the future may differ."
+        elif groups is not None and (count := len(np.unique(groups))) < 10 * STEADY_GROUPS:
+            why = (
+                f"it was set across the folds, on {count} groups. It holds on average over new "
+                "groups, and any one of them may get far less."
+            )
+        return fields, [f"The {percent} coverage is approximate: {why}", *notes]
+    if not rows.testing:
         return {}, [
             "data.split.calibration is 0, so the guarantees are off: sets and intervals are the "
             "model's own, and no error rate is certified."
         ]
-    return fit_bounds([testing], settings, more_rows)
+    return fit_bounds(rows.testing, rows.tuning * rows.validation.out_of_fold, settings, more_rows)
 
 
-def _fit_rejection(
-    tuning: list[Answers[Any]], testing: Answers[Any] | None, more_rows: str
-) -> Fitted:
+def _fit_rejection(rows: _HeldOut, settings: Evaluation, more_rows: str) -> Fitted:
     """An unfamiliar row is never accepted, so the error rate is certified on the others."""
-    task, calibrator = tuning[0].task, tuning[0].calibrator
-    if calibrator.max_error is None:
+    if settings.max_error is None:
         return {}, []
-    if testing is None:
-        return {}, [
-            f"evaluation.max_error needs calibration rows, so no row is accepted. {more_rows}."
-        ]
-    if not (familiar := ~testing.unfamiliar).any():
+
+    def outcomes(answers: list[Answers[Any]], familiar_only: bool = True) -> Outcomes:
+        kept = ~collected(answers, "unfamiliar") | (not familiar_only)
+        groups = Rows.joined([own.rows for own in answers]).take(kept).group
+        return Outcomes(
+            collected(answers, "doubt")[kept], collected(answers, "wrong")[kept], groups
+        )
+
+    rate = rows.tuning[0].task.allowed_error_rate(rows.tuning[0].calibrator)
+    named = f"evaluation.max_error of {settings.max_error:g}"
+    approximate = rows.across_folds or not rows.testing
+    tested = outcomes(rows.tuning + rows.testing if approximate else rows.testing)
+    if not len(tested.doubt):
         return {}, ["No calibration row is like the training rows, so no row is accepted."]
+    if (threshold := certified_threshold(outcomes(rows.tuning, False), tested, rate)) is not None:
+        note = f"{named} is approximate: its threshold was set on the rows that chose the model."
+        return {"threshold": threshold}, [note] if approximate else []
 
-    proposing = Outcomes(collected(tuning, "doubt"), collected(tuning, "wrong"))
-    tested = Outcomes(testing.doubt[familiar].numpy(), testing.wrong[familiar].numpy())
-    rate = task.allowed_error_rate(calibrator)
-    if (threshold := certified_threshold(proposing, tested, rate)) is not None:
-        return {"threshold": threshold}, []
-
-    needed, rows = rows_needed(tested, rate), int(familiar.sum())
+    unit = "calibration rows" if tested.group is None else "groups"
+    needed = rows_needed(tested, rate)
+    count = len(tested.doubt if tested.group is None else np.unique(tested.group))
     remedy = "Even the surest rows err more often, so more rows would not help: raise it."
     if needed is not None:
-        amount = f"about {needed:,}" if needed > rows else "somewhat more"
-        remedy = f"That would take {amount} calibration rows, and there are {rows:,} familiar ones."
-    return {}, [
-        f"evaluation.max_error of {calibrator.max_error:g} cannot be certified at 95% confidence, "
-        f"so no row is accepted. {remedy}"
-    ]
+        amount = f"about {needed:,}" if needed > count else "somewhat more"
+        remedy = f"That would take {amount} {unit}, and there are {count:,} familiar ones."
+    return {}, [f"{named} cannot be certified at 95% confidence, so no row is accepted. {remedy}"]
 
 
-def _fit_recall(
-    testing: Answers[Any] | None, task: Task, settings: Evaluation, more_rows: str
-) -> Fitted:
-    classes = task.classes or []
+def _fit_recall(rows: _HeldOut, settings: Evaluation, more_rows: str) -> Fitted:
+    """Where calibration rows cannot certify it, all held-out rows set it as well as they can."""
+    classes = rows.tuning[0].task.classes or []
     if (code := settings.recall_class(classes)) is None:
         return {}, []
     (wanted,) = settings.min_recall.values()
-    own = testing.predictive.probs[testing.y == code, code].numpy() if testing else np.empty(0)
-    if (probability := recall_threshold(own, wanted)) is not None:
+
+    def of_class(answers: list[Answers[Any]]) -> tuple[Values, Index | None]:
+        own = Rows.joined([own.rows for own in answers])
+        probabilities = np.concatenate([own.predictive.probs[:, code] for own in answers])
+        return probabilities[own.y == code], own.take(own.y == code).group
+
+    probabilities, groups = of_class(rows.testing) if rows.testing else (np.empty(0), None)
+    if (probability := recall_threshold(probabilities, wanted, groups)) is not None:
         return {"recall": RecallThreshold(code=code, probability=probability)}, []
-    return {}, [
-        f"A recall of {100 * wanted:g}% cannot be certified at 95% confidence, so the decision "
-        f"ignores evaluation.min_recall. It takes {rows_needed_for_recall(wanted):,} "
-        f"calibration rows of the class '{classes[code]}', and there are {len(own):,}. {more_rows}."
-    ]
+    found = len(probabilities if groups is None else np.unique(groups))
+    note = (
+        f"The recall of {100 * wanted:g}% is approximate: it was set on the rows that chose the "
+        f"model. To certify it takes {rows_needed_for_recall(wanted):,} calibration "
+        f"{'rows' if groups is None else 'groups'} of the class '{classes[code]}', and there are "
+        f"{found:,}. {more_rows}."
+    )
+    probabilities, groups = of_class(rows.tuning + rows.testing)
+    lowest = float(probabilities.min(initial=1.0)) * (1 - ROUNDING) * bool(len(probabilities))
+    probability = recall_threshold(probabilities, wanted, groups) or lowest
+    return {"recall": RecallThreshold(code=code, probability=probability, certified=False)}, [note]

@@ -1,82 +1,134 @@
 """Split-conformal bounds (Vovk 2005, 2012), and thresholds that hold with 95% confidence."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from uqstudy.calibration.settings import BY_CLASS, Evaluation
 from uqstudy.data.rows import Rows, segments_of
-from uqstudy.tasks.statistics import Values
+from uqstudy.data.splitting import Index
+from uqstudy.tasks.statistics import Values, effective_rows, independent_units
 from uqstudy.tasks.task import Answers, collected
 
+ROUNDING = 1e-5  # added to a bound, so that a row that ties with it is covered in any batch
+STEADY_ROWS = 100  # of a class, from which its calibration rows alone set its bound
 NAMED = 10  # classes or segments in a note
 Fitted = tuple[dict[str, Any], list[str]]  # fields of the `Calibrator`, and notes on them
 RISK = 0.05  # that the certificate is wrong
 CANDIDATES = 100
 
 
-def bound(scores: Values, coverage: float) -> float:
+def bound(scores: Values, coverage: float, groups: Index | None = None) -> float:
     """Returns the ceil((n + 1) × coverage)th smallest of n scores, or infinity if n is too small.
 
-    A new row's score is at most this bound with probability `coverage` or more.
+    A new row's score is at most this bound with probability `coverage` or more. With groups, the
+    new row counts for as many rows as an independent one is worth.
     """
-    rank = math.ceil(round((len(scores) + 1) * coverage, 9))
+    worth = len(scores) / evidence(scores, coverage, groups) if len(scores) else 1.0
+    rank = math.ceil(round((len(scores) + worth) * coverage, 9))
+    if groups is not None and len(scores) >= rows_for_a_bound(coverage):
+        rank = min(rank, len(scores))
     return float(np.partition(scores, rank - 1)[rank - 1]) if rank <= len(scores) else math.inf
+
+
+def evidence(scores: Values, coverage: float, groups: Index | None) -> float:
+    """How many independent rows these scores are worth, for a bound."""
+    if groups is None or not len(scores):
+        return len(scores)
+    return effective_rows((scores > np.quantile(scores, coverage)) * 1.0, groups)
 
 
 def rows_for_a_bound(coverage: float) -> int:
     return math.ceil(round(coverage / (1 - coverage), 9))
 
 
-def fit_bounds(answers: Sequence[Answers[Any]], settings: Evaluation, more_rows: str) -> Fitted:
-    """`more_rows` is the advice on how to get more rows to calibrate on."""
+def fit_bounds(
+    answers: Sequence[Answers[Any]],
+    spare: Sequence[Answers[Any]],
+    settings: Evaluation,
+    more_rows: str,
+) -> Fitted:
+    """A class with few rows among the `answers` draws on the `spare` ones too.
+
+    `more_rows` is the advice on how to get more rows to calibrate on.
+    """
     task, rows = answers[0].task, Rows.joined([own.rows for own in answers])
-    scores = collected(answers, "nonconformity")
-    coverage, needed = settings.coverage, rows_for_a_bound(settings.coverage)
-    overall = bound(scores, coverage)
-    if math.isinf(overall):
-        reason = f"it takes {needed} calibration rows, and there are {len(rows)}. {more_rows}"
-    elif overall > task.widest_bound:
+    scores, coverage = _scores(answers), settings.coverage
+    overall, needed = bound(scores, coverage, rows.group), rows_for_a_bound(coverage)
+    if overall > task.widest_bound:
         reason = "too many targets lie far outside the predicted distribution. Try output mixture"
-    elif task.classes and settings.coverage_by == BY_CLASS:
-        bounds = [bound(scores[rows.y == code], coverage) for code in range(len(task.classes))]
-        small = [name for name, own in zip(task.classes, bounds, strict=True) if math.isinf(own)]
-        note = (
-            f"These classes have under {needed} rows to calibrate on, so they are in every "
-            f"prediction set: {_named(small)}. {more_rows}."
-        )
-        fields = {"bound": overall, "class_bounds": [min(own, 1.0) for own in bounds]}
-        return fields, [note] if small else []
+        if math.isinf(overall):
+            reason = f"it takes {needed} calibration rows, and there are {len(rows)}. {more_rows}"
+        return {}, [
+            f"There is no finite conformal bound at {100 * coverage:g}% coverage: {reason}. "
+            "Sets and intervals are the model's own, with no guarantee."
+        ]
+
+    def kept(own: float) -> float:
+        return min(own + ROUNDING * (1 if task.classes else 1 - own), task.widest_bound)
+
+    def within(
+        parts: Mapping[str, NDArray[Any]], own: Rows, values: Values
+    ) -> tuple[dict[str, float], dict[str, float]]:
+        """Returns the bound of each part that has a finite one, and the evidence for each."""
+        each = {
+            n: (values[p], coverage, None if own.group is None else own.group[p])
+            for n, p in parts.items()
+        }
+        bounds = {n: kept(found) for n, a in each.items() if math.isfinite(found := bound(*a))}
+        return bounds, {name: evidence(*each[name]) for name in bounds}
+
+    fields: dict[str, Any] = {"bound": kept(overall)}
+    counts, notes = dict[str, float](), []
+    if task.classes and settings.coverage_by == BY_CLASS:
+        few = np.bincount(rows.y, minlength=len(task.classes)) < STEADY_ROWS
+        every, extra = Rows.joined([rows, *(own.rows for own in spare)]), len(rows)
+        of_every = _scores([*answers, *spare])
+        used = (np.arange(len(every)) < extra) | few[every.y]
+        parts = {n: np.flatnonzero(used & (every.y == c)) for c, n in enumerate(task.classes)}
+        bounds, counts = within(parts, every, of_every)
+        fields["class_bounds"] = [bounds.get(name, 1.0) for name in task.classes]
+        if small := [name for name in task.classes if name not in bounds]:
+            notes.append(
+                f"These classes have under {needed} rows to calibrate on, so they are in every "
+                f"prediction set: {_named(small)}. {more_rows}."
+            )
     elif column := settings.segment_column:
-        return _by_segment(scores, rows.cells[column], settings, task.widest_bound)
-    else:
-        return {"bound": overall}, []
-    return {}, [
-        f"There is no finite conformal bound at {100 * coverage:g}% coverage: {reason}. "
-        "Sets and intervals are the model's own, with no guarantee."
-    ]
+        segments, index = segments_of(rows.cells[column])
+        places = np.split(index.argsort(kind="stable"), np.bincount(index).cumsum()[:-1])
+        bounds, counts = within(dict(zip(segments, places, strict=True)), rows, scores)
+        # A small or unseen segment gets the widest bound, or one that halves the overall misses.
+        stricter = kept(min(bound(scores, (1 + coverage) / 2), float(scores.max())))
+        fields = {
+            "bound": max([stricter, *bounds.values()]),
+            "segment_bounds": bounds,
+            "segment_column": column,
+        }
+        if small := [segment for segment in segments if segment not in bounds]:
+            notes.append(
+                f"These values of '{column}' have under {needed} rows to calibrate on: "
+                f"{_named(small)}. Like unseen values, they get a cautious bound and no guarantee."
+            )
+    counts[""] = evidence(scores, coverage, rows.group)
+    return fields | {"evidence": counts}, notes
 
 
-def _by_segment(scores: Values, cells: NDArray[Any], settings: Evaluation, widest: float) -> Fitted:
-    """A small or unseen segment gets the widest bound, or one that halves the overall misses."""
-    segments, index = segments_of(cells)
-    each = np.split(scores[index.argsort(kind="stable")], np.bincount(index).cumsum()[:-1])
-    bounds = zip(segments, (bound(own, settings.coverage) for own in each), strict=True)
-    found = {segment: min(own, widest) for segment, own in bounds if math.isfinite(own)}
-    stricter = min(bound(scores, (1 + settings.coverage) / 2), float(scores.max()))
-    cautious, column = min(max([stricter, *found.values()]), widest), settings.segment_column
-    small = [segment for segment in segments if segment not in found]
-    note = (
-        f"These values of '{column}' have under {rows_for_a_bound(settings.coverage)} rows to "
-        f"calibrate on: {_named(small)}. Like unseen values, they get a cautious bound and no "
-        "guarantee."
-    )
-    fields = {"bound": cautious, "segment_bounds": found, "segment_column": column}
-    return fields, [note] if small else []
+def _scores(answers: Sequence[Answers[Any]]) -> Values:
+    """Rows that are equal get the highest of their scores.
+
+    Each fold's model scores them a little differently. The model that ships gives them one score,
+    and a bound in their midst could miss them all.
+    """
+    scores, rows = collected(answers, "nonconformity"), Rows.joined([own.rows for own in answers])
+    if len(answers) == 1 or rows.time is not None:
+        return scores
+    keys = [hash((x.tobytes(), y)) for x, y in zip(rows.x, rows.y, strict=True)]
+    return np.asarray(pd.Series(scores).groupby(np.array(keys)).transform("max"))
 
 
 def _named(names: list[str]) -> str:
@@ -88,11 +140,16 @@ def _named(names: list[str]) -> str:
 class Outcomes:
     doubt: NDArray[np.float64]
     wrong: NDArray[np.bool_]
+    group: Index | None = None
 
     def under(self, thresholds: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """How many rows each threshold accepts, and how many of those are wrong."""
+        """How many rows each threshold accepts, and how many are wrong. A group counts as one."""
         accepted = np.searchsorted(np.sort(self.doubt), thresholds, side="right")
-        return accepted, np.searchsorted(np.sort(self.doubt[self.wrong]), thresholds, side="right")
+        wrong = np.searchsorted(np.sort(self.doubt[self.wrong]), thresholds, side="right")
+        if self.group is None:
+            return accepted, wrong
+        units = np.array([independent_units(self.group[self.doubt <= own]) for own in thresholds])
+        return units, wrong * units / accepted.clip(min=1)
 
 
 def certified_threshold(validation: Outcomes, calibration: Outcomes, rate: float) -> float | None:
@@ -118,7 +175,7 @@ def rows_needed(outcomes: Outcomes, rate: float) -> int | None:
     """
     accepted, wrong = outcomes.under(_candidates(outcomes))
     needs = [
-        _accepted_rows_needed(errors / rows, rate) * len(outcomes.doubt) / rows
+        _accepted_rows_needed(errors / rows, rate) * accepted[-1] / rows
         for rows, errors in zip(accepted, wrong, strict=True)
         if errors < rate * rows
     ]
@@ -148,7 +205,9 @@ def binomial_p_values(rows: Any, errors: Any, rate: float) -> Any:
     return np.where(right > 0, betainc(np.maximum(right, 1e-9), errors + 1, 1 - rate), 1.0)
 
 
-def recall_threshold(probabilities: NDArray[np.float64], recall: float) -> float | None:
+def recall_threshold(
+    probabilities: Values, recall: float, groups: Index | None = None
+) -> float | None:
     """Takes the class's probability in each of its own calibration rows. None if they are too few.
 
     A threshold at the (k + 1)th smallest misses k of the n rows. Its true recall is below `recall`
@@ -156,7 +215,9 @@ def recall_threshold(probabilities: NDArray[np.float64], recall: float) -> float
     chance of at most 5% (a distribution-free tolerance bound, Wilks 1941).
     """
     rows = len(probabilities)
-    allowed = int((binomial_p_values(rows, np.arange(rows), 1 - recall) <= RISK).sum())
+    units = rows if groups is None else independent_units(groups)  # a group counts as one row
+    missed = np.arange(rows) * units / max(rows, 1)
+    allowed = int((binomial_p_values(units, missed, 1 - recall) <= RISK).sum())
     # The margin keeps rounding from dropping rows that tie with the threshold.
     return float(np.sort(probabilities)[allowed - 1]) * (1 - 1e-5) if allowed else None
 

@@ -39,34 +39,43 @@ class Centroids(NamedTuple):
     points: NDArray[Any]  # whitened (centroids, directions)
 
     @classmethod
-    def fit(cls, features: NDArray[Any]) -> "Centroids":
+    def fit(cls, features: NDArray[Any], count: int) -> "Centroids":
+        """Whitens `count` directions. With none, rows are compared by their angle."""
         from sklearn.cluster import KMeans
         from sklearn.decomposition import PCA
 
-        rows, width = features.shape
-        count = min(width, MAX_DIRECTIONS, max(1, rows // 3))
-        clusters = int(np.clip(rows // ROWS_PER_CENTROID, 1, MAX_CENTROIDS))
-        with warnings.catch_warnings(action="ignore"):  # of constant features and repeated rows
-            pca = PCA(count, random_state=0).fit(features)
-            variances = np.append(pca.explained_variance_, pca.noise_variance_)
-            sds = np.sqrt(variances.clip(min=0) + RIDGE)
-            whitened = pca.transform(features) / sds[:-1]
-            kmeans = KMeans(clusters, init="random", n_init=1, max_iter=15, random_state=0).fit(
-                whitened
-            )
+        width, mean = features.shape[1], features.mean(0) * bool(count)
+        own = cls(mean, np.empty((width, 0)), np.ones(1), np.empty(0))
+        distinct_rows = features[np.sort(np.unique(features, axis=0, return_index=True)[1])]
+        clusters = int(np.clip(len(distinct_rows) // ROWS_PER_CENTROID, 1, MAX_CENTROIDS))
+        with warnings.catch_warnings(action="ignore"):  # of constant features
+            if count:
+                pca = PCA(count, random_state=0).fit(features)
+                rest = features.var(0, ddof=1).sum() - pca.explained_variance_.sum()
+                variances = np.append(pca.explained_variance_, rest / max(1, width - count))
+                sds = np.sqrt(variances.clip(min=0) + RIDGE)
+                own = own._replace(directions=np.ascontiguousarray(pca.components_.T), sds=sds)
+            kmeans = KMeans(clusters, init="random", n_init=1, max_iter=15, random_state=0)
+            kmeans.fit(own._whitened(distinct_rows)[0])
         sizes = np.bincount(kmeans.labels_, minlength=clusters)
         points = kmeans.cluster_centers_[sizes >= min(MIN_ROWS_PER_CENTROID, sizes.max())]
-        return cls(pca.mean_, np.ascontiguousarray(pca.components_.T), sds, points)
+        return own._replace(points=points if count else _directions(points))
 
-    def distance(self, features: NDArray[Any]) -> NDArray[np.float64]:
+    def _whitened(self, features: NDArray[Any]) -> tuple[NDArray[Any], Any]:
+        """Returns the coordinates along the directions, and the squared distance from those."""
         centred = features - self.mean
+        if not self.directions.size:
+            return centred, 0
         projected = centred @ self.directions
         outside = np.square(centred).sum(1) - np.square(projected).sum(1)
-        z = projected / self.sds[:-1]
+        return projected / self.sds[:-1], outside / self.sds[-1] ** 2
+
+    def distance(self, features: NDArray[Any]) -> NDArray[np.float64]:
+        z, outside = self._whitened(features)
         closeness = z @ self.points.T  # in place from here, as it has a value for every pair
         closeness -= np.einsum("cd,cd->c", self.points, self.points) / 2
         nearest = np.square(z).sum(1) - 2 * closeness.max(1)
-        return np.sqrt((nearest + outside / self.sds[-1] ** 2).clip(min=0))
+        return np.sqrt((nearest + outside).clip(min=0))
 
 
 def distance_features(schema: AnySchema) -> Features:
@@ -92,7 +101,11 @@ class _TableFeatures:
     def __init__(self, schema: Schema) -> None:
         places, roles = schema.places, schema.roles
         self.texts = [place for name, place in places.items() if roles[name] == "text"]
-        numbers = [place for name, place in places.items() if roles[name] == "number"]
+        numbers = [
+            place
+            for name, place in places.items()
+            if roles[name] == "number" and not (schema.time and name == schema.time.name)
+        ]
         self.numbers = np.array([n for own in numbers for n in range(own.start, own.stop)], np.intp)
         indicators = [
             (places[column.name].start, code)
@@ -120,10 +133,8 @@ def _of_images(x: NDArray[Any]) -> NDArray[np.float64]:
     pixels = torch.tensor(x).float().div_(64)
     parts, grey = [F.adaptive_avg_pool2d(pixels, 4)], pixels.mean(1, keepdim=True)
     for step in (1, 2, 3):
-        down, across = (
-            grey[..., step:, :] - grey[..., :-step, :],
-            grey[..., step:] - grey[..., :-step],
-        )
+        down = grey[..., step:, :] - grey[..., :-step, :]
+        across = grey[..., step:] - grey[..., :-step]
         parts += [
             F.adaptive_avg_pool2d(edges.abs(), 2).add_(0.02).log_() for edges in (down, across)
         ]
@@ -150,13 +161,21 @@ class NoveltyDetector:
         sample = train.take(np.sort(np.random.default_rng(0).permutation(len(train))[:most]))
         features, status = features_of(sample.x), sample.status
         flagging, flagged = _rare_statuses(status)
-        fold, distances = np.arange(len(sample)) % FOLDS, np.empty(len(sample))
+        units = np.arange(len(sample))
+        if sample.group is not None and len(groups := np.unique(sample.group)) >= FOLDS:
+            units = np.searchsorted(groups, sample.group)
+        fold, distances = units % FOLDS, np.empty(len(sample))
+        # The same in every fit, or the limit would not suit the last one.
+        count = min(
+            features.shape[1], MAX_DIRECTIONS, max(1, (len(fold) - np.bincount(fold).max()) // 3)
+        )
+        count *= set(schema.roles.values()) - {"date"} != {"text"}
         for own in (fold == number for number in range(min(FOLDS, len(sample)))):
-            distances[own] = Centroids.fit(features[~own]).distance(features[own])
+            distances[own] = Centroids.fit(features[~own], count).distance(features[own])
         left = (FLAGGED_SHARE - flagged.mean()) / (1 - flagged.mean())
         # The margin keeps rounding from flagging rows that tie with the limit.
         limit = float(np.quantile(distances[~flagged], 1 - left, method="higher")) * 1.001 + 1e-3
-        return cls(schema, Centroids.fit(features), limit, flagging)
+        return cls(schema, Centroids.fit(features, count), limit, flagging)
 
     def distance(self, x: NDArray[Any]) -> NDArray[np.float64]:
         """Each row's distance, as a multiple of the limit."""

@@ -120,6 +120,7 @@ def _code(name: str, classes: list[str], key: str) -> int:
 class RecallThreshold(Options):
     code: int  # of the class
     probability: float  # from which that class is the decision
+    certified: bool = True  # at 95% confidence, on calibration rows
 
 
 class Calibrator(Options):
@@ -133,8 +134,12 @@ class Calibrator(Options):
     segment_column: str | None = None
     segment_bounds: dict[str, float] = {}
     max_error: float | None = None
-    threshold: float | None = None  # None: every row is accepted, or none if `max_error` is set
-    accepts_unfamiliar: bool = False  # whether the threshold was certified on all rows
+    threshold: float | None = None  # without one, `max_error` accepts no row
+    accepts_unfamiliar: bool = False
+    certifies: Literal["decision", "prediction"] = "decision"  # the column that `max_error` is of
+    holds_likeliest: bool = False  # whether every set does, or only one that would be empty
+    # How many independent rows set each bound: "" for all rows, or a class's or segment's name.
+    evidence: dict[str, float] = {}
     # The property of `Answers` by which the model itself finds a row unfamiliar, and its limit.
     unfamiliar_by: Literal["disagreement", "uncertainty"] = "disagreement"
     unfamiliar_above: float | None = None

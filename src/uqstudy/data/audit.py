@@ -106,7 +106,7 @@ def wild_values(table: Table, name: str, values: NDArray[np.float64]) -> str | N
         return None
     rows = np.flatnonzero(distances > steps[gaps[0]])
     return (
-        f"'{name}' has values far from all its others, such as {table[name][rows[0]]}, in "
+        f"'{name}' has values far from all its others in "
         f"{rows_named(table.lines[rows])}. If they stand for gaps or are totals, empty those cells."
     )
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from uqstudy.data.encoders import encoder
 from uqstudy.data.images.schema import ImageSchema
 from uqstudy.data.rows import Rows
-from uqstudy.data.splitting import Fold, SplitPlan, check_folds
+from uqstudy.data.splitting import SplitPlan, check_folds
 from uqstudy.data.tables.schema import Schema
 from uqstudy.files.hashes import hash_of
 from uqstudy.files.storage import read_model, write_versioned
@@ -34,6 +34,7 @@ class Summary(Options):
     true_nll: float | None = None  # of the test rows, where the density is known
     novel: str | None = None  # where the novel rows are from
     time: str | None = None  # the column that the rows were split by
+    public: bool = False  # whether the rows are built in, and so may be shown anywhere
     dated: bool = False  # whether that column holds dates, and not numbers
 
 
@@ -51,7 +52,7 @@ class Prepared:
     calibration: Rows
     test: Rows
     plan: SplitPlan
-    test_plan: SplitPlan  # the folds that the test rows join in a refit
+    refit_plan: SplitPlan  # of the pool with the test rows after it
     schema: AnySchema
     summary: Summary
     novel: NDArray[Any] | None = None  # rows of held-out classes, or from `unfamiliar_path`
@@ -64,10 +65,15 @@ class Prepared:
     ) -> Self:
         """Plans the folds. Without folds, the last `held_out` rows of the pool validate."""
         pool, test, folds = parts["pool"], parts["test"], summary.folds
-        if folds:
-            check_folds(folds, pool, schema.classes)
-        plans = SplitPlan.of(pool, folds, seed, held_out), SplitPlan.of(test, folds, seed)
-        return cls(pool, parts["calibration"], test, *plans, schema, summary)
+        if folds and pool.time is not None and test.time is not None:
+            times = pool.time, np.append(pool.time, test.time)
+            plans = [SplitPlan.rolling(own, folds, summary.time) for own in times]
+        else:
+            if folds:
+                check_folds(folds, pool, schema.classes)
+            plan = SplitPlan.of(pool, folds, seed, held_out)
+            plans = [plan, plan.followed_by(SplitPlan.of(test, folds, seed), len(pool))]
+        return cls(pool, parts["calibration"], test, plans[0], plans[1], schema, summary)
 
     @property
     def train(self) -> Rows:
@@ -92,6 +98,14 @@ class Prepared:
     def validation_rows(self, repeat: int) -> Rows:
         return self.pool.take(self.plan.fold_of(repeat).validation)
 
+    def held_out_rows(self, fold: int) -> Rows:
+        """The rows on which this fold's model is calibrated and compared."""
+        return (
+            self.pool.take(self.plan.ahead[fold])
+            if self.plan.origins
+            else self.validation_rows(fold)
+        )
+
     def with_each(self, change: Callable[[str, Rows], Rows]) -> Self:
         """Applies `change` to the name and the rows of the pool, the calibration and the test."""
         changed: dict[str, Any] = {name: change(name, getattr(self, name)) for name in STORED_ROWS}
@@ -99,9 +113,8 @@ class Prepared:
 
     def for_refit(self) -> Self:
         """Returns the same data with the test rows among the training rows."""
-        plan = self.plan.followed_by(self.test_plan, len(self.pool))
         pool, test = Rows.joined([self.pool, self.test]), self.test.take(slice(0))
-        return replace(self, pool=pool, test=test, plan=plan)
+        return replace(self, pool=pool, test=test, plan=self.refit_plan)
 
     def save(self, folder: Path) -> None:
         described = {"schema": self.schema, "summary": self.summary, "originals": self.originals}
@@ -123,11 +136,8 @@ class Prepared:
             return {n.removeprefix(start): own for n, own in arrays.items() if n.startswith(start)}
 
         pool, calibration, test = (Rows(**under(f"{name}.")) for name in STORED_ROWS)
-        plan, test_plan = (
-            SplitPlan([Fold(**under(f"{name}.{fold}.")) for fold in range(summary.folds or 1)])
-            for name in ("plan", "test_plan")
-        )
-        data = cls(pool, calibration, test, plan, test_plan, schema, summary, arrays.get("novel"))
+        plan, refit_plan = (SplitPlan.of_arrays(under(f"{n}.")) for n in ("plan", "refit_plan"))
+        data = cls(pool, calibration, test, plan, refit_plan, schema, summary, arrays.get("novel"))
         if not schema.encoder:
             return data
         schema.encoder.attach(folder / encoder.FOLDER)
@@ -144,11 +154,8 @@ class Prepared:
     @property
     def _arrays(self) -> dict[str, NDArray[Any]]:
         named = {"novel": self.novel, "corrupted": self.corrupted}
-        for name in STORED_ROWS:
+        for name in (*STORED_ROWS, "plan", "refit_plan"):
             named |= {f"{name}.{n}": own for n, own in getattr(self, name).arrays.items()}
-        for name, plan in {"plan": self.plan, "test_plan": self.test_plan}.items():
-            for number, fold in enumerate(plan.folds):
-                named |= {f"{name}.{number}.{n}": own for n, own in fold._asdict().items()}
         return {name: own for name, own in named.items() if own is not None}
 
 

@@ -17,10 +17,11 @@ from uqstudy.data.images.preparing import ImageSet, embed_images, prepare_featur
 from uqstudy.data.prepared import Originals, Prepared, Summary, rows_shown, thinned_novel
 from uqstudy.data.rows import Rows
 from uqstudy.data.settings import DataSettings, ParseOptions
-from uqstudy.data.tables.columns import Status
+from uqstudy.data.structure import copies_among
+from uqstudy.data.tables.columns import NumberColumn, Status
 from uqstudy.data.tables.labelled import LabelledTable, label, split_off_classes, with_target
 from uqstudy.data.tables.reading import read_table
-from uqstudy.data.tables.roles import holds_dates, parse_ordered
+from uqstudy.data.tables.roles import InferredRole, holds_dates, parse_ordered
 from uqstudy.data.tables.schema import Schema, fit_columns
 from uqstudy.data.tables.table import Table, as_text, distinct
 from uqstudy.errors import SettingError, UserError
@@ -34,10 +35,8 @@ def prepare(settings: DataSettings, seed: int, source: LabelledTable | None = No
         return (prepare_features if settings.encoder else prepare_images)(settings, seed)
     source = source or read_source(settings)
     cache = FeatureCache(settings) if settings.encoder else None
-    table, y = (
-        source.table,
-        source.labels(source.table, source.parse_options, settings.target_range),
-    )
+    table = source.table
+    y = source.labels(source.table, source.parse_options, settings.target_range)
     how, index, keys = split_table(source, y, settings, seed)
     if y[index["train"]].min() == y[index["train"]].max():
         raise UserError(
@@ -71,6 +70,7 @@ def prepare(settings: DataSettings, seed: int, source: LabelledTable | None = No
         true_nll=true_nll,
         novel=settings.describe_novel(),
         time=settings.time,
+        public=bool(built_in),
         dated=bool(settings.time and holds_dates(table[settings.time])),
     )
     data = Prepared.of(parts, len(index["validation"]), seed, schema, summary)
@@ -133,17 +133,34 @@ def split_table(
     source: LabelledTable, y: NDArray[Any], settings: DataSettings, seed: int
 ) -> tuple[str, dict[str, splitting.Index], dict[str, Any]]:
     """Returns the split in words, the positions of each part, and the rows' `group` or `time`."""
-    table, keys = source.table, dict[str, Any]()
+    table, keys, how = source.table, dict[str, Any](), "at random, stratified by the target"
+    take = splitting.stratified(y, seed)
     if settings.group:
         keys["group"] = distinct(table[settings.group])[1]
-        how, take = f"by the groups in '{settings.group}'", splitting.by_group(keys["group"], seed)
-    elif settings.time:
+        how = f"by the groups in '{settings.group}'"
+    elif not settings.time and (copies := find_copies(source, y, settings)) is not None:
+        keys["group"], how = copies, "at random, with the copies of a row together"
+    if settings.time:
         keys["time"] = _times(table, settings.time, source.parse_options)
         how, take = f"in the order of '{settings.time}'", splitting.by_order(keys["time"])
-    else:
-        how, take = "at random, stratified by the target", splitting.stratified(y, seed)
-    shares = settings.split.shares(bool(settings.test_path))
-    return how, splitting.split_rows(len(y), shares, take), keys
+    elif keys:
+        take = splitting.by_group(keys["group"], seed)
+    return how, splitting.split_rows(len(y), settings.shares, take, f", split {how}"), keys
+
+
+def find_copies(
+    source: LabelledTable, y: NDArray[Any], settings: DataSettings
+) -> splitting.Index | None:
+    """Texts are compared as they are written, so that no encoder has to run."""
+    if not settings.group_copies or settings.source != "table":
+        return None
+    roles = {n: "category" if role == "text" else role for n, role in source.roles.items()}
+    plain = replace(source, inferred_roles={n: InferredRole(own) for n, own in roles.items()})
+    schema = _fit_schema(plain, np.arange(len(y)), settings, None)
+    x = schema.read(source.table, source.parse_options).x
+    for column in schema.categories:  # rare levels share a code
+        x[:, schema.places[column.name].start] = distinct(source.table[column.name])[1]
+    return copies_among(x, y, len(schema.categories))
 
 
 def _times(table: Table, name: str, parse_options: ParseOptions) -> NDArray[np.float64]:
@@ -157,10 +174,15 @@ def _times(table: Table, name: str, parse_options: ParseOptions) -> NDArray[np.f
 def _fit_schema(
     source: LabelledTable, train: splitting.Index, settings: DataSettings, encoder: Encoder | None
 ) -> Schema:
+    columns = fit_columns(source.table.take(train), source.roles, source.parse_options, encoder)
+    time = source.table.find(settings.time) if settings.time and settings.split.folds else None
+    for place, column in enumerate(columns):
+        if column.name == time and isinstance(column, NumberColumn):
+            columns[place] = column.as_time()
     return Schema(
         target=source.target,
         classes=source.classes,
-        columns=fit_columns(source.table.take(train), source.roles, source.parse_options, encoder),
+        columns=columns,
         encoder=encoder,
         identifiers=[name for name, role in source.roles.items() if role == "identifier"],
         target_range=settings.target_range,
@@ -184,6 +206,8 @@ def _read_test_file(
     y = source.labels(table, options, settings.target_range)
     time = _times(table, settings.time, options) if settings.time else None
     rows = replace(schema.read(table, options), y=y, time=time, cells={})
+    if settings.group and settings.group in table:  # numbered apart from the training file's
+        rows = replace(rows, group=len(source.table) + distinct(table[settings.group])[1])
     return rows, schema.read(held_out, options).x, table
 
 

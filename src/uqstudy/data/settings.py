@@ -22,6 +22,7 @@ KEYS_OF_SOURCE = {
         "hold_out",
         "unfamiliar_path",
         "group",
+        "group_copies",
         "time",
         "columns",
         "encoding",
@@ -97,6 +98,7 @@ class DataSettings(ParseOptions):
         None, min_length=2, max_length=2, description="bounds of a real target, such as [0, null]"
     )
     group: str | None = Field(None, description="a column whose values stay within one split")
+    group_copies: bool = Field(True, description="copies of a row stay within one split too")
     time: str | None = Field(None, description="a column to split by: the latest rows test")
     columns: dict[str, Role] = Field(
         {}, description="number, category, date, text, identifier or ignored"
@@ -116,6 +118,12 @@ class DataSettings(ParseOptions):
     @property
     def of_images(self) -> bool:
         return self.source in ("images", "cifar10")
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Rolling origins calibrate on the rows after each origin, so no others are set aside."""
+        rolling = {"calibration": 0.0} if self.time and self.split.folds else {}
+        return self.split.shares(bool(self.test_path)) | rolling
 
     def unused_keys(self) -> set[str]:
         """The keys that do not apply to this source."""
@@ -137,27 +145,12 @@ class DataSettings(ParseOptions):
         return self.source in BUILT_IN and BUILT_IN[self.source].rows is not None
 
     @model_validator(mode="after")
-    def _split_one_way(self) -> Self:
-        if self.group and self.time:
-            raise key_error(
-                "group", "rows are split by group or by time, not both. Set one to null."
-            )
-        return self
-
-    @model_validator(mode="after")
     def _order_the_range(self) -> Self:
         low, high = self.target_range or (None, None)
         if low is not None and high is not None and low >= high:
             raise key_error(
                 "target_range", "should be [lowest, highest], with the lower one first."
             )
-        return self
-
-    @model_validator(mode="after")
-    def _no_folds_by_time(self) -> Self:
-        if self.time and self.split.folds:
-            problem = "a split by time has no folds, as they would train on the future."
-            raise key_error("split.folds", f"{problem} Set this to null.")
         return self
 
     @model_validator(mode="after")

@@ -12,6 +12,9 @@ from uqstudy.data.rows import Rows
 from uqstudy.errors import SettingError, UserError
 
 Index = NDArray[np.intp]
+MIN_TIMES = 24  # distinct ones, for a split by time
+HORIZON = 0.25  # how far after an origin its rows reach, as a share of all times
+RUNS, VALIDATES_ONE_IN = 100, 7
 MAX_STRATIFIED_GROUPS = 3000  # more even out by themselves, and would be slow to place
 
 
@@ -19,7 +22,7 @@ Take = Callable[[Index, int], tuple[Index, Index]]  # (rows, count) -> (left ove
 ROWS_PER_STRATUM = 50
 
 
-def split_rows(rows: int, shares: dict[str, float], take: Take) -> dict[str, Index]:
+def split_rows(rows: int, shares: dict[str, float], take: Take, by: str = "") -> dict[str, Index]:
     """Returns the positions of each part's rows. The rows that no share takes are for training."""
     rest, parts = np.arange(rows), {}
     for name, share in shares.items():
@@ -28,8 +31,8 @@ def split_rows(rows: int, shares: dict[str, float], take: Take) -> dict[str, Ind
             rest, parts[name] = take(rest, min(max(2, round(share * rows)), len(rest) - 1))
             if len(parts[name]) < 2 or len(rest) < 4:
                 raise UserError(
-                    f"data.split: too few rows are left for {name} or for training. "
-                    "Add rows, lower the shares, or split by a column with more values."
+                    f"data.split: too few rows are left for {name} or for training{by}. Add rows, "
+                    "lower the shares, or split by a column with more values."
                 )
     return {name: np.sort(part) for name, part in {"train": rest, **parts}.items()}
 
@@ -96,6 +99,9 @@ class SplitPlan:
     """Repeat r trains and validates as fold `r % len(folds)` says. A holdout is the case of one."""
 
     folds: Sequence[Fold]
+    # With a time: folds that end at earlier times, and for each the rows that come after its end.
+    origins: Sequence[Fold] = ()
+    ahead: Sequence[Index] = ()
 
     @classmethod
     def of_numbers(cls, fold_of_row: Index, count: int) -> Self:
@@ -112,19 +118,69 @@ class SplitPlan:
         validates = np.arange(len(rows)) >= len(rows) - held_out
         return cls.of_numbers(np.where(validates, 0, -1), folds or 1)
 
+    @classmethod
+    def rolling(cls, time: NDArray[np.float64], count: int, column: str | None) -> Self:
+        """The one fold runs through the last row, and `count` origins end in the later half.
+
+        Each validates on a part of its own past. So the rows after an origin are as new to
+        its model as future rows are to the model that ships.
+        """
+        times = np.unique(time)
+        if len(times) < max(2 * VALIDATES_ONE_IN, 2 * count):
+            raise SettingError(
+                "data.time",
+                f"'{column}' has only {len(times)} values before the test rows, too few for "
+                f"{count} folds. Set this or data.split.folds to null.",
+            )
+        # Runs of neighbouring times, as these are too alike to validate each other.
+        runs = np.searchsorted(times, time) // max(1, len(times) // RUNS)
+        validates = (runs.max() - runs) % VALIDATES_ONE_IN == VALIDATES_ONE_IN // 2
+
+        def until(last: float) -> Fold:
+            return Fold(*(np.flatnonzero((time <= last) & own) for own in (~validates, validates)))
+
+        ends = [len(times) * (count + origin) // (2 * count) - 1 for origin in range(count)]
+        reach = [times[min(end + round(HORIZON * len(times)), len(times) - 1)] for end in ends]
+        ahead = [
+            np.flatnonzero((time > times[a]) & (time <= b))
+            for a, b in zip(ends, reach, strict=True)
+        ]
+        return cls([until(times[-1])], [until(times[end]) for end in ends], ahead)
+
     @property
     def out_of_fold(self) -> bool:
-        """Whether there are several folds, whose validation rows train each other's models."""
-        return len(self.folds) > 1
+        """Whether there are several folds or origins, which calibrate on each other's rows."""
+        return len(self.folds) > 1 or bool(self.origins)
 
     @property
     def trained_on(self) -> Index | slice:
         """The rows that some model trains on: a slice where they lead, so that none is copied."""
-        rows = np.unique(np.concatenate([fold.train for fold in self.folds]))
+        if self.out_of_fold:
+            return slice(None)
+        rows = self.folds[0].train
         return slice(len(rows)) if rows[-1] == len(rows) - 1 else rows
 
     def fold_of(self, repeat: int) -> Fold:
         return self.folds[repeat % len(self.folds)]
+
+    @property
+    def arrays(self) -> dict[str, Index]:
+        folds = {
+            f"{n}.{i}.{k}": own
+            for n in ("folds", "origins")
+            for i, fold in enumerate(getattr(self, n))
+            for k, own in fold._asdict().items()
+        }
+        return folds | {f"ahead.{number}": own for number, own in enumerate(self.ahead)}
+
+    @classmethod
+    def of_arrays(cls, arrays: dict[str, Index]) -> Self:
+        def folds(name: str) -> list[Fold]:
+            count = sum(key.startswith(name) for key in arrays) // 2
+            return [Fold(*(arrays[f"{name}.{n}.{k}"] for k in Fold._fields)) for n in range(count)]
+
+        origins = folds("origins")
+        return cls(folds("folds"), origins, [arrays[f"ahead.{n}"] for n in range(len(origins))])
 
     def followed_by(self, other: Self, rows: int) -> Self:
         """The plan of this plan's `rows` rows with the other's rows after them."""

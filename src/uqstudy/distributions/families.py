@@ -17,9 +17,9 @@ class MemberFamily:
     output: RealOutput
     affine: Tensor | None = None  # the shift and the scale (2, members, rows). None: z is u
 
-    def rescaled(self, shift: Tensor, scale: float) -> "MemberFamily":
+    def rescaled(self, shift: Tensor, scale: float | Tensor) -> "MemberFamily":
         """Returns the family that predicts `shift + scale * z`, where `shift` is (rows,)."""
-        if scale == 1 and not shift.any():
+        if not isinstance(scale, Tensor) and scale == 1 and not shift.any():
             return self
         own_shift, own_scale = self.affine_or_identity()
         return replace(self, affine=torch.stack([shift + scale * own_shift, scale * own_scale]))

@@ -31,12 +31,10 @@ class CdfGrid(NamedTuple):
 
     def crps(self, z: Tensor) -> Tensor:
         """The integral of (F(t) - [t >= z])², with F linear between grid points."""
-        starts, ends, left, right = (
-            self.grid[:, :-1],
-            self.grid[:, 1:],
-            self.cdf[:, :-1],
-            self.cdf[:, 1:],
-        )
+        starts = self.grid[:, :-1]
+        ends = self.grid[:, 1:]
+        left = self.cdf[:, :-1]
+        right = self.cdf[:, 1:]
         cut = z[:, None].clamp(starts, ends)
         middle = left.lerp(right, (cut - starts) / (ends - starts).clamp(min=1e-300))
         below = (cut - starts) * _mean_square(left, middle)

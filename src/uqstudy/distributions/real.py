@@ -121,6 +121,12 @@ class RealPredictive(Predictive):
         shift = self.mean + factor * (self._shift - self.mean)
         return replace(self, _shift=shift, _scale=self._scale * factor)
 
+    def transformed(self, shift: Tensor, scale: Tensor) -> Self:
+        """The distribution of `shift + scale * target`, where both are (rows,)."""
+        families = [own.rescaled(0 * shift, scale) for own in self._standardised.families]
+        standardised = StandardisedRows(families, self.weights)
+        return type(self)(standardised, shift + scale * self._shift, self._scale)
+
     def _quantiles(self, *wanted: float | Tensor) -> Tensor:
         """Searches for several at once: (len(wanted), rows)."""
         rows = len(self._shift)

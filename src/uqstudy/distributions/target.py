@@ -8,7 +8,7 @@ from uqstudy.errors import UserError
 from uqstudy.options import Options, TaskName
 
 KNOTS = 257
-MIN_KNOT_GAP = 1e-5
+MIN_KNOT_GAP, ROWS_BETWEEN_KNOTS = 1e-5, 5
 
 
 class Target(Options):
@@ -53,9 +53,12 @@ def _knots(y: Tensor) -> list[float]:
     cuts = torch.cat([values[:1] - gaps[0] / 2, values[:-1] + gaps / 2, values[-1:] + gaps[-1] / 2])
     rows_below = torch.cat([counts.new_zeros(1), counts.cumsum(0)]).double()
     levels = (1 - torch.linspace(0, torch.pi, KNOTS, dtype=torch.float64).cos()) / 2
-    knots: list[float] = []
-    for knot in cuts[torch.searchsorted(rows_below, levels * len(y))].tolist():
-        # Closer knots could fall together in float32.
-        if not knots or knot - knots[-1] > MIN_KNOT_GAP * max(1, abs(knot)):
-            knots.append(knot)
-    return knots
+    # Rounded outwards and several rows apart, so that no training target can be read back.
+    cuts[0], cuts[-1] = (10 * cuts[0]).floor() / 10, (10 * cuts[-1]).ceil() / 10
+    knots, below = [float(cuts[0])], 0.0
+    for place in torch.searchsorted(rows_below, levels * len(y)).tolist():
+        knot, rows = float(cuts[place]), float(rows_below[place])
+        apart = knot - knots[-1] > MIN_KNOT_GAP * max(1, abs(knot))  # even in float32
+        if apart and min(rows - below, len(y) - rows) >= ROWS_BETWEEN_KNOTS:
+            knots, below = [*knots, knot], rows
+    return [*knots, float(cuts[-1])]

@@ -9,6 +9,7 @@ import torch
 
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.data.prepared import Prepared
+from uqstudy.data.splitting import Index
 from uqstudy.evaluation.details import by_values, describe_decisions, gallery, over_time
 from uqstudy.evaluation.method import EvaluatedMethod, MethodEvaluator
 from uqstudy.evaluation.probes import training_points
@@ -80,7 +81,10 @@ def compare(
 
     def rank(metric: str, ranked: list[str]) -> Ranking:
         return ranking(
-            {key: own.by_row[metric] for key, own in methods.items()}, ranked, METRICS[metric]
+            {key: own.by_row[metric] for key, own in methods.items()},
+            ranked,
+            METRICS[metric],
+            data.scored.group,
         )
 
     networks = [key for key in single if trained[key].network]
@@ -110,11 +114,13 @@ def compare(
     return results.model_copy(update={"selection": selection})
 
 
-def ranking(scores: Mapping[str, Values], ranked: list[str], metric: Metric) -> Ranking:
+def ranking(
+    scores: Mapping[str, Values], ranked: list[str], metric: Metric, groups: Index | None = None
+) -> Ranking:
     """Finds the best of the `ranked` methods, and compares all with it and with the first."""
     best = (max if metric.better == "higher" else min)(ranked, key=lambda key: scores[key].mean())
     from_base, from_best = (
-        {key: Difference.of(own - scores[other]) for key, own in scores.items()}
+        {key: Difference.of(own - scores[other], groups) for key, own in scores.items()}
         for other in (next(iter(scores)), best)
     )
     return Ranking(ranked=ranked, best=best, from_base=from_base, from_best=from_best)

@@ -4,20 +4,23 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from uqstudy.calibration.settings import Calibrator
 from uqstudy.data.images.schema import ImageSchema, as_base64
 from uqstudy.data.prepared import PARTS, Prepared
-from uqstudy.data.rows import segments_of
+from uqstudy.data.rows import Rows, segments_of
+from uqstudy.data.splitting import Index
 from uqstudy.data.tables.dates import SECONDS_PER_DAY
 from uqstudy.data.tables.roles import holds_dates, parse_ordered
 from uqstudy.data.tables.schema import Schema
 from uqstudy.data.tables.table import Table, text_cells
 from uqstudy.errors import UserError
 from uqstudy.evaluation.results import DecisionResults, GalleryRow, Line, Slice, Timeline, line
+from uqstudy.models.trend import seasons_of
 from uqstudy.tasks.metrics import CALIBRATED
-from uqstudy.tasks.statistics import Estimate, Values, margin, share_estimate
+from uqstudy.tasks.statistics import Estimate, Values, effective_rows, margin, share_estimate
 from uqstudy.tasks.task import Scores
 
 MAX_VALUES = 20  # a column with more is cut into ranges, or its rarest values are pooled
@@ -40,7 +43,7 @@ def by_values(name: str, scores: Scores, data: Prepared) -> list[Slice]:
 
 def over_time(scores: Scores, data: Prepared) -> Timeline:
     assert data.summary.time and data.scored.time is not None
-    parts = data.train, data.validation_rows(0), data.calibration, data.test
+    parts = data.train, data.pool.take(slice(len(data.train), None)), data.calibration, data.test
     times = {
         n: own.time for n, own in zip(PARTS, parts, strict=True) if own and own.time is not None
     }
@@ -49,29 +52,66 @@ def over_time(scores: Scores, data: Prepared) -> Timeline:
         column=data.summary.time,
         spans=dict(zip(times, _spans(list(times.values()), dated), strict=True)),
         periods=_slices(_ranges(data.scored.time, dated, count), scores, data),
+        error=float(scores["_error" + CALIBRATED].mean()),
+        baselines=_errors_of_repeating(data) if data.test else {},
     )
+
+
+def _errors_of_repeating(data: Prepared) -> dict[str, float]:
+    """The test error of repeating the last value, and the last of each season.
+
+    With several rows for each time, a row repeats those with its categories or, failing any, all.
+    """
+    past, test = Rows.joined([data.pool, data.calibration]), data.test
+    assert past.time is not None and test.time is not None
+    times = np.unique(past.time)
+    codes = len(data.schema.category_sizes) * (len(np.unique(past.time)) < len(past))
+    y = np.eye(len(data.schema.classes))[past.y] if data.schema.classes else past.y[:, None]
+    known, errors = pd.DataFrame(y), {}
+    seasons = seasons_of(times) if data.summary.dated else {}
+    if {"year", "week"} <= set(seasons):
+        seasons["year"] = 52 * seasons["week"]  # so that the weekdays match
+    for name, length in ({"value": 0.0} | seasons).items():
+        then = np.full(len(test), times[-1])
+        if length:
+            cycles = np.ceil((test.time - times[-1]) / length - 0.01).clip(min=1)
+            nearest = np.interp(test.time - cycles * length, times, np.arange(len(times)))
+            then = times[nearest.round().astype(int)]
+        guess = known.groupby(past.time).mean().loc[then].to_numpy()
+        if codes:
+            own = known.groupby([past.time, *past.x[:, -codes:].T]).mean()
+            own = own.reindex(pd.MultiIndex.from_arrays([then, *test.x[:, -codes:].T])).to_numpy()
+            guess = np.where(np.isnan(own), guess, own)
+        missed = guess.argmax(1) != test.y if data.schema.classes else np.abs(guess[:, 0] - test.y)
+        errors[name] = float(missed.mean())
+    return errors
 
 
 def _slices(slices: Labelled, scores: Scores, data: Prepared) -> list[Slice]:
     covered, errors = (scores[name + CALIBRATED] for name in ("coverage", "_error"))
+
+    def groups(rows: NDArray[Any]) -> Index | None:
+        return data.scored.take(rows).group
+
     return [
         Slice(
             label=label,
             rows=int(rows.sum()),
-            coverage=_share_of(covered[rows]),
-            error=(_share_of if data.schema.classes else _mean_of)(errors[rows]),
+            coverage=_share_of(covered[rows], groups(rows)),
+            error=(_share_of if data.schema.classes else _mean_of)(errors[rows], groups(rows)),
         )
         for label, rows in slices
         if rows.any()
     ]
 
 
-def _share_of(hits: Values) -> Estimate:
-    return share_estimate(hits.sum(), len(hits))
+def _share_of(hits: Values, groups: Index | None) -> Estimate:
+    rows = max(1, round(effective_rows(hits, groups)))
+    return share_estimate(hits.mean() * rows, rows)
 
 
-def _mean_of(errors: Values) -> Estimate:
-    mean, half = float(errors.mean()), margin(errors)
+def _mean_of(errors: Values, groups: Index | None) -> Estimate:
+    mean, half = float(errors.mean()), margin(errors, groups)
     if half is None:
         return Estimate(value=mean, low=None, high=None)
     return Estimate(value=mean, low=max(0.0, mean - half), high=mean + half)
@@ -118,14 +158,16 @@ def describe_decisions(
         constant_costs={}
         if constant is None
         else dict(zip(classes, constant.tolist(), strict=True)),
-        threshold=None if positive is None else _threshold(calibrator, positive, len(classes)),
+        threshold=None
+        if positive is None
+        else decision_threshold(calibrator, positive, len(classes)),
         by_threshold={}
         if positive is None
         else _by_threshold(scores["_positive" + CALIBRATED], y, positive, costs),
     )
 
 
-def _threshold(calibrator: Calibrator, positive: int, classes: int) -> float | None:
+def decision_threshold(calibrator: Calibrator, positive: int, classes: int) -> float | None:
     """The probability from which the decision is the positive class, if one number says that."""
     costs, recall = calibrator.costs or [[0, 1], [1, 0]], calibrator.recall
     found = [recall.probability] if recall else []

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from uqstudy.data.prepared import Prepared
+from uqstudy.data.rows import Rows
 from uqstudy.evaluation.costs import PredictionTimer, fixed_costs, predict_cost
 from uqstudy.evaluation.probes import prediction_curve
 from uqstudy.evaluation.repeat import DetectionRows, RepeatResult, evaluate_repeat
@@ -43,14 +44,10 @@ class EvaluatedMethod(Options):
 class MethodEvaluator:
     def __init__(self, rows: StudyRows, seed: int, cache: Cache, device: torch.device) -> None:
         self.rows, self.data, self.cache, self.device = rows, rows.data, cache, device
-        self.detection, self.timer = (
-            DetectionRows(rows.data, rows.detector, seed),
-            PredictionTimer(rows),
-        )
-        parts, named = (
-            (self.data.pool, self.data.calibration, self.data.test),
-            rows.settings.segment_column,
-        )
+        self.detection = DetectionRows(rows.data, rows.detector, seed)
+        self.timer = PredictionTimer(rows)
+        parts = (self.data.pool, self.data.calibration, self.data.test)
+        named = rows.settings.segment_column
         beside = [(own.number, own.cells.get(named or "")) for own in parts]
         settings = rows.settings.model_dump(exclude=FOR_THE_CHOICE)
         self.inputs = hash_of(seed, self.data.digest, self.data.schema, settings, beside)
@@ -64,10 +61,8 @@ class MethodEvaluator:
         """
         usual = len(trained.models) if trained.kind == BLEND else None
         averaged = averaged or usual
-        entry, key = (
-            name if averaged == usual else f"{name}.shipped",
-            hash_of(self.inputs, trained.version, averaged),
-        )
+        entry = name if averaged == usual else f"{name}.shipped"
+        key = hash_of(self.inputs, trained.version, averaged)
         compute = partial(self._evaluate, name, entry, key, trained, averaged)
         evaluated = self.cache.value(entry, key, EvaluatedMethod, compute)
         self.cache.forget(f"{entry}.repeats")
@@ -77,7 +72,7 @@ class MethodEvaluator:
         self, name: str, entry: str, key: str, trained: TrainedMethod, averaged: int | None
     ) -> EvaluatedMethod:
         rows, plan = self.rows, self.data.plan
-        on_device = replace(trained, models=[model.on(self.device) for model in trained.models])
+        on_device = trained.on(self.device)
         validation = rows.validation(on_device.fold_models(plan))
         # Without folds, all repeats have the same validation rows, and each its own predictions.
         scored = (
@@ -117,7 +112,7 @@ class MethodEvaluator:
             latency = times["latency_ms"] + (encoder.latency_ms if encoder else 0.0)
             return Candidate(models=models, loss=loss, latency_ms=latency, predict_cost=cost)
 
-        forms = dict.fromkeys([len(trained.fold_models(plan)), 1]) if trained.exportable else ()
+        forms = dict.fromkeys([len(trained.shipping(plan)), 1]) if trained.exportable else ()
         return EvaluatedMethod(
             results=results,
             loss_terms=loss_terms,
@@ -155,7 +150,9 @@ class MethodEvaluator:
             repeats=[metrics | shared for metrics in measured],
             margins={name: value for name, value in margins.items() if value is not None},
             validation_nll=float(nll.mean()),
-            beats_guessing=bool(gain.mean() > (margin(gain) or 0)),
+            beats_guessing=bool(
+                gain.mean() > (margin(gain, Rows.joined([own.rows for own in tuned[0]]).group) or 0)
+            ),
             collapsed=trained.network and members > 1 and agreeing,
             calibrators=[own.calibrator for own in repeats],
             class_coverage=_class_coverage(repeats, self.data),
@@ -178,7 +175,7 @@ def _class_coverage(repeats: Sequence[RepeatResult], data: Prepared) -> dict[str
 def _lines(repeats: Sequence[RepeatResult], task: Task) -> dict[str, Line]:
     """The numbers behind the figures, over all repeats."""
     lines = {n: line(*np.mean([own.curves[n] for own in repeats], 0)) for n in repeats[0].curves}
-    risk = np.mean([risks(own.scores["_doubt"], own.scores["_error"]) for own in repeats], 0)
+    risk = np.mean([risks(own.scores["_unsure"], own.scores["_error"]) for own in repeats], 0)
     kept = np.unique(np.ceil(np.linspace(0.02, 1, 99) * len(risk)).astype(int))
     lines["risk"] = line(kept / len(risk), risk[kept - 1])
     for name, values in joined([own.uncertainties for own in repeats]).items():

@@ -20,7 +20,7 @@ from uqstudy.evaluation.shipment import StudyRows
 from uqstudy.files.cache import Cache, memo
 from uqstudy.files.writing import atomic_write
 from uqstudy.models.blend import average
-from uqstudy.models.predictor import Predictor, TrainedMethod
+from uqstudy.models.predictor import TrainedMethod
 from uqstudy.options import BLEND
 from uqstudy.shipping.export import Export
 
@@ -42,8 +42,7 @@ def write_predictions(
 
     def write(key: str, folder: Path) -> None:
         own = blended(results.blend, trained, data.plan) if key not in trained else trained[key]
-        models = [model.on(device) for model in own.models]
-        _write(folder / FILE, _tables(key, results.methods[key], models, rows()))
+        _write(folder / FILE, _tables(key, results.methods[key], own.on(device), rows()))
 
     parts = (
         ParquetFile(
@@ -69,14 +68,19 @@ def _write(path: Path, tables: Iterator[pa.Table]) -> None:
 
 
 def _tables(
-    key: str, results: MethodResults, models: list[Predictor], rows: StudyRows
+    key: str, results: MethodResults, trained: TrainedMethod, rows: StudyRows
 ) -> Iterator[pa.Table]:
-    """The blend is the average of its `models`, and so belongs to no one fold."""
-    data, averaged = rows.data, results.kind == BLEND
+    """The blend is the average of its models, and so belongs to no one fold."""
+    data, averaged, models = rows.data, results.kind == BLEND, trained.models
     folds = [
-        n % len(data.plan.folds) if data.plan.out_of_fold else None for n in range(len(models))
+        n % len(data.plan.folds) if len(data.plan.folds) > 1 else None for n in range(len(models))
     ]
-    for number, (model, fold) in enumerate(zip(models, folds, strict=True)):
+    for origin, model in enumerate(trained.at_origins):
+        export = rows.export(key, model, results.calibrator)
+        yield from _answers((key, 0, "out_of_fold", origin), export, data.held_out_rows(origin))
+    for number, (model, fold) in enumerate(
+        () if trained.at_origins else zip(models, folds, strict=True)
+    ):
         repeat, split = 0 if averaged else number, "validation" if fold is None else "out_of_fold"
         export = rows.export(key, model, results.calibrators[repeat])
         yield from _answers((key, repeat, split, fold), export, data.validation_rows(number))

@@ -111,7 +111,7 @@ def prediction_curve(model: Predictor, data: Prepared) -> PredictionCurve | None
 
 
 def _only_input(data: Prepared) -> NumberColumn | None:
-    if data.schema.classes or data.pool.x.shape[1] > 1:
+    if data.schema.classes or data.pool.x.shape[1] > 1 or data.plan.origins:
         return None
     column = data.schema.columns[0] if isinstance(data.schema, Schema) else None
     return column if isinstance(column, NumberColumn) else None

@@ -4,6 +4,7 @@ from statistics import fmean
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from uqstudy.calibration.settings import Calibrator, Evaluation
 from uqstudy.data.encoders.encoder import Encoder
@@ -34,9 +35,9 @@ class Difference(Options):
     over_rows: float
 
     @classmethod
-    def of(cls, gaps: Values) -> Self:
+    def of(cls, gaps: Values, groups: NDArray[Any] | None = None) -> Self:
         """Takes the differences between two methods' scores: (repeats, rows)."""
-        over_reruns, over_rows = margin(gaps.mean(1)), margin(gaps.mean(0))
+        over_reruns, over_rows = margin(gaps.mean(1)), margin(gaps.mean(0), groups)
         return cls(mean=float(gaps.mean()), over_reruns=over_reruns, over_rows=over_rows or 0.0)
 
     @property
@@ -148,6 +149,8 @@ class Timeline(Options):
     column: str
     spans: dict[str, str]  # the first and last time of each part of the split
     periods: list[Slice]
+    error: float  # of the export; see `Slice.error`
+    baselines: dict[str, float]  # the same of repeating the last value, or the last season
 
 
 class DecisionResults(Options):
@@ -215,3 +218,9 @@ class Results(Scoreboard):
     decisions: DecisionResults | None = None
     breakdowns: dict[str, list[Slice]] = {}  # by the name of the column
     timeline: Timeline | None = None
+    after_refit: Calibrator | None = None  # the export's own, where it has thresholds to report
+
+    @property
+    def calibrator(self) -> Calibrator | None:
+        """That of the export."""
+        return self.after_refit or (self.shipped.calibrator if self.shipped else None)

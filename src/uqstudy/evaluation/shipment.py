@@ -1,7 +1,7 @@
 """Builds exports from a study's rows: one for each model that is scored, and the one that ships."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -10,15 +10,17 @@ from uqstudy.calibration.fitting import MAX_OUT_OF_FOLD_ROWS, Validation
 from uqstudy.calibration.novelty import NoveltyDetector
 from uqstudy.calibration.settings import Calibrator, Evaluation
 from uqstudy.data.prepared import Prepared
+from uqstudy.evaluation.details import decision_threshold
 from uqstudy.evaluation.results import BlendPart, Results
 from uqstudy.evaluation.selection import blended
-from uqstudy.evaluation.warnings import coverage_warnings, model_warnings
+from uqstudy.evaluation.warnings import all_warnings, coverage_warnings, model_warnings
 from uqstudy.files.cache import Cache
 from uqstudy.models.blend import average
 from uqstudy.models.predictor import Predictor, TrainedMethod
 from uqstudy.options import BLEND, Options
 from uqstudy.shipping.export import Export, ExportMetadata
 from uqstudy.shipping.profile import Profile
+from uqstudy.shipping.seen_rows import SeenRows
 
 FAMILIAR_ROWS, PROFILE_ROWS = 2000, 20_000
 
@@ -35,7 +37,7 @@ class StudyRows:
     @classmethod
     def of(cls, data: Prepared, settings: Evaluation, cache: Cache) -> Self:
         train, schema = data.train, data.schema
-        key = train.x, train.status, schema
+        key = train.x, train.status, train.group, schema
         arrays = cache.value(
             "novelty", key, dict, lambda: NoveltyDetector.fit(train, schema).arrays
         )
@@ -45,13 +47,13 @@ class StudyRows:
 
     def validation(self, fold_models: Sequence[Predictor]) -> Validation:
         """Has each fold's model predict the rows that it validated on."""
-        folds = list(map(self.data.validation_rows, range(len(fold_models))))
+        folds = list(map(self.data.held_out_rows, range(len(fold_models))))
         if self.data.plan.out_of_fold:
             step = 1 + sum(map(len, folds)) // MAX_OUT_OF_FOLD_ROWS
             folds = [rows.take(slice(None, None, step)) for rows in folds]
         pairs = zip(fold_models, folds, strict=True)
         parts = [(model.predict(torch.from_numpy(rows.x)), rows) for model, rows in pairs]
-        return Validation(parts, self.data.plan.out_of_fold)
+        return Validation(parts, self.data.plan.out_of_fold, in_time=bool(self.data.plan.origins))
 
     def export(self, method: str, model: Predictor, calibrator: Calibrator | None = None) -> Export:
         """Puts the model together with all that ships with it. By default it is uncalibrated."""
@@ -122,8 +124,28 @@ def ship(
     """After a refit, pass the new models and data. The blend then keeps its weights."""
     rows, key = StudyRows.of(data, shipment.settings, cache or Cache()), shipment.method
     method = blended(shipment.blend, trained, data.plan) if shipment.blend else trained[key]
-    models = method.fold_models(data.plan)
-    export = rows.calibrated(key, models[: shipment.models], rows.validation(models))
+    validation = rows.validation(method.fold_models(data.plan))
+    export = rows.calibrated(key, method.models[: shipment.models], validation)
+    export = replace(export, seen=SeenRows.of(data))
     profile = rows.profile.model_copy(update={"test_nll": shipment.test_nll})
     export = export.changed(warnings=shipment.warnings, profile=profile)
     return export.with_notes(shipment.calibration_warnings)
+
+
+def with_refit(results: Results, export: Export) -> Results:
+    """Puts the thresholds of the refitted export in place of those from before."""
+    calibrator = export.metadata.calibrator
+    classes = export.task.classes or []
+    decisions = results.decisions
+    notes = [note for note in calibrator.notes if note not in coverage_warnings(results)]
+    results = results.model_copy(
+        update={"after_refit": calibrator.model_copy(update={"notes": notes})}
+    )
+    if decisions and decisions.positive is not None:
+        threshold = decision_threshold(calibrator, classes.index(decisions.positive), len(classes))
+        decisions = decisions.model_copy(update={"threshold": threshold})
+    own = {"threshold": calibrator.threshold, "notes": all_warnings(results)}
+    selection = results.selection.model_copy(
+        update=own if results.exported == results.selection.method else {}
+    )
+    return results.model_copy(update={"decisions": decisions, "selection": selection})

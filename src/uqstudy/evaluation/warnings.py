@@ -11,7 +11,7 @@ CHANCE_AUROC = 0.55  # and below
 
 
 def all_warnings(results: Results) -> list[str]:
-    return study_warnings(results) + (results.shipped.calibrator.notes if results.shipped else [])
+    return study_warnings(results) + (results.calibrator.notes if results.calibrator else [])
 
 
 def study_warnings(results: Results) -> list[str]:
@@ -24,7 +24,9 @@ def model_warnings(results: Results, keys: list[str]) -> list[str]:
     """The warnings about the data and about these methods, which hold under any calibration."""
     methods = {key: results.methods[key] for key in keys}
     judged = {key: own for key, own in methods.items() if own.network or key == results.exported}
-    of_methods = _collapsed(methods) + _early_overfitting(methods) + _guessing(judged)
+    # What a trend leaves over is often mere noise, on which any network overfits at once.
+    early = [] if results.data.time and results.data.folds else _early_overfitting(methods)
+    of_methods = _collapsed(methods) + early + _guessing(judged)
     return results.data.notes + of_methods + _undetected(results)
 
 
@@ -119,6 +121,7 @@ def _uncovered_slices(results: Results) -> list[str]:
     breakdowns = dict(results.breakdowns)
     if timeline:
         breakdowns[timeline.column] = timeline.periods
+    if timeline and not results.data.folds:
         notes.append(
             f"The rows are split by '{timeline.column}', so the guarantees are approximate: they "
             "hold only for as long as later rows are like the calibration rows."

@@ -17,14 +17,14 @@ from uqstudy.files.storage import (
 from uqstudy.files.writing import starts_like
 
 CONTENTS = Path("data/model")  # where MLflow puts a model's own files
-CARD, DETECTOR = "card.json", "novelty.safetensors"
+CARD, DETECTOR, SEEN = "card.json", "novelty.safetensors", "seen.safetensors"
 NOTHING_EXPORTED = "NOTHING_EXPORTED.txt"
 OF_MLFLOW = {
     *("MLmodel", "conda.yaml", "python_env.yaml", "requirements.txt"),
     *("input_example.json", "serving_input_example.json"),
 }
 _OWN_NAMES = re.compile(
-    r"(card|files)\.json|novelty\.safetensors|encoder/.+\.(json|txt|model|safetensors)"
+    r"(card|files)\.json|(novelty|seen)\.safetensors|encoder/.+\.(json|txt|model|safetensors)"
     r"|(part_\d+/)*(model\.json|weights\.safetensors)"
 )
 

@@ -31,10 +31,8 @@ def _card(card: Content) -> Content:
         schema["parse_options"] = schema.pop("spelling")
         schema["columns"] = list(map(_column, schema["columns"]))
 
-    uncertainty, disagreement = (
-        old.pop("unfamiliar_above", None),
-        old.pop("disagreement_above", None),
-    )
+    uncertainty = old.pop("unfamiliar_above", None)
+    disagreement = old.pop("disagreement_above", None)
     by_uncertainty, warnings = uncertainty is not None, card.get("warnings", [])
     of_calibration = [text for text in warnings if text.startswith(OF_CALIBRATION)]
     calibrator = {
@@ -42,7 +40,9 @@ def _card(card: Content) -> Content:
         "segment_bounds": old.pop("group_bounds", {}),
         "unfamiliar_by": "uncertainty" if by_uncertainty else "disagreement",
         "unfamiliar_above": uncertainty if by_uncertainty else disagreement,
-        "accepts_unfamiliar": by_uncertainty,
+        "accepts_unfamiliar": by_uncertainty or old["max_error"] is None,
+        "certifies": "prediction",
+        "holds_likeliest": True,
         "notes": ([] if card.get("parent") else of_calibration) + old["notes"],
     }
     settings = {"coverage": old["coverage"], "max_error": old["max_error"]}

@@ -65,10 +65,8 @@ class SubEnsemble(Method):
             row_bytes = trunks.forward_per_member(row).nbytes / row.shape[1]
         fits = row_bytes * (train.views * len(train) + len(validation)) <= self.cache_mb * 1e6
         if fits and train.repeatable:
-            passes, features = (
-                train.views,
-                [cached_features(trunks, r) for r in (train, validation)],
-            )
+            passes = train.views
+            features = [cached_features(trunks, r) for r in (train, validation)]
         else:
             passes = epochs
             features = [

@@ -13,6 +13,7 @@ from torch import Tensor
 from uqstudy.distributions.predictive import Predictive
 from uqstudy.files.storage import damaged, read_versioned
 from uqstudy.models.blend import Blend
+from uqstudy.models.forecast import Forecast
 from uqstudy.models.network_model import Model
 from uqstudy.models.predictor import SPEC_FILE, Costs, Predictor
 from uqstudy.models.references import ReferenceModel
@@ -21,6 +22,7 @@ from uqstudy.networks.custom import Factory
 LOADERS: dict[str, Callable[[Path, Factory | None], Predictor]] = {
     "network": Model.load,
     "reference": ReferenceModel.load,
+    "forecast": lambda folder, network: Forecast.load(folder, lambda part: load(part, network)),
     "blend": lambda folder, network: Blend.load(folder, lambda part: load(part, network)),
 }
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -71,10 +71,19 @@ class TrainedMethod:
     models: Sequence[Predictor]  # one for each repeat
     history: History
     version: str = ""  # a hash of the saved models and their code, if they were loaded
+    at_origins: Sequence[Predictor] = ()  # with rolling origins, the model that ends at each
 
     def fold_models(self, plan: SplitPlan) -> Sequence[Predictor]:
-        """One repeat for each fold that has one."""
+        """The models that calibrate: each origin's, or one repeat for each fold that has one."""
+        return self.at_origins or self.shipping(plan)
+
+    def shipping(self, plan: SplitPlan) -> Sequence[Predictor]:
+        """The models whose average may ship."""
         return self.models[: len(plan.folds)]
+
+    def on(self, device: torch.device) -> "TrainedMethod":
+        models, earlier = ([m.on(device) for m in own] for own in (self.models, self.at_origins))
+        return replace(self, models=models, at_origins=earlier)
 
     @property
     def network(self) -> bool:

@@ -39,7 +39,18 @@ class Picture:
     caption: str
 
 
-Block = Heading | Paragraph | Table | Picture
+@dataclass(frozen=True)
+class OfRows:
+    """Blocks that show the user's own rows. Markdown, which goes into Git, leaves them out."""
+
+    blocks: "Sequence[Block]"
+
+
+Block = Heading | Paragraph | Table | Picture | OfRows
+
+
+def page_without_rows(page: str) -> str:
+    return re.sub(r'<section class="rows">.*?</section>', "", page, flags=re.DOTALL)
 
 
 def to_html(blocks: Sequence[Block]) -> str:
@@ -59,11 +70,13 @@ def page_start(title: str) -> str:
 
 
 def to_markdown(blocks: Sequence[Block], folder: Path) -> str:
-    return "\n\n".join(_markdown(block, folder) for block in blocks) + "\n"
+    return "\n\n".join(filter(None, (_markdown(block, folder) for block in blocks))) + "\n"
 
 
 def _html(block: Block) -> str:
     match block:
+        case OfRows(blocks):
+            return f'<section class="rows">{"".join(map(_html, blocks))}</section>'
         case Heading(text, level):
             return f"<h{level}>{escape(text)}</h{level}>"
         case Paragraph(text, style, opening):
@@ -92,6 +105,8 @@ def _cell(text: str, bold: bool) -> str:
 
 def _markdown(block: Block, folder: Path) -> str:
     match block:
+        case OfRows():
+            return ""
         case Heading(text, level):
             return f"{'#' * level} {_literal(text)}"
         case Paragraph(text, style, opening):

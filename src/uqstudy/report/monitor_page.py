@@ -16,7 +16,13 @@ from uqstudy.files.writing import check_overwritable, starts_like, write_togethe
 from uqstudy.report.document import Block, Heading, Paragraph, Picture, Table, page_start, to_html
 from uqstudy.report.figures import style
 from uqstudy.report.tables import UNDEFINED, with_interval
-from uqstudy.shipping.findings import MATERIAL_PSI, Breakdown, LabelledSlice, MonitorFindings
+from uqstudy.shipping.findings import (
+    MATERIAL_PSI,
+    MIN_LABELLED,
+    Breakdown,
+    LabelledSlice,
+    MonitorFindings,
+)
 from uqstudy.tasks.metrics import METRICS
 
 ALERTS_SHOWN = 6
@@ -24,7 +30,7 @@ ALERTS_SHOWN = 6
 PAGE, SUMMARY = "monitor.html", "monitor.json"
 # How the files of an earlier run start, which only may be overwritten.
 STARTS = {
-    PAGE: page_start("Alert: |All is well"),
+    PAGE: page_start("Alert: |All is well|No alert on "),
     SUMMARY: r'\{\s*"format_version": \d+,\s*"alert"',
 }
 COLUMNS_LISTED, COLUMNS_DRAWN = 50, 6
@@ -53,6 +59,8 @@ def write_findings(found: MonitorFindings, folder: Path) -> None:
 def verdict(found: MonitorFindings) -> str:
     if found.alert:
         return f"Alert: {len(found.alerts)} of {len(found.checks)} checks failed on {found.file}"
+    if not found.labelled or found.labelled.rows < MIN_LABELLED:
+        return f"No alert on {found.file}, which has too few labels to check coverage and error"
     return f"All is well: no check failed on {found.file}"
 
 

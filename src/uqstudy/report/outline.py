@@ -6,10 +6,10 @@ from uqstudy.evaluation.results import Results
 from uqstudy.evaluation.warnings import all_warnings
 from uqstudy.options import BASE, listed
 from uqstudy.report import prose, tables
-from uqstudy.report.document import Block, Heading, Paragraph, Picture, Table
+from uqstudy.report.document import Block, Heading, OfRows, Paragraph, Table
 from uqstudy.tasks.metrics import CALIBRATED, detection
 
-Pictures = Mapping[str, Picture]
+Pictures = Mapping[str, Block]
 
 
 def outline(results: Results, pictures: Pictures, refit: bool) -> list[Block]:
@@ -38,17 +38,20 @@ def _note(text: str) -> Paragraph:
 def _opening(results: Results, pictures: Pictures, refit: bool) -> list[Block]:
     spread = "One repeat gives no interval over reruns."
     if results.repeats > 1:
-        varied = "seeds and training folds" if results.data.folds else "seeds"
+        varied = (
+            "seeds and training folds" if results.data.folds and not results.timeline else "seeds"
+        )
         spread = (
             f"± is the 95% interval of the mean of {results.repeats} repeats: it covers reruns "
             f"with other {varied}, not other test rows."
         )
     blend = " The blend mixes several of those models, so it is not ranked with them."
     decided = " ".join(prose.decisions(results))
+    ships = prose.what_ships(results, refit), prose.against_repeating(results)
     answers = {
         "Which uncertainty method is best, and at what cost?": prose.best_method(results),
         "Do networks beat trees and a linear model?": prose.against_references(results),
-        "What ships?": prose.what_ships(results, refit),
+        "What ships?": " ".join(filter(None, ships)),
     }
     return [
         Heading(f"Uncertainty methods on {results.data.description}", 1),
@@ -74,6 +77,8 @@ def _what_ships(results: Results, pictures: Pictures) -> list[Block]:
         if results.data.folds
         else "The validation rows make the choice"
     )
+    if results.timeline and results.data.folds:
+        rows = "Each method is also trained up to earlier origins, and its later errors choose"
     form = (
         " A method ships as the average of its fold models, which together have seen every fold, "
         "or as one of them if the average is over the latency limit."
@@ -84,7 +89,8 @@ def _what_ships(results: Results, pictures: Pictures) -> list[Block]:
             f"{rows}, so it can differ from the test ranking. The lowest calibrated loss "
             "there wins, unless a cheaper candidate is within "
             f"{100 * results.settings.tolerance:g}% of it (evaluation.tolerance)."
-            f"{form if results.data.folds else ''} {results.selection.given_up or ''}"
+            f"{form if results.data.folds and not results.timeline else ''} "
+            f"{results.selection.given_up or ''}"
         ),
         tables.selection_table(results),
         _note(
@@ -135,8 +141,8 @@ def _breakdowns(results: Results, pictures: Pictures) -> list[Block]:
         blocks += [
             Heading("Over time", 3),
             Paragraph(
-                f"'{timeline.column}' runs from {spans}. A conformal guarantee assumes that the "
-                "order of the rows does not matter, so here it is approximate."
+                f"'{timeline.column}' runs from {spans}. Coverage over time is measured here, and "
+                f"not guaranteed. {prose.against_repeating(results)}"
             ),
             *_shown(pictures, "over_time"),
             tables.slices_table(results, timeline.column, timeline.periods),
@@ -202,11 +208,7 @@ def _calibration(results: Results, pictures: Pictures) -> list[Block]:
             f"repeat's. The {kind} aim at {100 * results.settings.coverage:g}% coverage: before, "
             "by the model's own probabilities; after, by a conformal bound from the "
             f"calibration rows, {fallback}."
-            + (
-                " A set always holds the likeliest class."
-                if results.data.test_rows_by_class
-                else ""
-            )
+            + (" A set is never empty." if results.data.test_rows_by_class else "")
         ),
         tables.calibration_table(results),
         *_shown(pictures, *results.terms.figures),
@@ -253,7 +255,7 @@ def _unfamiliar(results: Results, pictures: Pictures) -> list[Block]:
         ),
         _note(f"Means on test rows. Aleatoric and epistemic are in {results.terms.unit}."),
         *_shown(pictures, "unfamiliar", "shift", "gallery"),
-        *(tables.text_gallery(results) if results.data.of_text else ()),
+        *([OfRows(list(tables.text_gallery(results)))] if results.data.of_text else ()),
     ]
 
 
@@ -286,13 +288,15 @@ def _method(results: Results, pictures: Pictures) -> list[Block]:
     counts = {
         part: f"{data.rows[part]:,} for {use}" for use, part in uses.items() if data.rows[part]
     }
-    if data.folds:
+    if data.folds and not data.time:
         counts["train"] += f" and validation in {data.folds} folds"
     sharing = (
         "Each repeat validates on one fold and trains on the others"
         if data.folds
         else "All repeats share this split"
     )
+    if data.time and data.folds:
+        sharing = f"Each repeat trains on all its times, and {data.folds} more models end earlier"
     inputs = f"{len(data.inputs):,} column{'s' * (len(data.inputs) > 1)}"
     if data.image_shape:
         channels, size, _ = data.image_shape

@@ -113,25 +113,35 @@ def _scores(results: Results, method: MethodResults, suffix: str = "") -> str:
     return listed([f"{label} of {value}" for label, value in zip(labels, values, strict=True)])
 
 
+def against_repeating(results: Results) -> str:
+    if not (results.timeline and results.timeline.baselines):
+        return ""
+    written, own = METRICS["rmse"].written, results.timeline
+    others = [f"{written(error)} for repeating the last {n}" for n, error in own.baselines.items()]
+    error = f"{results.terms.error.lower()} on the test rows is {written(own.error)}"
+    return f"Its {error}, against {listed(others)}."
+
+
 def rejection(results: Results) -> str | None:
     """What the shipped model's reject threshold promises, and how it did."""
     model, settings = results.shipped, results.settings
-    if model is None or model.calibrator.threshold is None or settings.max_error is None:
+    threshold = results.calibrator.threshold if results.calibrator else None
+    if model is None or threshold is None or settings.max_error is None:
         return None
-    shipped, threshold = model.repeats[0], model.calibrator.threshold
+    shipped = model.repeats[0]
     if results.data.task == "regression":
         rule = f"an sd of at most {threshold:.4g}"
         promise = f"{1 - settings.coverage:.1%} of them miss by more than {settings.max_error:g}"
     else:
-        rule, promise = (
-            f"a confidence of at least {1 - threshold:.4f}",
-            f"{settings.max_error:.2%} of them are wrong",
-        )
+        rule = f"a confidence of at least {1 - threshold:.4f}"
+        promise = f"{settings.max_error:.2%} of them are wrong"
     text = (
         f"The model accepts {'every row' if threshold > 1e300 else f'rows with {rule}'}. With 95% "
-        f"confidence, at most {promise}. Of the test rows it accepts "
-        f"{shipped['accepted_share']:.1%}"
+        f"confidence, at most {promise}. "
     )
+    if results.after_refit:
+        return f"{text}That is the export's own threshold. The table is from before its refit."
+    text += f"Of the test rows it accepts {shipped['accepted_share']:.1%}"
     error = shipped.get("accepted_error")
     return text + ("." if error is None else f", and there that share is {error:.2%}.")
 
@@ -169,10 +179,11 @@ def decisions(results: Results) -> list[str]:
             f"The best constant decision, always '{constant}', costs "
             f"{own.constant_costs[constant]:.3g}."
         )
-    if shipped.calibrator.recall:
+    if results.calibrator and (rule := results.calibrator.recall):
         (recall,) = settings.min_recall.values()
+        sure = "With 95% confidence" if rule.certified else "Approximately"
         sentences.append(
-            f"With 95% confidence, the decision finds at least {100 * recall:g}% of the rows of "
+            f"{sure}, the decision finds at least {100 * recall:g}% of the rows of "
             f"'{own.positive}'."
         )
     if not sentences:

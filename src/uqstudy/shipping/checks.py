@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 from torch import Tensor
 
-from uqstudy.calibration.settings import UNFAMILIAR_SHARE
+from uqstudy.calibration.settings import UNFAMILIAR_SHARE, Calibrator
 from uqstudy.data.rows import Rows, segments_of
 from uqstudy.data.tables.columns import AnyColumn, Status
 from uqstudy.data.tables.schema import Schema
@@ -21,6 +21,7 @@ from uqstudy.tasks.statistics import share_estimate
 from uqstudy.tasks.task import Answers
 
 CLIP = 5.0  # on standardised values, so that a few wild ones do not move a mean
+BINS_SHOWN = 20  # of a histogram: those that changed most
 LEAST_EXPECTED = 2  # rows in a bin, below which it is pooled for the chi-squared test
 # A rate of failures matters from this multiple of the promised one. The calibration rows are a
 # sample, so even unchanged data does not get exactly the promised rate.
@@ -124,12 +125,14 @@ def _drift(
     column: AnyColumn, labels: list[str], counts: Any, cells: Any
 ) -> tuple[ColumnDrift, Check]:
     """`counts` is (before and now, bins). `cells` holds the sums over its cells, for each row."""
-    size, used = stability_index(*counts), counts.any(0)
+    size = stability_index(*counts)
     small = counts.sum(0) * counts.sum(1).min() / counts.sum() < LEAST_EXPECTED
     pooled = np.column_stack([counts[:, ~small], counts[:, small].sum(1)])
     pooled = pooled[:, pooled.any(0)]
     p_value = float(stats.chi2_contingency(pooled).pvalue) if pooled.shape[1] > 1 else 1.0
     shares, filled = counts / counts.sum(1, keepdims=True), 1 - cells["empty"]
+    changes = np.abs(shares[1] - shares[0])
+    used = counts.any(0) & ((-changes).argsort(kind="stable").argsort() < BINS_SHOWN)
     grown = int((shares[1] - shares[0]).argmax())
     text = (
         f"'{column.name}' has drifted (PSI {size:.2f}). The values '{labels[grown]}' make up "
@@ -160,14 +163,14 @@ def unfamiliar_check(sums: Sums) -> Check:
 def label_checks(sums: Sums) -> Iterator[Check]:
     """A class or a group is checked only if the export gave it a guarantee of its own."""
     calibrator, tally, classes = sums.export.metadata.calibrator, sums.labelled, sums.schema.classes
-    yield _coverage_check("", tally, calibrator.coverage)
+    yield _coverage_check("", tally, calibrator, "")
     for (kind, column), table in sums.slices.items():
         for label, own in table.iterrows():
             by_class = kind == "class" and calibrator.class_bounds is not None
             if by_class or (
                 column == calibrator.segment_column and label in calibrator.segment_bounds
             ):
-                yield _coverage_check(f" where '{column}' is '{label}'", own, calibrator.coverage)
+                yield _coverage_check(f" where '{column}' is '{label}'", own, calibrator, label)
     if calibrator.max_error is not None and tally["accepted"]:
         promised = sums.export.task.allowed_error_rate(calibrator)
         rows, wrong = tally[["accepted", "accepted_wrong"]]
@@ -231,10 +234,17 @@ def _periods(by_day: Any) -> Any:
     return by_day.groupby(np.array([" to ".join(spans[own]) for own in period], dtype=object)).sum()
 
 
-def _coverage_check(where: str, tally: Any, coverage: float) -> Check:
+def _coverage_check(where: str, tally: Any, calibrator: Calibrator, label: str) -> Check:
+    """A bound that few rows set has a coverage of its own, which follows a beta distribution."""
+    coverage, set_by = calibrator.coverage, calibrator.evidence.get(label)
     rows, covered = tally[["rows", "covered"]]
     text = f"Coverage{where} is {covered / rows:.1%}, and {100 * coverage:g}% was promised."
-    return _rate_check(f"coverage{where}", text, rows - covered, rows, 1 - coverage)
+    check = _rate_check(f"coverage{where}", text, rows - covered, rows, 1 - coverage)
+    if not set_by:
+        return check
+    shape = (1 - coverage) * (set_by + 1), coverage * (set_by + 1)
+    p_value = stats.betabinom.sf(round(rows - covered) - 1, round(rows), *shape)
+    return check.model_copy(update={"p_value": float(p_value)})
 
 
 def _rate_check(

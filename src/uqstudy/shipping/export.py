@@ -1,7 +1,7 @@
 """The exported model, which turns raw rows into calibrated answers."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -20,7 +20,14 @@ from uqstudy.data.rows import Rows, segments_of
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.columns import ODDITIES
 from uqstudy.errors import UserError
-from uqstudy.files.export_folder import CARD, CONTENTS, DETECTOR, NOTHING_EXPORTED, check_intact
+from uqstudy.files.export_folder import (
+    CARD,
+    CONTENTS,
+    DETECTOR,
+    NOTHING_EXPORTED,
+    SEEN,
+    check_intact,
+)
 from uqstudy.files.storage import damaged, read_model, write_listing, write_versioned
 from uqstudy.files.tensors import array_bytes, read_arrays
 from uqstudy.models.loading import load
@@ -29,6 +36,7 @@ from uqstudy.networks.custom import Factory
 from uqstudy.options import Options
 from uqstudy.shipping.profile import Profile
 from uqstudy.shipping.reading import RowReader
+from uqstudy.shipping.seen_rows import SeenRows
 from uqstudy.tasks.classification import Classification
 from uqstudy.tasks.regression import Regression
 from uqstudy.tasks.task import Answers, Columns, Task, joined, json_lists
@@ -64,6 +72,7 @@ class Export:
     metadata: ExportMetadata
     model: Predictor
     detector: NoveltyDetector
+    seen: SeenRows = field(default_factory=SeenRows)
 
     @property
     def warnings(self) -> list[str]:
@@ -91,7 +100,7 @@ class Export:
         """Every front door reads its rows through this."""
         keys = self.metadata.evaluation.named_columns.items()
         named = [name for name, key in keys if labelled or key == "coverage_by"]
-        return RowReader(self.metadata.inputs, named, given or ParseOptions(), labelled)
+        return RowReader(self.metadata.inputs, named, given or ParseOptions(), labelled, self.seen)
 
     def answers(self, rows: Rows) -> Iterator[Answers[Any]]:
         """Yields the calibrated answers in chunks. Every front door gets its answers from this."""
@@ -144,6 +153,8 @@ class Export:
             encoder.save(folder)
         if self.metadata.has_detector:
             (folder / DETECTOR).write_bytes(array_bytes(self.detector.arrays))
+        if len(self.seen.hashes):
+            (folder / SEEN).write_bytes(array_bytes(self.seen._asdict()))
         write_listing(folder)
 
     @classmethod
@@ -160,7 +171,8 @@ class Export:
                 )
             except KeyError:
                 raise damaged(folder / DETECTOR) from None
-        return cls(metadata, load(folder, network), detector)
+        seen = SeenRows(**read_arrays(folder / SEEN) if (folder / SEEN).exists() else {})
+        return cls(metadata, load(folder, network), detector, seen)
 
     def _row_warnings(self, rows: Rows) -> NDArray[Any]:
         """Returns a JSON list for each row, of sentences that name its odd columns."""

@@ -5,6 +5,7 @@ from typing import Literal
 from uqstudy.options import Options, TaskName
 from uqstudy.tasks.statistics import Estimate
 
+MIN_LABELLED = 30  # rows, to say that the promises hold
 MATERIAL_PSI = 0.1  # a Gaussian that moves by half a standard deviation has about 0.24
 
 

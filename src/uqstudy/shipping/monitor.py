@@ -13,10 +13,9 @@ from uqstudy.shipping.checks import (
     unfamiliar_check,
 )
 from uqstudy.shipping.export import Export
-from uqstudy.shipping.findings import MonitorFindings
+from uqstudy.shipping.findings import MIN_LABELLED, MonitorFindings
 
 FALSE_ALARMS = 0.02  # the chance that any check of an unchanged file is significant
-MIN_LABELLED = 30
 
 
 def monitor(export: Export, source: Path, given: ParseOptions) -> MonitorFindings:
@@ -25,7 +24,7 @@ def monitor(export: Export, source: Path, given: ParseOptions) -> MonitorFinding
     for answers in chain.from_iterable(map(export.answers, reader.read(source))):
         sums.add(answers)
     rows, labelled = int(sums.overall["rows"]), int(sums.labelled.get("rows", 0))
-    drifts, enough = column_drift(sums), labelled >= MIN_LABELLED
+    drifts, enough = column_drift(sums), labelled > 0
     checks = [*(label_checks(sums) if enough else []), unfamiliar_check(sums)]
     checks += [check for _, check in drifts]
     level = FALSE_ALARMS / len(checks)  # Bonferroni's correction
@@ -63,8 +62,8 @@ def _notes(export: Export, source: Path, labelled: int) -> list[str]:
     if labelled < MIN_LABELLED:
         where = f"a value in '{schema.target}'" if schema.roles else "a folder named after a class"
         notes.append(
-            f"{source.name} has {labelled} rows with {where}. Checking the coverage and the error "
-            f"takes at least {MIN_LABELLED}, so only the inputs were checked."
+            f"{source.name} has {labelled} rows with {where}. It takes at least {MIN_LABELLED} to "
+            "say that the coverage and the error hold."
         )
     if schema.roles and not export.metadata.profile.histograms:
         notes.append(

@@ -19,7 +19,8 @@ from uqstudy.data.tables.columns import (
 from uqstudy.data.tables.schema import Schema
 from uqstudy.options import Options
 
-BINS, LEVELS = 10, 15
+BINS = 10
+SAME = 1e-4  # standardised values this near are one value, written with other digits
 REPEATED = 0.05  # the share of rows from which a single value gets a bin of its own
 
 
@@ -32,24 +33,30 @@ class Histogram(Options):
     @classmethod
     def of(cls, column: AnyColumn, inputs: NDArray[Any], status: NDArray[Any]) -> Self:
         present = inputs[~empty_cells(column, inputs, status), 0]
-        edges = _edges(present) if column.role == "number" and len(present) else []
+        edges = (
+            _edges(present)
+            if type(column) is NumberColumn and not column.is_time and len(present)
+            else []
+        )
         counts = cls(edges=edges, counts=[]).count(column, inputs, status)
         return cls(edges=edges, counts=counts.tolist())
 
     def count(self, column: AnyColumn, inputs: NDArray[Any], status: NDArray[Any]) -> NDArray[Any]:
         """Counts other rows of that column in these bins."""
+        values, edges = inputs[:, 0], np.array([-np.inf, *self.edges])
         if isinstance(column, CategoryColumn):
-            size = min(len(column.levels), LEVELS) + 1
-            bins = np.where(inputs[:, 0] < size, inputs[:, 0] - 1, -1).astype(int) % size
+            size = len(self.counts) - 1 if self.counts else len(column.levels) + 1
+            bins = np.where(values < size, values - 1, -1).astype(int) % size
         else:
-            size, bins = len(self.edges) + 1, np.searchsorted(self.edges, inputs[:, 0])
+            size, below = len(edges), np.searchsorted(edges, values + SAME, "right") - 1
+            bins = below - (values - edges[below] < SAME)
         return np.bincount(
             np.where(empty_cells(column, inputs, status), size, bins), minlength=size + 1
         )
 
     def labels(self, column: AnyColumn) -> list[str]:
         if isinstance(column, CategoryColumn):
-            return [*column.levels[:LEVELS], "(other)", "(empty)"]
+            return [*column.levels[: len(self.counts) - 2], "(other)", "(empty)"]
         if isinstance(column, DateColumn | TextColumn) or not self.edges:
             return ["(filled)", "(empty)"]
         values = column.values(np.array(self.edges))
@@ -95,8 +102,10 @@ def empty_cells(column: AnyColumn, inputs: NDArray[Any], status: NDArray[Any]) -
 
 def _edges(values: NDArray[np.float32]) -> list[float]:
     """Deciles. A repeated value gets an edge just below it too, so any move away from it shows."""
-    deciles = np.quantile(values, np.linspace(0, 1, BINS + 1)[1:-1], method="lower")
+    exact = np.quantile(values, np.linspace(0, 1, BINS + 1)[1:-1], method="lower")
+    deciles = exact.astype(np.float64).round(2)  # so that no row's value can be read back
     distinct, counts = np.unique(values, return_counts=True)
-    repeated = distinct[counts >= max(2, REPEATED * len(values))]
+    repeated = distinct[counts >= max(5, REPEATED * len(values))]
     below = np.nextafter(repeated, np.float32(-np.inf))
+    deciles = deciles[np.abs(deciles[:, None] - repeated).min(1, initial=1) > 0.01]
     return np.unique(np.concatenate([deciles, repeated, below])).tolist()

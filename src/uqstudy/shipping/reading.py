@@ -26,6 +26,7 @@ from uqstudy.data.tables.table import Table
 from uqstudy.data.tables.totals import TotalsFinder, without_rows
 from uqstudy.errors import UserError, existing
 from uqstudy.options import suggest
+from uqstudy.shipping.seen_rows import SeenRows
 
 IMAGES_PER_CHUNK = 512
 
@@ -35,8 +36,9 @@ class RowReader:
     schema: AnySchema
     named: Collection[str] = ()  # the columns whose cells the rows keep, beside the identifiers
     given: ParseOptions = field(default_factory=ParseOptions)
-    # Whether to read any targets and dates too, and leave out totals, as a study does.
+    # Whether to read any targets and dates too, and leave out totals and the `seen` rows.
     labelled: bool = False
+    seen: SeenRows = field(default_factory=SeenRows)
     check: Callable[[Table | None], None] = lambda table: None  # of each chunk; None for images
     notes: dict[str, None] = field(default_factory=dict)  # on what was left out, in order
 
@@ -44,9 +46,24 @@ class RowReader:
         """Yields the rows in chunks."""
         if not isinstance(source, Path):
             return iter([self.schema.read_frame(source, self.named)])
-        if isinstance(self.schema, ImageSchema):
-            return self._images(self.schema, source)
-        return self._table(self.schema, source)
+        schema = self.schema
+        chunks = (
+            self._images(schema, source)
+            if isinstance(schema, ImageSchema)
+            else self._table(schema, source)
+        )
+        return self._unseen(chunks, source) if self.labelled else chunks
+
+    def _unseen(self, chunks: Iterator[Rows], source: Path) -> Iterator[Rows]:
+        seen = new = 0
+        for rows in chunks:
+            trained = self.seen.among(rows, self.schema)
+            seen, new = seen + int(trained.sum()), new + int((~trained).sum())
+            yield rows.take(~trained)
+        if seen and not new:
+            raise UserError(f"{source} has only rows that the model trained on. Use newer rows.")
+        if seen:
+            self.notes[f"{seen:,} rows that the model trained on are left out."] = None
 
     def _table(self, schema: Schema, source: Path) -> Iterator[Rows]:
         totals = self._totals(schema, source) if self.labelled else np.empty(0, np.int64)

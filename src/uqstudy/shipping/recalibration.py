@@ -47,11 +47,24 @@ def recalibrate(
         raise UserError(
             f"{source} has {len(rows)} labelled rows, and recalibrating needs at least {MIN_ROWS} "
             f"with {where}. A few hundred give steady results."
+            + "".join(f" {own}" for own in reader.notes)
+        )
+    if schema.target_range:  # the new labels overrule it
+        low, high = schema.target_range
+        ends = [
+            None if low is None or rows.y.min() < low else low,
+            None if high is None or rows.y.max() > high else high,
+        ]
+        export = export.changed(
+            calibrator=export.metadata.calibrator.model_copy(update={"target_range": ends}),
+            inputs=schema.model_copy(update={"target_range": ends}),
         )
     cut = round(TUNING_SHARE * len(rows))
     tuning, testing = rows.take(slice(cut)), rows.take(slice(cut, None))
     export = export.calibrated(
-        Validation([export.held_out(tuning)]), testing, more_rows="Add labelled rows"
+        Validation([export.held_out(tuning)], known=old.metadata.calibrator.factor),
+        testing,
+        more_rows="Add labelled rows",
     )
 
     nll = float(collected(export.answers(testing), "nll").mean())

@@ -1,8 +1,9 @@
 """Drafts a study's settings from the user's data, and tries them before anything is written."""
 
 import math
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -11,17 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 from tabulate import tabulate
 
+from uqstudy.calibration.fitting import STEADY_GROUPS
+from uqstudy.calibration.settings import BY_CLASS
 from uqstudy.data.encoders.encoder import DEFAULTS, Modality, find_encoder
 from uqstudy.data.images import cifar
 from uqstudy.data.images.decoding import opened, pixels_of
 from uqstudy.data.images.folders import read_folder
 from uqstudy.data.images.preparing import kept_classes
 from uqstudy.data.prepared import Prepared
-from uqstudy.data.preparing import prepare, read_source, split_table, text_columns
+from uqstudy.data.preparing import find_copies, prepare, read_source, split_table, text_columns
 from uqstudy.data.settings import DataSettings, Split
-from uqstudy.data.splitting import most_folds
-from uqstudy.data.tables.labelled import MIN_ROWS, LabelledTable
-from uqstudy.data.tables.roles import FREE_TEXT, InferredRole
+from uqstudy.data.splitting import MIN_TIMES, most_folds
+from uqstudy.data.structure import find_group, find_time
+from uqstudy.data.tables.labelled import MIN_ROWS, LabelledTable, describe_columns
+from uqstudy.data.tables.roles import FREE_TEXT, InferredRole, parse_ordered
+from uqstudy.data.tables.table import Table, distinct
 from uqstudy.errors import SettingError, UserError, existing
 from uqstudy.options import AUTO, BASE, parse, suggest
 from uqstudy.study.layout import RAW
@@ -37,9 +42,12 @@ from uqstudy.study.presets import (
 )
 from uqstudy.study.run_config import train
 from uqstudy.study.settings import Settings
+from uqstudy.tasks.statistics import independent_units
 from uqstudy.training.history import LossCurve
 
 MIN_FOLDS = 3  # with two, each model would train on only half of the rows
+STRUCTURE, NONE = ("group", "time"), "none"
+FOR_EACH_CLASS: Raw = {"evaluation": {"coverage_by": BY_CLASS}}
 COLUMNS_LISTED = 60
 IMAGES_SAMPLED = 100
 LARGEST_CHOSEN = 64  # pixels; larger images are slow on a CPU
@@ -72,13 +80,68 @@ def from_example(name: str, data: Raw | None = None) -> Draft:
 
 def from_table(given: Raw) -> Draft:
     """`given` holds the keys of the `data` block that the user has answered."""
-    requested = _with_encoder(parse(DataSettings, {"source": "table", **given}, "data"))
-    source = read_source(requested)
+    named = {key: own for key, own in given.items() if key not in STRUCTURE or own != NONE}
+    requested = _with_encoder(parse(DataSettings, {"source": "table", **named}, "data"))
+    source, requested, reasons = with_structure(
+        read_source(requested), requested, set(given) - set(named)
+    )
     found, preset, notes = table_recipe(source, requested)
     warnings = [f"Warning: {note}" for note in notes]
     if any(own == InferredRole("ignored", FREE_TEXT) for own in source.inferred_roles.values()):
         warnings.append("Free text is ignored. To use it, run init with --encoder auto.")
-    return _draft(requested, found, preset, [*_summary(source), *warnings])
+    return _draft(
+        requested,
+        found,
+        preset,
+        [
+            *_summary(source),
+            *(f"{own} To undo that, pass --{key} none." for key, own in reasons.items()),
+            *warnings,
+        ],
+    )
+
+
+def with_structure(
+    source: LabelledTable, requested: DataSettings, turned_off: Collection[str]
+) -> tuple[LabelledTable, DataSettings, dict[str, str]]:
+    """Looks for the `group` and the `time` that the user has neither named nor `turned_off`.
+
+    Returns the table and the settings with what it found, and a sentence on each, by that key.
+    """
+    y, table = source.labels(source.table, source.parse_options), source.table
+    spared = {table.find(name) for name, role in requested.columns.items() if role != "date"}
+    found: Raw = {"group_copies": "group" not in turned_off}
+    reasons, time = {}, requested.time
+    if not (time or requested.group or "time" in turned_off) and (
+        own := find_time(source, y, spared)
+    ):
+        found["time"] = time = own.column
+        reasons["time"] = f"The rows are split by time, on '{own.column}', because {own.reason}."
+    if not requested.group and "group" not in turned_off:
+        own = find_group(source, y, spared | {time or ""})
+        if own and not (
+            time and _recurs(table, own.column, parse_ordered(table, time, source.parse_options))
+        ):
+            found["group"] = own.column
+            reasons["group"] = (
+                f"'{own.column}' groups the rows, because {own.reason}. It is no input, and the "
+                "results are for new groups."
+            )
+    requested = requested.model_copy(update=found)
+    described = describe_columns(table, source.target, source.classes, requested)
+    source = replace(described, held_out=source.held_out)
+    if not (requested.group or time) and (copies := find_copies(source, y, requested)) is not None:
+        share = (np.bincount(copies)[copies] > 1).mean()
+        reasons["group"] = (
+            f"{share:.0%} of the rows have a copy or a near copy, which stays in their part."
+        )
+    return source, requested, reasons
+
+
+def _recurs(table: Table, name: str, times: NDArray[Any]) -> bool:
+    """Whether the latest rows mostly share the column's values with earlier ones, as shops do."""
+    index, late = distinct(table[name])[1], times > np.quantile(times, 0.8)
+    return bool(np.isin(index[late], index[~late]).mean() > 0.7) if late.any() else False
 
 
 def table_recipe(
@@ -105,10 +168,9 @@ def table_recipe(
     preset = {
         **recipe,
         **WITH_BLEND,
-        "repeats": chosen.folds or 3,
-        # A separate test file is there to be kept apart. In a split by time, training on the
-        # latest rows would flatter the calibration rows, which come before them.
-        "export": {"refit": not (requested.test_path or requested.time)},
+        **(FOR_EACH_CLASS if source.classes else {}),
+        "repeats": 3 if requested.time else chosen.folds or 3,
+        "export": {"refit": not requested.test_path},  # which is there to be kept apart
     }
     found: Raw = {
         "target": source.target,
@@ -140,11 +202,20 @@ def _split_for(
     spare = {} if len(y) >= MIN_ROWS else {"calibration": 0.0}
     holdout = parse(Split, spare | chosen | {"folds": None}, "data.split")
     if requested.time:
-        return holdout, []
+        times = len(np.unique(parse_ordered(source.table, requested.time, source.parse_options)))
+        rolling = {"folds": 5, "calibration": 0.0} | chosen
+        return (parse(Split, rolling, "data.split") if times >= MIN_TIMES else holdout), []
     split = parse(Split, split_for_table(len(y)) | chosen, "data.split")
     _, index, keys = split_table(source, y, requested.model_copy(update={"split": split}), seed)
     pool, wanted = index["train"], split.folds or MIN_FOLDS
     most, reason = most_folds(y[pool], source.classes, keys["group"][pool] if keys else None)
+    if (
+        keys
+        and "calibration" not in chosen
+        and independent_units(keys["group"][index["calibration"]]) < STEADY_GROUPS
+        and split.calibration
+    ):
+        return _split_for(source, y, requested, chosen | {"calibration": 0.0}, seed)
     if most < min(MIN_FOLDS, wanted):
         return holdout, [f"The study uses validation rows and no folds, because {reason}."]
     return split.model_copy(update={"folds": min(most, wanted)}), []
@@ -195,7 +266,8 @@ def _draft(requested: DataSettings, found: Raw, preset: Raw, summary: list[str])
         name = source.resolve().name if source.is_dir() else source.name
         place = RAW / (f"{key}_{name}" if RAW / name in copies else name)
         block[key], copies[place] = place.as_posix(), source
-    return Draft(parse(Settings, preset | {"data": block}), copies, summary)
+    classes = FOR_EACH_CLASS if requested.known_task() == "classification" else {}
+    return Draft(parse(Settings, classes | preset | {"data": block}), copies, summary)
 
 
 def _summary(data: LabelledTable) -> list[str]:
@@ -216,10 +288,8 @@ def recipe_for(data: Prepared, pilot: bool = True) -> Raw:
     A table's size does not tell how long to train: a noisy one overfits within a few epochs. So the
     `pilot` trains the base network once or twice, on training and validation rows only.
     """
-    rows, numbers = (
-        len(data.plan.folds[0].train),
-        data.pool.x.shape[1] - len(data.schema.category_sizes),
-    )
+    rows = len(data.plan.folds[0].train)
+    numbers = data.pool.x.shape[1] - len(data.schema.category_sizes)
     recipe = for_table(rows, numbers, real=not data.schema.classes)
     recipe = _adapt(recipe, data) if pilot else recipe
     return recipe | {"methods": methods_for_table(rows, recipe)}
@@ -237,11 +307,9 @@ def _adapt(recipe: Raw, data: Prepared) -> Raw:
     network, curve = min(
         zip(networks, curves, strict=True), key=lambda pair: min(pair[1].validation)
     )
-    epochs, best, loss = (
-        len(curve.validation),
-        1 + int(np.argmin(curve.validation)),
-        min(curve.validation),
-    )
+    epochs = len(curve.validation)
+    best = 1 + int(np.argmin(curve.validation))
+    loss = min(curve.validation)
     changes: Raw = {"epochs": min(epochs, max(MIN_EPOCHS, EPOCHS_PER_BEST * best))}
     if not data.schema.classes and best > 0.7 * epochs and loss < LITTLE_NOISE:
         changes["weight_decay"] = 0.003

@@ -17,6 +17,7 @@ RESULTS = Path("build/findings.json")
 MODELS = Path("models")
 REPORTS = Path("reports")
 PREDICTIONS = REPORTS / "predictions.parquet"
+PAGE = REPORTS / "report.html"
 FIGURES = REPORTS / "figures"
 EXPORT = Path("export")
 

@@ -146,6 +146,9 @@ def plans(settings: Settings) -> dict[str, dict[str, Any]]:
             else [],
             "blend": settings.blend.enabled,
             "export": settings.export.method,
+            # The report gives the export's own thresholds.
+            "refit": settings.export.refit
+            and bool(settings.evaluation.max_error or settings.evaluation.min_recall),
         },
         "plot": {"refit": settings.export.refit},
         "export": {"refit": settings.export.refit},
@@ -154,7 +157,8 @@ def plans(settings: Settings) -> dict[str, dict[str, Any]]:
     with_code = {
         name: {"code": code[name.partition("/")[0]], **content} for name, content in stages.items()
     }
-    return with_code | {"compute": settings.compute.model_dump()}  # no stage depends on that
+    # No stage depends on these two.
+    return with_code | {n: getattr(settings, n).model_dump() for n in ("compute", "tracking")}
 
 
 def files_read(settings: Settings) -> list[str | Path]:

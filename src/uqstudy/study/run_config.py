@@ -1,15 +1,18 @@
 """All the settings that decide one method's weights, and training by them."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from numpy.random import SeedSequence
+from numpy.typing import NDArray
 
 from uqstudy.data.prepared import Prepared
 from uqstudy.distributions.outputs import AnyOutput, output_for
@@ -19,11 +22,13 @@ from uqstudy.errors import SettingError
 from uqstudy.evaluation.probes import rows_to_predict
 from uqstudy.methods import AnyMethod
 from uqstudy.models.fitting import fit_repeats
+from uqstudy.models.forecast import Forecast, detrended
 from uqstudy.models.network_model import AnyNetwork, ModelSpec
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.models.references import AnyReference, ReferenceModel
 from uqstudy.models.references.estimator import Estimator
 from uqstudy.models.references.reference import Problem
+from uqstudy.models.trend import Trend
 from uqstudy.networks.custom import Custom, Factory, import_factory, with_weights
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import BASE, Options
@@ -109,7 +114,9 @@ class ReferenceConfig(Options):
     def own_files(self) -> list[Path]:
         return [self.method.file] if isinstance(self.method, Estimator) else []
 
-    def fit(self, data: Prepared) -> TrainedMethod:
+    def fit(self, data: Prepared, queries_of: Callable[[int], Any] | None = None) -> TrainedMethod:
+        """`queries_of` lists the rows that evaluation will ask a repeat about."""
+        queries_of = queries_of or partial(rows_to_predict, data, self.seed)
         for library in self.method.libraries:  # so that importing does not count as training time
             import_module(library)
         start, (target, inputs), models = time.perf_counter(), shape_of(data), []
@@ -120,7 +127,7 @@ class ReferenceConfig(Options):
                     for own in (data.training_rows(repeat), data.validation_rows(repeat))
                 )
                 seed = int(SeedSequence(self.seed, spawn_key=[repeat]).generate_state(1)[0])
-                queries = partial(rows_to_predict, data, self.seed, repeat)
+                queries = partial(queries_of, repeat)
                 problem = Problem(training, validation, target, inputs, seed, queries)
                 models.append(ReferenceModel.fit(self.method, problem))
                 progress.of(None)(repeat + 1)
@@ -138,10 +145,38 @@ def train(
     base: TrainedMethod | None = None,
 ) -> TrainedMethod:
     """Trains all repeats of one method. `base` saves the methods that start from it training it."""
+    if not data.plan.origins:
+        return _fit(config, data, executor, base)
+    residual, trends = detrended(data, shape_of(data)[1], repeats := config.repeats)
+    config = config.model_copy(update={"repeats": len(trends)})
+    if isinstance(config, ReferenceConfig):
+        with errors_under_key(config.key):
+            trained = config.fit(residual, partial(_queries_in_time, data, config.seed, trends))
+    else:
+        parts = (
+            [m.part if isinstance(m, Forecast) else m for m in (*base.models, *base.at_origins)]
+            if base
+            else []
+        )
+        trained = _fit(config, residual, executor, base and replace(base, models=parts))
+    models = [Forecast(t, own) if t else own for t, own in zip(trends, trained.models, strict=True)]
+    return replace(trained, models=models[:repeats], at_origins=models[repeats:])
+
+
+def _fit(
+    config: MethodConfig, data: Prepared, executor: Executor | None, base: TrainedMethod | None
+) -> TrainedMethod:
     with errors_under_key(config.key):
         return (
             config.fit(data, executor, base) if isinstance(config, RunConfig) else config.fit(data)
         )
+
+
+def _queries_in_time(
+    data: Prepared, seed: int, trends: list[Trend | None], repeat: int
+) -> NDArray[Any]:
+    rows, trend = np.concatenate([data.pool.x, rows_to_predict(data, seed, 0)]), trends[repeat]
+    return trend.in_periods(rows) if trend else rows
 
 
 def shape_of(data: Prepared) -> tuple[Target, InputSpec]:

@@ -46,6 +46,10 @@ class ExportSettings(Options):
     refit: bool = Field(False, description="train it again, with the test rows too")
 
 
+class TrackingSettings(Options):
+    rows: bool = Field(False, description="true also uploads predictions and galleries to MLflow")
+
+
 class BlendSettings(Options):
     enabled: bool = Field(False, description="adds a row that mixes the best methods")
 
@@ -75,6 +79,7 @@ class Settings(Options):
     blend: BlendSettings = BlendSettings()
     evaluation: Evaluation = Evaluation()
     export: ExportSettings = ExportSettings()
+    tracking: TrackingSettings = TrackingSettings()
     compute: Compute = Field(Compute(), description="changing it retrains nothing")
 
     @field_validator("methods", mode="before")
@@ -128,10 +133,8 @@ class Settings(Options):
             return ReferenceConfig(key=key, method=block, seed=self.seed, repeats=self.repeats)
         assert isinstance(block, Overrides)
         changed = self.training.model_dump() | block.training
-        training, output = (
-            parse(Training, changed, f"methods.{key}.training"),
-            block.output or self.network.output,
-        )
+        training = parse(Training, changed, f"methods.{key}.training")
+        output = block.output or self.network.output
         return RunConfig(
             key=key,
             reuses_base=key != BASE and (training, output) == (self.training, self.network.output),

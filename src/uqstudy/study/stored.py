@@ -49,7 +49,14 @@ def train_into(folder: Path, key: str, data: Prepared, base: TrainedMethod | Non
         trained = train(config, data, executor, base)
     for repeat, model in enumerate(trained.models):
         model.save(folder / f"repeat_{repeat}")
-    description = {"kind": trained.kind, "output": trained.output, "inputs": inputs}
+    for origin, model in enumerate(trained.at_origins):
+        model.save(folder / f"origin_{origin}")
+    description = {
+        "kind": trained.kind,
+        "output": trained.output,
+        "inputs": inputs,
+        "origins": len(trained.at_origins),
+    }
     write_versioned(folder / HISTORY_FILE, description | trained.history.model_dump())
     return trained
 
@@ -61,8 +68,11 @@ def load_trained(key: str, folder: Path | None = None, lazily: bool = False) -> 
     factory = config.factory() if isinstance(config, RunConfig) else None
     opened = SavedModel if lazily else load
     repeats = [opened(folder / f"repeat_{r}", factory) for r in range(config.repeats)]
+    origins = [opened(folder / f"origin_{n}", factory) for n in range(saved["origins"])]
     version = hash_of(file_hash(plan_of(f"train/{key}")), file_hash(folder))
-    return TrainedMethod(saved["kind"], saved["output"], repeats, History(**saved), version)
+    return TrainedMethod(
+        saved["kind"], saved["output"], repeats, History(**saved), version, origins
+    )
 
 
 def current_base(data: Prepared) -> TrainedMethod | None:

@@ -26,7 +26,7 @@ class ClassAnswers(Answers[ClassPredictive]):
 
     @cached_property
     def sets(self) -> Tensor:
-        """Whether each class is in each row's set: (rows, classes). The likeliest always is."""
+        """Whether each class is in each row's set: (rows, classes). No set is empty."""
         own, probs = self.calibrator, self.predictive.probs
         if own.bound is None:  # the fewest classes that hold enough probability, with no guarantee
             ranked, order = probs.sort(descending=True, stable=True)
@@ -37,7 +37,9 @@ class ClassAnswers(Answers[ClassPredictive]):
             if own.class_bounds
             else self.bounds(own.bound)[:, None]
         )
-        return (1 - probs <= bounds).scatter(1, self.predictive.prediction[:, None], True)
+        sets, likeliest = 1 - probs <= bounds, self.predictive.prediction[:, None]
+        added = own.holds_likeliest | ~sets.any(1, keepdim=True)
+        return sets | torch.zeros_like(sets).scatter(1, likeliest, added)
 
     @cached_property
     def decision(self) -> Tensor:
@@ -51,7 +53,7 @@ class ClassAnswers(Answers[ClassPredictive]):
 
     @property
     def doubt(self) -> Tensor:
-        return 1 - self.predictive.confidence
+        return 1 - self.predictive.probs.gather(1, self._certified[:, None])[:, 0]
 
     @property
     def nonconformity(self) -> Tensor:
@@ -63,15 +65,15 @@ class ClassAnswers(Answers[ClassPredictive]):
 
     @property
     def wrong(self) -> Tensor:
-        return self.predictive.prediction != self.y
+        return self._certified != self.y
 
     @property
     def errors(self) -> Tensor:
-        return self.wrong.double()
+        return (self.predictive.prediction != self.y).double()
 
     @property
     def expected_squared_errors(self) -> Tensor:
-        return self.doubt
+        return 1 - self.predictive.confidence
 
     def _own_columns(self, epistemic: Tensor) -> tuple[Columns, Columns]:
         own, names = self.predictive, np.array(self.task.classes, dtype=object)
@@ -87,7 +89,7 @@ class ClassAnswers(Answers[ClassPredictive]):
     def _own_scores(self) -> dict[str, Tensor | None]:
         probs, costs = self.predictive.probs, self.calibrator.costs
         return {
-            "accuracy": ~self.wrong,
+            "accuracy": 1 - self.errors,
             "confidence": self.predictive.confidence,
             "brier": probs.square().sum(1) - 2 * self._of_target(probs) + 1,
             "set_size": self.sets.sum(1),
@@ -97,6 +99,11 @@ class ClassAnswers(Answers[ClassPredictive]):
             "_target": self.y,
             "_probs": probs,
         }
+
+    @property
+    def _certified(self) -> Tensor:
+        by_decision = self.calibrator.certifies == "decision"
+        return self.decision if by_decision else self.predictive.prediction
 
     def _of_target(self, by_class: Tensor) -> Tensor:
         return by_class.gather(1, self.y[:, None])[:, 0]
@@ -125,11 +132,9 @@ class Classification(Task):
 
     def summarise(self, scores: Scores, train: Rows, settings: "Evaluation") -> dict[str, float]:
         """Recall and its like are of the positive class or, without one, means over the classes."""
-        y, probs, positive = (
-            scores["_target"],
-            scores.pop("_probs"),
-            self.positive_class(train, settings),
-        )
+        y = scores["_target"]
+        probs = scores.pop("_probs")
+        positive = self.positive_class(train, settings)
         if positive is not None:  # of all classes' probabilities, the figures need only these
             scores["_positive"] = probs[:, positive].copy()
         each = [
@@ -138,7 +143,7 @@ class Classification(Task):
         ]
         return {name: float(np.mean([own[name] for own in each])) for name in each[0]} | {
             "ece": statistics.ece(scores["confidence"], scores["accuracy"]),
-            "aurc": statistics.aurc(scores["_doubt"], scores["_error"]),
+            "aurc": statistics.aurc(1 - scores["confidence"], scores["_error"]),
         }
 
     def calibration_curves(self, scores: Scores, repeats: int) -> dict[str, tuple[Any, Any]]:

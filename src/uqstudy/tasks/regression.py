@@ -60,6 +60,14 @@ class RealAnswers(Answers[RealPredictive]):
     def wrong(self) -> Tensor:
         return self.errors > (self.calibrator.max_error or 0)
 
+    @property
+    def stretch_needed(self) -> Tensor:
+        """How far each distribution must stretch for its own interval to hold the target."""
+        mean = self.predictive.mean
+        (lower, upper) = self.predictive.interval(self.calibrator.coverage)
+        reach = torch.where(self.y > mean, upper - mean, mean - lower)
+        return (self.y - mean).abs() / reach.clamp(min=0.1 * self.predictive.sd)
+
     def _own_columns(self, epistemic: Tensor) -> tuple[Columns, Columns]:
         return {
             "mean": self.mean,
@@ -105,7 +113,7 @@ class Regression(Task):
         return {"rmse": rmse(scores["_error"])}
 
     def calibration_curves(self, scores: Scores, repeats: int) -> dict[str, tuple[Any, Any]]:
-        pit, sd, error = scores["_pit"], scores["_doubt"], scores["_error"]
+        pit, sd, error = scores["_pit"], np.sqrt(scores["_unsure"]), scores["_error"]
         density, edges = np.histogram(pit.clip(0, 1), 10, (0, 1), density=True)
         levels, bins = np.linspace(0, 1, 21)[1:-1], np.array_split(sd.argsort(), min(8, len(sd)))
         return {

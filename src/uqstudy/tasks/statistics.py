@@ -1,6 +1,7 @@
 """Statistics that are more than a mean over rows, and 95% intervals."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,13 +84,35 @@ class Estimate(Options):
     high: float | None
 
 
-def margin(values: Sequence[float] | Values) -> float | None:
-    """The half-width of Student's 95% interval of the mean. One value has none."""
+def margin(values: Sequence[float] | Values, groups: NDArray[Any] | None = None) -> float | None:
+    """The half-width of Student's 95% interval of the mean, with any groups as its units."""
     from scipy.special import stdtrit
 
-    if len(values) < 2:
+    index = np.arange(len(values)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    if (units := index.max(initial=0) + 1) < 2:
         return None
-    return float(stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / np.sqrt(len(values)))
+    sums = np.bincount(index, np.asarray(values) - np.mean(values))
+    return float(
+        stdtrit(units - 1, 0.975) * np.sqrt(sums @ sums * units / (units - 1)) / len(values)
+    )
+
+
+def effective_rows(values: NDArray[Any], groups: NDArray[Any] | None) -> float:
+    """How many independent rows would tell the values' mean as well as these grouped ones do."""
+    if groups is None:
+        return len(values)
+    index = np.unique(groups, return_inverse=True)[1]
+    sums, units = np.bincount(index, values - values.mean()), independent_units(groups)
+    if len(sums) < 2 or not sums.any():
+        return units
+    variance_of_mean = sums @ sums * len(sums) / (len(sums) - 1) / len(values) ** 2
+    return float(np.clip(values.var() / variance_of_mean, units, len(values)))
+
+
+def independent_units(groups: NDArray[Any]) -> float:
+    """The number of groups, or fewer where their sizes differ (Kish's effective sample size)."""
+    sizes = np.unique(groups, return_counts=True)[1]
+    return float(sizes.sum() ** 2 / (sizes @ sizes)) if len(sizes) else 0.0
 
 
 def share_estimate(count: float, rows: int) -> Estimate:

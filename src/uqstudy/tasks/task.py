@@ -84,9 +84,8 @@ class Answers(ABC, Generic[P]):
     def accepted(self) -> Tensor:
         """Whether each row is familiar, and sure enough for `evaluation.max_error`."""
         own = self.calibrator
-        if own.threshold is None:
-            return torch.full((len(self.rows),), own.max_error is None)
-        return (self.doubt <= own.threshold) & (own.accepts_unfamiliar | ~self.unfamiliar)
+        sure = own.max_error is None if own.threshold is None else self.doubt <= own.threshold
+        return sure & (own.accepts_unfamiliar | ~self.unfamiliar)
 
     @property
     @abstractmethod
@@ -135,7 +134,7 @@ class Answers(ABC, Generic[P]):
             "aleatoric": self.predictive.aleatoric,
             "epistemic": self.predictive.epistemic,
             "unfamiliar_share": self.unfamiliar,
-            "_doubt": self.doubt,
+            "_unsure": self.expected_squared_errors,
             "_error": self.errors,
             "_accepted": self.accepted,
             "_wrong": self.wrong,

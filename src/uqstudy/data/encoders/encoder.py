@@ -22,6 +22,14 @@ KEY = "data.encoder"
 DEFAULTS = {"images": "facebook/dinov2-small", "text": "sentence-transformers/all-MiniLM-L6-v2"}
 # Settings, vocabularies and weights. Never code or a pickle.
 PATTERNS = ["*.json", "*.txt", "*.model", "model*.safetensors"]
+# A local folder may hold more, such as the data that the model was tuned on.
+OWN_FILES = (
+    *("config.json", "*_config.json", "config_*.json", "[0-9]_*/config.json", "modules.json"),
+    *("tokenizer.json", "special_tokens_map.json", "added_tokens.json", "vocab.json", "vocab.txt"),
+    *("merges.txt", "*piece*.model", "tokenizer.model", "spm.model"),
+    *("model*.safetensors", "model*.index.json"),
+)
+COPIED = [f"**/{pattern}" for pattern in PATTERNS]  # all files of a copy in an export
 _MARKERS = {"images": "preprocessor_config.json", "text": "tokenizer_config.json"}
 
 
@@ -48,21 +56,21 @@ def check_installed() -> None:
         raise SettingError(KEY, f"an encoder needs the package transformers. {advice}")
 
 
-def files_of(folder: Path) -> list[Path]:
-    found = {file for pattern in PATTERNS for file in folder.rglob(pattern)}
+def files_of(folder: Path, patterns: Sequence[str] = OWN_FILES) -> list[Path]:
+    found = {file for pattern in patterns for file in folder.glob(pattern)}
     return sorted(f for f in found if not any(p[0] == "." for p in f.relative_to(folder).parts))
 
 
-def copy_encoder(source: Path, target: Path) -> None:
-    for file in files_of(source):
+def copy_encoder(source: Path, target: Path, patterns: Sequence[str]) -> None:
+    for file in files_of(source, patterns):
         copy = target / file.relative_to(source)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
 
 
-def checksum(folder: Path) -> str:
+def checksum(folder: Path, patterns: Sequence[str] = OWN_FILES) -> str:
     digest = hashlib.sha256()
-    for file in files_of(folder):
+    for file in files_of(folder, patterns):
         with file.open("rb") as content:
             digest.update(hashlib.file_digest(content, "sha256").digest())
     return digest.hexdigest()[:16]
@@ -111,6 +119,7 @@ class Encoder(Options):
     flops: int  # for one image, or one short text
     latency_ms: float  # likewise
     _folder: Path = PrivateAttr()
+    _files: Sequence[str] = PrivateAttr(OWN_FILES)
     _cache: "FeatureCache | None" = PrivateAttr(None)
 
     def attach(self, folder: Path, cache: "FeatureCache | None" = None) -> None:
@@ -120,12 +129,13 @@ class Encoder(Options):
     def load(self, parent: Path) -> None:
         """Checks and loads the files of an export, so that it can then be moved or deleted."""
         self.attach(parent / FOLDER)
-        if checksum(self._folder) != self.checksum:
+        self._files = COPIED
+        if checksum(self._folder, COPIED) != self.checksum:
             raise damaged(self._folder)
         _ = self.network
 
     def save(self, parent: Path) -> None:
-        copy_encoder(self._folder, parent / FOLDER)
+        copy_encoder(self._folder, parent / FOLDER, self._files)
 
     @cached_property
     def network(self) -> "EncoderNetwork":

@@ -89,10 +89,8 @@ class ImageSet:
     def split(
         self, settings: DataSettings, seed: int, always_test: Sequence[int] = ()
     ) -> dict[str, splitting.Index]:
-        count, shares = (
-            self.separate_test_from or len(self.y),
-            settings.split.shares(bool(self.separate_test_from)),
-        )
+        count = self.separate_test_from or len(self.y)
+        shares = settings.split.shares(bool(self.separate_test_from))
         fixed = (
             np.arange(count, len(self.y))
             if self.separate_test_from

@@ -1,5 +1,6 @@
 """How each kind of column becomes network inputs. All is fitted on training rows."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from enum import IntEnum
@@ -96,6 +97,7 @@ class NumberColumn(Column):
     soft_limit: float  # standardised values beyond it grow only logarithmically
     own_format: ParseOptions = ParseOptions()  # what this column's own training cells proved
     limits: list[float]  # of the first input, beyond which a value is far off
+    is_time: bool = False  # the rows' time, along which a `Forecast` extrapolates
     unit: str | None = None  # that the training cells were written with; see `units`
 
     @property
@@ -128,11 +130,19 @@ class NumberColumn(Column):
         column = blank.model_copy(update=fitted)
         return column.model_copy(update=column.extent(present)) if len(present) else column
 
+    def as_time(self) -> Self:
+        """Every new row is later than the training rows, so no limit may bend or flag its time."""
+        unbounded = {"soft_limit": MAX_DISTANCE, "limits": [-MAX_DISTANCE, MAX_DISTANCE]}
+        return self.model_copy(update=unbounded | {"is_time": True})
+
     def extent(self, values: Values) -> dict[str, Any]:
         """Returns the fields that follow from the range of the training values."""
         low, high = self.inputs(np.array([values.min(), values.max()]))[:, 0].tolist()
         margin = max(1.0, (high - low) / 4)
-        return {"limits": [low - margin, high + margin]}
+        # Rounded outwards, so that the extreme values cannot be read back.
+        return {
+            "limits": [math.floor(10 * (low - margin)) / 10, math.ceil(10 * (high + margin)) / 10]
+        }
 
     @staticmethod
     def notation(cells: Cells) -> dict[str, Any]:
@@ -220,9 +230,8 @@ class DateColumn(NumberColumn):
         return any(map(reads_two_ways, distinct(cells)[0]))
 
     def extent(self, values: Values) -> dict[str, Any]:
-        first, last = float(values.min()), float(values.max())
-        gaps = 5 * (last - first) / len(values)  # other rows of the same period reach this far
-        first, last = first - gaps, last + gaps
+        gaps = 5 * np.ptp(values) / len(values)  # other rows of the same period reach this far
+        first, last = float(values.min() - gaps), float(values.max() + gaps)
         reach = 10 * max(last - first, YEAR)  # a date further away can hardly be meant
         return {"period": [first, last], "plausible": [first - reach, last + reach]}
 
@@ -239,7 +248,9 @@ class DateColumn(NumberColumn):
         cycles = np.hstack([np.sin(angles), np.cos(angles)])
         first, last = self.period
         cycles[:, ::3] *= last - first > 0.95 * YEAR
-        return np.hstack([super().inputs(values.clip(first, last)), cycles])
+        return np.hstack(
+            [super().inputs(values if self.is_time else values.clip(first, last)), cycles]
+        )
 
     def far_off(self, values: Values, inputs: NDArray[Any]) -> NDArray[np.bool_]:
         return (values < self.plausible[0]) | (values > self.plausible[1])

@@ -101,6 +101,9 @@ def describe_columns(
         for name, cells in table.columns.items()
         if name != target
     }
+    time = table.find(settings.time) if settings.time else None
+    if time in inferred_roles and time not in given and inferred_roles[time].role == "identifier":
+        inferred_roles[time] = InferredRole("number", "the time")
     if settings.encoder:
         texts = (name for name, guess in inferred_roles.items() if guess.reason == FREE_TEXT)
         inferred_roles |= dict.fromkeys(texts, InferredRole("text", FREE_TEXT))

@@ -25,10 +25,14 @@ SAMPLE = 5000
 MOSTLY = 0.9  # a column stays one of numbers or dates despite a few stray words
 MAX_NUMBERED_CLASSES = 20
 FREE_TEXT = "free text"
-_BY_NAME, _FROM_ONE = "by its name", "numbers the rows"
+_BY_NAME, _BY_FORM, _FROM_ONE = "by its name", "by its form", "numbers the rows"
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|nr)\.?$|^id[\W_]|nummer$|^__index_level_)"
     r"|[a-z](Id|ID)$"
+)
+# An email address, a UUID or a phone number with its country.
+_ADDRESS = re.compile(
+    r"\S+@\S+\.\w+|[0-9a-f]{8}(-?[0-9a-f]{4}){6}|\+\d[\d ()/-]{9,}", re.IGNORECASE
 )
 _POSTCODE_NAME = re.compile(r"(^|[\W_])(zip|plz|post(al)?)[\W_]?(code)?$", re.IGNORECASE)
 _INDEX_NAME = re.compile(r"index|column 1|unnamed.*", re.IGNORECASE)
@@ -52,11 +56,11 @@ def infer_role(name: str, cells: Cells) -> InferredRole:
         return InferredRole("category")
     found = _role_of(name, cells, present)
     measured = [text for text in present if _MEASUREMENT.fullmatch(text)]
-    explained = found.role in ("number", "date") or found.reason in (_BY_NAME, _FROM_ONE)
+    explained = found.role in ("number", "date") or found.reason in (_BY_NAME, _BY_FORM, _FROM_ONE)
     if explained or 2 * len(measured) < len(present) or len(set(measured)) <= MANY_VALUES:
         return found
     warning = (
-        f"'{name}' has cells such as '{measured[0][:40]}', and is not used as a number. If it is "
+        f"'{name}' has cells that look like measurements, and is not used as a number. If it is "
         f"one, write all its cells in one unit and pass --column {shlex.quote(f'{name}=number')}."
     )
     return replace(found, warning=warning)
@@ -68,6 +72,8 @@ def _role_of(name: str, cells: Cells, present: list[str]) -> InferredRole:
     whole = all(value.is_integer() for value in values)
     if UNNAMED.fullmatch(name) and is_text(cells) and (cells != "").mean() < 0.1:
         return InferredRole("ignored", "notes beside the table")
+    if _are_addresses(present):
+        return InferredRole("identifier", _BY_FORM)
     if _IDENTIFIER_NAME.search(name) and whole:
         return InferredRole("identifier" if uniqueness > 0.5 else "category", _BY_NAME)
     if _are_numbers(present):
@@ -94,9 +100,23 @@ def _role_of(name: str, cells: Cells, present: list[str]) -> InferredRole:
     wordy = np.mean([len(text.split()) for text in present]) > 3
     if wordy and uniqueness > 0.5:
         return InferredRole("ignored", FREE_TEXT)
-    if uniqueness > 0.95:
+    if uniqueness > (0.95 if len(present) < 100 or is_postcode(name) else 0.7):
         return InferredRole("identifier", "nearly every value differs")
     return InferredRole("category")
+
+
+def names_an_entity(name: str, texts: list[str]) -> bool:
+    """Whether the column's name, or the form of its values, is that of an identifier."""
+    return bool(_IDENTIFIER_NAME.search(name)) or _are_addresses(texts)
+
+
+def is_postcode(name: str) -> bool:
+    return bool(_POSTCODE_NAME.search(name))
+
+
+def _are_addresses(texts: list[str]) -> bool:
+    sample = [text for text in texts[:SAMPLE] if text]
+    return 2 * sum(bool(_ADDRESS.fullmatch(text)) for text in sample) > len(sample)
 
 
 def _are_numbers(present: list[str]) -> bool:

@@ -93,8 +93,13 @@ class Schema(Options):
         return [column for column in self.columns if isinstance(column, CategoryColumn)]
 
     @property
+    def time(self) -> NumberColumn | None:
+        return next((c for c in self.columns if isinstance(c, NumberColumn) and c.is_time), None)
+
+    @property
     def first_date(self) -> DateColumn | None:
-        return next((own for own in self.columns if isinstance(own, DateColumn)), None)
+        """The time, if that is a date."""
+        return next((c for c in (self.time, *self.columns) if isinstance(c, DateColumn)), None)
 
     @property
     def category_sizes(self) -> list[int]:

@@ -1,5 +1,6 @@
 """Gradient-boosted trees, from LightGBM (Ke et al. 2017)."""
 
+import re
 from typing import Any, Literal
 
 import numpy as np
@@ -22,6 +23,7 @@ from uqstudy.models.references.reference import (
 )
 from uqstudy.networks.inputs import InputSpec
 
+_RANGE = re.compile(r"\[[-+\d.e]+:[-+\d.e]+\]")  # an input's extremes, which prediction ignores
 PATIENCE = 50  # rounds without a better validation loss
 ROWS_FOR_THREADS = 256
 MAX_ROWS_FOR_SCALE = 30_000
@@ -53,7 +55,7 @@ class BoostedTrees(Reference):
         else:
             boosters, arrays = self._fit_real(problem)
         arrays |= {
-            name: np.frombuffer(booster.model_to_string().encode(), np.uint8)
+            name: np.frombuffer(_RANGE.sub("[0:1]", booster.model_to_string()).encode(), np.uint8)
             for name, booster in boosters.items()
         }
         roots = [

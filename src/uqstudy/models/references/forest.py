@@ -170,11 +170,9 @@ def mean_histograms(trees: Arrays, x: Array) -> Array:
 
 def _leaves(trees: Arrays, x: Array) -> Array:
     """Sends all rows down all trees, a level at a time. Returns the leaves (trees × rows,)."""
-    features, thresholds, children = (
-        trees["features"],
-        trees["thresholds"],
-        trees["children"].ravel(),
-    )
+    features = trees["features"]
+    thresholds = trees["thresholds"]
+    children = trees["children"].ravel()
     leaves = trees["roots"].repeat(len(x))
     active, nodes, cells = np.arange(len(leaves)), leaves, x.ravel()
     row_starts = active % len(x) * x.shape[1]

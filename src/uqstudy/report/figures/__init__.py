@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 
 from uqstudy.evaluation.results import Results, Scoreboard
 from uqstudy.files.cache import memo
-from uqstudy.report.document import Picture
+from uqstudy.report.document import Block, OfRows, Picture
 from uqstudy.report.figures import calibration, comparison, novelty, one_input, style
 
 Draw = Callable[[Any], Figure]
@@ -28,10 +28,11 @@ FOR_ALL: list[Draw] = [
     *(comparison.quality_cost, comparison.by_method, comparison.members, comparison.learning),
     *(calibration.risk_coverage, novelty.unfamiliar, novelty.shift),
 ]
+OF_ROWS = novelty.gallery, one_input.density, one_input.bands  # which show the rows themselves
 FILE = "figure.png"
 
 
-def draw_figures(results: Results, folder: Path, cache: Path, code: str) -> dict[str, Picture]:
+def draw_figures(results: Results, folder: Path, cache: Path, code: str) -> dict[str, Block]:
     """A figure is drawn again only if what it is given has changed, or `code`, a hash of ours."""
     of_methods = FOR_ALL + [getattr(calibration, name) for name in results.terms.figures]
     of_methods += [one_input.density, one_input.bands] if results.data.points else []
@@ -56,11 +57,13 @@ def draw_figures(results: Results, folder: Path, cache: Path, code: str) -> dict
         )
 
     folder.mkdir(parents=True, exist_ok=True)
-    pictures = {}
+    pictures: dict[str, Block] = {}
     for draw, file in zip(given, files, strict=True):
-        path = shutil.copyfile(file, folder / f"{draw.__name__}.png")
+        private = draw in OF_ROWS and not results.data.public
+        path = file if private else shutil.copyfile(file, folder / f"{draw.__name__}.png")
         title, _, caption = cleandoc(draw.__doc__ or "").partition(".\n\n")
-        pictures[draw.__name__] = Picture(path, title, " ".join(caption.split()))
+        picture = Picture(path, title, " ".join(caption.split()))
+        pictures[draw.__name__] = OfRows([picture]) if private else picture
     return pictures
 
 

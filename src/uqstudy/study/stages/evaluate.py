@@ -6,11 +6,12 @@ from uqstudy.data.preparing import with_columns
 from uqstudy.evaluation.comparison import compare
 from uqstudy.evaluation.predictions import write_predictions
 from uqstudy.evaluation.results import Results
-from uqstudy.evaluation.shipment import Shipment
+from uqstudy.evaluation.shipment import Shipment, with_refit
 from uqstudy.files.cache import Cache
 from uqstudy.files.csv_writer import write_csv
 from uqstudy.files.storage import read_model, read_versioned, write_json, write_versioned
 from uqstudy.options import AUTO, listed
+from uqstudy.study.exporting import shipped
 from uqstudy.study.layout import CACHE, PREDICTIONS, PREPARED, REPORTS, RESULTS, SHIPMENT, plan_of
 from uqstudy.study.stored import load_trained, planned_data
 from uqstudy.training.executor import Compute, choose_device
@@ -28,8 +29,10 @@ def main() -> None:
     results = compare(trained, data, settings, **choices, cache=cache, device=device)
 
     write_predictions(PREDICTIONS, results, trained, data, cache, device)
-    _write_results(results)
     shipment = Shipment.of(results) if results.exported else results.selection
+    if plan["refit"] and isinstance(shipment, Shipment):
+        results = with_refit(results, shipped(shipment, data, True, cache.code))
+    _write_results(results)
     write_versioned(SHIPMENT, shipment.model_dump() | {"code": cache.code})
     evaluated = [key for key in results.methods if key in cache.computed]
     print(f"Evaluated {listed(evaluated) or 'nothing'}, of {len(results.methods)} methods.")

@@ -2,19 +2,19 @@
 
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.preparing import with_columns
-from uqstudy.evaluation.shipment import Shipment, ship
-from uqstudy.files.cache import Cache
+from uqstudy.evaluation.shipment import Shipment
 from uqstudy.files.export_folder import NOTHING_EXPORTED
 from uqstudy.files.storage import read_versioned
 from uqstudy.files.writing import write_together
 from uqstudy.shipping.flavor import save_export
-from uqstudy.study.layout import CACHE, EXPORT, PREPARED, SHIPMENT, plan_of
-from uqstudy.study.stored import load_trained, planned_data, refitted
+from uqstudy.study.exporting import shipped
+from uqstudy.study.layout import EXPORT, PREPARED, SHIPMENT, plan_of
+from uqstudy.study.stored import planned_data
 
 
 def main() -> None:
     content, refit = read_versioned(SHIPMENT), read_versioned(plan_of("export"))["refit"]
-    cache = Cache(CACHE / ("refit" if refit else "evaluate"), content.pop("code"))
+    code = content.pop("code")
     if "reason" in content:
         message = f"No model was exported. {content['reason']} Or name export.method."
         write_together(EXPORT, {NOTHING_EXPORTED: f"{message}\n".encode()})
@@ -22,8 +22,5 @@ def main() -> None:
         return
     shipment, data = Shipment(**content), Prepared.load(PREPARED)
     data = with_columns(data, shipment.settings.named_columns, planned_data())
-    data = data.for_refit() if refit else data
-    trained = {key: refitted(key, data) if refit else load_trained(key) for key in shipment.methods}
-
-    save_export(ship(shipment, trained, data, cache), EXPORT)
+    save_export(shipped(shipment, data, refit, code), EXPORT)
     print(f"Exported {shipment.method} to {EXPORT}")

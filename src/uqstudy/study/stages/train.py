@@ -13,4 +13,5 @@ def main(key: str) -> None:
     trained = train_into(MODELS / key, key, data, base)
     if key == BASE:
         BASE_TRAINED.write_bytes(b"This never changes. It makes DVC train the base first.\n")
-    print(f"Trained {key}: {trained.history.seconds / len(trained.models):.2f} s for each repeat")
+    seconds = trained.history.seconds / (len(trained.models) + len(trained.at_origins))
+    print(f"Trained {key}: {seconds:.2f} s for each repeat")

@@ -12,7 +12,8 @@ from uqstudy.evaluation.results import Results
 from uqstudy.files.hashes import file_hash, hash_of
 from uqstudy.files.storage import read_versioned
 from uqstudy.options import BLEND
-from uqstudy.study.layout import EXPORT, PREDICTIONS, REPORTS, plan_of
+from uqstudy.report.document import page_without_rows
+from uqstudy.study.layout import EXPORT, PAGE, PREDICTIONS, REPORTS, plan_of
 from uqstudy.training.history import LossCurve
 
 MAX_VALUE = 6000  # MLflow's limit on a parameter
@@ -30,14 +31,16 @@ class Run:
     curves: dict[str, list[float]]
     settings: str  # as YAML
     artifacts: list[Path]  # files and folders, logged under their paths in the study
+    page: str  # the report
     export_hash: str | None  # None unless this method is the exported one
 
 
 def describe_runs(results: Results) -> list[Run]:
     exported = results.exported
     data, evaluation = (read_versioned(plan_of(stage)) for stage in ("prepare", "evaluate"))
-    report, origin = file_hash(REPORTS / "report.html"), _origin(results)
-    reports = [path for path in sorted(REPORTS.iterdir()) if path != PREDICTIONS]
+    report, origin = file_hash(PAGE), _origin(results)
+    reports = [path for path in sorted(REPORTS.iterdir()) if path not in (PREDICTIONS, PAGE)]
+    rows, page = read_versioned(plan_of("tracking"))["rows"], PAGE.read_text("utf-8")
     runs = []
     for key, method in results.methods.items():
         training = _training_plan(key, results)
@@ -54,14 +57,15 @@ def describe_runs(results: Results) -> list[Run]:
             Run(
                 name=key,
                 identity=hash_of(key, settings, decisive),
-                artifacts_version=f"{report}-{key == exported}",
+                artifacts_version=f"{report}-{key == exported}-{rows}",
                 params=_flattened(settings),
                 origin=origin,
                 current_tags={"recommended": str(key == results.selection.method).lower()},
                 metrics=method.means | {"validation_nll_calibrated": method.validation_nll},
                 curves=_curves(method.curves),
                 settings=yaml.safe_dump(settings, allow_unicode=True, sort_keys=False),
-                artifacts=[*reports, *([PREDICTIONS] if key == exported else [])],
+                artifacts=[*reports, *([PREDICTIONS] if rows and key == exported else [])],
+                page=page if rows else page_without_rows(page),
                 export_hash=file_hash(EXPORT / "data") if key == exported else None,
             )
         )

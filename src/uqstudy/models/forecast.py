@@ -1,0 +1,90 @@
+"""A model of rows in time: a trend, and any other model on what the trend leaves over."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from uqstudy.data.prepared import Prepared
+from uqstudy.data.rows import Rows
+from uqstudy.data.splitting import Fold, SplitPlan
+from uqstudy.data.tables.schema import Schema
+from uqstudy.distributions.predictive import Predictive
+from uqstudy.distributions.real import RealPredictive
+from uqstudy.files.storage import read_model, versioned_bytes
+from uqstudy.models.predictor import SPEC_FILE, Costs, Predictor
+from uqstudy.models.trend import Trend, fit_trends
+from uqstudy.networks.inputs import InputSpec
+from uqstudy.options import Options
+
+
+class ForecastSpec(Options):
+    kind: Literal["forecast"] = "forecast"
+    trend: Trend
+
+
+@dataclass(frozen=True)
+class Forecast(Predictor):
+    """Its distribution widens with the time since its last training row."""
+
+    trend: Trend
+    part: Predictor
+
+    def predict(self, x: Tensor | ArrayLike) -> Predictive:
+        rows = self.trend.inputs.as_rows(x).float().numpy()
+        predictive = self.part.predict(torch.from_numpy(self.trend.in_periods(rows)))
+        if not isinstance(predictive, RealPredictive):
+            return predictive
+        level, unit = map(torch.from_numpy, self.trend.level(rows))
+        drift = torch.from_numpy(self.trend.drift * self.trend.horizons(rows))
+        stretch = (1 + drift / predictive.variance).sqrt()
+        return predictive.transformed(
+            level + unit * (1 - stretch) * predictive.mean, unit * stretch
+        )
+
+    def files(self) -> dict[str, bytes]:
+        files = {f"part_0/{name}": content for name, content in self.part.files().items()}
+        return files | {SPEC_FILE: versioned_bytes(ForecastSpec(trend=self.trend).model_dump())}
+
+    def costs(self) -> Costs:
+        return self.part.costs()
+
+    def work(self) -> float:
+        return self.part.work()
+
+    def on(self, device: torch.device) -> "Forecast":
+        return replace(self, part=self.part.on(device))
+
+    @classmethod
+    def load(cls, folder: Path, load_part: Callable[[Path], Predictor]) -> Self:
+        return cls(read_model(folder / SPEC_FILE, ForecastSpec).trend, load_part(folder / "part_0"))
+
+
+def detrended(
+    data: Prepared, inputs: InputSpec, repeats: int
+) -> tuple[Prepared, list[Trend | None]]:
+    """Returns data with a fold for each repeat and then for each origin, and each fold's trend.
+
+    Every fold has its own copy of its rows, whose targets are the residuals of its own trend.
+    """
+    folds = [*data.plan.folds, *data.plan.origins]
+    timed = isinstance(data.schema, Schema) and data.schema.time
+    trends: list[Trend | None] = (
+        [*fit_trends(data, inputs, folds)] if timed else [None] * len(folds)
+    )
+    copies, own_folds, start = [], [], 0
+    for fold, trend in zip(folds, trends, strict=True):
+        rows = data.pool.take(np.concatenate(fold))
+        if trend:
+            y = trend.residuals(rows) if trend.weights else rows.y
+            rows = replace(rows, x=trend.in_periods(rows.x), y=y)
+        copies.append(rows)
+        own_folds.append(Fold(*np.split(start + np.arange(len(rows)), [len(fold.train)])))
+        start += len(rows)
+    plan = SplitPlan(own_folds[:1] * (repeats - 1) + own_folds)
+    return replace(data, pool=Rows.joined(copies), plan=plan), trends[:1] * (repeats - 1) + trends

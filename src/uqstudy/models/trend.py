@@ -1,0 +1,175 @@
+"""A linear model of a target's trend and seasons, which can go on beyond the training rows.
+
+Networks and trees cannot, so with a time they learn only what this model leaves over.
+"""
+
+from collections.abc import Sequence
+from itertools import product, starmap
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqstudy.data.prepared import Prepared
+from uqstudy.data.rows import Rows
+from uqstudy.data.splitting import Fold
+from uqstudy.data.tables.columns import DateColumn, NumberColumn
+from uqstudy.data.tables.schema import Schema
+from uqstudy.models.references.reference import one_hot
+from uqstudy.networks.inputs import InputSpec
+from uqstudy.options import Options
+from uqstudy.tasks.statistics import Values
+
+SEASONS = {"year": (365.25, 6), "week": (7.0, 3), "day": (1.0, 4)}  # in days, and their harmonics
+KNOTS, TIMES_PER_KNOT = 50, 4  # of the level, which is a random walk between them
+STIFFNESSES = (1e6, 100.0, 10.0, 1.0)  # the square of how many knots the level averages over
+BENDS, MAX_CURVED_INPUTS = [-1.0, 0.0, 1.0], 40
+PERIODS = 4
+CLEARLY_BETTER = 1.02  # the factor in error by which each added freedom must pay
+PENALTY, MAX_ROWS = 1.0, 50_000
+LEAST_DRIFT = 0.05  # of the errors' variance, at the longest horizon
+
+
+class Form(NamedTuple):
+    logarithmic: bool
+    sloped: bool
+    curved: bool
+    stiffness: float
+
+
+class Trend(Options):
+    """Times are the standardised ones of the encoded rows."""
+
+    inputs: InputSpec
+    place: int  # of the time among the inputs
+    first: float
+    last: float  # the latest time that it was fitted on
+    knots: int = 2
+    bends: list[float] = []  # the values at which each numeric input's effect may turn
+    waves: list[float] = []  # the period of each harmonic
+    logarithmic: bool = False  # whether growth, seasons and noise are shares of the level
+    weights: list[float] = []  # none for classes
+    drift: float = 0.0  # the variance that the level gains for each unit of `horizons`
+
+    def level(self, x: NDArray[Any]) -> tuple[Values, Values]:
+        """Returns each row's expected target, and the unit in which its residual is measured."""
+        value = self.features(x) @ np.array(self.weights)
+        if not self.logarithmic:
+            return value, np.ones(len(x))
+        return (level := np.exp(value.clip(-200, 200))), level
+
+    def residuals(self, rows: Rows) -> Values:
+        level, unit = self.level(rows.x)
+        return (rows.y - level) / unit
+
+    def horizons(self, x: NDArray[Any]) -> Values:
+        """Grows with the time since `last` as a random walk's variance, then as a wrong slope's."""
+        ahead = (self._position(x) - 1).clip(min=0)
+        return ahead * (1 + ahead)
+
+    def in_periods(self, x: NDArray[Any]) -> NDArray[Any]:
+        """Returns the rows as a network or trees see them: with a period in place of the time.
+
+        They would memorise the noise of the last few days, or extrapolate it without limit.
+        """
+        age = 1 - self._position(x)
+        coarse = x.copy()
+        coarse[:, self.place] = 1 - 2 * np.floor(PERIODS * age).clip(0, PERIODS - 1) / (PERIODS - 1)
+        return coarse
+
+    def features(self, x: NDArray[Any]) -> Any:
+        """A sparse matrix: the weight of each knot, the time, the harmonics, the other inputs."""
+        from scipy.interpolate import BSpline
+        from scipy.sparse import csr_array, hstack
+
+        time, others = x[:, self.place, None].astype(np.float64), x.copy()
+        angles, others[:, self.place] = 2 * np.pi * time / self.waves, 0
+        knots = np.pad(np.linspace(0, 1, self.knots), 1, "edge")
+        level = BSpline.design_matrix(self._position(x).clip(0, 1), knots, 1)
+        hinges = [(others[:, : self.inputs.numeric] - bend).clip(min=0) for bend in self.bends]
+        own = np.hstack([time - self.last, np.sin(angles), np.cos(angles), *hinges])
+        return hstack([level, csr_array(own), one_hot(others, self.inputs)], "csr")
+
+    def _position(self, x: NDArray[Any]) -> Values:
+        """From 0 at the first time to 1 at the last."""
+        return (x[:, self.place].astype(np.float64) - self.first) / (self.last - self.first or 1)
+
+
+def fit_trends(data: Prepared, inputs: InputSpec, folds: Sequence[Fold]) -> list[Trend]:
+    """Fits a trend on each fold's rows. Their form is the one that errs least after the origins."""
+    assert isinstance(data.schema, Schema) and data.schema.time
+    time, plan = data.schema.time, data.plan
+    place = data.schema.places[time.name].start
+
+    def flat(fold: Fold) -> tuple[Trend, Rows]:
+        rows = data.pool.take(np.concatenate(fold))
+        first, last = np.quantile(rows.x[:, place], [0, 1]).tolist()
+        return Trend(inputs=inputs, place=place, first=first, last=last), rows
+
+    if data.schema.classes:
+        return [flat(fold)[0] for fold in folds]
+
+    def fitted(fold: Fold, form: Form) -> Trend:
+        start, rows = flat(fold)
+        times = np.unique(rows.x[:, place])
+        knots = int(np.clip(len(times) // TIMES_PER_KNOT, 2, KNOTS))
+        shape = {"waves": _waves(times, time), "knots": knots, "bends": BENDS * form.curved}
+        return _fit(start.model_copy(update=shape), rows.sample(MAX_ROWS), form)
+
+    ahead = list(map(data.held_out_rows, range(len(plan.origins))))
+    scales = [False, True] if data.pool.y.min() > 0 else [False]
+    curves = [False, True] if inputs.numeric <= MAX_CURVED_INPUTS else [False]
+    forms = starmap(Form, product(scales, [False, True], curves, STIFFNESSES))
+    trials = {form: [fitted(fold, form) for fold in plan.origins] for form in forms}
+
+    def error(form: Form) -> float:
+        pairs = zip(trials[form], ahead, strict=True)
+        squares = [np.square(rows.y - own.level(rows.x)[0]).mean() for own, rows in pairs]
+        freedoms = form.logarithmic + form.sloped + form.curved + (form.stiffness < STIFFNESSES[0])
+        return float(np.sqrt(squares).mean() * CLEARLY_BETTER**freedoms)
+
+    best = min(trials, key=error)
+    drift = {"drift": _drift(trials[best], ahead)}
+    return [fitted(fold, best).model_copy(update=drift) for fold in folds]
+
+
+def seasons_of(times: NDArray[Any]) -> dict[str, float]:
+    """Returns the seasons that these distinct days show more than once, with their lengths."""
+    step = float(np.median(np.diff(times)))
+    return {n: days for n, (days, _) in SEASONS.items() if 1.9 * step < days < np.ptp(times) / 1.3}
+
+
+def _waves(times: NDArray[Any], column: NumberColumn) -> list[float]:
+    if not isinstance(column, DateColumn):
+        return []
+    days = times.astype(np.float64) * column.scale
+    lengths = (own / k for n, own in seasons_of(days).items() for k in range(1, SEASONS[n][1] + 1))
+    return [own / column.scale for own in lengths if own > 1.9 * np.median(np.diff(days))]
+
+
+def _fit(start: Trend, rows: Rows, form: Form) -> Trend:
+    """Ridge regression, with a penalty on the level's steps from knot to knot."""
+    from scipy.sparse import block_diag, diags_array, eye_array
+    from scipy.sparse.linalg import spsolve
+
+    x, y = start.features(rows.x), np.log(rows.y) if form.logarithmic else rows.y
+    steps = diags_array([-1.0, 1.0], offsets=[0, 1], shape=(start.knots - 1, start.knots))
+    penalties = [
+        form.stiffness * len(y) / start.knots * (steps.T @ steps),
+        [[1e-6 if form.sloped else 1e12]],
+        PENALTY * eye_array(x.shape[1] - start.knots - 1),
+    ]
+    solved = spsolve((x.T @ x + block_diag(penalties)).tocsc(), x.T @ y)
+    return start.model_copy(update={"logarithmic": form.logarithmic, "weights": solved.tolist()})
+
+
+def _drift(trends: Sequence[Trend], ahead: Sequence[Rows]) -> float:
+    """Estimates how fast the level strays, from the mean errors of periods after each origin."""
+    excess, reach, noise = [], [], []
+    for trend, rows in zip(trends, ahead, strict=True):
+        errors, horizons = trend.residuals(rows), trend.horizons(rows.x)
+        for own in np.array_split(horizons.argsort(), min(4, len(rows))):
+            excess.append(errors[own].mean() ** 2 - errors[own].var() / max(1, len(own) - 1))
+            reach.append(np.mean(horizons[own]))
+            noise.append(np.square(errors[own]).mean())
+    return float(max(np.mean(excess) / np.mean(reach), LEAST_DRIFT * np.mean(noise) / max(reach)))
