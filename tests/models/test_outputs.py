@@ -170,9 +170,9 @@ def test_a_target_that_is_mostly_zero_leaves_no_bin_empty(name):
 
 def test_separately_trained_members_have_their_own_edges_and_draws_share_theirs():
     def distinct_edges(method):
-        return len(
-            fit(method, "random_partition").models[0].members.network[-1].constants.unique(dim=0)
-        )
+        data = values(1000), values(60, seed=1)  # so that there are more knots than edges
+        (model,) = fit(method, "random_partition", data=data, training={"epochs": 1}).models
+        return len(model.members.network[-1].constants.unique(dim=0))
 
     assert distinct_edges({"kind": "full_ensemble", "members": 3}) == 3
     assert distinct_edges({"kind": "multi_swag", "members": 2, "epochs": 2}) == 2

@@ -74,7 +74,8 @@ def test_the_module_is_the_trunk_and_the_first_head_and_the_trunk_runs_once(regr
     head = head and head.replace("-1", str(len(regressor.top) - 1))
     module, calls, (x, y) = deepcopy(regressor), [], near_100(50, 0)
     module.body.register_forward_hook(lambda *_: calls.append(1))
-    model = uqstudy.wrap(module, (x, y), method="sub_ensemble", head=head, training={"epochs": 1})
+    options = {"head": head, "training": {"epochs": 1}, "validation": near_100(20, 1)}
+    model = uqstudy.wrap(module, (x, y), method="sub_ensemble", **options)
     trunk, heads = model.members
     kept = [*trunk.parameters(), *heads.member(0).parameters()]
     assert all(a.equal(b) for a, b in zip(kept, module.parameters(), strict=True))
@@ -173,3 +174,8 @@ def test_laplace_for_classes_has_the_hessian_of_the_cross_entropy(monkeypatch):
     (vectors,), values = fitted[0].bases, fitted[0].eigenvalues.flatten()
     ggn = (vectors * values) @ vectors.T
     torch.testing.assert_close(ggn.float(), hessian.view(12, 12), atol=1e-4, rtol=0)
+
+
+def test_a_regressors_noise_takes_rows_that_it_has_not_seen(regressor):
+    with pytest.raises(uqstudy.UserError, match="Pass some as validation"):
+        uqstudy.wrap(regressor, near_100(50, 0))

@@ -130,7 +130,7 @@ def test_a_time_split_shows_its_dates_and_where_coverage_fails(tmp_path):
     assert [own["coverage"]["value"] < 0.5 for own in periods] == [False] * 6 + [True] * 4
     assert np.mean([own["coverage"]["value"] for own in periods[:6]]) > 0.84
     report = study.text("reports/report.md")
-    assert all(text in report for text in ("2024-01-01 to 2024-06-28 (train)", "over_time.png"))
+    assert all(text in report for text in ("2024-01-01 to 2024-08-27 (train)", "over_time.png"))
     warnings = " ".join(uqstudy.load_export(study.folder / "export").warnings)
-    assert "the guarantees are approximate" in warnings
+    assert "coverage is approximate" in warnings
     assert "2024-10-21 to 2024-10-26" in warnings

@@ -119,7 +119,10 @@ def test_photos_are_embedded_once(encoders, tmp_path, capsys):
     assert "Embedded 174 items" in study.output  # and nine corrupted copies of six
     metrics = study.json("reports/metrics.json")
     assert min(own["accuracy"] for own in metrics.values()) > 0.9
-    assert (study.folder / "reports/figures/gallery.png").is_file()
+    assert 'class="rows"' in study.text("reports/report.html")
+    assert not (study.folder / "reports/figures/gallery.png").exists()
+    logged = list((study.folder / "mlruns").rglob("report.html"))
+    assert logged and not any('class="rows"' in page.read_text() for page in logged)
     files_ = sorted((photos / "red").iterdir())[:3]
     scored = uqstudy.load_export(study.folder / "export").predict({"image": files_})
     assert scored["prediction"].tolist() == ["red"] * 3

@@ -59,6 +59,7 @@ def test_no_planted_value_is_shared(study, table):
 def test_no_training_target_is_a_knot(study, table):
     target = uqstudy.load(study.folder / "models/base/repeat_0").spec.target
     knots = np.array(target.knots) * target.scale + target.centre
+    assert np.histogram(table.y, knots)[0].min() >= 5
     assert len(knots) <= ROWS / 5
     assert np.abs(knots[:, None] - table.y.to_numpy()).min() > 1e-3
 

@@ -61,9 +61,8 @@ def test_an_image_study_reports_on_shift_and_novel_images(images):
     assert images.json("reports/metrics.json")["sub_ensemble"]["accuracy"] > 0.9
     assert "novel_auroc" in images.json("reports/metrics.json")["base"]
     report = images.text("reports/report.md")
-    assert all(
-        text in report for text in ("grey images of 12 × 12", "class 'slanted'", "gallery.png")
-    )
+    assert all(text in report for text in ("grey images of 12 × 12", "class 'slanted'"))
+    assert "gallery" not in report and 'class="rows"' in images.text("reports/report.html")
 
 
 def test_images_are_scored_alike_from_a_folder_a_file_python_and_mlflow(images, tmp_path):

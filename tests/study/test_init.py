@@ -56,12 +56,7 @@ def test_noise_gets_a_short_training_and_a_clean_target_a_precise_one(tmp_path):
 
 @pytest.mark.parametrize(
     ("rare_rows", "given", "folds", "refit"),
-    [
-        (30, {}, 5, True),
-        (5, {}, 4, True),
-        (2, {}, None, True),
-        (30, {"time": "joined"}, None, False),
-    ],
+    [(30, {}, 5, True), (5, {}, 4, True), (2, {}, None, True), (30, {"time": "joined"}, 5, True)],
 )
 def test_a_table_gets_the_folds_that_it_allows(rare_rows, given, folds, refit, tmp_path):
     frame = customers(100).assign(y=np.random.default_rng(0).permutation(100) < rare_rows)

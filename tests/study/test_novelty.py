@@ -132,7 +132,7 @@ def test_a_target_that_is_never_negative_gets_no_negative_answer(study):
         assert scored[["lower", "median", "mean", "upper"]].min().min() == 0
         assert (scored["lower"] <= scored["median"]).all()
     else:
-        assert "target_range: null" in study.text("params.yaml")
+        assert study.json("export/data/model/card.json")["calibrator"]["target_range"] is None
 
 
 def test_the_export_holds_no_training_row(study):

@@ -37,7 +37,7 @@ def saved(model, tmp_path_factory):
 def workplace(saved, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(saved, "export")
-    ROWS.to_csv("rows.csv", index=False)
+    (ROWS + 0.01).to_csv("rows.csv", index=False)  # which did not train the model
     put("study/reports/results.csv", RESULTS)
 
 

@@ -59,10 +59,6 @@ def check(tmp_path, monkeypatch):
         ("network: {kind: cnn}", "network.kind: cnn needs images"),
         ("network: {kind: custom, factory: a.py:b}", "network.factory: there is no file"),
         (
-            "data: {source: table, target: y, time: t, split: {folds: 5}}",
-            "data.split.folds: a split by time has no folds",
-        ),
-        (
             "{data: {source: cifar10}, methods: {forest: {}}}",
             "methods.forest.kind: forest cannot learn from raw images",
         ),

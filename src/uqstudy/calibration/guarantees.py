@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from uqstudy.calibration.settings import BY_CLASS, Evaluation
@@ -128,7 +127,9 @@ def _scores(answers: Sequence[Answers[Any]]) -> Values:
     if len(answers) == 1 or rows.time is not None:
         return scores
     keys = [hash((x.tobytes(), y)) for x, y in zip(rows.x, rows.y, strict=True)]
-    return np.asarray(pd.Series(scores).groupby(np.array(keys)).transform("max"))
+    index, highest = np.unique(keys, return_inverse=True)[1], np.zeros(len(keys))
+    np.maximum.at(highest, index, scores)
+    return highest[index]
 
 
 def _named(names: list[str]) -> str:

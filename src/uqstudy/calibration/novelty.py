@@ -24,6 +24,7 @@ from uqstudy.data.tables.schema import Schema
 RIDGE = 0.01  # added to each variance, so that a direction without any does not dominate
 MAX_DIRECTIONS = 400
 MAX_CENTROIDS, ROWS_PER_CENTROID, MIN_ROWS_PER_CENTROID = 256, 12, 5
+ROWS_PER_TEXT_CENTROID = 8  # with no limit on their number, as texts have many small topics
 LEVELS = 20  # the commonest of each category get an indicator each, and the others share one
 Features = Callable[[NDArray[Any]], NDArray[np.float64]]
 FLAGGED_SHARE = 0.04  # of ordinary rows, by their inputs. The members' disagreement adds a few
@@ -47,7 +48,8 @@ class Centroids(NamedTuple):
         width, mean = features.shape[1], features.mean(0) * bool(count)
         own = cls(mean, np.empty((width, 0)), np.ones(1), np.empty(0))
         distinct_rows = features[np.sort(np.unique(features, axis=0, return_index=True)[1])]
-        clusters = int(np.clip(len(distinct_rows) // ROWS_PER_CENTROID, 1, MAX_CENTROIDS))
+        whitened = min(len(distinct_rows) // ROWS_PER_CENTROID, MAX_CENTROIDS)
+        clusters = max(1, whitened if count else len(distinct_rows) // ROWS_PER_TEXT_CENTROID)
         with warnings.catch_warnings(action="ignore"):  # of constant features
             if count:
                 pca = PCA(count, random_state=0).fit(features)
