@@ -78,7 +78,8 @@ def same_weights(one, other, tolerance=0.0):
 
 
 def held_out(predictive, y, **fields):
-    return predictive, Rows.of(np.zeros((len(y), 1)), y.numpy(), **fields)
+    distinct = np.random.default_rng(len(y)).random((len(y), 1))
+    return predictive, Rows.of(distinct, y.numpy(), **fields)
 
 
 def task_for(predictive):
