@@ -87,7 +87,7 @@ def fit_bounds(
     if task.classes and settings.coverage_by == BY_CLASS:
         few = np.bincount(rows.y, minlength=len(task.classes)) < STEADY_ROWS
         every, extra = Rows.joined([rows, *(own.rows for own in spare)]), len(rows)
-        of_every = _scores([*answers, *spare])
+        of_every = _scores([*answers, *spare]) if spare else scores
         used = (np.arange(len(every)) < extra) | few[every.y]
         parts = {n: np.flatnonzero(used & (every.y == c)) for c, n in enumerate(task.classes)}
         bounds, counts = within(parts, every, of_every)
@@ -220,7 +220,7 @@ def recall_threshold(
     missed = np.arange(rows) * units / max(rows, 1)
     allowed = int((binomial_p_values(units, missed, 1 - recall) <= RISK).sum())
     # The margin keeps rounding from dropping rows that tie with the threshold.
-    return float(np.sort(probabilities)[allowed - 1]) * (1 - 1e-5) if allowed else None
+    return float(np.sort(probabilities)[allowed - 1]) * (1 - ROUNDING) if allowed else None
 
 
 def rows_needed_for_recall(recall: float) -> int:
