@@ -1,10 +1,11 @@
 """Scores what an unedited study ships beside untuned CatBoost, on rows that neither has seen.
 
-    python benchmarks/against_catboost.py FOLDER [--tables NAME ...] [--jobs N]
+    python benchmarks/against_catboost.py FOLDER [--tables NAME ...] [--jobs N] [--autogluon PYTHON]
 
 FOLDER holds the tables named in TARGETS. 30% of each is held aside, and both sides get the rest.
 Finished parts are kept in --results, so the same command resumes. Needs `.venv` active, and the
-`catboost` package.
+`catboost` package. `--autogluon` adds that peer on the tables of under 10,000 rows; see
+`autogluon_peer.py`.
 """
 
 import argparse
@@ -21,7 +22,6 @@ from statistics import geometric_mean
 
 import numpy as np
 import pandas as pd
-from catboost import CatBoostClassifier, CatBoostRegressor
 from sklearn.model_selection import train_test_split
 from tabulate import tabulate
 
@@ -47,7 +47,7 @@ TARGETS = CLASSES | REAL
 DATES = ["arrival_date"]
 # The rows that are held aside are random, though these bookings are dated.
 INDEPENDENT = {"hotels": ["--time", "none", "--group", "none"]}
-COVERAGE = 0.9
+COVERAGE, MAX_AUTOGLUON_ROWS = 0.9, 10_000
 Scores = dict[str, float | str]
 
 
@@ -109,6 +109,8 @@ def typed(rows: pd.DataFrame) -> pd.DataFrame:
 def catboost(
     name: str, train: pd.DataFrame, held: pd.DataFrame, work: Path, threads: int
 ) -> Scores:
+    from catboost import CatBoostClassifier, CatBoostRegressor
+
     target = TARGETS[name]
     inputs = typed(pd.concat([train, held]).drop(columns=target))
     x, held_x = inputs.loc[train.index], inputs.loc[held.index]
@@ -136,7 +138,24 @@ def catboost(
     return real_scores(held[target].to_numpy(float), mean, lower - margin, upper + margin)
 
 
-SIDES = {"ours": ours, "catboost": catboost}
+def autogluon(
+    python: Path, name: str, train: pd.DataFrame, held: pd.DataFrame, work: Path, threads: int
+) -> Scores:
+    target, files = TARGETS[name], [work / f"autogluon_{n}.csv" for n in ("train", "held", "out")]
+    train.to_csv(files[0], index=False)
+    held.drop(columns=target).to_csv(files[1], index=False)
+    levels = (
+        [] if name in CLASSES else [f"{(1 - COVERAGE) / 2:g}", "0.5", f"{(1 + COVERAGE) / 2:g}"]
+    )
+    command = [python, Path(__file__).with_name("autogluon_peer.py"), *files[:2], target, files[2]]
+    with (work / "autogluon.txt").open("w") as log:
+        environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+        subprocess.run([*command, *levels], env=environment, stdout=log, stderr=log, check=True)
+    answers = pd.read_csv(files[2])
+    if name in CLASSES:
+        return log_loss(held[target], answers)
+    lower, median, upper = answers.to_numpy().T
+    return real_scores(held[target].to_numpy(float), median, lower, upper)
 
 
 def scores_of(name: str, side: str, options: argparse.Namespace) -> Scores:
@@ -144,7 +163,12 @@ def scores_of(name: str, side: str, options: argparse.Namespace) -> Scores:
     if not (file := work / f"{side}.json").exists():
         work.mkdir(parents=True, exist_ok=True)
         threads = max(1, (os.cpu_count() or 1) // options.jobs)
-        file.write_text(json.dumps(SIDES[side](name, *split(name, options.folder), work, threads)))
+        sides = {
+            "ours": ours,
+            "catboost": catboost,
+            "autogluon": partial(autogluon, options.autogluon),
+        }
+        file.write_text(json.dumps(sides[side](name, *split(name, options.folder), work, threads)))
     return json.loads(file.read_text())
 
 
@@ -159,6 +183,8 @@ def compare(name: str, options: argparse.Namespace) -> Scores:
     row["Ratio"] = own["loss"] / theirs["loss"]
     if name in REAL:
         row |= {"RMSE ratio": own["rmse"] / theirs["rmse"], "Coverage": own["coverage"]}
+    if options.autogluon and sum(map(len, split(name, options.folder))) < MAX_AUTOGLUON_ROWS:
+        row["To AutoGluon"] = own["loss"] / scores_of(name, "autogluon", options)["loss"]
     print(*row.values(), flush=True)
     return row | {"Seconds": round(own["seconds"])}
 
@@ -168,6 +194,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tables", nargs="+", choices=TARGETS, default=list(TARGETS))
     parser.add_argument("--jobs", type=int, default=1, help="tables at once, which share the cores")
+    parser.add_argument("--autogluon", type=Path, metavar="PYTHON", help="of its environment")
     parser.add_argument("--results", type=Path, default=Path("build/against_catboost"))
     options = parser.parse_args()
     with ThreadPoolExecutor(options.jobs) as pool:
@@ -177,8 +204,10 @@ def main() -> None:
         ("log loss", CLASSES, "Ratio"),
         ("interval score", REAL, "Ratio"),
         ("RMSE", REAL, "RMSE ratio"),
+        ("log loss, to AutoGluon", CLASSES, "To AutoGluon"),
+        ("interval score, to AutoGluon", REAL, "To AutoGluon"),
     ):
-        if ratios := [row[column] for row in rows if row["Table"] in tables]:
+        if ratios := [row[column] for row in rows if row["Table"] in tables and column in row]:
             print(f"Geometric mean of the ratio, {label}: {geometric_mean(ratios):.3f}")
 
 

@@ -15,9 +15,9 @@ from uqstudy.models.network_model import ModelSpec
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.networks.mlp import Mlp
 from uqstudy.options import parse
-from uqstudy.shipping.export import task_of
-from uqstudy.study.run_config import train
 from uqstudy.study.settings import Settings
+from uqstudy.study.training import train_all
+from uqstudy.tasks.registry import task_of
 from uqstudy.training.optimizers import Training
 
 
@@ -57,11 +57,7 @@ def trained_study(**raw):
     """The settings, data and models of a study, without DVC."""
     settings = parse(Settings, raw)
     data = prepare(settings.data, settings.seed)
-    return (
-        settings,
-        data,
-        {key: train(config, data) for key, config in settings.run_configs().items()},
-    )
+    return (settings, data, train_all(settings.run_configs(), settings.recipe_config(), data))
 
 
 def results_of(**raw):

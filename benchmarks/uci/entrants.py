@@ -16,12 +16,14 @@ from uqstudy.models.predictor import TrainedMethod
 from uqstudy.options import parse
 from uqstudy.study.drafting import from_table
 from uqstudy.study.settings import Settings
+from uqstudy.study.training import train, tune
 from uqstudy.tasks.regression import Regression
 from uqstudy.tasks.statistics import rmse
+from uqstudy.training.history import Trial
 
-BASES: dict[
-    str, TrainedMethod
-] = {}  # of each split, for the methods that start from it, as in a study
+# Of each split, as in a study: the tuned recipe, and the base for the methods that start from it.
+RECIPES: dict[str, list[Trial]] = {}
+BASES: dict[str, TrainedMethod] = {}
 
 
 def ours(split: Split, method: str = "full_ensemble", **changes: dict[str, Any]) -> Scores:
@@ -31,11 +33,13 @@ def ours(split: Split, method: str = "full_ensemble", **changes: dict[str, Any])
     raw["data"] |= files | {"split": {"validation": 0.1, "calibration": 0.0}}
     raw |= {block: raw[block] | own for block, own in changes.items()}
     settings = parse(Settings, raw | {"repeats": 1})
-    data = prepare(settings.data, settings.seed)
-    base = None if changes else BASES.get(split.train.name)
-    trained, test = settings.run_configs()[method].fit(data, base=base), data.test
+    data, name = prepare(settings.data, settings.seed), f"{split.train.name} {changes}"
+    if name not in RECIPES:
+        RECIPES[name] = tune(settings.recipe_config(), data)
+    trained = train(settings.run_configs()[method], data, None, BASES.get(name), RECIPES[name])
     if method == "base":
-        BASES[split.train.name] = trained
+        BASES[name] = trained
+    test = data.test
     own = Regression().answers(Calibrator(coverage=0.9), trained.models[0].predict(test.x), test)
     means = {name: float(rows.mean()) for name, rows in own.scores().items() if name[0] != "_"}
     return means | {"rmse": rmse(own.errors.numpy()), "seconds": trained.history.seconds}

@@ -68,7 +68,11 @@ def _parser() -> ArgumentParser:
         "--hold-out", action="append", metavar="CLASS", help="a class to detect, not learn"
     )
     init.add_argument(
-        "--unfamiliar-data", dest="unfamiliar_path", metavar="PATH", help="other data to detect"
+        "--unfamiliar-data",
+        dest="unfamiliar_path",
+        action="append",
+        metavar="PATH",
+        help="other data to detect; may be repeated",
     )
     init.add_argument(
         "--encoder",
@@ -92,6 +96,13 @@ def _parser() -> ArgumentParser:
     upgrade.set_defaults(command=_upgrade)
     upgrade.add_argument(
         "study", type=Path, nargs="?", default=Path(), help="by default this folder"
+    )
+
+    sweep = commands.add_parser("sweep", help="in a study: its results at each value of a setting")
+    sweep.set_defaults(command=_sweep)
+    sweep.add_argument("setting", metavar="KEY=V1,V2,...", help="such as training.lr=0.01,0.003")
+    sweep.add_argument(
+        "-o", "--output", type=Path, default=Path("sweep"), help="the folder to write"
     )
 
     predict = _export_command(commands, _predict, "score new rows with an export", "the CSV file")
@@ -155,6 +166,8 @@ def _init(options: Namespace) -> None:
         given["columns"] = roles = dict(iter(pairs))
         for name in (name for name, role in pairs if roles[name] != role):
             raise UserError(f"--column gives '{name}' two roles. Keep one.")
+    if options.unfamiliar_path:
+        given["unfamiliar_path"] = drafting.named_by_stem(options.unfamiliar_path)
     folder.check_folder_is_free(options.folder)
     if options.example or not given:
         draft = drafting.from_example(options.example or "digits", given)
@@ -182,6 +195,12 @@ def _upgrade(options: Namespace) -> None:
     print(*changes, "Next: dvc repro" if changes else "The study is up to date.", sep="\n")
 
 
+def _sweep(options: Namespace) -> None:
+    from uqstudy.study.sweep import sweep
+
+    print(sweep(options.setting, options.output))
+
+
 def _predict(options: Namespace) -> None:
     from uqstudy.shipping.scoring import score_file
 
@@ -191,9 +210,16 @@ def _predict(options: Namespace) -> None:
 
 
 def _monitor(options: Namespace) -> None:
-    from uqstudy.report.monitor_page import PAGE, SUMMARY, verdict, write_findings
+    from uqstudy.report.monitor_page import (
+        PAGE,
+        SUMMARY,
+        check_findings_folder,
+        verdict,
+        write_findings,
+    )
     from uqstudy.shipping.monitor import monitor
 
+    check_findings_folder(options.output)
     export, parse_options = _open_export(options)
     found = monitor(export, options.input, parse_options)
     write_findings(found, options.output)

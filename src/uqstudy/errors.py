@@ -20,7 +20,11 @@ class SettingError(UserError):
 
     def within(self, section: str) -> "SettingError":
         """Returns the same error with its key placed under `section` of `params.yaml`."""
-        return SettingError(f"{section}.{self.key}", self.problem)
+        return type(self)(f"{section}.{self.key}", self.problem)
+
+
+class Diverged(SettingError):
+    """Training whose loss exploded. A candidate of which that is true only loses."""
 
 
 def existing(path: str | Path) -> Path:

@@ -23,6 +23,10 @@ AUTO = "auto"
 BLEND = "blend"  # reserved only in a study that enables the blend
 
 
+# The sets of novel rows that the user does not name: `data.hold_out`, and a lone `unfamiliar_path`.
+HELD_OUT, UNFAMILIAR = "held_out", "unfamiliar"
+KEY_PATTERN = r"[A-Za-z][A-Za-z0-9_-]{0,39}"  # of a name that becomes part of a path or a metric
+
 TaskName = Literal["classification", "regression"]
 
 
@@ -49,6 +53,13 @@ class Options(BaseModel):
             if key not in cls.model_fields:
                 raise key_error(key, f"unknown setting. {suggest(key, cls.model_fields)}")
         return raw
+
+
+class Auto:
+    """Marks a field that may be `auto`, with the values that are then tried."""
+
+    def __init__(self, *values: float) -> None:
+        self.values: list[Any] = list(values)
 
 
 def key_error(key: object, problem: str) -> PydanticCustomError:

@@ -12,7 +12,7 @@ import uqstudy
 from uqstudy import UQClassifier, UQRegressor, UserError
 from uqstudy.data.preparing import prepare, read_source
 from uqstudy.data.settings import DataSettings
-from uqstudy.study.drafting import with_structure
+from uqstudy.study.structure import with_structure
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -28,16 +28,17 @@ from uqstudy.evaluation.comparison import compare
 from uqstudy.evaluation.shipment import Shipment, ship
 from uqstudy.evaluation.warnings import too_slow
 from uqstudy.methods import METHODS
-from uqstudy.models.predictor import TrainedMethod
 from uqstudy.models.references import REFERENCES
 from uqstudy.options import AUTO, BASE, BLEND, parse, suggest
-from uqstudy.shipping.export import Export, task_of
-from uqstudy.study.drafting import table_recipe, with_structure
+from uqstudy.shipping.export import Export
+from uqstudy.study.drafting import table_recipe
 from uqstudy.study.memory import memory_to_spare
-from uqstudy.study.planning import check_methods
-from uqstudy.study.run_config import shape_of, train
+from uqstudy.study.planning import check_study
+from uqstudy.study.run_config import shape_of
 from uqstudy.study.settings import Settings
-from uqstudy.training.executor import LocalExecutor
+from uqstudy.study.structure import with_structure
+from uqstudy.study.training import train_all
+from uqstudy.tasks.registry import task_of
 
 MIN_ROWS = 6
 KINDS = [BLEND, *METHODS, *(kind for kind in REFERENCES if kind != "estimator")]
@@ -60,6 +61,7 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         target_range: list[float | None] | str | None = AUTO,
         network: Changes = None,
         training: Changes = None,
+        tune: Changes = None,
         evaluation: Changes = None,
         random_state: Any = 0,
     ) -> None:
@@ -67,7 +69,7 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         self.folds, self.calibration = folds, calibration
         self.columns, self.network, self.training = columns, network, training
         self.group, self.time, self.target_range = group, time, target_range
-        self.evaluation, self.random_state = evaluation, random_state
+        self.tune, self.evaluation, self.random_state = tune, evaluation, random_state
 
     def predict_details(self, X: Any) -> pd.DataFrame:
         """Returns all the export's columns, such as `unfamiliar` and `warnings`."""
@@ -135,10 +137,8 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
         split = {"folds": self.folds, "calibration": self.calibration, "test": 0.0}
         split = {key: own for key, own in split.items() if own is not None}
-        pilot = kind not in REFERENCES and "epochs" not in (self.training or {})
-        found, raw, notes = table_recipe(source, requested, split, seed, pilot)
-
-        for name in ("network", "training"):
+        found, raw, notes = table_recipe(source, requested, split, seed)
+        for name in ("network", "training", "tune"):
             raw[name] |= getattr(self, name) or {}
         if kind != BLEND:
             raw["methods"] = {} if kind == BASE else {kind: raw["methods"].get(kind, {}) | method}
@@ -231,10 +231,10 @@ def _study_in_memory(settings: Settings, source: LabelledTable) -> tuple[Export,
     evaluation.check_columns(source.table, source.target)
     data = prepare(settings.data, settings.seed, source)
     data = with_columns(data, evaluation.named_columns, settings.data, source)
-    notes = check_methods(configs, *shape_of(data), settings.compute)
-    memory, trained = memory_to_spare(configs, data, settings.compute), dict[str, TrainedMethod]()
-    for key in configs if wanted == BLEND else [wanted]:
-        trained[key] = train(configs[key], data, LocalExecutor(memory=memory), trained.get(BASE))
+    notes = check_study(settings, *shape_of(data))
+    memory = memory_to_spare(configs, data, settings.compute)
+    needed = configs if wanted == BLEND else {wanted: configs[wanted]}
+    trained = train_all(needed, settings.recipe_config(), data, memory)
     results = compare(
         trained, data, evaluation, seed=settings.seed, blend=wanted == BLEND, export=wanted
     )

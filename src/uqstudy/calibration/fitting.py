@@ -47,7 +47,6 @@ class Validation:
 
     parts: Sequence[HeldOut]
     out_of_fold: bool = False
-    expects_a_mistake: bool = True
     in_time: bool = False  # whether the rows are those after rolling origins
     known: float | None = None  # an earlier temperature, which only clear evidence moves far
 
@@ -55,19 +54,23 @@ class Validation:
     def temperature(self) -> float:
         """The factor for `Predictive.tempered` that makes the targets likeliest.
 
-        If it `expects_a_mistake`, the likelihood of classes includes one more row, with a wrong
-        label. A few hundred error-free rows then cannot support a confidence of 0.9999.
+        The likelihood of classes includes one more row, with a wrong label. A few hundred
+        error-free rows then cannot support a confidence of 0.9999.
         """
         from scipy.optimize import minimize_scalar
 
         targets = [torch.from_numpy(rows.y) for _, rows in self.parts]
 
+        predictives = [
+            own.pooled() if isinstance(own, ClassPredictive) else own for own, _ in self.parts
+        ]
+
         def loss(log_factor: float) -> float:
             log_prob = 0.0
-            for (predictive, _), y in zip(self.parts, targets, strict=True):
+            for predictive, y in zip(predictives, targets, strict=True):
                 own = predictive.tempered(math.exp(log_factor))
                 log_prob += float(own.log_prob(y).sum())
-                if self.expects_a_mistake and isinstance(own, ClassPredictive):
+                if isinstance(own, ClassPredictive):
                     log_prob += float(own.wrong_label_log_prob(y).sum()) / sum(map(len, targets))
             if self.known:  # Student's t, whose tails let a real change through
                 return (

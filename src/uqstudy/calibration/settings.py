@@ -128,6 +128,7 @@ class Calibrator(Options):
 
     coverage: float
     factor: float = 1.0  # the temperature, or the stretch of a real target's distribution
+    tempers_members: bool = False  # each by itself, and not their mixture
     bound: float | None = None  # None: no guarantee, and sets and intervals are the model's own
     class_bounds: list[float] | None = None  # in place of `bound`, with `coverage_by: class`
     # A segment is one value of the column that `coverage_by` names. Other values get `bound`.

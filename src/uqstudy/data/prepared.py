@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -32,7 +32,7 @@ class Summary(Options):
     notes: list[str]
     folds: int | None = None
     true_nll: float | None = None  # of the test rows, where the density is known
-    novel: str | None = None  # where the novel rows are from
+    novel: dict[str, str] = {}  # where each set of novel rows is from
     time: str | None = None  # the column that the rows were split by
     public: bool = False  # whether the rows are built in, and so may be shown anywhere
     dated: bool = False  # whether that column holds dates, and not numbers
@@ -55,7 +55,8 @@ class Prepared:
     refit_plan: SplitPlan  # of the pool with the test rows after it
     schema: AnySchema
     summary: Summary
-    novel: NDArray[Any] | None = None  # rows of held-out classes, or from `unfamiliar_path`
+    # Sets of rows, by name: of the held-out classes, and of each `unfamiliar_path`.
+    novel: dict[str, NDArray[Any]] = field(default_factory=dict)
     originals: Originals | None = None
     corrupted: NDArray[Any] | None = None  # features of a few images: (corruptions, rows, width)
 
@@ -137,7 +138,16 @@ class Prepared:
 
         pool, calibration, test = (Rows(**under(f"{name}.")) for name in STORED_ROWS)
         plan, refit_plan = (SplitPlan.of_arrays(under(f"{n}.")) for n in ("plan", "refit_plan"))
-        data = cls(pool, calibration, test, plan, refit_plan, schema, summary, arrays.get("novel"))
+        data = cls(
+            pool,
+            calibration,
+            test,
+            plan,
+            refit_plan,
+            schema,
+            summary,
+            {name: arrays[f"novel.{name}"] for name in summary.novel},
+        )
         if not schema.encoder:
             return data
         schema.encoder.attach(folder / encoder.FOLDER)
@@ -153,7 +163,7 @@ class Prepared:
 
     @property
     def _arrays(self) -> dict[str, NDArray[Any]]:
-        named = {"novel": self.novel, "corrupted": self.corrupted}
+        named = {"corrupted": self.corrupted} | {f"novel.{n}": own for n, own in self.novel.items()}
         for name in (*STORED_ROWS, "plan", "refit_plan"):
             named |= {f"{name}.{n}": own for n, own in getattr(self, name).arrays.items()}
         return {name: own for name, own in named.items() if own is not None}

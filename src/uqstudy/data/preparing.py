@@ -25,6 +25,7 @@ from uqstudy.data.tables.roles import InferredRole, holds_dates, parse_ordered
 from uqstudy.data.tables.schema import Schema, fit_columns
 from uqstudy.data.tables.table import Table, as_text, distinct
 from uqstudy.errors import SettingError, UserError
+from uqstudy.options import HELD_OUT
 
 CHARACTERS_SHOWN = 200
 
@@ -47,16 +48,16 @@ def prepare(settings: DataSettings, seed: int, source: LabelledTable | None = No
     rows = replace(schema.read(table, source.parse_options), y=y, cells={}, **keys)
     parts = {name: rows.take(own) for name, own in splitting.pooled(index).items()}
     notes = source.notes + cut_text_notes(schema, rows.status)
-    novel = [schema.read(source.held_out, source.parse_options).x]
+    novel = {HELD_OUT: schema.read(source.held_out, source.parse_options).x}
     tested = table.take(index["test"]) if cache else table
     if settings.test_path:
         parts["test"], held_out, tested = _read_test_file(source, schema, settings)
-        novel.append(held_out)
+        novel[HELD_OUT] = np.concatenate([novel[HELD_OUT], held_out])
         how += ", with a separate test file"
         notes += [f"{Path(settings.test_path).name}: {note}" for note in tested.notes]
-    if settings.unfamiliar_path:
-        other = read_other(Path(settings.unfamiliar_path), schema.roles, settings)
-        novel.append(schema.read(other, schema.parse_options_for(other, settings)).x)
+    for name, path in settings.unfamiliar_paths.items():
+        other = read_other(Path(path), schema.roles, settings)
+        novel[name] = schema.read(other, schema.parse_options_for(other, settings)).x
 
     built_in, true_nll = BUILT_IN.get(settings.source), None
     if built_in and built_in.log_density:
@@ -78,7 +79,7 @@ def prepare(settings: DataSettings, seed: int, source: LabelledTable | None = No
     return replace(
         data,
         summary=summary.model_copy(update={"notes": notes}),
-        novel=thinned_novel(np.concatenate(novel)) if summary.novel else None,
+        novel={name: thinned_novel(novel[name]) for name in summary.novel},
         originals=text_originals(tested, source, cache) if cache else None,
     )
 
@@ -244,7 +245,7 @@ def embed(settings: DataSettings, device: str) -> FeatureCache:
         return cache
     data = read_source(settings)
     names = text_columns(data)
-    others = filter(None, [settings.test_path, settings.unfamiliar_path])
+    others = filter(None, [settings.test_path, *settings.unfamiliar_paths.values()])
     tables = [data.table, data.held_out, *(read_other(Path(p), names, settings) for p in others)]
     cache.of_texts([text for own in tables for name in names for text in distinct(own[name])[0]])
     return cache

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 NO_CLASS = -1
+PERIODS = 10
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,14 @@ class Rows:
     @property
     def labelled(self) -> NDArray[np.bool_]:
         return ~np.isnan(self.y) if self.y.dtype.kind == "f" else self.y != NO_CLASS
+
+    @property
+    def units(self) -> NDArray[np.intp] | None:
+        """What is independent, if rows are not: periods of time, or else groups."""
+        if self.time is None:
+            return self.group
+        times = np.unique(self.time, return_inverse=True)[1]
+        return times * PERIODS // (times.max(initial=0) + 1)
 
     def take(self, rows: NDArray[Any] | slice) -> Self:
         cells = {name: own[rows] for name, own in self.cells.items()}

@@ -1,13 +1,14 @@
 """The `data` block of `params.yaml`."""
 
 import codecs
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from uqstudy.data.builtin import BUILT_IN
-from uqstudy.options import Options, key_error, suggest
+from uqstudy.options import HELD_OUT, KEY_PATTERN, UNFAMILIAR, Options, key_error, listed, suggest
 
 Role = Literal["number", "category", "date", "text", "identifier", "ignored"]
 DateOrder = Literal["dmy", "mdy"]
@@ -112,7 +113,9 @@ class DataSettings(ParseOptions):
     hold_out: list[Annotated[str, BeforeValidator(str)]] = Field(
         [], description="classes kept from training, to measure their detection"
     )
-    unfamiliar_path: str | None = Field(None, description="other rows or images, likewise")
+    unfamiliar_path: str | dict[str, str] | None = Field(
+        None, description="other rows or images, likewise; or {name: path}"
+    )
     split: Split = Split()
 
     @property
@@ -173,17 +176,40 @@ class DataSettings(ParseOptions):
             return BUILT_IN[self.source].task
         return "classification" if self.of_images else None if self.task == "auto" else self.task
 
-    def describe_novel(self) -> str | None:
-        """Says where the rows come from that no method has learned and each should detect."""
-        sources = [f"the held-out class '{name}'" for name in self.hold_out]
-        if self.unfamiliar_path:
-            sources.append(
-                f"the {'folder' if self.of_images else 'file'} '{Path(self.unfamiliar_path).name}'"
-            )
-        return ", ".join(sources) or None
+    @property
+    def unfamiliar_paths(self) -> dict[str, str]:
+        own = self.unfamiliar_path
+        return (
+            {UNFAMILIAR: own}
+            if own and isinstance(own, str)
+            else own
+            if isinstance(own, dict)
+            else {}
+        )
+
+    @model_validator(mode="after")
+    def _name_the_unfamiliar_sets(self) -> Self:
+        for name in self.unfamiliar_paths:
+            if name == HELD_OUT or not re.fullmatch(KEY_PATTERN, name):
+                problem = (
+                    f"should be a letter and up to 39 letters, digits, _ or -, not {HELD_OUT}."
+                )
+                raise key_error("unfamiliar_path", f"the name '{name}' {problem}")
+        return self
+
+    def describe_novel(self) -> dict[str, str]:
+        """Says where each set of rows comes from that no method has learned."""
+        kind, names = "folder" if self.of_images else "file", [f"'{own}'" for own in self.hold_out]
+        held_out = f"the held-out class{'es' * (len(names) > 1)} {listed(names)}"
+        files = {n: f"the {kind} '{Path(path).name}'" for n, path in self.unfamiliar_paths.items()}
+        return ({HELD_OUT: held_out} if names else {}) | files
 
     def files(self) -> dict[str, str]:
         """The user's files and folders, by the key that names them."""
         own = self.path if self.source in ("table", "images") else None
-        named = {"path": own, "test_path": self.test_path, "unfamiliar_path": self.unfamiliar_path}
+        named, others = {"path": own, "test_path": self.test_path}, self.unfamiliar_path
+        if isinstance(others, dict):
+            named |= {f"unfamiliar_path.{name}": path for name, path in others.items()}
+        else:
+            named["unfamiliar_path"] = others
         return {key: path for key, path in named.items() if path}

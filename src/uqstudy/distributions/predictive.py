@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +12,8 @@ from torch import Tensor
 from uqstudy.errors import UserError
 from uqstudy.networks.inputs import as_tensor
 from uqstudy.runtime.hardware import threads_if
+
+TINY = 1e-300  # stands for a probability of 0, whose log is not finite
 
 
 class Uncertainty(NamedTuple):
@@ -98,10 +100,11 @@ class Predictive(ABC):
         """The members' mean entropy and their mutual information, in nats."""
 
     @abstractmethod
-    def tempered(self, factor: float) -> Self:
+    def tempered(self, factor: float, each_member: bool = False) -> Self:
         """Returns a copy that is less sure by this factor.
 
-        Logits are divided by it. A real target's distribution is stretched by it around the mean.
+        It divides the log-probabilities of classes: the mixture's, or those of `each_member`. A
+        real target's distribution is stretched by it around the mean.
         """
 
     @abstractmethod
@@ -130,10 +133,16 @@ def one_per_row(y: Any, rows: int) -> Tensor:
 class ClassPredictive(Predictive):
     _logits: Tensor  # (members, rows, classes), float64
     weights: Tensor
+    # Tempering a mixture moves weight between its members, differently in each row. These are the
+    # logs of the factors (members, rows).
+    _log_factors: Tensor | None = None
 
     @classmethod
     def mix(cls, parts: Sequence[Self], weights: Sequence[float]) -> Self:
-        return cls(torch.cat([part._logits for part in parts]), mixed_weights(parts, weights))
+        logits, factors = torch.cat([part._logits for part in parts]), None
+        if any(part._log_factors is not None for part in parts):
+            factors = torch.cat([part._factors_or_zeros() for part in parts])
+        return cls(logits, mixed_weights(parts, weights), factors)
 
     @property
     def params_per_row(self) -> int:
@@ -142,7 +151,7 @@ class ClassPredictive(Predictive):
     @cached_property
     def probs(self) -> Tensor:
         """(rows, classes): the mean of the members' probabilities, never of their logits."""
-        return member_mean(self._member_probs, self.weights)
+        return self._mean_over_members(self._member_probs)
 
     @property
     def mean(self) -> Tensor:
@@ -162,7 +171,8 @@ class ClassPredictive(Predictive):
 
     def member_log_prob(self, y: Tensor) -> Tensor:
         labels = one_per_row(y, self._logits.shape[1]).long()
-        return self._logits[:, torch.arange(len(labels)), labels] - self._log_sums
+        own = self._logits[:, torch.arange(len(labels)), labels] - self._log_sums
+        return own if self._log_factors is None else own + self._log_factors
 
     def wrong_label_log_prob(self, y: Tensor) -> Tensor:
         """Each row's log-probability of a class other than its own. The rows take those in turn."""
@@ -171,11 +181,43 @@ class ClassPredictive(Predictive):
     def entropy_split(self) -> Uncertainty:
         return self._cached_split
 
-    def tempered(self, factor: float) -> Self:
-        return type(self)(self._logits / factor, self.weights)
+    def pooled(self) -> Self:
+        """The same probabilities as one member, which is quicker to temper again and again."""
+        if len(self.weights) == 1:
+            return self
+        return type(self)(self.probs.clamp(min=TINY).log()[None], self.weights.new_ones(1))
+
+    def tempered(self, factor: float, each_member: bool = False) -> Self:
+        """Members that disagree keep a mixture flat, however sharp each of them is made.
+
+        So the mixture is tempered, and each class's new probability is divided among the members
+        in the old proportions.
+        """
+        if factor == 1:
+            return self
+        if each_member or len(self.weights) == 1:
+            return replace(self, _logits=self._logits / factor)
+        before = self.pooled()._logits[0]
+        logits = self._logits + ((before / factor).log_softmax(-1) - before)
+        factors = self._factors_or_zeros() + logits.logsumexp(-1) - self._log_sums
+        total = (factors + self.weights.log()[:, None]).logsumexp(0)
+        return type(self)(logits, self.weights, factors - total)
+
+    def _factors_or_zeros(self) -> Tensor:
+        zeros = self._logits.new_zeros(self._logits.shape[:2])
+        return zeros if self._log_factors is None else self._log_factors
+
+    def _mean_over_members(self, values: Tensor) -> Tensor:
+        """Takes (members, rows, values)."""
+        if self._log_factors is not None:
+            values = values * self._log_factors.exp()[..., None]
+        return member_mean(values, self.weights)
 
     def _split(self) -> Uncertainty:
-        return entropy_split_around(self.probs, self._member_probs, self.weights)
+        entropies = torch.special.entr(self._member_probs).sum(-1, keepdim=True)
+        aleatoric = self._mean_over_members(entropies)[:, 0]
+        total = torch.special.entr(self.probs).sum(-1)
+        return Uncertainty(aleatoric, (total - aleatoric).clamp(min=0))
 
     @cached_property
     def _member_probs(self) -> Tensor:

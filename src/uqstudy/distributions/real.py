@@ -117,7 +117,7 @@ class RealPredictive(Predictive):
         cdf_grid = self._standardised.cdf_grid
         return Uncertainty(cdf_grid.entropy + math.log(self._scale), cdf_grid.information)
 
-    def tempered(self, factor: float) -> Self:
+    def tempered(self, factor: float, each_member: bool = False) -> Self:
         shift = self.mean + factor * (self._shift - self.mean)
         return replace(self, _shift=shift, _scale=self._scale * factor)
 

@@ -9,11 +9,11 @@ import torch
 
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.data.prepared import Prepared
-from uqstudy.data.splitting import Index
 from uqstudy.evaluation.details import by_values, describe_decisions, gallery, over_time
 from uqstudy.evaluation.method import EvaluatedMethod, MethodEvaluator
 from uqstudy.evaluation.probes import training_points
-from uqstudy.evaluation.results import BlendPart, DataSummary, Difference, Ranking, Results
+from uqstudy.evaluation.ranking import Differences
+from uqstudy.evaluation.results import BlendPart, DataSummary, Results
 from uqstudy.evaluation.selection import blend_weights, blended, select
 from uqstudy.evaluation.shipment import StudyRows
 from uqstudy.evaluation.warnings import study_warnings
@@ -22,10 +22,8 @@ from uqstudy.models.predictor import TrainedMethod
 from uqstudy.options import AUTO, BLEND
 from uqstudy.runtime.hardware import CPU
 from uqstudy.runtime.progress import Progress
-from uqstudy.shipping.export import task_of
 from uqstudy.tasks.classification import Classification
-from uqstudy.tasks.metrics import METRICS, Metric
-from uqstudy.tasks.statistics import Values
+from uqstudy.tasks.registry import task_of
 from uqstudy.tasks.task import Task
 
 
@@ -79,13 +77,8 @@ def compare(
             else evaluator.evaluated(key, trained[key], candidates[key].models)
         )
 
-    def rank(metric: str, ranked: list[str]) -> Ranking:
-        return ranking(
-            {key: own.by_row[metric] for key, own in methods.items()},
-            ranked,
-            METRICS[metric],
-            data.scored.group,
-        )
+    by_row = {n: {key: own.by_row[n] for key, own in methods.items()} for n in task.terms.ranked}
+    rank = Differences(by_row, data.scored.units).ranking
 
     networks = [key for key in single if trained[key].network]
     results = Results(
@@ -112,18 +105,6 @@ def compare(
         }
         selection = selection.model_copy(update=update)
     return results.model_copy(update={"selection": selection})
-
-
-def ranking(
-    scores: Mapping[str, Values], ranked: list[str], metric: Metric, groups: Index | None = None
-) -> Ranking:
-    """Finds the best of the `ranked` methods, and compares all with it and with the first."""
-    best = (max if metric.better == "higher" else min)(ranked, key=lambda key: scores[key].mean())
-    from_base, from_best = (
-        {key: Difference.of(own - scores[other], groups) for key, own in scores.items()}
-        for other in (next(iter(scores)), best)
-    )
-    return Ranking(ranked=ranked, best=best, from_base=from_base, from_best=from_best)
 
 
 def _blend_parts(methods: Mapping[str, EvaluatedMethod], task: Task) -> list[BlendPart]:

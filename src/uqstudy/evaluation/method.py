@@ -24,10 +24,11 @@ from uqstudy.options import BLEND, Options
 from uqstudy.runtime.hardware import CPU
 from uqstudy.shipping.export import Export
 from uqstudy.tasks.metrics import CALIBRATED
-from uqstudy.tasks.statistics import margin, risks
+from uqstudy.tasks.statistics import StandardError, combined_margin, margin, risks, standard_error
 from uqstudy.tasks.task import Answers, Scores, Task, collected, joined
 
 FOR_THE_CHOICE = {"tolerance", "max_latency_ms", "report_by"}  # they change no method's results
+USEFUL_AUROC = 0.6  # of a disagreement that, however small, still detects shifted rows
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
@@ -98,12 +99,12 @@ class MethodEvaluator:
             for own, result in zip(scored, repeats, strict=True)
         ]
         task = exports[0].task
-        tuned = [
+        held_out = [
             own.answers(task, r.calibrator) for own, r in zip(validations, repeats, strict=True)
         ]
-        results = self._summarised(key, trained, averaged or 1, repeats, exports, tuned)
-        loss_terms = joined(list(map(task.loss_terms, tuned[0])))
+        loss_terms = joined(list(map(task.loss_terms, held_out[0])))
         loss = task.mixture_loss([loss_terms])(np.ones(1))
+        results = self._summarised(key, trained, averaged or 1, repeats, exports, held_out, loss)
 
         def candidate(models: int) -> Candidate:
             export = replace(exports[0], model=average(trained.models[:models]).on(CPU))
@@ -128,19 +129,28 @@ class MethodEvaluator:
         models: int,
         repeats: list[RepeatResult],
         exports: list[Export],
-        tuned: list[list[Answers[Any]]],
+        held_out: list[list[Answers[Any]]],
+        loss: float,
     ) -> MethodResults:
-        """`tuned` holds each repeat's calibrated answers for its validation rows."""
+        """`held_out` holds each repeat's calibrated answers for its validation rows."""
         first, task = exports[0], exports[0].task
         measured = [
             r.metrics | self.timer.one_row(own) for r, own in zip(repeats, exports, strict=True)
         ]
-        margins = {name: margin([m[name] for m in measured if name in m]) for name in measured[0]}
+        margins = {
+            name: combined_margin(
+                standard_error([own[name] for own in measured if name in own]),
+                _error_over_rows(name, repeats, self.data.scored),
+            )
+            for name in measured[0]
+        }
         shared = fixed_costs(trained, first, models, self.data.scored) | self.timer.many_rows(first)
+        shared["validation_loss"] = loss
         members = int(repeats[0].curves["members"][0, -1])
         agreeing = fmean(own.epistemic_share for own in repeats) < task.terms.collapsed_below
-        nll = np.mean([collected(own, "nll") for own in tuned], 0)
-        gain = task.guessing_nll(self.data.train, collected(tuned[0], "y")) - nll
+        detecting = fmean(own.metrics["ood_auroc"] for own in repeats) > USEFUL_AUROC
+        nll = np.mean([collected(own, "nll") for own in held_out], 0)
+        gain = task.guessing_nll(self.data.train, collected(held_out[0], "y")) - nll
         return MethodResults(
             kind=trained.kind,
             network=trained.network,
@@ -151,15 +161,29 @@ class MethodEvaluator:
             margins={name: value for name, value in margins.items() if value is not None},
             validation_nll=float(nll.mean()),
             beats_guessing=bool(
-                gain.mean() > (margin(gain, Rows.joined([own.rows for own in tuned[0]]).group) or 0)
+                gain.mean()
+                > (margin(gain, Rows.joined([own.rows for own in held_out[0]]).group) or 0)
             ),
-            collapsed=trained.network and members > 1 and agreeing,
+            collapsed=trained.network and members > 1 and agreeing and not detecting,
             calibrators=[own.calibrator for own in repeats],
             class_coverage=_class_coverage(repeats, self.data),
             lines=_lines(repeats, task),
             curves=trained.history.curves,
+            tuned=trained.history.tuned,
+            trials=trained.history.trials,
             prediction_curve=prediction_curve(first.model, self.data),
         )
+
+
+def _error_over_rows(
+    name: str, repeats: Sequence[RepeatResult], test: Rows
+) -> StandardError | None:
+    """How far a metric's mean over the repeats would differ on other test rows."""
+    if name in repeats[0].scores:
+        return standard_error(np.mean([own.scores[name] for own in repeats], 0), test.units)
+    if blocks := [own.without_blocks[name] for own in repeats if own.without_blocks.get(name)]:
+        return standard_error((len(blocks[0]) - 1) * np.mean(blocks, 0))
+    return None
 
 
 def _class_coverage(repeats: Sequence[RepeatResult], data: Prepared) -> dict[str, list[float]]:

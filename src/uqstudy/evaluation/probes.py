@@ -62,7 +62,7 @@ def rows_to_predict(data: Prepared, seed: int, repeat: int) -> NDArray[np.float3
     rows: list[Any] = [
         *(own.x for own in (data.validation_rows(repeat), data.calibration, data.scored)),
         *(x for levels in shifted.series.values() for x in levels.values()),
-        *(shifted.shuffled, data.novel, curve_inputs(data)),
+        *(shifted.shuffled, *data.novel.values(), curve_inputs(data)),
         None if schema.encoder else schema.read_frame(pd.DataFrame([schema.example()])).x,
     ]
     return np.concatenate([np.asarray(x, np.float32) for x in rows if x is not None])

@@ -15,18 +15,18 @@ from uqstudy.evaluation.probes import shift
 from uqstudy.evaluation.shipment import StudyRows
 from uqstudy.options import Options
 from uqstudy.shipping.export import Export
-from uqstudy.tasks.metrics import CALIBRATED, detection
+from uqstudy.tasks.metrics import CALIBRATED, NOVEL, detection, novel_rows
 from uqstudy.tasks.statistics import Values, auroc
 from uqstudy.tasks.task import Answers, Scores, collected, joined
 
-FAMILIAR = "familiar"
+FAMILIAR, BLOCKS = "familiar", 10
 
 
 class DetectionRows:
     """The rows that test detection, with the scores that depend on no model.
 
     `ood` rows are at the highest level of each shift, `shuffled` ones have columns that do not go
-    together, and `novel` ones are of held-out classes or from `unfamiliar_path`.
+    together, and each set of `novel` ones is of the held-out classes or of an `unfamiliar_path`.
     """
 
     def __init__(self, data: Prepared, detector: NoveltyDetector, seed: int) -> None:
@@ -39,7 +39,8 @@ class DetectionRows:
             kind: {level: scored(x) for level, x in levels.items()}
             for kind, levels in shifted.series.items()
         }
-        others = {FAMILIAR: shifted.x, "shuffled": shifted.shuffled, "novel": data.novel}
+        novel = {novel_rows(name, data.novel): x for name, x in data.novel.items()}
+        others = {FAMILIAR: shifted.x, "shuffled": shifted.shuffled, **novel}
         self.others = {name: scored(x, None) for name, x in others.items() if x is not None}
         self.others[FAMILIAR] = replace(self.others[FAMILIAR], y=shifted.y)
         highest = [levels[max(levels)] for levels in self.series.values()]
@@ -65,18 +66,11 @@ class ShiftedAnswers:
         highest = [own for levels in self.series.values() for own in levels[max(levels)]]
         self.sets, self.distances = {"ood": highest} | others, rows.distances
 
-    def aurocs(self, calibrator: Calibrator) -> dict[str, float]:
-        """How well each score tells each kind of unfamiliar row from the familiar ones."""
-        scores = {
+    def detection_scores(self, calibrator: Calibrator) -> dict[str, Scores]:
+        return {
             name: joined([_scores(replace(own, calibrator=calibrator)) for own in chunks])
             | {"distance": self.distances[name]}
             for name, chunks in self.sets.items()
-        }
-        familiar = scores.pop(FAMILIAR)
-        return {
-            detection(name, score).name: auroc(familiar[score], values)
-            for name, own in scores.items()
-            for score, values in own.items()
         }
 
     def uncertainties(self) -> dict[str, Values]:
@@ -113,44 +107,97 @@ def _scores(answers: Answers[Any]) -> Scores:
     return {name: values.numpy() for name, values in scores.items() if values is not None}
 
 
+def _aurocs(sets: dict[str, Scores], without: int | None) -> dict[str, float]:
+    """How well each score tells each kind of unfamiliar row from the familiar ones."""
+
+    def kept(values: Values) -> Values:
+        return values[np.arange(len(values)) % BLOCKS != without] if len(values) > 1 else values
+
+    found: dict[str, float] = {}
+    for name, own in sets.items():
+        for score, values in own.items() if name != FAMILIAR else ():
+            value = found[detection(name, score).name] = auroc(
+                kept(sets[FAMILIAR][score]), kept(values)
+            )
+            if name.startswith(NOVEL):  # a mean over the sets would hide one that is missed
+                overall = detection(NOVEL, score).name
+                found[overall] = min(value, found.get(overall, 1.0))
+    return found
+
+
 class RepeatResult(Options):
     calibrator: Calibrator
     scores: Scores  # of each test row, as trained and calibrated
     metrics: dict[str, float]
+    # The metrics that are no mean over rows, each time without one block of rows (a jackknife).
+    without_blocks: dict[str, list[float]]
     curves: dict[str, Any]  # arrays of x and y (2, points), which are averaged over the repeats
     uncertainties: dict[str, Any]  # of the familiar and of the unfamiliar rows
     epistemic_share: float  # of the whole uncertainty, where it is highest
 
 
 def evaluate_repeat(export: Export, rows: StudyRows, detection: DetectionRows) -> RepeatResult:
-    calibrator, test = export.metadata.calibrator, rows.data.scored
+    calibrator, test, model = (
+        export.metadata.calibrator,
+        rows.data.scored,
+        export.model.as_trained(),
+    )
     variants = {"": calibrator.uncalibrated(), CALIBRATED: calibrator}  # by their metrics' suffix
+    as_trained = export if model is export.model else replace(export, model=model)
     chunks: dict[str, list[Scores]] = {suffix: [] for suffix in variants}
     nll_by_members = np.zeros(1)
     for answers in export.answers(test):
-        nll_by_members = nll_by_members + _nll_of_first_members(answers) / len(test)
-        for suffix, variant in variants.items():
-            chunks[suffix].append(replace(answers, calibrator=variant).scores())
+        before = answers
+        if as_trained is not export:
+            before = replace(answers, uncalibrated=model.predict(answers.rows.x))
+        nll_by_members = nll_by_members + _nll_of_first_members(before) / len(test)
+        chunks[""].append(replace(before, calibrator=variants[""]).scores())
+        chunks[CALIBRATED].append(answers.scores())
+    under_shift = ShiftedAnswers(as_trained, detection)
+    shifted = {
+        "": under_shift,
+        CALIBRATED: under_shift if as_trained is export else ShiftedAnswers(export, detection),
+    }
+    by_row = {suffix: joined(own) for suffix, own in chunks.items()}
+    by_set = {suffix: shifted[suffix].detection_scores(own) for suffix, own in variants.items()}
+    units = (
+        np.arange(len(test))
+        if test.units is None
+        else np.unique(test.units, return_inverse=True)[1]
+    )
 
-    under_shift, scores, metrics = ShiftedAnswers(export, detection), Scores(), dict[str, float]()
-    for suffix, variant in variants.items():
-        own = joined(chunks[suffix])
-        found = {name: float(values.mean()) for name, values in own.items() if name[0] != "_"}
-        found |= export.task.summarise(own, rows.data.train, rows.settings)
-        metrics |= {name + suffix: v for name, v in (found | under_shift.aurocs(variant)).items()}
-        scores |= {name + suffix: values for name, values in own.items()}
+    def summaries(without: int | None = None) -> dict[str, float]:
+        kept, found = units % BLOCKS != without, dict[str, float]()
+        for suffix in variants:
+            own = {name: values[kept] for name, values in by_row[suffix].items()}
+            summary = export.task.summarise(own, rows.data.train, rows.settings)
+            found |= {
+                n + suffix: v for n, v in (summary | _aurocs(by_set[suffix], without)).items()
+            }
+        if calibrator.max_error is not None:
+            wrong = own["_wrong"][own["_accepted"] > 0]
+            found["accepted_error"] = float(wrong.mean()) if len(wrong) else math.nan
+        return {name: value for name, value in found.items() if math.isfinite(value)}
+
+    scores = {
+        name + suffix: values
+        for suffix, own in by_row.items()
+        for name, values in export.task.kept_scores(own, rows.data.train, rows.settings).items()
+    }
     if calibrator.max_error is not None:
-        accepted, wrong = (scores[name + CALIBRATED] for name in ("_accepted", "_wrong"))
-        metrics["accepted_share"] = float(accepted.mean())
-        metrics["accepted_error"] = (
-            float(wrong[accepted > 0].mean()) if accepted.any() else math.nan
-        )
+        scores["accepted_share"] = scores["_accepted" + CALIBRATED]
+    metrics = {name: float(own.mean()) for name, own in scores.items() if name[0] != "_"}
+    blocks = list(map(summaries, range(min(BLOCKS, units.max() + 1)))) if units.any() else []
+    metrics |= (whole := summaries())
 
     members = np.unique(np.geomspace(1, len(nll_by_members), 16).round().astype(int))
     return RepeatResult(
         calibrator=calibrator,
         scores=scores,
         metrics={name: value for name, value in metrics.items() if math.isfinite(value)},
+        without_blocks={
+            n: [own[n] for own in blocks] for n in whole if all(n in own for own in blocks)
+        },
         curves={"members": np.stack([members, nll_by_members[members - 1]])}
         | under_shift.quality(),
         uncertainties=under_shift.uncertainties(),

@@ -1,18 +1,17 @@
 """The results of evaluation as plain numbers, which the report reads without importing torch."""
 
 from statistics import fmean
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from uqstudy.calibration.settings import Calibrator, Evaluation
 from uqstudy.data.encoders.encoder import Encoder
 from uqstudy.data.prepared import Summary
 from uqstudy.options import BASE, Options, TaskName
 from uqstudy.tasks.metrics import TERMS, Terms
-from uqstudy.tasks.statistics import Estimate, Values, margin
-from uqstudy.training.history import LossCurve
+from uqstudy.tasks.statistics import Estimate
+from uqstudy.training.history import LossCurve, Trial
 
 
 class Line(Options):
@@ -28,22 +27,11 @@ def line(x: Any, y: Any) -> Line:
 
 
 class Difference(Options):
-    """A paired difference, with the half-widths of its two 95% intervals."""
+    """A paired difference between two methods."""
 
     mean: float
-    over_reruns: float | None
-    over_rows: float
-
-    @classmethod
-    def of(cls, gaps: Values, groups: NDArray[Any] | None = None) -> Self:
-        """Takes the differences between two methods' scores: (repeats, rows)."""
-        over_reruns, over_rows = margin(gaps.mean(1)), margin(gaps.mean(0), groups)
-        return cls(mean=float(gaps.mean()), over_reruns=over_reruns, over_rows=over_rows or 0.0)
-
-    @property
-    def clear(self) -> bool:
-        """Whether it exceeds both margins, so other seeds or rows would hardly reverse it."""
-        return abs(self.mean) > max(self.over_reruns or 0, self.over_rows)
+    margin: float | None  # of its own 95% interval, over reruns and test rows together
+    clear: bool  # at 5%, allowing for all comparisons in the study
 
 
 class Ranking(Options):
@@ -84,7 +72,9 @@ class MethodResults(Options):
     members: int
     version: str  # a hash of all that decides these results
     repeats: list[dict[str, float]]  # the metrics of each
-    margins: dict[str, float]  # half-widths of the 95% intervals over repeats
+    margins: dict[
+        str, float
+    ]  # half-widths of the 95% intervals, over reruns and test rows together
     validation_nll: float  # calibrated
     collapsed: bool
     beats_guessing: bool  # clearly, on validation rows
@@ -92,6 +82,8 @@ class MethodResults(Options):
     class_coverage: dict[str, list[float]]  # before and after calibration
     lines: dict[str, Line]
     curves: list[LossCurve]
+    tuned: dict[str, Any]  # see `History`
+    trials: list[Trial]
     prediction_curve: PredictionCurve | None
 
     @property
@@ -102,6 +94,10 @@ class MethodResults(Options):
     def means(self) -> dict[str, float]:
         names = dict.fromkeys(name for metrics in self.repeats for name in metrics)
         return {n: fmean([own[n] for own in self.repeats if n in own]) for n in names}
+
+    @property
+    def tuning_seconds(self) -> float:
+        return sum(trial.seconds for trial in self.trials)
 
     def mean(self, name: str) -> float | None:
         values = [own[name] for own in self.repeats if name in own]

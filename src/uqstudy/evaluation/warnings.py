@@ -5,7 +5,7 @@ import math
 from uqstudy.calibration.settings import BY_CLASS
 from uqstudy.evaluation.results import MethodResults, Results
 from uqstudy.options import listed
-from uqstudy.tasks.metrics import detection
+from uqstudy.tasks.metrics import detection, novel_rows
 
 CHANCE_AUROC = 0.55  # and below
 
@@ -49,9 +49,9 @@ def _collapsed(methods: dict[str, MethodResults]) -> list[str]:
     if not (collapsed := [key for key, method in methods.items() if method.collapsed]):
         return []
     return [
-        f"The members of {listed(collapsed)} have collapsed to one: they agree even on "
-        "unfamiliar rows, so they add cost and no epistemic uncertainty. Give them more room "
-        "to differ, such as deeper heads or a higher rate."
+        f"The members of {listed(collapsed)} have collapsed to one: they agree even on shifted "
+        "rows, and the little that they differ hardly detects those. Give them more room to "
+        "differ, such as deeper heads or a higher rate."
     ]
 
 
@@ -59,7 +59,7 @@ def _early_overfitting(methods: dict[str, MethodResults]) -> list[str]:
     early = {
         k: own.curves[0]
         for k, own in methods.items()
-        if own.curves and own.curves[0].overfits_early
+        if own.curves and own.curves[0].overfits_early and "training.epochs" not in own.tuned
     }
     if not early:
         return []
@@ -103,7 +103,9 @@ def _uncovered_classes(results: Results) -> list[str]:
 def _undetected(results: Results) -> list[str]:
     if results.shipped is None:
         return []
-    kinds = {"ood": "strongly shifted rows", "novel": f"the rows of {results.data.novel}"}
+    novel = results.data.novel
+    kinds = {novel_rows(name, novel): f"the rows of {source}" for name, source in novel.items()}
+    kinds = {"ood": "strongly shifted rows"} | kinds
     found = {
         rows: results.shipped.means.get(detection(kind, "shipped").calibrated.name)
         for kind, rows in kinds.items()

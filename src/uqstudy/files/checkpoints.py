@@ -21,6 +21,10 @@ class Checkpoints:
         self.folder, self.seconds = folder, seconds
         self.start, self.seconds_recovered = perf_counter(), 0.0
 
+    def within(self, name: str) -> "Checkpoints":
+        """Returns those of one part of the work, which has a folder and a clock of its own."""
+        return Checkpoints(self.folder and self.folder / name, self.seconds)
+
     def save(self, name: str, content: Any) -> None:
         elapsed = perf_counter() - self.start
         if self.folder and elapsed >= self.seconds:

@@ -20,7 +20,7 @@ def from_format_1(file_name: str, content: Content) -> Content:
 
 def _model(model: Content) -> Content:
     if model.setdefault("kind", "network") != "network":
-        return model
+        return model | ({"tempers_members": True} if model["kind"] == "blend" else {})
     # Before there was that key, the layers of a dense stack trained without their hooks.
     return model | {"skips_hooks": "pretrained" not in model and len(model["inputs"]["shape"]) < 3}
 
@@ -42,6 +42,7 @@ def _card(card: Content) -> Content:
         "unfamiliar_above": uncertainty if by_uncertainty else disagreement,
         "accepts_unfamiliar": by_uncertainty or old["max_error"] is None,
         "certifies": "prediction",
+        "tempers_members": True,
         "holds_likeliest": True,
         "notes": ([] if card.get("parent") else of_calibration) + old["notes"],
     }

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import cache
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -14,6 +15,7 @@ from uqstudy.methods.method import Members, Method
 from uqstudy.networks.inputs import random_rows
 from uqstudy.networks.layers import input_shapes, replace_layers, unreached
 from uqstudy.networks.stack import MemberRng, Stack, StackableLayer, copy_of
+from uqstudy.options import Auto
 from uqstudy.training.context import FitContext, NetworkBuilder, seeded
 
 INITIAL_SD = 0.01
@@ -24,7 +26,9 @@ class Bnn(Method):
     kind: str = "bnn"
     samples: Members = Field(30, description="networks drawn for prediction")
     prior_sd: float = Field(1.0, gt=0, description="of each weight's zero-mean Gaussian prior")
-    beta: float = Field(0.01, ge=0, description="weight of the KL term; 1 is the exact ELBO")
+    beta: Annotated[float, Auto(0.1, 0.01, 0.001)] = Field(
+        0.01, ge=0, description="weight of the KL term; 1 is the exact ELBO"
+    )
 
     def fit(self, context: FitContext) -> list[Stack]:
         rows = len(context.objective.train)

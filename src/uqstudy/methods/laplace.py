@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from statistics import geometric_mean
 from typing import Annotated, Literal
 
 import torch
@@ -19,30 +20,41 @@ from uqstudy.training.objective import Objective
 
 MAX_FULL_WEIGHTS = 512  # a larger layer gets a Kronecker-factored precision
 LOG_PRIOR_RANGE = (-14.0, 14.0)
+PRIOR_FACTORS = [3.0**step for step in range(13)]  # of the prior that the evidence prefers
+VALIDATION_ROWS = 2000  # of each repeat, at most
+NOISE_NATS, NOISE_SHARE = 0.002, 0.01  # a rise in the validation NLL that does not count
 
 
 class Laplace(Method):
     kind: str = "laplace"
     shares_weights = True
     samples: Members = Field(30, description="last layers drawn for prediction")
-    prior_precision: Annotated[float, Field(gt=0)] | Literal["auto"] = Field(
-        "auto", description="auto maximises the marginal likelihood"
+    prior_precision: Annotated[float, Field(gt=0)] | Literal["auto", "evidence"] = Field(
+        "auto", description="auto takes the lowest that fits the validation rows"
     )
 
     def fit(self, context: FitContext) -> list[nn.Sequential]:
-        base, objective, members = context.trained_base(), context.objective, []
+        base, objective, layers = context.trained_base(), context.objective, []
         objective.fit_constants(base)
         for repeat, seed in enumerate(context.seeds("draw")):
             trunk, head = self._cut(base.member(repeat).cpu(), context.row)
             source = [repeat % objective.train.sources]
+            rows = objective.of_sources(source, context.executor.device)
             with seeded(seed):
-                rows = objective.of_sources(source, context.executor.device)
                 posterior = LastLayerPosterior.fit(_weights(head[0]), _curvature(trunk, head, rows))
-                prior = self.prior_precision
-                draws = posterior.draw(self.samples, None if prior == "auto" else prior)
-            members.append(nn.Sequential(trunk.cpu(), _heads_with(head, draws)))
-            context.history.flops += len(objective.train) * forward_cost(trunk, context.row).flops
-        return members
+            layers.append(_FittedLayer(trunk, head, posterior, rows, seed, self.samples))
+            context.history.flops += (
+                len(objective.train) * forward_cost(trunk.cpu(), context.row).flops
+            )
+        prior = self.prior_precision
+        if prior == "auto":
+            prior = context.history.tuned["method.prior_precision"] = _lowest_prior_that_fits(
+                layers
+            )
+        return [
+            nn.Sequential(own.trunk.cpu(), own.heads(None if prior == "evidence" else prior))
+            for own in layers
+        ]
 
     def untrained(self, new_network: NetworkBuilder, row: Tensor) -> nn.Module:
         trunk, head = self._cut(new_network(), row)
@@ -127,6 +139,50 @@ class LastLayerPosterior:
             return self.mean + (scaled @ self.bases[0].T).view_as(noise)
         left, right = self.bases
         return self.mean + left @ (left.T @ noise @ right * sds) @ right.T
+
+
+@dataclass(frozen=True)
+class _FittedLayer:
+    """One repeat's posterior, with all that it takes to try a prior."""
+
+    trunk: nn.Module
+    head: nn.Sequential
+    posterior: LastLayerPosterior
+    objective: Objective  # of this repeat's rows alone
+    seed: int
+    samples: int
+
+    def heads(self, prior: float | None) -> Stack:
+        with seeded(self.seed):
+            return _heads_with(self.head, self.posterior.draw(self.samples, prior))
+
+    @torch.no_grad()
+    def validation_nll(self, priors: list[float]) -> Tensor:
+        """The mixture's NLL under each prior: (priors, rows)."""
+        rows = self.objective.validation
+        rows = rows.take(torch.arange(0, len(rows), math.ceil(len(rows) / VALIDATION_ROWS)))
+        batches = [
+            (self.trunk.to(x.device)(x[0].clone()).cpu(), y[0].cpu()) for x, y in rows.in_order(1)
+        ]
+        features, y = map(torch.cat, zip(*batches, strict=True))
+        members = (self.objective.output.distribution(self.heads(own)(features)) for own in priors)
+        sums = torch.stack([own.log_prob(y)[..., 0].logsumexp(0) for own in members])
+        return math.log(self.samples) - sums
+
+
+def _lowest_prior_that_fits(layers: list[_FittedLayer]) -> float:
+    """Raises the prior from the evidence's choice until the validation NLL is at about its lowest.
+
+    A network that fits its training rows has little curvature there, so the evidence leaves its
+    posterior far too wide. A higher prior than needed would only hide the members' disagreement.
+    """
+    start = geometric_mean(own.posterior.best_prior() for own in layers)
+    priors = [float(f"{start * factor:.3g}") for factor in PRIOR_FACTORS]
+    losses = (
+        torch.cat([own.validation_nll(priors) for own in layers], 1).mean(1).nan_to_num(math.inf)
+    )
+    limit = losses.min() + NOISE_NATS + NOISE_SHARE * losses.min().abs()
+    return priors[int((losses <= limit).nonzero()[0])]
 
 
 def _curvature(

@@ -1,6 +1,7 @@
 """Dropout that stays on at prediction (Gal and Ghahramani 2016)."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -16,6 +17,7 @@ from uqstudy.networks.layers import (
     weighted_layers,
 )
 from uqstudy.networks.stack import RepeatRows, SplitMembers
+from uqstudy.options import Auto
 from uqstudy.training.context import FitContext, NetworkBuilder, seeded
 
 
@@ -24,7 +26,9 @@ class McDropout(Method):
     shares_weights = repeats_rows = True
     why_identical = "The network never calls its nn.Dropout layers on the way to its output."
     samples: Members = Field(30, description="masks drawn for prediction")
-    rate: float = Field(0.1, gt=0, lt=1, description="share of units dropped")
+    rate: Annotated[float, Auto(0.3, 0.1, 0.02)] = Field(
+        0.1, gt=0, lt=1, description="share of units dropped"
+    )
 
     def fit(self, context: FitContext) -> list[SplitMembers]:
         """A user's trained network trains further only if it was trained without dropout."""

@@ -1,6 +1,9 @@
 """Several heads on one frozen trunk (Valdenegro-Toro 2019)."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -18,17 +21,21 @@ from uqstudy.networks.layers import (
     submodules,
     weighted_layers,
 )
-from uqstudy.networks.stack import Stack
-from uqstudy.options import listing
+from uqstudy.networks.stack import MemberRng, Stack
+from uqstudy.options import Auto, listing
 from uqstudy.training.batches import LiveFeatures, cached_features
 from uqstudy.training.context import FitContext, NetworkBuilder
+
+NOISY_VIEWS = 10
 
 
 class SubEnsemble(Method):
     kind: str = "sub_ensemble"
     why_identical = "The head has no weights that train. Name another `head`."
     heads: Members = 5
-    head_layers: int = Field(2, ge=1, description="layers with weights in each head")
+    head_layers: Annotated[int, Auto(1, 2, 3)] = Field(
+        2, ge=1, description="layers with weights in each head"
+    )
     head: str | None = Field(None, description="or the submodule with which a head starts")
     head_share: float = Field(1.0, gt=0, le=10, description="of the epochs, for the later heads")
     cache_mb: int = Field(4000, ge=0, description="for the trunk's features; past it, none is kept")
@@ -63,10 +70,11 @@ class SubEnsemble(Method):
         row, _ = next(train.in_order(trunks.eval().size, 2))
         with torch.no_grad():
             row_bytes = trunks.forward_per_member(row).nbytes / row.shape[1]
-        fits = row_bytes * (train.views * len(train) + len(validation)) <= self.cache_mb * 1e6
+        views = _views(context, epochs)
+        fits = row_bytes * (len(views) * len(train) + len(validation)) <= self.cache_mb * 1e6
         if fits and train.repeatable:
-            passes = train.views
-            features = [cached_features(trunks, r) for r in (train, validation)]
+            passes = len(views)
+            features = [cached_features(trunks, train, views), cached_features(trunks, validation)]
         else:
             passes = epochs
             features = [
@@ -79,6 +87,7 @@ class SubEnsemble(Method):
             context.objective.with_settings(epochs=epochs),
             train=features[0],
             validation=features[1],
+            noisy_inputs=0,
         )
         return replace(context, objective=objective).train(
             lambda: self._cut(context.new_network(), context.row)[1], self.heads - 1, "heads"
@@ -114,6 +123,15 @@ class SubEnsemble(Method):
             )
         cut = starts[-self.head_layers]
         return nn.Sequential(*layers[:cut]), nn.Sequential(*layers[cut:])
+
+
+def _views(context: FitContext, epochs: int) -> list[Callable[[Tensor], Tensor]]:
+    """The versions of each row that the heads see, so that they get the base's augmentation."""
+    objective = context.objective
+    if objective.settings.input_noise:
+        rng = MemberRng([torch.Generator().manual_seed(seed) for seed in context.seeds("noise")])
+        return [partial(objective.noisy, rng=rng)] * min(NOISY_VIEWS, epochs)
+    return [torch.clone, lambda x: x.flip(-1)][: objective.train.views]
 
 
 def _assemble(trunk: nn.Module, heads: list[nn.Module]) -> nn.Module:

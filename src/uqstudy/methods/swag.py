@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from uqstudy.errors import SettingError, UserError
+from uqstudy.errors import Diverged, UserError
 from uqstudy.methods.method import Members, Method
 from uqstudy.networks.stack import Stack
 from uqstudy.training.batches import BatchSource
@@ -51,14 +51,15 @@ class Swag(Method):
     def _fit_posterior(self, runs: Stack, context: FitContext, seeds: list[int]) -> "SwagPosterior":
         if self.lr == "auto":
             rates = self._highest_safe_rates(runs, context, seeds)
+            context.history.tuned["method.lr"] = float(f"{rates.median():.3g}")
         else:
             rates = torch.full((runs.size,), self.lr)
         task = self._sgd_task("snapshots", self.epochs, context.objective, runs, seeds, rates)
         result = context.executor.run(task)
         try:
             context.log(task, result)
-        except SettingError as diverged:
-            raise SettingError("lr", diverged.problem) from None
+        except Diverged as diverged:
+            raise Diverged("lr", diverged.problem) from None
         return SwagPosterior(*result.kept)
 
     def _highest_safe_rates(self, runs: Stack, context: FitContext, seeds: list[int]) -> Tensor:

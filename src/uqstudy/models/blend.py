@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import is_
 from pathlib import Path
 from typing import Literal, Self
 
@@ -19,6 +20,7 @@ class BlendSpec(Options):
     kind: Literal["blend"] = "blend"
     weights: list[float]
     temperatures: list[float]  # each part is tempered by its own before they are mixed
+    tempers_members: bool = False  # see `Calibrator`
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,9 @@ class Blend(Predictor):
 
     def predict(self, x: Tensor | ArrayLike) -> Predictive:
         predictives = [
-            part.predict(x) if factor == 1 else part.predict(x).tempered(factor)
+            part.predict(x)
+            if factor == 1
+            else part.predict(x).tempered(factor, self.spec.tempers_members)
             for part, factor in zip(self.parts, self.spec.temperatures, strict=True)
         ]
         return type(predictives[0]).mix(predictives, self.spec.weights)
@@ -44,6 +48,12 @@ class Blend(Predictor):
 
     def work(self) -> float:
         return sum(part.work() for part in self.parts)
+
+    def as_trained(self) -> "Blend":
+        parts = [part.as_trained() for part in self.parts]
+        if set(self.spec.temperatures) == {1} and all(map(is_, parts, self.parts)):
+            return self
+        return Blend(self.spec.model_copy(update={"temperatures": [1.0] * len(parts)}), parts)
 
     def on(self, device: torch.device) -> "Blend":
         return Blend(self.spec, [part.on(device) for part in self.parts])

@@ -10,22 +10,31 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from uqstudy.data.splitting import SplitPlan
-from uqstudy.errors import SettingError, UserError
+from uqstudy.errors import Diverged, SettingError, UserError
 from uqstudy.methods import BUILT_IN
 from uqstudy.methods.method import as_members
 from uqstudy.models.network_model import Model, ModelSpec, member_params
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.networks.custom import Custom, Factory
-from uqstudy.networks.stack import Stack
+from uqstudy.networks.layers import replace_layers
+from uqstudy.networks.stack import MemberDropout, Stack
 from uqstudy.training.batches import AugmentedImages, Batch, BatchSource
-from uqstudy.training.context import FitContext, seeded
+from uqstudy.training.context import FitContext, seeded, with_kept
 from uqstudy.training.executor import Executor, LocalExecutor
 from uqstudy.training.history import History
 from uqstudy.training.loaders import LoaderBatches, LoaderRows
+from uqstudy.training.loop import StandardLoop
 from uqstudy.training.objective import Criterion, Loss, Objective
 from uqstudy.training.optimizers import Training
+from uqstudy.training.task import TrainingTask
 
 ROWS_TO_COMPARE = 16
+TUNING_PHASE = "tuning"
+# The settings in which the members of one stack may differ.
+STACKED_SETTINGS = {
+    *("training.lr", "training.weight_decay", "training.input_noise"),
+    *("network.dropout", "network.periodic_scale"),
+}
 
 
 def fit_repeats(
@@ -49,24 +58,7 @@ def fit_repeats(
     """
     training.check_inputs(spec.inputs)
     start, executor = time.perf_counter(), executor or LocalExecutor()
-    train_rows = _batch_source(train, spec, executor.device)
-    if isinstance(validation, SplitPlan):
-        train_rows, validation_rows = (
-            replace(train_rows, subsets=_padded(own, repeats).to(train_rows.x.device))
-            for own in zip(*validation.folds, strict=True)
-        )
-    else:
-        validation_rows = _batch_source(validation, spec, executor.device)
-    if training.flip or training.shift:
-        train_rows = AugmentedImages(**vars(train_rows), flip=training.flip, shift=training.shift)
-    objective = Objective(
-        spec.output,
-        train_rows,
-        validation_rows,
-        training,
-        jitter=0.0 if loss else spec.target.step,
-        criterion=Criterion(loss, spec.target) if loss else None,
-    )
+    objective = _objective(spec, train, validation, training, repeats, executor.device, loss)
     start_from = _restacked(base) if base else None
     trained = spec.networks(pretrained, fresh=False) if pretrained else None
     context = FitContext(
@@ -81,6 +73,82 @@ def fit_repeats(
         ]
     context.history.seconds += time.perf_counter() - start + executor.checkpoints.seconds_recovered
     return TrainedMethod(spec.method.kind, spec.output.kind, models, context.history)
+
+
+def fit_candidates(
+    candidates: Sequence[tuple[ModelSpec, Training]],
+    rows: Batch,
+    plan: SplitPlan,
+    *,
+    seed: int,
+    repeats: int,
+    executor: Executor,
+    factory: Factory | None,
+) -> list[list[Model] | None]:
+    """Trains each candidate's repeats of the base network, all as the members of one stack.
+
+    The candidates may differ only in `STACKED_SETTINGS`. They share their seeds, so that less luck
+    comes between them. One that diverges gives None.
+    """
+    (first, training), count = candidates[0], len(candidates)
+    objective = _objective(first, rows, plan, training, repeats, executor.device)
+    context = FitContext(first.networks(factory), objective, seed, repeats)
+    networks = [
+        network
+        for spec, _ in candidates
+        for network in context.built(spec.networks(factory), 1, TUNING_PHASE)
+    ]
+    if len({getattr(spec.network, "dropout", None) for spec, _ in candidates}) > 1:
+        for network in networks:
+            replace_layers(network, nn.Dropout, lambda layer: MemberDropout(layer.p))
+    objective = replace(
+        objective.of_sources([*range(repeats)] * count, executor.device),
+        candidates=[own for _, own in candidates for _ in range(repeats)],
+    )
+    stack, seeds = Stack.of(networks).to(executor.device), context.seeds(TUNING_PHASE) * count
+    with seeded(seed):
+        result = executor.run(TrainingTask(TUNING_PHASE, StandardLoop, objective, stack, seeds))
+    stacks, found = with_kept(stack, result).split(repeats), list[list[Model] | None]()
+    for number, ((spec, _), own) in enumerate(zip(candidates, stacks, strict=True)):
+        try:
+            result.curve(TUNING_PHASE, slice(number * repeats, (number + 1) * repeats))
+        except Diverged:
+            found.append(None)
+        else:
+            validation = (_validation_of(repeat, rows, plan) for repeat in range(repeats))
+            pairs = zip(own.split(1), validation, strict=True)
+            found.append([combine_members(spec, member, *held) for member, held in pairs])
+    return found
+
+
+def _objective(
+    spec: ModelSpec,
+    train: Batch | LoaderRows,
+    validation: Batch | SplitPlan,
+    training: Training,
+    repeats: int,
+    device: torch.device,
+    loss: Loss | None = None,
+) -> Objective:
+    train_rows = _batch_source(train, spec, device)
+    if isinstance(validation, SplitPlan):
+        train_rows, validation_rows = (
+            replace(train_rows, subsets=_padded(own, repeats).to(train_rows.x.device))
+            for own in zip(*validation.folds, strict=True)
+        )
+    else:
+        validation_rows = _batch_source(validation, spec, device)
+    if training.flip or training.shift:
+        train_rows = AugmentedImages(**vars(train_rows), flip=training.flip, shift=training.shift)
+    return Objective(
+        spec.output,
+        train_rows,
+        validation_rows,
+        training,
+        jitter=0.0 if loss else spec.target.step,
+        criterion=Criterion(loss, spec.target) if loss else None,
+        noisy_inputs=spec.inputs.numeric,
+    )
 
 
 def _batch_source(data: Batch | LoaderRows, spec: ModelSpec, device: torch.device) -> BatchSource:

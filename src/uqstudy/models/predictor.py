@@ -57,6 +57,10 @@ class Predictor(ABC):
         """The work of predicting one row, as the FLOPs of a dense layer that take as long."""
         return self.costs().predict_flops or 0
 
+    def as_trained(self) -> "Predictor":
+        """Returns the model without any calibration of its parts."""
+        return self
+
     def on(self, device: torch.device) -> "Predictor":
         """Returns a model whose networks run on that device. Predictions stay on the CPU."""
         return self

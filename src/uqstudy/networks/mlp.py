@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from uqstudy.errors import SettingError
 from uqstudy.networks.inputs import InputSpec, NetworkSpec
 from uqstudy.networks.stack import MemberRng, StackableLayer
+from uqstudy.options import Auto
 
 EMBEDDING_WIDTH = 8
 MIN_FREQUENCY, MAX_FREQUENCY = 0.5, 100.0  # in radians for each standard deviation
@@ -25,9 +26,14 @@ class Mlp(NetworkSpec):
     periodic: int = Field(
         0, ge=0, le=256, description="learned sine features of each numeric input"
     )
+    periodic_scale: Annotated[float, Auto(0.01, 0.05, 0.3, 1.0)] = Field(
+        1.0, gt=0, le=100, description="multiplies the frequencies that those start with"
+    )
     activation: Literal["relu", "silu"] = Field("relu", description="relu or silu")
     batch_norm: bool = False
-    dropout: float = Field(0.0, ge=0, lt=1, description="during training only")
+    dropout: Annotated[float, Auto(0.0, 0.05, 0.15, 0.3)] = Field(
+        0.0, ge=0, lt=1, description="during training only"
+    )
 
     @property
     def least_weights(self) -> int:
@@ -40,7 +46,7 @@ class Mlp(NetworkSpec):
         if self.periodic and len(inputs.shape) > 1:
             raise SettingError("network.periodic", "applies to tables only. Set it to 0.")
         if self.periodic and (numeric_inputs := inputs.numeric):
-            network.append(Periodic(numeric_inputs, self.periodic))
+            network.append(Periodic(numeric_inputs, self.periodic, self.periodic_scale))
             width += numeric_inputs * self.periodic
         for size in self.hidden:
             network.append(nn.Linear(width, size))
@@ -91,10 +97,10 @@ class Periodic(StackableLayer):
 
     loudness: Tensor  # the fixed factor of each amplitude, under its key in stored weights
 
-    def __init__(self, columns: int, per_column: int) -> None:
+    def __init__(self, columns: int, per_column: int, scale: float = 1.0) -> None:
         super().__init__()
         steps = (torch.arange(per_column) + torch.rand(columns, per_column)).flatten() / per_column
-        frequencies = MIN_FREQUENCY * (MAX_FREQUENCY / MIN_FREQUENCY) ** steps
+        frequencies = scale * MIN_FREQUENCY * (MAX_FREQUENCY / MIN_FREQUENCY) ** steps
         self.columns = columns
         self.frequencies = nn.Parameter(frequencies)
         self.phases = nn.Parameter(2 * math.pi * torch.rand(columns * per_column))

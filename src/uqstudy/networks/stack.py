@@ -62,6 +62,19 @@ class RepeatRows(StackableLayer):
         return torch.cat([x] * self.members, -1)
 
 
+class MemberDropout(StackableLayer):
+    """Dropout whose rate is a buffer, so that each member of a stack can have its own."""
+
+    p: Tensor
+
+    def __init__(self, p: float) -> None:
+        super().__init__()
+        self.register_buffer("p", torch.full((1, 1), p))
+
+    def forward_rows_last(self, x: Tensor, rng: MemberRng) -> Tensor:
+        return x * dropout_mask(self, x, rng) if self.training else x
+
+
 class SplitMembers(nn.Module):
     """Wraps a network with a `RepeatRows`, and reshapes its output to (members, rows, ...)."""
 
@@ -111,16 +124,16 @@ class Stack(nn.Module):
         """Returns copies of each `size` consecutive members, such as one stack for each repeat."""
         return [self.select(range(start, start + size)) for start in range(0, self.size, size)]
 
+    def view(self, members: slice) -> "Stack":
+        """Returns a stack of these members, which shares their weights and their generators."""
+        network = _copy_with(self.network, (t[members] for t in tensors(self.network)))
+        view = Stack(network, len(range(self.size)[members]))
+        view.rng = MemberRng(self.rng.generators[members])
+        return view
+
     def views(self) -> list["Stack"]:
-        """Returns a stack of one for each member, which shares its weights and its generator."""
-        views = []
-        for index in range(self.size):
-            own = slice(index, index + 1)
-            views.append(
-                Stack(_copy_with(self.network, (t[own] for t in tensors(self.network))), 1)
-            )
-            views[-1].rng = MemberRng(self.rng.generators[own])
-        return views
+        """Returns a view of each member."""
+        return [self.view(slice(index, index + 1)) for index in range(self.size)]
 
     def forward(self, x: Tensor) -> Tensor:
         """Runs all members on the same rows: (rows, features...) to (members, rows, outputs)."""
@@ -243,7 +256,7 @@ def _dropout(layer: nn.Dropout, x: Tensor, rng: MemberRng) -> Tensor:
     return x * dropout_mask(layer, x, rng) if layer.training and layer.p else x
 
 
-def dropout_mask(layer: nn.Dropout, x: Tensor, rng: MemberRng) -> Tensor:
+def dropout_mask(layer: nn.Dropout | MemberDropout, x: Tensor, rng: MemberRng) -> Tensor:
     return rng.like(x, torch.rand).ge_(layer.p).div_(1 - layer.p)
 
 

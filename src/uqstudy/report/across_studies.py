@@ -1,6 +1,5 @@
 """`uqstudy compare`: one table of methods over the data sets of several finished studies."""
 
-from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,9 +10,8 @@ from matplotlib.figure import Figure
 
 from uqstudy.errors import UserError, existing
 from uqstudy.files.csv_writer import write_csv
-from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.files.storage import damaged
-from uqstudy.files.writing import check_overwritable, starts_like, write_together
+from uqstudy.files.writing import write_together
 from uqstudy.options import BASE, suggest
 from uqstudy.report.document import (
     Block,
@@ -26,12 +24,12 @@ from uqstudy.report.document import (
     to_markdown,
 )
 from uqstudy.report.figures import style
+from uqstudy.report.folders import check_page_folder
 from uqstudy.report.tables import UNDEFINED, latex_table
-from uqstudy.tasks.metrics import METRICS, Metric
-from uqstudy.tasks.statistics import margin
+from uqstudy.tasks.metrics import metric_named
 
 RESULTS, PAGE = Path("reports/results.csv"), "compare.html"
-FIGURE = "ranks.png"
+MARGINS, FIGURE = Path("reports/table.csv"), "ranks.png"
 # How the files of an earlier run start, which only may be overwritten.
 STARTS = {
     PAGE: page_start("Methods over data sets"),
@@ -39,13 +37,12 @@ STARTS = {
     "compare.csv": "metric,study,method,mean,ci95,",
     "compare.tex": r"% \w+\n% Needs ",
 }
-Studies = Mapping[str, pd.DataFrame]  # by name: a row for each repeat, indexed by method
+Studies = Mapping[str, pd.DataFrame]  # by name: the means and their margins, indexed by method
 
 
 def compare_studies(folders: Sequence[Path], metrics: Sequence[str], output: Path) -> list[str]:
     """Writes the tables and the figure into `output`, and returns notes for the user."""
-    check_outside_exports(output)
-    check_overwritable(output, [*STARTS, FIGURE], _is_earlier_output)
+    check_page_folder(output, PAGE, FIGURE, STARTS)
     studies = dict(zip(_names(folders), map(_read, folders), strict=True))
     methods, notes = _shared_methods(studies)
     metrics = _checked_metrics(studies, metrics)
@@ -54,13 +51,14 @@ def compare_studies(folders: Sequence[Path], metrics: Sequence[str], output: Pat
     blocks: list[Block] = [
         Heading("Methods over data sets", 1),
         Paragraph(
-            "Means on test rows, with 95% intervals over repeats. Bold marks the best mean of a "
-            "data set, and those whose interval overlaps its own. Rank 1 is the best."
+            "Means on test rows, with each study's 95% intervals over reruns and test rows. Bold "
+            "marks the best mean of a data set, and those whose interval overlaps its own. Rank 1 "
+            "is the best."
         ),
         *(Paragraph(note, "note") for note in notes),
     ]
     for name, table in tables.items():
-        blocks += [Heading(_metric(name).label), table]
+        blocks += [Heading(metric_named(name).label), table]
     with TemporaryDirectory() as scratch, rc_context(style.SETTINGS):
         draft = Path(scratch)
         if summary["rank"].notna().any():
@@ -80,13 +78,6 @@ def compare_studies(folders: Sequence[Path], metrics: Sequence[str], output: Pat
     return notes
 
 
-def _is_earlier_output(file: Path) -> bool:
-    if file.name in STARTS:
-        return starts_like(file, STARTS[file.name])
-    page = file.with_name(PAGE)  # which embeds the figure
-    return page.is_file() and b64encode(file.read_bytes()) in page.read_bytes()
-
-
 def _names(folders: Sequence[Path]) -> list[str]:
     """Each folder's name, with as many of its parents as tell them all apart."""
     paths = [existing(folder).resolve() for folder in folders]
@@ -101,13 +92,17 @@ def _names(folders: Sequence[Path]) -> list[str]:
 def _read(folder: Path) -> pd.DataFrame:
     if not (folder / RESULTS).is_file():
         raise UserError(f"{folder} has no {RESULTS}. Finish that study with `dvc repro`.")
+    repeats = _numbers(folder / RESULTS).drop(columns="repeat", errors="ignore")
+    table = _numbers(folder / MARGINS) if (folder / MARGINS).is_file() else repeats.iloc[:0]
+    return repeats.groupby(level=0, sort=False).mean().join(table.filter(like="_ci95"))
+
+
+def _numbers(file: Path) -> pd.DataFrame:
     try:
-        frame = pd.read_csv(
-            folder / RESULTS, dtype={"method": str}, keep_default_na=False, na_values=[""]
-        )
-        return frame.set_index("method").drop(columns="repeat").astype(float)
+        frame = pd.read_csv(file, dtype={"method": str}, keep_default_na=False, na_values=[""])
+        return frame.set_index("method").astype(float)
     except (ValueError, KeyError):
-        raise damaged(folder / RESULTS) from None
+        raise damaged(file) from None
 
 
 def _shared_methods(studies: Studies) -> tuple[list[str], list[str]]:
@@ -132,7 +127,9 @@ def _shared_methods(studies: Studies) -> tuple[list[str], list[str]]:
 
 def _checked_metrics(studies: Studies, metrics: Sequence[str]) -> list[str]:
     frames = list(studies.values())
-    known = [name for name in frames[0] if all(name in frame for frame in frames)]
+    known = [
+        n for n in frames[0] if all(n in frame for frame in frames) and not n.endswith("_ci95")
+    ]
     wanted = [name.strip() for own in metrics for name in own.split(",")]
     for name in wanted:
         if name not in known:
@@ -142,14 +139,13 @@ def _checked_metrics(studies: Studies, metrics: Sequence[str]) -> list[str]:
 
 def _summarise(studies: Studies, methods: list[str], metric: str) -> pd.DataFrame:
     """A row for each study and method. Only methods with a value in every study are ranked."""
-    values = {
-        (name, key): frame.loc[[key], metric].dropna()
+    rows = [
+        (metric, name, key, frame.loc[key, metric], frame.loc[key].get(f"{metric}_ci95"))
         for name, frame in studies.items()
         for key in methods
-    }
-    rows = [(metric, *pair, own.mean(), margin(own.to_numpy())) for pair, own in values.items()]
+    ]
     summary = pd.DataFrame(rows, columns=["metric", "study", "method", "mean", "ci95"])
-    better = _metric(metric).better
+    better = metric_named(metric).better
     ranked = summary["mean"].notna().groupby(summary["method"]).transform("all")
     means = summary["mean"].where(ranked & (better is not None)).map(_without_noise)
     summary["rank"] = means.groupby(summary["study"]).rank(ascending=better == "lower")
@@ -180,12 +176,8 @@ def _table(summary: pd.DataFrame, metric: str) -> Table:
 def _cell(metric: str, mean: float, ci95: float) -> str:
     if pd.isna(mean):
         return UNDEFINED
-    written = _metric(metric).written
+    written = metric_named(metric).written
     return written(mean) + ("" if pd.isna(ci95) else f" ± {written(ci95, mean)}")
-
-
-def _metric(name: str) -> Metric:
-    return METRICS.get(name, Metric(name, name, None))
 
 
 def _without_noise(mean: float) -> float:
@@ -201,7 +193,7 @@ def _rank_figure(summary: pd.DataFrame) -> Figure:
         rows = own["method"].map(methods.index)
         axes.plot(own["rank"], rows, ".", color=style.COLOURS[0], alpha=0.4)
         axes.plot(own["mean_rank"], rows, "o", color=style.COLOURS[1], markersize=9)
-        axes.set(title=_metric(metric).label, xlabel="Rank", xticks=range(1, len(methods) + 1))
+        axes.set(title=metric_named(metric).label, xlabel="Rank", xticks=range(1, len(methods) + 1))
     panels[0].set_yticks(range(len(methods)), methods)
     panels[0].set_ylim(len(methods) - 0.5, -0.5)
     return figure

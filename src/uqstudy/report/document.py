@@ -100,7 +100,8 @@ def _html(block: Block) -> str:
 def _cell(text: str, bold: bool) -> str:
     value, sign, margin = map(escape, text.partition(" (" if _RANGE.fullmatch(text) else " ± "))
     value = f"<b>{value}</b>" if bold else value
-    return f"<td>{value}<small>{sign}{margin}</small></td>" if sign else f"<td>{value}</td>"
+    start = '<td class="long">' if len(text) > 40 else "<td>"
+    return f"{start}{value}<small>{sign}{margin}</small></td>" if sign else f"{start}{value}</td>"
 
 
 def _markdown(block: Block, folder: Path) -> str:

@@ -37,10 +37,13 @@ COLUMNS_LISTED, COLUMNS_DRAWN = 50, 6
 Draw = Callable[[Figure, str, str], Picture]
 
 
-def write_findings(found: MonitorFindings, folder: Path) -> None:
-    """Replaces both files or, if anything fails, neither."""
+def check_findings_folder(folder: Path) -> None:
     check_outside_exports(folder)
     check_overwritable(folder, STARTS, lambda file: starts_like(file, STARTS[file.name]))
+
+
+def write_findings(found: MonitorFindings, folder: Path) -> None:
+    """Replaces both files or, if anything fails, neither."""
     with (
         TemporaryDirectory() as scratch,
         matplotlib.rc_context(style.SETTINGS),

@@ -7,7 +7,8 @@ from uqstudy.evaluation.warnings import all_warnings
 from uqstudy.options import BASE, listed
 from uqstudy.report import prose, tables
 from uqstudy.report.document import Block, Heading, OfRows, Paragraph, Table
-from uqstudy.tasks.metrics import CALIBRATED, detection
+from uqstudy.report.tuning import tuning_section
+from uqstudy.tasks.metrics import CALIBRATED, NOVEL, detection, novel_rows
 
 Pictures = Mapping[str, Block]
 
@@ -18,6 +19,7 @@ def outline(results: Results, pictures: Pictures, refit: bool) -> list[Block]:
         _decisions,
         _quality,
         _cost,
+        lambda results, _: tuning_section(results),
         _calibration,
         _breakdowns,
         _unfamiliar,
@@ -36,14 +38,14 @@ def _note(text: str) -> Paragraph:
 
 
 def _opening(results: Results, pictures: Pictures, refit: bool) -> list[Block]:
-    spread = "One repeat gives no interval over reruns."
+    spread = "± is a 95% interval. It covers other test rows, and with one repeat no reruns."
     if results.repeats > 1:
         varied = (
             "seeds and training folds" if results.data.folds and not results.timeline else "seeds"
         )
         spread = (
-            f"± is the 95% interval of the mean of {results.repeats} repeats: it covers reruns "
-            f"with other {varied}, not other test rows."
+            f"± is the 95% interval of the mean of {results.repeats} repeats. It covers other test "
+            f"rows, and reruns with other {varied}."
         )
     blend = " The blend mixes several of those models, so it is not ranked with them."
     decided = " ".join(prose.decisions(results))
@@ -60,7 +62,7 @@ def _opening(results: Results, pictures: Pictures, refit: bool) -> list[Block]:
         *(Paragraph(text, "warning") for text in all_warnings(results)),
         tables.main_table(results),
         _note(
-            f"Single models on test rows, before calibration. {spread} Bold marks the best and "
+            f"Single models on test rows. {spread} Bold marks the best and "
             f"those tied with it.{blend if results.blend else ''} "
             f"{results.terms.metrics_explained}; lower is better. OOD "
             "AUROC is how well a method's total uncertainty, or its epistemic part, detects "
@@ -159,12 +161,16 @@ def _quality(results: Results, pictures: Pictures) -> list[Block]:
     return [
         Heading("Quality"),
         tables.metric_table(results, results.terms.of_quality),
+        _note(
+            "Before calibration: no row has a temperature or a stretch, nor do the blend's parts."
+        ),
         *_shown(pictures, "by_method"),
         Heading("Paired differences", 3),
         Paragraph(
-            "Methods are compared on the same rows and repeats. Each difference has two 95% "
-            "margins: over reruns with other seeds, and over the sample of test rows. Two methods "
-            "are tied unless the difference exceeds both."
+            "Methods are compared on the same rows and repeats, which tells them apart better than "
+            "their own intervals do. ± is each difference's 95% interval, over reruns and test "
+            "rows. Two methods are tied unless a paired test at 5% says otherwise, after Holm's "
+            "correction for all pairs in these tables."
         ),
         *(tables.differences_table(results, name) for name in results.rankings),
         *_shown(pictures, "members"),
@@ -228,8 +234,12 @@ def _unfamiliar(results: Results, pictures: Pictures) -> list[Block]:
         "ood": _how_shifted(results),
         "shuffled": "Each column of those test rows is shuffled by itself, so that every value is "
         "ordinary and the values do not go together. Independent columns give 0.5.",
-        "novel": f"These are the rows of {results.data.novel}.",
     }
+    titles = {"ood": "Shifted rows", "shuffled": "Shuffled columns"}
+    for name, source in results.data.novel.items():
+        kind = novel_rows(name, results.data.novel)
+        kinds[kind] = f"These are the rows of {source}."
+        titles[kind] = "Novel rows" if kind == NOVEL else f"Novel rows: {name}"
     blocks: list[Block] = [
         Heading("Unfamiliar inputs and shift"),
         Paragraph(
@@ -239,7 +249,7 @@ def _unfamiliar(results: Results, pictures: Pictures) -> list[Block]:
             "members' disagreement to that distance. Real shifts can be harder to detect."
         ),
     ]
-    titles = {"ood": "Shifted rows", "shuffled": "Shuffled columns", "novel": "Novel rows"}
+
     for kind, text in kinds.items():
         if detection(kind, "").name in results.methods[BASE].means:
             blocks += [

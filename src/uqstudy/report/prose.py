@@ -6,7 +6,7 @@ from uqstudy.evaluation.results import MethodResults, Results
 from uqstudy.evaluation.warnings import all_warnings
 from uqstudy.options import BASE, BLEND, listed
 from uqstudy.report.tables import estimate, main_table
-from uqstudy.tasks.metrics import METRICS, count
+from uqstudy.tasks.metrics import CALIBRATED, METRICS, count
 
 ARTICLES = {"nll": "an NLL", "accuracy": "an accuracy", "crps": "a CRPS", "rmse": "an RMSE"}
 REFERENCE_NAMES = {  # what to call the best method of these kinds
@@ -24,7 +24,7 @@ def best_method(results: Results) -> str:
         text += f"{_scores(results, base)}."
     else:
         text = (
-            f"Of the networks, {ranking.best} has the lowest {METRICS[loss].label} on "
+            f"Of the networks, {ranking.best} has the lowest calibrated {_label(loss)} on "
             f"{_test_rows(results)}. It has {_scores(results, best)}."
         )
     if ranking.best != BASE:
@@ -66,7 +66,7 @@ def against_references(results: Results) -> str:
     answers = {"beats": "Yes.", "loses to": "No.", "is tied with": "Not clearly."}
     answer = answers[verdicts.pop()] if len(verdicts) == 1 else "Not all of them."
     own = estimate(results.methods[ranking.best], loss, False)
-    return f"{answer} By test {METRICS[loss].label}, {ranking.best} ({own}) {listed(clauses)}."
+    return f"{answer} By calibrated test {_label(loss)}, {ranking.best} ({own}) {listed(clauses)}."
 
 
 def what_ships(results: Results, refit: bool) -> str:
@@ -80,12 +80,12 @@ def what_ships(results: Results, refit: bool) -> str:
         advice = f"The study itself recommends {decision.method or 'none'}. {decision.reason}"
         sentences.append(f"export.method names it. {advice}")
     sentences.append(
-        f"Calibrated, the export has {_scores(results, shipped, '_calibrated')} on the test rows, "
+        f"Calibrated, the export has {_scores(results, shipped)} on the test rows, "
         f"and takes {shipped.means['latency_ms']:.1f} ms for a row."
     )
     loss = results.terms.loss
     leader = results.rankings[loss].best
-    if leader != key and results.methods[leader].means[loss] < shipped.means[f"{loss}_calibrated"]:
+    if leader != key and results.methods[leader].means[loss] < shipped.means[loss]:
         sentences.append(f"{leader} did better on those rows, but they take no part in the choice.")
     if refit:
         sentences.append(
@@ -102,14 +102,18 @@ def _described(results: Results, key: str) -> str:
     return name + (f", averaged over {models} folds" if models > 1 else "")
 
 
+def _label(name: str) -> str:
+    return METRICS[name.removesuffix(CALIBRATED)].label
+
+
 def _test_rows(results: Results) -> str:
     return f"{results.data.rows['test']:,} test rows"
 
 
-def _scores(results: Results, method: MethodResults, suffix: str = "") -> str:
-    names = results.terms.loss, results.terms.quality
-    labels = (ARTICLES[name] for name in names)
-    values = (estimate(method, name + suffix, False) for name in names)
+def _scores(results: Results, method: MethodResults) -> str:
+    names = results.terms.loss, results.terms.quality + CALIBRATED
+    labels = (ARTICLES[name.removesuffix(CALIBRATED)] for name in names)
+    values = (estimate(method, name, False) for name in names)
     return listed([f"{label} of {value}" for label, value in zip(labels, values, strict=True)])
 
 
@@ -213,6 +217,7 @@ def encoder_cost(results: Results) -> str | None:
 def console_summary(results: Results, refit: bool) -> str:
     table = main_table(results, intervals=False)
     alignment = ["left"] + ["right"] * (len(table.header) - 1)
-    text = tabulate(table.rows, table.header, disable_numparse=True, colalign=alignment)
+    header = [name.replace(", ", ",\n") for name in table.header]
+    text = tabulate(table.rows, header, disable_numparse=True, colalign=alignment)
     warnings = (f"Warning: {warning}" for warning in all_warnings(results))
     return "\n".join([text, "", *warnings, what_ships(results, refit)])

@@ -6,7 +6,7 @@ from typing import Any
 from uqstudy.evaluation.results import DecisionResults, Difference, MethodResults, Results, Slice
 from uqstudy.options import BASE
 from uqstudy.report.document import Block, Heading, Table
-from uqstudy.tasks.metrics import CALIBRATED, METRICS, detection
+from uqstudy.tasks.metrics import CALIBRATED, METRICS, detection, metric_named
 from uqstudy.tasks.statistics import Estimate
 
 UNDEFINED = "n/a"
@@ -32,7 +32,7 @@ _LATEX = str.maketrans(
 
 
 def estimate(method: MethodResults, name: str, interval: bool = True) -> str:
-    metric, mean, margin = METRICS[name], method.mean(name), method.margins.get(name)
+    metric, mean, margin = metric_named(name), method.mean(name), method.margins.get(name)
     if mean is None:
         return UNDEFINED
     if margin is None or not interval:
@@ -42,13 +42,10 @@ def estimate(method: MethodResults, name: str, interval: bool = True) -> str:
     return f"{metric.written(mean)} ± {metric.written(margin, mean)}"
 
 
-def gap(name: str, difference: Difference, like: float) -> list[str]:
-    """The difference, and its margins over reruns and over rows."""
-    margins = (difference.over_reruns, difference.over_rows)
-    return [
-        ("+" if difference.mean >= 0 else "") + METRICS[name].written(difference.mean, like),
-        *(UNDEFINED if m is None else f"±{METRICS[name].written(m, like)}" for m in margins),
-    ]
+def gap(name: str, difference: Difference, like: float) -> str:
+    written, margin = METRICS[name].written, difference.margin
+    mean = ("+" if difference.mean >= 0 else "") + written(difference.mean, like)
+    return mean if margin is None else f"{mean} ± {written(margin, like)}"
 
 
 def with_interval(name: str, own: Estimate) -> str:
@@ -74,9 +71,7 @@ def metric_table(results: Results, names: Sequence[str], intervals: bool = True)
         for key in (ranking.best, *ranking.tied)
         if name in names
     )
-    return Table(
-        ["Method", *(METRICS[name.removesuffix(CALIBRATED)].label for name in names)], rows, bold
-    )
+    return Table(["Method", *(METRICS[name].label for name in names)], rows, bold)
 
 
 def main_table(results: Results, intervals: bool = True) -> Table:
@@ -129,12 +124,12 @@ def differences_table(results: Results, name: str) -> Table:
     for key in results.methods:
         verdict = "best" if key == ranking.best else "tied" if key in ranking.tied else "worse"
         verdict = verdict if key in ranking.ranked else "not ranked"
-        from_base = [""] * 3 if key == BASE else gap(name, ranking.from_base[key], like)
-        from_best = [""] * 3 if key == ranking.best else gap(name, ranking.from_best[key], like)
-        rows.append([key, *from_base, *from_best, verdict])
-    margins, label = ["reruns", "test rows"], METRICS[name].label
-    header = [f"{label} minus base's", *margins, f"{label} minus best's", *margins]
-    return Table(["Method", *header, "Against the best"], rows)
+        from_base = "" if key == BASE else gap(name, ranking.from_base[key], like)
+        from_best = "" if key == ranking.best else gap(name, ranking.from_best[key], like)
+        rows.append([key, from_base, from_best, verdict])
+    return Table(
+        [METRICS[name].label, "Minus the base's", "Minus the best's", "Against the best"], rows
+    )
 
 
 def calibration_table(results: Results) -> Table:
@@ -207,7 +202,8 @@ def latex_table(table: Table) -> str:
         return " & ".join(marked) + r" \\"
 
     lines = [
-        r"% Needs \usepackage{booktabs}. Means on test rows, with 95% intervals over repeats.",
+        r"% Needs \usepackage{booktabs}. Means on test rows, with 95% intervals.",
+        "% Those cover reruns and other test rows.",
         "% Bold: the best, and methods tied with it.",
         rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
         r"\toprule",
@@ -221,7 +217,7 @@ def latex_table(table: Table) -> str:
 
 
 def summary_columns(results: Results) -> dict[str, list[Any]]:
-    """Every metric's mean, and beside it the half-width of its 95% interval over repeats."""
+    """Every metric's mean, and beside it the half-width of its 95% interval."""
     methods = results.methods.values()
     means = [method.means for method in methods]
     columns: dict[str, list[Any]] = {"method": list(results.methods)}

@@ -37,8 +37,7 @@ from uqstudy.options import Options
 from uqstudy.shipping.profile import Profile
 from uqstudy.shipping.reading import RowReader
 from uqstudy.shipping.seen_rows import SeenRows
-from uqstudy.tasks.classification import Classification
-from uqstudy.tasks.regression import Regression
+from uqstudy.tasks.registry import task_of
 from uqstudy.tasks.task import Answers, Columns, Task, joined, json_lists
 
 # These bound the memory. Up to `SAFE_ROWS` rows fit whatever the model.
@@ -203,7 +202,3 @@ def load_export(folder: str | PathLike[str], network: Factory | None = None) -> 
     if not (root / CONTENTS).is_dir():
         raise UserError(f"{root} is not an export: it has no {CONTENTS}. `dvc repro` makes one.")
     return Export.from_contents(root / CONTENTS, network)
-
-
-def task_of(classes: list[str] | None) -> Task:
-    return Classification(classes) if classes else Regression()

@@ -1,9 +1,9 @@
 """Drafts a study's settings from the user's data, and tries them before anything is written."""
 
 import math
-from collections.abc import Collection
+import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -19,16 +19,13 @@ from uqstudy.data.images import cifar
 from uqstudy.data.images.decoding import opened, pixels_of
 from uqstudy.data.images.folders import read_folder
 from uqstudy.data.images.preparing import kept_classes
-from uqstudy.data.prepared import Prepared
-from uqstudy.data.preparing import find_copies, prepare, read_source, split_table, text_columns
+from uqstudy.data.preparing import prepare, read_source, split_table, text_columns
 from uqstudy.data.settings import DataSettings, Split
 from uqstudy.data.splitting import MIN_TIMES, most_folds
-from uqstudy.data.structure import find_group, find_time
-from uqstudy.data.tables.labelled import MIN_ROWS, LabelledTable, describe_columns
+from uqstudy.data.tables.labelled import MIN_ROWS, LabelledTable
 from uqstudy.data.tables.roles import FREE_TEXT, InferredRole, parse_ordered
-from uqstudy.data.tables.table import Table, distinct
-from uqstudy.errors import SettingError, UserError, existing
-from uqstudy.options import AUTO, BASE, parse, suggest
+from uqstudy.errors import UserError, existing
+from uqstudy.options import AUTO, HELD_OUT, KEY_PATTERN, parse, suggest
 from uqstudy.study.layout import RAW
 from uqstudy.study.presets import (
     EXAMPLES,
@@ -37,13 +34,11 @@ from uqstudy.study.presets import (
     for_features,
     for_images,
     for_table,
-    methods_for_table,
     split_for_table,
 )
-from uqstudy.study.run_config import train
 from uqstudy.study.settings import Settings
+from uqstudy.study.structure import with_structure
 from uqstudy.tasks.statistics import independent_units
-from uqstudy.training.history import LossCurve
 
 MIN_FOLDS = 3  # with two, each model would train on only half of the rows
 STRUCTURE, NONE = ("group", "time"), "none"
@@ -51,10 +46,6 @@ FOR_EACH_CLASS: Raw = {"evaluation": {"coverage_by": BY_CLASS}}
 COLUMNS_LISTED = 60
 IMAGES_SAMPLED = 100
 LARGEST_CHOSEN = 64  # pixels; larger images are slow on a CPU
-SMALL = 5000  # rows, up to which the pilot averages three folds and questions periodic features
-MIN_EPOCHS, EPOCHS_PER_BEST = 12, 4
-# Validation NLLs of the standardised target. They mean errors of about 5% and 3% of its sd.
-LITTLE_NOISE, ALMOST_NO_NOISE = -1.5, -2.0
 
 
 @dataclass(frozen=True)
@@ -62,6 +53,16 @@ class Draft:
     settings: Settings
     copies: dict[Path, Path]  # the user's files, by their place in the study
     summary: list[str]
+
+
+def named_by_stem(paths: list[str]) -> str | dict[str, str]:
+    """The value of `data.unfamiliar_path` for these paths."""
+    named: dict[str, str] = {}
+    for number, path in enumerate(dict.fromkeys(paths), 1):
+        name = re.sub(r"[^A-Za-z0-9]+", "_", Path(path).stem)
+        usable = re.fullmatch(KEY_PATTERN, name) and name not in (*named, HELD_OUT)
+        named[name if usable else f"set-{number}"] = path
+    return named if len(named) > 1 else paths[0]
 
 
 def from_example(name: str, data: Raw | None = None) -> Draft:
@@ -101,55 +102,8 @@ def from_table(given: Raw) -> Draft:
     )
 
 
-def with_structure(
-    source: LabelledTable, requested: DataSettings, turned_off: Collection[str]
-) -> tuple[LabelledTable, DataSettings, dict[str, str]]:
-    """Looks for the `group` and the `time` that the user has neither named nor `turned_off`.
-
-    Returns the table and the settings with what it found, and a sentence on each, by that key.
-    """
-    y, table = source.labels(source.table, source.parse_options), source.table
-    spared = {table.find(name) for name, role in requested.columns.items() if role != "date"}
-    found: Raw = {"group_copies": "group" not in turned_off}
-    reasons, time = {}, requested.time
-    if not (time or requested.group or "time" in turned_off) and (
-        own := find_time(source, y, spared)
-    ):
-        found["time"] = time = own.column
-        reasons["time"] = f"The rows are split by time, on '{own.column}', because {own.reason}."
-    if not requested.group and "group" not in turned_off:
-        own = find_group(source, y, spared | {time or ""})
-        if own and not (
-            time and _recurs(table, own.column, parse_ordered(table, time, source.parse_options))
-        ):
-            found["group"] = own.column
-            reasons["group"] = (
-                f"'{own.column}' groups the rows, because {own.reason}. It is no input, and the "
-                "results are for new groups."
-            )
-    requested = requested.model_copy(update=found)
-    described = describe_columns(table, source.target, source.classes, requested)
-    source = replace(described, held_out=source.held_out)
-    if not (requested.group or time) and (copies := find_copies(source, y, requested)) is not None:
-        share = (np.bincount(copies)[copies] > 1).mean()
-        reasons["group"] = (
-            f"{share:.0%} of the rows have a copy or a near copy, which stays in their part."
-        )
-    return source, requested, reasons
-
-
-def _recurs(table: Table, name: str, times: NDArray[Any]) -> bool:
-    """Whether the latest rows mostly share the column's values with earlier ones, as shops do."""
-    index, late = distinct(table[name])[1], times > np.quantile(times, 0.8)
-    return bool(np.isin(index[late], index[~late]).mean() > 0.7) if late.any() else False
-
-
 def table_recipe(
-    source: LabelledTable,
-    requested: DataSettings,
-    split: Raw | None = None,
-    seed: int = 0,
-    pilot: bool = True,
+    source: LabelledTable, requested: DataSettings, split: Raw | None = None, seed: int = 0
 ) -> tuple[Raw, Raw, list[str]]:
     """Returns the keys of `data` that the table settles, the other blocks, and any warnings.
 
@@ -157,12 +111,15 @@ def table_recipe(
     """
     y = source.labels(source.table, source.parse_options)
     chosen, notes = _split_for(source, y, requested, split or {}, seed)
-    if requested.encoder:  # there is no pilot, which would have to wait for the features
+    if requested.encoder:  # `prepare` would have to wait for the features
         text_columns(source)
         recipe, notes = for_features(round(0.7 * len(y)), source.classes), notes + source.notes
     else:
         data = prepare(requested.model_copy(update={"split": chosen}), seed, source)
-        recipe, notes = recipe_for(data, pilot), notes + data.summary.notes
+        numbers = data.pool.x.shape[1] - len(data.schema.category_sizes)
+        positive = not (source.classes or requested.time) and data.pool.y.min() > 0
+        recipe = for_table(len(data.plan.folds[0].train), numbers, not source.classes, positive)
+        notes += data.summary.notes
         y = np.append(y, data.test.y)
 
     preset = {
@@ -265,7 +222,8 @@ def _draft(requested: DataSettings, found: Raw, preset: Raw, summary: list[str])
         source = existing(path)
         name = source.resolve().name if source.is_dir() else source.name
         place = RAW / (f"{key}_{name}" if RAW / name in copies else name)
-        block[key], copies[place] = place.as_posix(), source
+        within, _, last = key.rpartition(".")
+        (block[within] if within else block)[last], copies[place] = place.as_posix(), source
     classes = FOR_EACH_CLASS if requested.known_task() == "classification" else {}
     return Draft(parse(Settings, classes | preset | {"data": block}), copies, summary)
 
@@ -280,45 +238,3 @@ def _summary(data: LabelledTable) -> list[str]:
         *([f"... and {unlisted:,} more."] if unlisted > 0 else []),
         "\nCorrect any of this under `data` in params.yaml.",
     ]
-
-
-def recipe_for(data: Prepared, pilot: bool = True) -> Raw:
-    """Returns the `network`, `training` and `methods` blocks for a table.
-
-    A table's size does not tell how long to train: a noisy one overfits within a few epochs. So the
-    `pilot` trains the base network once or twice, on training and validation rows only.
-    """
-    rows = len(data.plan.folds[0].train)
-    numbers = data.pool.x.shape[1] - len(data.schema.category_sizes)
-    recipe = for_table(rows, numbers, real=not data.schema.classes)
-    recipe = _adapt(recipe, data) if pilot else recipe
-    return recipe | {"methods": methods_for_table(rows, recipe)}
-
-
-def _adapt(recipe: Raw, data: Prepared) -> Raw:
-    """Takes and returns the `network` and `training` blocks."""
-    rows, networks = data.counts["train"], [recipe["network"]]
-    if rows <= SMALL and recipe["network"]["periodic"]:
-        networks.append(recipe["network"] | {"periodic": 0})
-    try:
-        curves = [_learning_curve(recipe | {"network": own}, data) for own in networks]
-    except SettingError:  # it diverged, which the study will report with its remedy
-        return recipe
-    network, curve = min(
-        zip(networks, curves, strict=True), key=lambda pair: min(pair[1].validation)
-    )
-    epochs = len(curve.validation)
-    best = 1 + int(np.argmin(curve.validation))
-    loss = min(curve.validation)
-    changes: Raw = {"epochs": min(epochs, max(MIN_EPOCHS, EPOCHS_PER_BEST * best))}
-    if not data.schema.classes and best > 0.7 * epochs and loss < LITTLE_NOISE:
-        changes["weight_decay"] = 0.003
-        if loss < ALMOST_NO_NOISE and rows > 2000:
-            changes["optimizer"] = "muon"  # slower steps, but it reaches a much smaller error
-    return {"network": network, "training": recipe["training"] | changes}
-
-
-def _learning_curve(recipe: Raw, data: Prepared) -> LossCurve:
-    repeats = 3 if data.counts["train"] <= SMALL else 1
-    config = parse(Settings, recipe | {"repeats": repeats}).run_configs()[BASE]
-    return train(config, data).history.curves[0]

@@ -25,12 +25,14 @@ from uqstudy.study import layout
 from uqstudy.study.drafting import Draft
 from uqstudy.study.layout import EMBEDDED, PARAMS, RAW, STAGES
 from uqstudy.study.settings import Overrides, Settings
+from uqstudy.study.tuning.settings import TUNE, Searchable
 
 TEMPLATE = Path(__file__).with_name("stages.yaml")
 SCRIPTS = {
     "check": "Validates params.yaml, and plans the other stages.",
     "embed": "Computes the encoder's features for the images or texts that have none yet.",
     "prepare": "Reads, splits and encodes the data.",
+    "tune": "Chooses the settings of the network and its training that are auto.",
     "train": "Trains all repeats of the method named.",
     "evaluate": "Calibrates and scores every method, and recommends one.",
     "plot": "Draws the figures and writes the report.",
@@ -114,16 +116,17 @@ def with_lines(text: bytes, lines: list[str]) -> bytes:
 
 def commented(options: Options, indent: int = 0) -> CommentedMap:
     block, fields = CommentedMap(), type(options).model_fields
+    searched = options.searched if isinstance(options, Searchable) else {}
     unused = options.unused_keys() if isinstance(options, DataSettings | Split) else set()
     if isinstance(options, DataSettings) and options.encoder:
         unused |= {"image_size", "channels"}
     for key in sorted((key for key in fields if key not in unused), key=_sort_key):
-        value = getattr(options, key)
+        value = searched.get(key, getattr(options, key))
         if isinstance(options, Overrides) and key in ("output", "training") and not value:
             continue  # the study's own apply
         block[key] = AUTO if key == "output" and value is None else _value(value, indent + 2)
         # DVC garbles the file if it removes the last entry of a mapping whose key has a comment.
-        if isinstance(value, dict) and value and fields[key].description:
+        if isinstance(value, dict) and value and fields[key].description and key not in searched:
             block.yaml_set_comment_before_after_key(
                 key, f"{fields[key].description}", indent=indent
             )
@@ -143,7 +146,7 @@ def _value(value: Any, indent: int) -> Any:
         return commented(value, indent)
     if isinstance(value, dict):
         mapping = CommentedMap({key: _value(inner, indent + 2) for key, inner in value.items()})
-        if not value:
+        if not value or TUNE in value:
             mapping.fa.set_flow_style()  # so that its comment stays on its line
         return mapping
     if isinstance(value, list):
@@ -165,6 +168,7 @@ CLAIMED: list[str | Path] = [
         layout.RESULTS,
         layout.SHIPMENT,
         layout.BASE_TRAINED,
+        layout.TUNED,
     ),
 ]
 

@@ -13,13 +13,13 @@ from uqstudy.data.prepared import PARTS
 from uqstudy.data.preparing import prepare, read_source, tables_of
 from uqstudy.distributions.target import Target
 from uqstudy.errors import SettingError
-from uqstudy.files.hashes import code_hash, file_hash, user_code_files
+from uqstudy.files.hashes import code_hash, file_hash, hash_of, user_code_files
 from uqstudy.models.references.estimator import Estimator
 from uqstudy.models.references.reference import Reference
 from uqstudy.networks.custom import Custom, check_factory
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import BASE
-from uqstudy.study.layout import RAW
+from uqstudy.study.layout import RAW, STAGES, TUNED
 from uqstudy.study.memory import estimate_memory, needs, spare_memory
 from uqstudy.study.run_config import (
     MethodConfig,
@@ -29,6 +29,7 @@ from uqstudy.study.run_config import (
     shape_of,
 )
 from uqstudy.study.settings import Settings
+from uqstudy.study.tuning.candidates import listed_candidates
 from uqstudy.training.executor import Compute, check_executor
 
 
@@ -37,19 +38,42 @@ def preflight(settings: Settings) -> list[str]:
     _check_files(settings)
     if (data := settings.data).encoder:
         find_encoder(data.encoder, data.encoder_revision, "images" if data.of_images else "text")
-    configs = settings.run_configs()
     target, inputs = _placeholder_shapes(settings, exact=isinstance(settings.network, Custom))
     if settings.evaluation.named_columns or settings.evaluation.depends_on_classes:
         _check_names(settings)
-    notes = check_methods(configs, target, inputs, settings.compute)
+    notes = check_study(settings, target, inputs)
     check_executor(settings.compute)
     return notes
 
 
-def check_methods(
+def check_study(settings: Settings, target: Target, inputs: InputSpec) -> list[str]:
+    """Tries every method, and every candidate that is listed, on inputs of this shape."""
+    configs = settings.run_configs()
+    for key, config in [(BASE, settings.recipe_config()), *configs.items()]:
+        for values in listed_candidates(config):
+            changed = {key: config.with_values(values)} | {
+                other: own.with_values(values)
+                for other, own in configs.items()
+                if key == BASE and set(values) <= set(own.from_recipe)
+            }
+            _check_methods({BASE: configs[BASE]} | changed, target, inputs, settings.compute)
+    return _check_methods(configs, target, inputs, settings.compute)
+
+
+def check_tune_stage(settings: Settings) -> None:
+    configs = settings.recipe_config(), *settings.run_configs().values()
+    searched = [(config.key, name) for config in configs for name in config.candidates]
+    if searched and STAGES.is_file() and TUNED.as_posix().encode() not in STAGES.read_bytes():
+        key, name = searched[0]
+        with errors_under_key(key):
+            problem = f"asks for tuning, and {STAGES} has no tune stage. Run `uqstudy upgrade`."
+            raise SettingError(name.removeprefix("method."), problem)
+
+
+def _check_methods(
     configs: Mapping[str, MethodConfig], target: Target, inputs: InputSpec, compute: Compute
 ) -> list[str]:
-    """Tries every method on inputs of this shape. Returns the notes of `preflight`."""
+    """Returns the notes of `preflight`."""
     networks = {key: own for key, own in configs.items() if isinstance(own, RunConfig)}
     factory = networks[BASE].factory()
     specs = {}
@@ -127,7 +151,7 @@ def _placeholder_shapes(settings: Settings, exact: bool) -> tuple[Target, InputS
 
 def plans(settings: Settings) -> dict[str, dict[str, Any]]:
     """Returns the content of each file in `build/plan`, by its name there."""
-    data, run_configs = settings.data, settings.run_configs()
+    data, run_configs, recipe = settings.data, settings.run_configs(), settings.recipe_config()
     files = [Path(path) for path in data.files().values()]
     unwatched = [file_hash(path) for path in files if not path.is_relative_to(RAW)]
     if data.encoder and Path(data.encoder).is_dir():
@@ -135,6 +159,7 @@ def plans(settings: Settings) -> dict[str, dict[str, Any]]:
     stages: dict[str, dict[str, Any]] = {
         "embed": {"data": data.model_dump(exclude={"split"}), "files": unwatched},
         "prepare": {"data": data.model_dump(), "seed": settings.seed, "files": unwatched},
+        "tune": _training(recipe) if recipe.candidates else {"config": None},
         **{f"train/{key}": _training(config) for key, config in run_configs.items()},
         "evaluate": {
             "methods": list(run_configs),
@@ -157,6 +182,8 @@ def plans(settings: Settings) -> dict[str, dict[str, Any]]:
     with_code = {
         name: {"code": code[name.partition("/")[0]], **content} for name, content in stages.items()
     }
+    for key in (key for key, config in run_configs.items() if config.from_recipe):
+        with_code[f"train/{key}"]["recipe"] = hash_of(with_code["tune"])
     # No stage depends on these two.
     return with_code | {n: getattr(settings, n).model_dump() for n in ("compute", "tracking")}
 

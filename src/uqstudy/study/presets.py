@@ -5,13 +5,31 @@ from collections.abc import Sized
 from typing import Any
 
 from uqstudy.distributions.outputs import OUTPUTS
+from uqstudy.options import AUTO
 
 Raw = dict[str, Any]
 NETWORK_METHODS: Raw = {
     key: {}
     for key in ("full_ensemble", "sub_ensemble", "batch_ensemble", "swag", "mc_dropout", "bnn")
 } | {"laplace": {}}
-REFERENCE_METHODS: Raw = {key: {} for key in ("linear", "forest", "boosted_trees")}
+TUNED_METHODS: Raw = NETWORK_METHODS | {
+    "sub_ensemble": {"head_layers": AUTO},
+    "swag": {"lr": {"tune": [0.05, 0.01, 0.002, 0.0004]}},
+    "mc_dropout": {"rate": AUTO},
+    "bnn": {"beta": AUTO},
+}
+SAMPLED = ("swag", "mc_dropout", "bnn", "laplace")
+REFERENCE_METHODS: Raw = {
+    "linear": {},
+    "forest": {"input_share": AUTO},
+    "boosted_trees": {"leaves": AUTO},
+}
+TUNED_TRAINING: Raw = {
+    **dict.fromkeys(("epochs", "lr", "weight_decay", "input_noise"), AUTO),
+    **{"clip": 1.0, "average": 0.05, "keep": "calibrated"},
+}
+TUNING_PIXELS = 1e8  # that all candidates together may see, in a network trained from scratch
+JUDGING_ROWS = 4000  # tuning takes as many folds as hold so many validation rows
 WITH_BLEND: Raw = {"blend": {"enabled": True}}
 FOLDS: Raw = {"data": {"split": {"folds": 5}}}
 REAL_OUTPUTS = [name for name, output in OUTPUTS.items() if output.task == "regression"]
@@ -20,9 +38,9 @@ EXAMPLES: dict[str, Raw] = {
     "digits": {
         **FOLDS,
         **WITH_BLEND,
-        "network": {"dropout": 0.1},
-        "training": {"epochs": 30, "lr": 0.006},
-        "methods": NETWORK_METHODS | REFERENCE_METHODS,
+        "network": {"dropout": AUTO},
+        "training": TUNED_TRAINING,
+        "methods": TUNED_METHODS | REFERENCE_METHODS,
     },
     "synthetic": {
         "network": {"hidden": [16, 16]},
@@ -43,9 +61,9 @@ EXAMPLES: dict[str, Raw] = {
     "diabetes": {
         **WITH_BLEND,
         "data": {"split": {"folds": 5, "calibration": 0.0}},
-        "network": {"hidden": [64, 64], "output": "gaussian"},
-        "training": {"epochs": 30},
-        "methods": NETWORK_METHODS | REFERENCE_METHODS,
+        "network": {"hidden": [64, 64], "dropout": AUTO, "output": "gaussian"},
+        "training": TUNED_TRAINING,
+        "methods": TUNED_METHODS | REFERENCE_METHODS,
     },
     "gap": {
         "network": {"hidden": [64, 64], "output": "gaussian"},
@@ -87,47 +105,36 @@ def split_for_table(rows: int) -> Raw:
     return {"folds": 5 if rows <= 50_000 else 3, "calibration": calibration}
 
 
-def for_table(rows: int, numbers: int, real: bool) -> Raw:
-    """The network and its training, from the count of training rows and of numeric inputs.
+def for_table(rows: int, numbers: int, real: bool, positive: bool = False) -> Raw:
+    """The network, its tuning and the methods, from the count of training rows and of numbers.
 
-    Larger tables get larger batches and fewer epochs, so that a study stays within minutes.
+    Larger tables get larger batches and a smaller budget, so that a study stays within minutes.
     """
-    rows_seen = min(1_000_000, 6000 * math.sqrt(rows)) if real else min(400_000, 60 * rows)
-    periodic = min(12, (256 if rows <= 20_000 else 128) // max(1, numbers))
+    rows_seen = min(1_000_000, 6000 * math.sqrt(rows)) if real else min(400_000, 100 * rows)
+    epochs, large = max(8, min(400, round(rows_seen / rows))), rows > 20_000
+    periodic = min(12, (128 if large else 256) // max(1, numbers))
+    draws = {"samples": 10 if large else 15} if real else {}  # each is slow to score
+    trees = {"boosted_trees": {"lr": 0.08, "extra_trees": False}} if rows > 50_000 else {}
+    # Muon's steps are slower, and reach a much smaller error where there is little noise.
+    muon = {"optimizer": {"tune": ["adamw", "muon"]}} if real and rows > 2000 else {}
     return {
         "network": {
-            "hidden": [64 if rows < 2000 else 128] * (3 if real and rows > 20_000 else 2),
-            "periodic": periodic if periodic >= 4 else 0,
+            "hidden": [96 if rows < 2000 else 128] * (3 if real and large else 2),
+            **({"periodic": periodic, "periodic_scale": AUTO} if periodic >= 4 else {}),
             "activation": "silu" if real else "relu",
-            "dropout": 0.0 if real else 0.2 if rows < 10_000 else 0.1,
-            "output": "mixture" if real else "auto",
+            "dropout": AUTO,
+            "output": "mixture" if real else AUTO,
         },
-        "training": {
-            "epochs": max(8, min(400, round(rows_seen / rows))),
-            "batch_size": max(32, min(512, 2 ** round(math.log2(1.8 * math.sqrt(rows))))),
-            "lr": 0.01,
-            "weight_decay": 0.05,
-            "clip": 1.0,
-            "average": 0.05,
-        },
+        "training": TUNED_TRAINING | muon | {"batch_size": _batch_size(rows, 512)},
+        "tune": _budget(rows, epochs, candidates=8 if large else 16),
+        "methods": _with(
+            TUNED_METHODS | REFERENCE_METHODS,
+            dict.fromkeys(SAMPLED, draws),
+            {"swag": {"epochs": max(6, min(20, epochs // 4))}},
+            trees,
+            {key: {"logarithmic": AUTO} for key in ("linear", "boosted_trees") if positive},
+        ),
     }
-
-
-def methods_for_table(rows: int, recipe: Raw) -> Raw:
-    """Takes the result of `for_table`, after any changes to it."""
-    real = recipe["network"]["output"] != "auto"
-    draws = {"samples": 10 if rows > 20_000 else 15} if real else {}  # each is slow to score
-    # Without dropout of its own the target is real, and a higher rate would drown a precise one.
-    masks = {"rate": recipe["network"]["dropout"] or 0.03}
-    snapshots = {"epochs": max(6, min(20, recipe["training"]["epochs"] // 2))}
-    boosting = {"boosted_trees": {"lr": 0.08, "extra_trees": False} if rows > 50_000 else {}}
-    sampled = {
-        "swag": draws | snapshots,
-        "mc_dropout": draws | masks,
-        "bnn": draws,
-        "laplace": draws,
-    }
-    return NETWORK_METHODS | sampled | REFERENCE_METHODS | boosting
 
 
 def for_images(images: int, size: int) -> Raw:
@@ -135,24 +142,28 @@ def for_images(images: int, size: int) -> Raw:
     pools = max(1, round(math.log2(size / 4)))
     widths = [24, 48, 96, 96, 96, 96, 96, 96][: pools + 1]
     epochs = max(8, min(40, round(32_000 / images)))
-    draws = {"samples": 10}
+    candidates = min(8, round(TUNING_PIXELS / (epochs * images * size**2)))
+    tuned, draws = candidates >= 3, {"samples": 10}
+    methods = {  # no bnn: on a CPU it adds the time of another full ensemble
+        "full_ensemble": {},
+        "batch_ensemble": {},
+        "sub_ensemble": {"head_layers": AUTO if tuned else min(3, pools + 1)},
+        "swag": draws | {"epochs": max(4, epochs // 3)},
+        "mc_dropout": draws | ({"rate": AUTO} if tuned else {}),
+        "laplace": {},
+    }
     return {
         "repeats": 3 if images * size**2 < 500_000 else 1,
         "network": {"kind": "cnn", "blocks": [*(f"{w} pool" for w in widths[:-1]), widths[-1]]},
         "training": {
             "epochs": epochs,
             "batch_size": max(32, min(128, 2 ** round(math.log2(images / 100)))),
-            "lr": 6e-3,
-            "weight_decay": 0.1,
+            "lr": AUTO if tuned else 6e-3,
+            "weight_decay": AUTO if tuned else 0.1,
+            "keep": "calibrated",
         },
-        "methods": {  # no bnn: on a CPU it adds the time of another full ensemble
-            "full_ensemble": {},
-            "batch_ensemble": {},
-            "sub_ensemble": {"head_layers": min(3, pools + 1)},
-            "swag": draws | {"epochs": max(4, epochs // 3)},
-            "mc_dropout": draws,
-            "laplace": {},
-        },
+        "tune": {"candidates": max(3, candidates), "epochs": epochs, "repeats": 1},
+        "methods": methods,
     }
 
 
@@ -163,23 +174,34 @@ def for_features(rows: int, classes: Sized | None) -> Raw:
     """
     real, quick = classes is None, classes is not None and len(classes) <= 20
     epochs = max(6, min(40, round((40_000 if quick else 100_000) / rows)))
-    few = {"samples": 10}
     return {
         **WITH_BLEND,
-        "network": {"hidden": [256, 256], "dropout": 0.3, "output": "mixture" if real else "auto"},
-        "training": {
-            "epochs": epochs,
-            "batch_size": max(32, min(256, 2 ** round(math.log2(1.8 * math.sqrt(rows))))),
-            "lr": 0.001 if quick else 0.003,
-            "weight_decay": 0.3,
-            "average": 0.05,
-        },
-        "methods": NETWORK_METHODS
-        | {
-            "swag": few | {"epochs": max(4, epochs // 3)},
-            "mc_dropout": few | {"rate": 0.3},
-            "bnn": few,
-            "laplace": few,
-            "linear": {},
-        },
+        "network": {"hidden": [256, 256], "dropout": AUTO, "output": "mixture" if real else AUTO},
+        "training": TUNED_TRAINING | {"batch_size": _batch_size(rows, 256)},
+        "tune": _budget(rows, epochs, candidates=8),
+        "methods": _with(
+            TUNED_METHODS | {"linear": {}},
+            {key: {"samples": 10} for key in SAMPLED},
+            {"swag": {"epochs": max(4, epochs // 3)}},
+        ),
+    }
+
+
+def _batch_size(rows: int, largest: int) -> int:
+    return int(max(32, min(largest, 2 ** round(math.log2(1.8 * math.sqrt(rows))))))
+
+
+def _budget(rows: int, epochs: int, candidates: int) -> Raw:
+    """Each of five folds validates on a quarter as many rows as it trains on."""
+    repeats = max(1, min(5, round(JUDGING_ROWS / (rows / 4))))
+    return {"candidates": candidates, "epochs": epochs, "repeats": repeats}
+
+
+def _with(methods: Raw, *changes: Raw) -> Raw:
+    """Changes single settings of these methods."""
+    return {
+        key: {
+            name: value for own in (methods, *changes) for name, value in own.get(key, {}).items()
+        }
+        for key in methods
     }

@@ -1,18 +1,16 @@
-"""All the settings that decide one method's weights, and training by them."""
+"""All the settings that decide one method's weights, and fitting a method by them."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 import torch
 from numpy.random import SeedSequence
-from numpy.typing import NDArray
 
 from uqstudy.data.prepared import Prepared
 from uqstudy.distributions.outputs import AnyOutput, output_for
@@ -22,32 +20,52 @@ from uqstudy.errors import SettingError
 from uqstudy.evaluation.probes import rows_to_predict
 from uqstudy.methods import AnyMethod
 from uqstudy.models.fitting import fit_repeats
-from uqstudy.models.forecast import Forecast, detrended
 from uqstudy.models.network_model import AnyNetwork, ModelSpec
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.models.references import AnyReference, ReferenceModel
 from uqstudy.models.references.estimator import Estimator
 from uqstudy.models.references.reference import Problem
-from uqstudy.models.trend import Trend
 from uqstudy.networks.custom import Custom, Factory, import_factory, with_weights
 from uqstudy.networks.inputs import InputSpec
-from uqstudy.options import BASE, Options
+from uqstudy.options import AUTO, BASE, Options, parse
 from uqstudy.runtime.progress import Progress
 from uqstudy.runtime.user_code import file_of, names_own_code
+from uqstudy.study.tuning.settings import Candidates, Tune
 from uqstudy.training.executor import Executor
 from uqstudy.training.history import History
 from uqstudy.training.optimizers import Training
 
 
-class RunConfig(Options):
+class Config(Options):
+    """Settings are named as `training.lr`, `network.dropout`, `method.beta` or `output`."""
+
     key: str  # the method's, in params.yaml
+    seed: int
+    repeats: int
+    # The settings that are still to be tuned. Until then, their fields hold stand-ins.
+    from_recipe: list[str] = []  # those that the `tune` stage chooses
+    candidates: Candidates = {}  # the method's own
+    tune: Tune = Tune()
+
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        """Returns the config with these settings decided."""
+        raw = self.model_dump()
+        for name, value in values.items():
+            block, _, key = name.rpartition(".")
+            (raw[block] if block else raw)[key] = (
+                None if (name, value) == ("output", AUTO) else value
+            )
+        raw["from_recipe"] = [name for name in self.from_recipe if name not in values]
+        raw["candidates"] = {n: own for n, own in self.candidates.items() if n not in values}
+        return parse(type(self), raw)
+
+
+class RunConfig(Config):
     reuses_base: bool  # whether the trained base is the network that it would train first
     method: AnyMethod
     output: AnyOutput | None  # None: the task's default
     network: AnyNetwork
     training: Training
-    seed: int
-    repeats: int
 
     def spec(self, target: Target, inputs: InputSpec) -> ModelSpec:
         output = self.output
@@ -102,13 +120,10 @@ class RunConfig(Options):
         return import_factory(own, Path.cwd()) if own else None
 
 
-class ReferenceConfig(Options):
+class ReferenceConfig(Config):
     """Like `RunConfig`, for a reference method. The network's settings do not concern it."""
 
-    key: str
     method: AnyReference
-    seed: int
-    repeats: int
 
     @property
     def own_files(self) -> list[Path]:
@@ -136,47 +151,6 @@ class ReferenceConfig(Options):
 
 
 MethodConfig = RunConfig | ReferenceConfig
-
-
-def train(
-    config: MethodConfig,
-    data: Prepared,
-    executor: Executor | None = None,
-    base: TrainedMethod | None = None,
-) -> TrainedMethod:
-    """Trains all repeats of one method. `base` saves the methods that start from it training it."""
-    if not data.plan.origins:
-        return _fit(config, data, executor, base)
-    residual, trends = detrended(data, shape_of(data)[1], repeats := config.repeats)
-    config = config.model_copy(update={"repeats": len(trends)})
-    if isinstance(config, ReferenceConfig):
-        with errors_under_key(config.key):
-            trained = config.fit(residual, partial(_queries_in_time, data, config.seed, trends))
-    else:
-        parts = (
-            [m.part if isinstance(m, Forecast) else m for m in (*base.models, *base.at_origins)]
-            if base
-            else []
-        )
-        trained = _fit(config, residual, executor, base and replace(base, models=parts))
-    models = [Forecast(t, own) if t else own for t, own in zip(trends, trained.models, strict=True)]
-    return replace(trained, models=models[:repeats], at_origins=models[repeats:])
-
-
-def _fit(
-    config: MethodConfig, data: Prepared, executor: Executor | None, base: TrainedMethod | None
-) -> TrainedMethod:
-    with errors_under_key(config.key):
-        return (
-            config.fit(data, executor, base) if isinstance(config, RunConfig) else config.fit(data)
-        )
-
-
-def _queries_in_time(
-    data: Prepared, seed: int, trends: list[Trend | None], repeat: int
-) -> NDArray[Any]:
-    rows, trend = np.concatenate([data.pool.x, rows_to_predict(data, seed, 0)]), trends[repeat]
-    return trend.in_periods(rows) if trend else rows
 
 
 def shape_of(data: Prepared) -> tuple[Target, InputSpec]:

@@ -18,17 +18,31 @@ from uqstudy.models.network_model import NETWORKS
 from uqstudy.models.references import REFERENCES
 from uqstudy.models.references.estimator import Estimator
 from uqstudy.models.references.reference import Reference
-from uqstudy.options import AUTO, BASE, BLEND, Options, by_kind, key_error, parse, suggest
+from uqstudy.options import (
+    AUTO,
+    BASE,
+    BLEND,
+    KEY_PATTERN,
+    Options,
+    by_kind,
+    key_error,
+    parse,
+    suggest,
+)
 from uqstudy.runtime.user_code import names_own_code
 from uqstudy.study.run_config import MethodConfig, ReferenceConfig, RunConfig
+from uqstudy.study.tuning.settings import Candidates, Searchable, Tune
 from uqstudy.training.executor import Compute
 from uqstudy.training.optimizers import Training
 
 MAX_METHODS = 40
-_KEY = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
 
 
-class WithOutput(Options):
+class TrainingSettings(Training, Searchable):
+    pass
+
+
+class WithOutput(Searchable):
     kind: str
     output: Annotated[
         AnyOutput | None, BeforeValidator(lambda raw: None if raw == AUTO else raw)
@@ -54,11 +68,13 @@ class BlendSettings(Options):
     enabled: bool = Field(False, description="adds a row that mixes the best methods")
 
 
-def _with_overrides(kind: str) -> type[Options]:
+def _with_overrides(kind: str) -> type[Searchable]:
     return type(kind, (METHODS[kind], Overrides), {"__module__": __name__})
 
 
-_BLOCKS = {kind: _with_overrides(kind) for kind in METHODS} | REFERENCES
+_BLOCKS = {kind: _with_overrides(kind) for kind in METHODS} | {
+    kind: type(kind, (own, Searchable), {}) for kind, own in REFERENCES.items()
+}
 _NETWORKS = {kind: type(kind, (network, WithOutput), {}) for kind, network in NETWORKS.items()}
 
 
@@ -70,8 +86,9 @@ class Settings(Options):
     network: Annotated[SerializeAsAny[WithOutput], by_kind(_NETWORKS, "mlp")] = Field(
         _NETWORKS["mlp"](kind="mlp"), description="every method is built from this one"
     )
-    training: Training = Training()
-    methods: dict[str, Annotated[SerializeAsAny[Options], by_kind(_BLOCKS)]] = Field(
+    training: TrainingSettings = TrainingSettings()
+    tune: Tune = Field(Tune(), description="for settings that are auto, or {tune: [1, 2]}")
+    methods: dict[str, Annotated[SerializeAsAny[Searchable], by_kind(_BLOCKS)]] = Field(
         {},
         max_length=MAX_METHODS,
         description="each key names a row of the report; write {} for none",
@@ -89,7 +106,7 @@ class Settings(Options):
             return {} if blocks is None else blocks
         taken = {BASE, AUTO}  # compared without case, as some file systems do
         for key, block in blocks.items():
-            if not isinstance(key, str) or not _KEY.fullmatch(key):
+            if not isinstance(key, str) or not re.fullmatch(KEY_PATTERN, key):
                 raise key_error(key, "a key is a letter and up to 39 letters, digits, _ or -.")
             if key.lower() in taken:
                 raise key_error(key, "this key is reserved or taken. Choose another.")
@@ -125,33 +142,74 @@ class Settings(Options):
         return self
 
     def run_configs(self) -> dict[str, MethodConfig]:
-        blocks: dict[str, Options] = {BASE: Overrides(kind=BASE), **self.methods}
+        blocks = {BASE: Overrides(kind=BASE), **self.methods}
         return {key: self._run_config(key, block) for key, block in blocks.items()}
 
-    def _run_config(self, key: str, block: Options) -> MethodConfig:
-        if isinstance(block, Reference):
-            return ReferenceConfig(key=key, method=block, seed=self.seed, repeats=self.repeats)
-        assert isinstance(block, Overrides)
-        changed = self.training.model_dump() | block.training
-        training = parse(Training, changed, f"methods.{key}.training")
-        output = block.output or self.network.output
-        return RunConfig(
+    def recipe_config(self) -> RunConfig:
+        """The base network, with the candidates of `network` and `training` as its own."""
+        own = {"from_recipe": [], "candidates": self._recipe, "tune": self.tune}
+        return self._network_config(BASE, Overrides(kind=BASE)).model_copy(update=own)
+
+    @property
+    def _recipe(self) -> Candidates:
+        named = self.network.candidates("network.") | self.training.candidates("training.")
+        return {name.replace("network.output", "output"): own for name, own in named.items()}
+
+    def _run_config(self, key: str, block: Searchable) -> MethodConfig:
+        if isinstance(block, Overrides):
+            return self._network_config(key, block)
+        assert isinstance(block, Reference)
+        kind = REFERENCES[block.kind]
+        return ReferenceConfig(
             key=key,
-            reuses_base=key != BASE and (training, output) == (self.training, self.network.output),
-            method=METHODS[block.kind](**block.model_dump(exclude={"output", "training"})),
-            output=output,
-            network=NETWORKS[self.network.kind](**self.network.model_dump(exclude={"output"})),
-            training=training,
+            method=kind(**block.with_stand_ins(kind)),
             seed=self.seed,
             repeats=self.repeats,
+            candidates=block.candidates("method."),
+            # Without its `epochs`, which are the networks' and must not retrain the trees.
+            tune=Tune(**self.tune.model_dump(exclude={"epochs"})) if block.searched else Tune(),
+        )
+
+    def _network_config(self, key: str, block: Overrides) -> RunConfig:
+        written = self.training.model_dump()
+        training = parse(TrainingSettings, written | block.training, f"methods.{key}.training")
+        own = {f"training.{name}" for name in block.training}
+        own |= {"output"} if block.output or "output" in block.searched else set()
+        named = block.candidates("method.") | training.candidates("training.")
+        named = {name.replace("method.output", "output"): values for name, values in named.items()}
+        candidates = {
+            n: values for n, values in named.items() if n in own or n.startswith("method.")
+        }
+        output, method, network = (
+            block.output or self.network.output,
+            METHODS[block.kind],
+            NETWORKS[self.network.kind],
+        )
+        same = (training.model_dump(), output) == (written, self.network.output)
+        return RunConfig(
+            key=key,
+            reuses_base=key != BASE and same and not own & {*self._recipe, *candidates},
+            method=method(**block.with_stand_ins(method)),
+            output=output,
+            network=network(**self.network.with_stand_ins(network)),
+            training=Training(**training.with_stand_ins(Training)),
+            seed=self.seed,
+            repeats=self.repeats,
+            from_recipe=[name for name in self._recipe if name not in own],
+            candidates=candidates,
+            tune=self.tune if candidates else Tune(),
         )
 
 
-def read_settings(path: Path) -> Settings:
+def read_params(path: Path) -> Any:
     try:
-        raw = YAML(typ="safe", pure=True).load(path)  # YAML 1.2, as DVC reads it
+        return YAML(typ="safe", pure=True).load(path)  # YAML 1.2, as DVC reads it
     except (OSError, YAMLError) as error:
         raise UserError(f"{path} cannot be read: {error}") from None
+
+
+def read_settings(path: Path) -> Settings:
+    raw = read_params(path)
     if (
         isinstance(raw, dict)
         and isinstance(raw.get("version"), int)

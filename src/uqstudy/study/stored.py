@@ -1,25 +1,26 @@
 """What the stages hand each other: their plans, the prepared rows and the trained models."""
 
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.settings import DataSettings
 from uqstudy.errors import UserError
-from uqstudy.files.cache import folder_for, memo
+from uqstudy.files.cache import Cache, folder_for, memo
 from uqstudy.files.checkpoints import Checkpoints
 from uqstudy.files.hashes import file_hash, hash_of
 from uqstudy.files.storage import read_model, read_versioned, write_versioned
 from uqstudy.methods import import_method
 from uqstudy.models.loading import SavedModel, load
 from uqstudy.models.predictor import TrainedMethod
-from uqstudy.options import BASE
+from uqstudy.options import BASE, parse
 from uqstudy.runtime.user_code import names_own_code
-from uqstudy.study.layout import CHECKPOINTS, MODELS, REFIT, plan_of
+from uqstudy.study.layout import CACHE, CHECKPOINTS, MODELS, PREPARED, REFIT, TUNED, plan_of
 from uqstudy.study.memory import memory_to_spare
-from uqstudy.study.run_config import MethodConfig, ReferenceConfig, RunConfig, train
-from uqstudy.training.executor import Compute, open_executor
-from uqstudy.training.history import History
+from uqstudy.study.run_config import MethodConfig, ReferenceConfig, RunConfig
+from uqstudy.study.training import train, tune
+from uqstudy.training.executor import Compute, Executor, open_executor
+from uqstudy.training.history import History, Trial
 
 HISTORY_FILE = "training.json"
 
@@ -35,18 +36,36 @@ def planned_data() -> DataSettings:
     return DataSettings(**read_versioned(plan_of("prepare"))["data"])
 
 
-def train_into(folder: Path, key: str, data: Prepared, base: TrainedMethod | None) -> TrainedMethod:
-    """Trains a method by its plan, within the study's memory and with checkpoints, and saves it."""
-    compute, inputs = read_model(plan_of("compute"), Compute), _inputs(key, data)
-    configs = {own: planned_config(own) for own in read_versioned(plan_of("evaluate"))["methods"]}
-    memory, config = memory_to_spare(configs, data, compute), configs[key]
-    checkpoints = Checkpoints(folder_for(CHECKPOINTS / key, inputs), compute.checkpoint_seconds)
-    with (
-        open_executor(compute, memory, checkpoints)
-        if isinstance(config, RunConfig)
-        else nullcontext() as executor
-    ):
-        trained = train(config, data, executor, base)
+def tune_as_planned() -> list[Trial]:
+    """Tunes the recipe, and saves its trials."""
+    data, config = Prepared.load(PREPARED), RunConfig(**read_versioned(plan_of("tune"))["config"])
+    inputs = _inputs("tune", data)
+    folder = folder_for(CHECKPOINTS / ".tune", inputs)  # a name that no method can have
+    with _executor(config, data, folder) as executor:
+        trials = tune(config, data, executor, Cache(folder / "trials"))
+    write_versioned(TUNED, {"inputs": inputs, "trials": [own.model_dump() for own in trials]})
+    return trials
+
+
+def current_recipe(data: Prepared) -> list[Trial]:
+    """Returns the saved trials or, if they are of other settings, rows or code, new ones."""
+    with suppress(UserError):
+        if (saved := read_versioned(TUNED)).get("inputs") == _inputs("tune", data):
+            return parse(list[Trial], saved["trials"])
+    return tune_as_planned()
+
+
+def train_into(
+    folder: Path, config: MethodConfig, data: Prepared, base: TrainedMethod | None
+) -> TrainedMethod:
+    """Trains a method within the study's memory and with checkpoints, and saves it."""
+    key, stage = config.key, f"train/{config.key}"
+    inputs, recipe = _inputs(stage, data), current_recipe(data) if config.from_recipe else []
+    # A trial adds its own settings to this key, so that an edit to the others repeats none.
+    shared = read_versioned(plan_of(stage)) | {"config": None}, data.digest, base and base.version
+    trials = Cache(folder_for(CACHE / "trials" / key, shared)) if config.candidates else None
+    with _executor(config, data, folder_for(CHECKPOINTS / key, inputs)) as executor:
+        trained = train(config, data, executor, base, recipe, trials)
     for repeat, model in enumerate(trained.models):
         model.save(folder / f"repeat_{repeat}")
     for origin, model in enumerate(trained.at_origins):
@@ -78,7 +97,9 @@ def load_trained(key: str, folder: Path | None = None, lazily: bool = False) -> 
 def current_base(data: Prepared) -> TrainedMethod | None:
     """Returns the saved base, unless it is missing or is of other settings, rows or code."""
     with suppress(UserError):
-        if read_versioned(MODELS / BASE / HISTORY_FILE).get("inputs") == _inputs(BASE, data):
+        if read_versioned(MODELS / BASE / HISTORY_FILE).get("inputs") == _inputs(
+            f"train/{BASE}", data
+        ):
             return load_trained(BASE)
     return None
 
@@ -93,11 +114,24 @@ def refitted(key: str, data: Prepared) -> TrainedMethod:
     def refit(folder: Path) -> None:
         base = refitted(BASE, data) if before.history.includes_base else None
         print(f"Training {key} again, with the test rows")
-        train_into(folder, key, data, base)
+        config, tuned = planned_config(key), before.history.tuned  # which test rows must not choose
+        chosen = {name: tuned[name] for name in (*config.from_recipe, *config.candidates)}
+        train_into(folder, config.with_values(chosen), data, base)
 
     before = load_trained(key, lazily=True)
     return load_trained(key, memo(REFIT / key, [before.version, data.digest], refit))
 
 
-def _inputs(key: str, data: Prepared) -> str:
-    return hash_of(file_hash(plan_of(f"train/{key}")), data.digest)
+def _inputs(stage: str, data: Prepared) -> str:
+    return hash_of(file_hash(plan_of(stage)), data.digest)
+
+
+def _executor(
+    config: MethodConfig, data: Prepared, checkpoints: Path
+) -> AbstractContextManager[Executor | None]:
+    compute = read_model(plan_of("compute"), Compute)
+    configs = {own: planned_config(own) for own in read_versioned(plan_of("evaluate"))["methods"]}
+    memory = memory_to_spare(configs, data, compute)
+    if isinstance(config, ReferenceConfig):
+        return nullcontext()
+    return open_executor(compute, memory, Checkpoints(checkpoints, compute.checkpoint_seconds))

@@ -18,6 +18,7 @@ from uqstudy.options import BASE
 from uqstudy.study.folder import (
     ADDED_LINES,
     SCRIPTS,
+    TEMPLATE,
     commented,
     dumped,
     round_trip,
@@ -32,6 +33,8 @@ from uqstudy.study.layout import (
     RESULTS,
     SHIPMENT,
     STAGES,
+    TUNED,
+    TUNING,
 )
 from uqstudy.study.settings import read_settings
 
@@ -43,10 +46,13 @@ class Edit(NamedTuple):
     field: str
     added: Path
     removed: tuple[Path, ...] = ()
+    cached: bool = True  # by DVC, and else kept in Git
 
 
 EDITS = [
     Edit("pipeline/train.py base", "outs", BASE_TRAINED),
+    Edit("pipeline/train.py base", "deps", TUNED),
+    Edit("pipeline/plot.py", "outs", TUNING, cached=False),
     Edit("pipeline/train.py ${key}", "deps", BASE_TRAINED, (MODELS / BASE,)),
     Edit("pipeline/evaluate.py", "outs", SHIPMENT),
     Edit("pipeline/evaluate.py", "outs", PREDICTIONS),
@@ -65,13 +71,15 @@ def upgrade(folder: Path) -> list[str]:
         complete = commented(read_settings(PARAMS).model_copy(update={"version": FORMAT_VERSION}))
         editors: dict[Path, Callable[[Any], Changes]]
         editors = {STAGES: _edit_stages, PARAMS: partial(_edit_params, complete)}
+        _check_tune_script()
         for path, edit in editors.items():
             content, yaml, newline = _read(path)
             if changes := [f"{path}: {change}" for change in edit(content)]:
                 files[path.name] = dumped(content, yaml).replace("\n", newline).encode()
                 said += changes
         for stage, path in ((own, Path(f"pipeline/{own}.py")) for own in SCRIPTS):
-            if path.as_posix().encode() in STAGES.read_bytes() and not path.exists():
+            stages = files.get(STAGES.name) or STAGES.read_bytes()
+            if path.as_posix().encode() in stages and not path.exists():
                 files[path.as_posix()] = script(stage).encode()
                 said.append(f"{path}: written")
         for name, lines in ADDED_LINES.items():
@@ -85,6 +93,15 @@ def upgrade(folder: Path) -> list[str]:
                 ]
         write_together(Path(), files)
     return said
+
+
+def _check_tune_script() -> None:
+    path = Path("pipeline/tune.py")
+    if path.exists() and b"uqstudy.stages" not in path.read_bytes():
+        raise UserError(
+            f"{path} is a file of yours, and the tune stage needs that name. Nothing was changed. "
+            "Rename it, and upgrade again."
+        )
 
 
 def _read(path: Path) -> tuple[Any, YAML, str]:
@@ -113,11 +130,21 @@ def _edit_stages(pipeline: Any) -> Changes:
         paths = [next(iter(own)) if isinstance(own, dict) else own for own in entries]
         stale = [paths.index(own.as_posix()) for own in edit.removed if own.as_posix() in paths]
         if added not in paths:  # never last, where the stage's closing comments are attached
-            entries.insert(min([*stale, max(0, len(entries) - 1)]), added)
+            entry = added if edit.cached else round_trip().load(f"{added}: {{cache: false}}")
+            entries.insert(min([*stale, max(0, len(entries) - 1)]), entry)
             yield f"added {added} to {where}"
         for path in (paths[place] for place in stale):
             _remove(entries, path)
             yield f"removed {path} from {where}"
+    if not any("pipeline/tune.py" in str(own.get("cmd")) for own in bodies.values()):
+        yield from _add_tune_stage(stages, bodies)
+
+
+def _add_tune_stage(stages: Any, bodies: dict[str, Any]) -> Changes:
+    base = next(n for n, own in bodies.items() if "pipeline/train.py base" in str(own.get("cmd")))
+    name = "tune_network" if "tune" in stages else "tune"  # the user may have a stage of that name
+    stages.insert(list(stages).index(base), name, round_trip().load(TEMPLATE)["stages"]["tune"])
+    yield f"added the stage {name}"
 
 
 def _remove(entries: Any, path: str) -> None:

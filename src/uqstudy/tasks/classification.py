@@ -132,11 +132,11 @@ class Classification(Task):
 
     def summarise(self, scores: Scores, train: Rows, settings: "Evaluation") -> dict[str, float]:
         """Recall and its like are of the positive class or, without one, means over the classes."""
-        y = scores["_target"]
-        probs = scores.pop("_probs")
-        positive = self.positive_class(train, settings)
-        if positive is not None:  # of all classes' probabilities, the figures need only these
-            scores["_positive"] = probs[:, positive].copy()
+        y, probs, positive = (
+            scores["_target"],
+            scores["_probs"],
+            self.positive_class(train, settings),
+        )
         each = [
             statistics.one_against_rest(y == code, scores["_decision"] == code, probs[:, int(code)])
             for code in (np.unique(y) if positive is None else [positive])
@@ -145,6 +145,12 @@ class Classification(Task):
             "ece": statistics.ece(scores["confidence"], scores["accuracy"]),
             "aurc": statistics.aurc(1 - scores["confidence"], scores["_error"]),
         }
+
+    def kept_scores(self, scores: Scores, train: Rows, settings: "Evaluation") -> Scores:
+        kept = {name: own for name, own in scores.items() if name != "_probs"}
+        if (positive := self.positive_class(train, settings)) is not None:
+            kept["_positive"] = scores["_probs"][:, positive].copy()
+        return kept
 
     def calibration_curves(self, scores: Scores, repeats: int) -> dict[str, tuple[Any, Any]]:
         claimed, right, counts = statistics.reliability(scores["confidence"], scores["accuracy"])

@@ -1,14 +1,16 @@
 """Every metric, and the metrics and words that suit each task. It needs no torch."""
 
 import math
+from collections.abc import Sized
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from uqstudy.options import TaskName
+from uqstudy.options import HELD_OUT, UNFAMILIAR, TaskName
 
 CALIBRATED = "_calibrated"
 # The kinds of unfamiliar row, and the scores by which they are detected.
-DETECTED = {"ood": "OOD", "shuffled": "Shuffled", "novel": "Novel"}
+NOVEL = "novel"
+DETECTED = {"ood": "OOD", "shuffled": "Shuffled", NOVEL: "Novel"}
 DETECTION_SCORES = ("", "total", "epistemic", "distance", "shipped")
 
 
@@ -42,9 +44,14 @@ def count(value: float) -> str:
     return f"{value / 1000**thousands:.3g} {' kMGTP'[thousands]}".strip()
 
 
+def novel_rows(name: str, sets: Sized) -> str:
+    """What one of a study's sets of novel rows is called in its metrics."""
+    return NOVEL if name in (HELD_OUT, UNFAMILIAR) and len(sets) == 1 else f"{NOVEL}_{name}"
+
+
 def detection(rows: str, score: str) -> Metric:
     """The AUROC with which a score tells one kind of unfamiliar row from test rows."""
-    name, label = f"{rows}_auroc_{score}", f"{DETECTED[rows]} AUROC, {score}"
+    name, label = f"{rows}_auroc_{score}", f"{DETECTED.get(rows, rows)} AUROC, {score}"
     return Metric(name.rstrip("_"), label.rstrip(", "), "higher", "share")
 
 
@@ -73,6 +80,7 @@ _OF_PREDICTIONS = [  # each is measured before calibration and after
     *(detection(rows, score) for rows in DETECTED for score in DETECTION_SCORES),
 ]
 _OTHERS = [
+    Metric("validation_loss", "Validation loss", "lower", "sized"),
     Metric("accepted_share", "Share accepted", "higher", "share"),
     Metric("accepted_error", "Error when accepted", "lower", "share"),
     Metric("train_seconds", "Training (s)", "lower", "time"),
@@ -88,6 +96,14 @@ _OTHERS = [
 METRICS = {
     own.name: own for own in (*_OF_PREDICTIONS, *(m.calibrated for m in _OF_PREDICTIONS), *_OTHERS)
 }
+
+
+def metric_named(name: str) -> Metric:
+    """Also knows those of a named set of novel rows. Any other is not ranked."""
+    unknown = (
+        Metric(name, name, "higher", "share") if "_auroc" in name else Metric(name, name, None)
+    )
+    return METRICS.get(name, unknown)
 
 
 @dataclass(frozen=True)
@@ -115,14 +131,14 @@ class Terms:
 
 TERMS: dict[TaskName, Terms] = {
     "classification": Terms(
-        loss="nll",
+        loss="nll_calibrated",
         quality="accuracy",
-        ranked=("nll", "accuracy"),
-        headline=("accuracy", "nll", "ece"),
+        ranked=("nll_calibrated", "accuracy"),
+        headline=("accuracy", "nll", "nll_calibrated", "ece_calibrated"),
         of_quality=("accuracy", "confidence", "nll", "brier", "ece", "aurc"),
         of_calibration=("nll", "ece", "coverage", "set_size"),
         of_uncertainty=("aleatoric", "epistemic"),
-        side_by_side=("accuracy", "confidence", "nll"),
+        side_by_side=("accuracy", "confidence_calibrated", "nll_calibrated"),
         figures=("reliability",),
         factor="temperature",
         regions="sets",
@@ -134,14 +150,14 @@ TERMS: dict[TaskName, Terms] = {
         collapsed_below=0.04,  # linear heads, which do collapse, reach 0.03
     ),
     "regression": Terms(
-        loss="crps",  # unlike the NLL, it gains nothing from spikes
+        loss="crps_calibrated",  # unlike the NLL, it gains nothing from spikes
         quality="rmse",
-        ranked=("nll", "crps"),
-        headline=("rmse", "nll", "crps", "coverage"),
+        ranked=("nll_calibrated", "crps_calibrated"),
+        headline=("rmse", "nll_calibrated", "crps_calibrated", "coverage_calibrated"),
         of_quality=("rmse", "nll", "crps", "coverage", "interval_width"),
         of_calibration=("nll", "crps", "coverage", "interval_width"),
         of_uncertainty=("aleatoric", "epistemic", "aleatoric_entropy", "epistemic_entropy"),
-        side_by_side=("rmse", "crps", "nll"),
+        side_by_side=("rmse", "crps_calibrated", "nll_calibrated"),
         figures=("pit", "coverage", "spread"),
         factor="spread scale",
         regions="intervals",

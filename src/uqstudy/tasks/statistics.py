@@ -1,7 +1,8 @@
 """Statistics that are more than a mean over rows, and 95% intervals."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,17 +85,58 @@ class Estimate(Options):
     high: float | None
 
 
-def margin(values: Sequence[float] | Values, groups: NDArray[Any] | None = None) -> float | None:
-    """The half-width of Student's 95% interval of the mean, with any groups as its units."""
-    from scipy.special import stdtrit
+class StandardError(NamedTuple):
+    size: float
+    degrees_of_freedom: int
 
+
+def standard_error(
+    values: Sequence[float] | Values, groups: NDArray[Any] | None = None
+) -> StandardError | None:
+    """Of the mean, with any groups as its units. None for fewer than two."""
     index = np.arange(len(values)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    if (units := index.max(initial=0) + 1) < 2:
+    if (units := int(index.max(initial=0)) + 1) < 2:
         return None
     sums = np.bincount(index, np.asarray(values) - np.mean(values))
-    return float(
-        stdtrit(units - 1, 0.975) * np.sqrt(sums @ sums * units / (units - 1)) / len(values)
-    )
+    return StandardError(float(np.sqrt(sums @ sums * units / (units - 1)) / len(values)), units - 1)
+
+
+def margin(values: Sequence[float] | Values, groups: NDArray[Any] | None = None) -> float | None:
+    """The half-width of Student's 95% interval of the mean, with any groups as its units."""
+    return combined_margin(standard_error(values, groups))
+
+
+def combined_margin(*errors: StandardError | None) -> float | None:
+    """The same for a mean that has several independent sources of error."""
+    from scipy.special import stdtrit
+
+    total = _combined(errors)
+    return float(stdtrit(total[1], 0.975) * total[0]) if total else None
+
+
+def p_value(mean: float, *errors: StandardError | None) -> float:
+    """Of the two-sided t-test that the true mean is 0."""
+    from scipy.special import stdtr
+
+    if (total := _combined(errors)) is None or not mean:
+        return 1.0
+    return float(2 * stdtr(total[1], -abs(mean) / total[0])) if total[0] else 0.0
+
+
+def _combined(errors: Sequence[StandardError | None]) -> tuple[float, float] | None:
+    """Adds the variances, with the degrees of freedom of Welch and Satterthwaite."""
+    if not (known := [own for own in errors if own]):
+        return None
+    if not (size := math.hypot(*(own.size for own in known))):
+        return 0.0, 1.0
+    return size, 1 / sum((own.size / size) ** 4 / own.degrees_of_freedom for own in known)
+
+
+def clear_by_holm(p_values: Sequence[float]) -> list[bool]:
+    """Which tests reject, so that the chance of any false rejection is at most 5% (Holm 1979)."""
+    order = np.argsort(p_values, kind="stable")
+    passed = np.array(p_values)[order] <= 0.05 / np.arange(len(order), 0, -1)
+    return np.logical_and.accumulate(passed)[order.argsort()].tolist()
 
 
 def effective_rows(values: NDArray[Any], groups: NDArray[Any] | None) -> float:

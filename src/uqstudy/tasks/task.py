@@ -40,7 +40,7 @@ class Answers(ABC, Generic[P]):
 
     @cached_property
     def predictive(self) -> P:
-        return self.uncalibrated.tempered(self.calibrator.factor)
+        return self.uncalibrated.tempered(self.calibrator.factor, self.calibrator.tempers_members)
 
     @cached_property
     def y(self) -> Tensor:
@@ -188,7 +188,11 @@ class Task(ABC):
 
     @abstractmethod
     def summarise(self, scores: Scores, train: Rows, settings: "Evaluation") -> dict[str, float]:
-        """Returns the metrics that are more than the mean of a score. It may shrink `scores`."""
+        """Returns the metrics that are more than the mean of a score."""
+
+    def kept_scores(self, scores: Scores, train: Rows, settings: "Evaluation") -> Scores:
+        """Leaves out the scores that are large, and that only `summarise` needs."""
+        return scores
 
     @abstractmethod
     def calibration_curves(self, scores: Scores, repeats: int) -> dict[str, tuple[Any, Any]]:

@@ -20,7 +20,14 @@ from uqstudy.distributions.outputs.gaussian import LOG_ROOT_TWO_PI, Mixture, ini
 from uqstudy.distributions.outputs.output import AppendConstants, Output, positive
 from uqstudy.networks.mlp import CategoryEmbedding, Periodic
 from uqstudy.networks.rank_one import RankOneLinear
-from uqstudy.networks.stack import MemberRng, RepeatRows, Stack, dropout_mask, has_hooks
+from uqstudy.networks.stack import (
+    MemberDropout,
+    MemberRng,
+    RepeatRows,
+    Stack,
+    dropout_mask,
+    has_hooks,
+)
 
 Backward = Callable[[Tensor, bool], list[Tensor]]
 
@@ -51,7 +58,7 @@ def _silu(layer: nn.SiLU, x: Tensor, rng: MemberRng) -> Pass:
     return y, lambda grad, _: [grad.mul_(derivative)]
 
 
-def _dropout(layer: nn.Dropout, x: Tensor, rng: MemberRng) -> Pass:
+def _dropout(layer: nn.Dropout | MemberDropout, x: Tensor, rng: MemberRng) -> Pass:
     mask = dropout_mask(layer, x, rng)
     return x * mask, lambda grad, _: [grad.mul_(mask)]
 
@@ -128,6 +135,7 @@ RULES: dict[type, Callable[[Any, Tensor, MemberRng], Pass]] = {
     nn.ReLU: _relu,
     nn.SiLU: _silu,
     nn.Dropout: _dropout,
+    MemberDropout: _dropout,
     CategoryEmbedding: _embedding,
     Periodic: _periodic,
     RepeatRows: _repeat_rows,

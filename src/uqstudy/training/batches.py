@@ -1,7 +1,7 @@
 """Training rows in memory, cut into batches in a separate order for each member."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import ClassVar, Self
@@ -25,7 +25,7 @@ class BatchSource:
     repeats read different rows or different trunks' features. Then there is one for each repeat,
     `y` may be (sources, rows), and `x` may still be a single copy that all of them share.
 
-    A view is one version of a row: the second, if there is one, is the mirror image.
+    A view is one version of a row, such as its mirror image.
     """
 
     x: Tensor
@@ -66,7 +66,7 @@ class BatchSource:
     def order(self, generator: torch.Generator, epoch: int) -> Tensor:
         """Returns one member's shuffle for an epoch, each entry as `position + len(self) * view`.
 
-        A row alternates between its views from epoch to epoch, which trains better than flipping
+        A row goes through its views from epoch to epoch, which trains better than flipping
         at random (Jordan 2024, cifar10-airbench).
         """
         rows = len(self)
@@ -74,9 +74,9 @@ class BatchSource:
             return torch.randperm(rows, generator=generator)
         # Each row's first view is the generator's first draw, which later epochs draw again.
         anew = torch.Generator().manual_seed(generator.initial_seed()) if epoch else generator
-        first = torch.randint(2, (rows,), generator=anew)
+        first = torch.randint(self.views, (rows,), generator=anew)
         order = torch.randperm(rows, generator=generator)
-        return order + rows * ((first[order] + epoch) % 2)
+        return order + rows * ((first[order] + epoch) % self.views)
 
     def batches(self, orders: Sequence[Tensor], size: int, skip: int = 0) -> Iterator[Batch]:
         """Yields an epoch's batches, in each member's order, after the first `skip`."""
@@ -178,16 +178,18 @@ class AugmentedImages(BatchSource):
 
 
 @torch.no_grad()
-def cached_features(trunks: Stack, rows: BatchSource) -> BatchSource:
+def cached_features(
+    trunks: Stack, rows: BatchSource, views: Sequence[Callable[[Tensor], Tensor]] = (torch.clone,)
+) -> BatchSource:
     """Computes each repeat's trunk features once, as rows for a sub-ensemble's heads.
 
-    Mirrored images are included, and shifted ones are not.
+    Each of the `views` gives a version of the inputs, and none is shifted.
     """
-    total, done = rows.views * len(rows), 0
+    total, done = len(views) * len(rows), 0
     targets = rows.y.new_empty(trunks.size, total, device=rows.device)
-    for view in range(rows.views):
+    for view in views:
         for x, y in rows.in_order(trunks.size):
-            features = trunks.forward_per_member(x.flip(-1) if view else x)
+            features = trunks.forward_per_member(view(x))
             if not done:
                 cache = features.new_empty(trunks.size, total, *features.shape[2:])
             cache[:, done : done + x.shape[1]] = features

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from uqstudy.networks.inputs import network_input
 from uqstudy.networks.stack import Stack, tensors
 from uqstudy.training.executor import Executor, LocalExecutor
-from uqstudy.training.history import History, LossCurve
+from uqstudy.training.history import History
 from uqstudy.training.loop import StandardLoop
 from uqstudy.training.objective import Objective
 from uqstudy.training.task import TaskResult, TrainingTask
@@ -66,31 +66,28 @@ class FitContext:
         self, build: Callable[[], nn.Module], members: int = 1, phase: str = "network"
     ) -> Stack:
         """Builds `members` networks for each repeat, trains them and returns them as one stack."""
-        networks = []
-        for seed in self.seeds(f"start {phase}", members):
-            with seeded(seed):
-                networks.append(build())
-        stack = Stack.of(networks).to(self.executor.device)
+        stack = Stack.of(self.built(build, members, phase)).to(self.executor.device)
         seeds = self.seeds(f"train {phase}", members)
         task = TrainingTask(phase, StandardLoop, self.objective, stack, seeds)
         result = self.executor.run(task)
         settings, best = self.objective.settings, result.validation_loss[:, 1:].argmin(1)
-        kept_epoch = 1 + int(best.median()) if settings.keep == "best" else settings.epochs
+        kept_epoch = 1 + int(best.median()) if settings.keep != "last" else settings.epochs
         self.log(task, result, kept_epoch)
-        for weights, trained in zip(tensors(stack), result.kept, strict=True):
-            weights.copy_(trained)
-        return stack.eval()
+        return with_kept(stack, result)
+
+    def built(self, build: Callable[[], nn.Module], members: int, phase: str) -> list[nn.Module]:
+        """Builds `members` networks for each repeat, each under its own seed."""
+        networks = []
+        for seed in self.seeds(f"start {phase}", members):
+            with seeded(seed):
+                networks.append(build())
+        return networks
 
     def log(self, task: TrainingTask, result: TaskResult, kept_epoch: int | None = None) -> None:
         """Adds a task's FLOPs and learning curve to the history. Raises if it diverged."""
-        untrained, *validation = result.validation_loss.mean(0).tolist()
-        train = result.train_loss.mean(0).tolist()
-        curve = LossCurve(
-            phase=task.phase, train=train, validation=validation, kept_epoch=kept_epoch
-        )
-        curve.check_for_divergence(untrained)
+        curve = result.curve(task.phase)
         self.history.flops += task.flops
-        self.history.curves.append(curve)
+        self.history.curves.append(curve.model_copy(update={"kept_epoch": kept_epoch}))
 
     def trained_base(self) -> Stack:
         """Returns each repeat's base network. Its cost counts even if it was trained earlier."""
@@ -102,6 +99,13 @@ class FitContext:
         stack, history = self.base
         self.history.include_base(history)
         return stack.select(range(stack.size)).to(self.executor.device).eval()
+
+
+def with_kept(stack: Stack, result: TaskResult) -> Stack:
+    """Gives a task's stack the weights that its training kept."""
+    for weights, trained in zip(tensors(stack), result.kept, strict=True):
+        weights.copy_(trained)
+    return stack.eval()
 
 
 @contextmanager

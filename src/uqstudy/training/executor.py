@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Annotated, Literal, Self
 
@@ -64,6 +64,10 @@ class Executor(ABC):
     @abstractmethod
     def run(self, task: TrainingTask) -> TaskResult:
         """Trains all members of the task, resuming any that have a checkpoint."""
+
+    def within(self, name: str) -> Self:
+        """Returns an executor for one part of the work, whose checkpoints no other part loads."""
+        return replace(self, checkpoints=self.checkpoints.within(name), tasks_started=0)
 
     def group_size(self, task: TrainingTask) -> int:
         return int(min(task.stack.size, max(1, self.memory / task.member_bytes)))

@@ -1,10 +1,12 @@
 """The cost and the learning curves of a method's training."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 from pydantic import BaseModel
 
-from uqstudy.errors import SettingError
+from uqstudy.errors import Diverged
 
 
 class LossCurve(BaseModel):
@@ -32,12 +34,25 @@ class LossCurve(BaseModel):
         exploded = max(self.train) > 50 * max(1, abs(untrained))
         if epoch or (exploded and self.train[-1] > untrained - 0.1 * abs(untrained)):
             epoch = epoch or len(self.train)
-            raise SettingError(
+            raise Diverged(
                 "training.lr",
                 f"training diverged ({self.phase}, epoch {epoch}, loss "
                 f"{self.train[epoch - 1]:.3g}). Correct any wild values that a warning named. "
                 "Otherwise lower this rate, for example tenfold.",
             )
+
+
+class Trial(BaseModel):
+    """One candidate that tuning has tried."""
+
+    values: dict[str, Any]  # by keys such as `training.lr` and `method.beta`
+    loss: float | None  # calibrated, on all folds' validation rows. None if it diverged
+    predict_flops: int | None
+    seconds: float
+
+
+def best_trial(trials: Sequence[Trial]) -> Trial:
+    return min(trials, key=lambda trial: math.inf if trial.loss is None else trial.loss)
 
 
 class History(BaseModel):
@@ -48,6 +63,8 @@ class History(BaseModel):
     curves: list[LossCurve] = []
     pretrained: bool = False  # it starts from the user's weights, whose cost is not counted
     includes_base: bool = False  # it starts from the trained base, whose cost is counted
+    tuned: dict[str, Any] = {}  # the values that were chosen for it, keyed as in a `Trial`
+    trials: list[Trial] = []  # of its own settings or, for the base, of the recipe
 
     def include_base(self, other: "History") -> None:
         self.includes_base = True

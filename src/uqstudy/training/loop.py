@@ -13,7 +13,13 @@ from uqstudy.networks.stack import MemberRng, Stack, tensors
 from uqstudy.training.backprop import Backprop, nll_and_grad
 from uqstudy.training.batches import Batch
 from uqstudy.training.objective import Objective, repeated_for
-from uqstudy.training.optimizers import OPTIMIZERS, Optimizer, clip_each_member, per_member
+from uqstudy.training.optimizers import (
+    OPTIMIZERS,
+    OnePerCandidate,
+    Optimizer,
+    clip_each_member,
+    per_member,
+)
 
 Step = tuple[Tensor, Sequence[Tensor]]  # each member's loss, and the gradients
 GradientFunction = Callable[[Tensor, Tensor], Step]  # of inputs and targets
@@ -99,7 +105,10 @@ class TrainingLoop(ABC):
         """Updates what is kept, and returns each member's validation NLL."""
 
     def steps(self) -> Iterator[None]:
-        """Trains, and yields after each step. It ends early if a loss is not finite."""
+        """Trains, and yields after each step. It ends early if a loss is not finite.
+
+        A candidate that diverges only loses, so the others go on.
+        """
         objective, per_epoch = self.objective, self.objective.steps_per_epoch
         if not self.done:
             self.validation[0] = objective.validation_loss(self.stack)
@@ -107,7 +116,7 @@ class TrainingLoop(ABC):
             loss_and_gradients = gradient_function(objective, self.stack.train(), self.images)
             loss_sums = self.train_sums[epoch]
             for x, y in self._remaining_batches(epoch):
-                loss, gradients = loss_and_gradients(x, y)
+                loss, gradients = loss_and_gradients(objective.noisy(x, self.stack.rng), y)
                 if objective.settings.clip:
                     gradients = clip_each_member(gradients, objective.settings.clip)
                 self.optimizer.step(gradients, (self.done + 0.5) / self.total)
@@ -117,7 +126,7 @@ class TrainingLoop(ABC):
                     yield
             self.shuffler_states = [g.get_state() for g in self.shufflers]
             self.validation[1 + epoch] = self.end_epoch(epoch)
-            if not all_finite(loss_sums + self.validation[1 + epoch]):
+            if not (objective.candidates or all_finite(loss_sums + self.validation[1 + epoch])):
                 return
             yield
 
@@ -166,10 +175,13 @@ class StandardLoop(TrainingLoop):
 
     def __init__(self, group: MemberGroup) -> None:
         stack, settings = group.stack, group.objective.settings
-        super().__init__(group, OPTIMIZERS[settings.optimizer](stack, settings))
-        self.candidate = stack.select(range(stack.size)) if settings.average else stack
-        self.latest, self.averaged = tensors(stack), tensors(self.candidate)
-        keeps_best = settings.keep == "best"
+        if candidates := group.objective.candidates:
+            super().__init__(group, OnePerCandidate(stack, candidates))
+        else:
+            super().__init__(group, OPTIMIZERS[settings.optimizer](stack, settings))
+        self.validated = stack.select(range(stack.size)) if settings.average else stack
+        self.latest, self.averaged = tensors(stack), tensors(self.validated)
+        keeps_best = settings.keep != "last"
         self.best = [t.clone() for t in self.latest] if keeps_best else self.averaged
         self.lowest = torch.full_like(self.validation[0], math.inf)
 
@@ -179,7 +191,7 @@ class StandardLoop(TrainingLoop):
 
     def mutable_tensors(self) -> list[Tensor]:
         averaged = self.averaged if self.objective.settings.average else []
-        best = self.best if self.objective.settings.keep == "best" else []
+        best = self.best if self.objective.settings.keep != "last" else []
         return [*super().mutable_tensors(), self.lowest, *averaged, *best]
 
     def end_epoch(self, epoch: int) -> Tensor:
@@ -189,8 +201,11 @@ class StandardLoop(TrainingLoop):
             share = min(1, max(1 / (settings.average * settings.epochs), 3 / (epoch + 3)))
             for mean, now in zip(self.averaged, self.latest, strict=True):
                 mean.copy_(mean.lerp(now, share) if now.is_floating_point() else now)
-        loss = self.objective.validation_loss(self.candidate)
-        if settings.keep == "best":
+        if settings.keep == "calibrated" and not self.objective.criterion:
+            loss = self.objective.calibrated_validation_loss(self.validated)
+        else:
+            loss = self.objective.validation_loss(self.validated)
+        if settings.keep != "last":
             better = loss < self.lowest
             torch.minimum(loss, self.lowest, out=self.lowest)
             for best, now in zip(self.best, self.averaged, strict=True):

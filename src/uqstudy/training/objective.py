@@ -16,6 +16,7 @@ from uqstudy.training.batches import BatchSource, batch_count
 from uqstudy.training.optimizers import Training
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+LOG_FACTORS = torch.linspace(-1, 2.5, 8)  # of the temperatures that validation tries, to base 2
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,9 @@ class Objective:
     jitter: float = 0.0  # the width of the noise added to tied targets
     # The user's loss in place of the NLL: from one member's outputs and targets to a mean.
     criterion: Callable[[Tensor, Tensor], Tensor] | None = None
+    noisy_inputs: int = 0  # how many of the first inputs get `input_noise`
+    # In tuning, each member's own settings. Only their rates, decays and noises differ.
+    candidates: Sequence[Training] = ()
 
     @property
     def steps_per_epoch(self) -> int:
@@ -65,7 +69,8 @@ class Objective:
 
     def of_sources(self, sources: Sequence[int], device: torch.device) -> "Objective":
         train, validation = (r.of_sources(sources, device) for r in (self.train, self.validation))
-        return replace(self, train=train, validation=validation)
+        candidates = [self.candidates[source] for source in sources if self.candidates]
+        return replace(self, train=train, validation=validation, candidates=candidates)
 
     @torch.no_grad()
     def validation_loss(self, stack: Stack) -> Tensor:
@@ -74,6 +79,16 @@ class Objective:
         passes = self.validation.in_order(stack.size)
         total = torch.stack([self.nll(stack, x, y) * y.shape[1] for x, y in passes]).sum(0)
         return total / len(self.validation)
+
+    @torch.no_grad()
+    def calibrated_validation_loss(self, stack: Stack) -> Tensor:
+        """The same at each member's best temperature, which overconfidence alone does not raise."""
+        sums, factors = [], 2 ** LOG_FACTORS.to(self.validation.device)
+        for x, y in self.validation.in_order(stack.size):
+            params = stack.eval().forward_per_member(x)
+            y, distribution = repeated_for(params.shape[1], y), self.output.distribution(params)
+            sums.append(-distribution.tempered_log_prob(y, factors).mean(1) * x.shape[1])
+        return _minimum(torch.stack(sums).sum(0) / len(self.validation))
 
     def nll(self, stack: Stack, x: Tensor, y: Tensor) -> Tensor:
         """Each member's mean NLL on its own batch: (members,)."""
@@ -97,9 +112,27 @@ class Objective:
         nll = self.nll(stack, x, self.jittered(y, stack.rng))
         return nll + self.penalty(stack) if self.penalty else nll
 
+    def noisy(self, x: Tensor, rng: MemberRng) -> Tensor:
+        """Adds each member's `input_noise` to its batch."""
+        sds = [own.input_noise for own in self.candidates or [self.settings]]
+        if not (self.noisy_inputs and any(sds)):
+            return x
+        numbers, codes = x.tensor_split([self.noisy_inputs], -1)
+        noise = rng.like(numbers, torch.randn).mul_(x.new_tensor(sds).view(-1, 1, 1))
+        return torch.cat([noise.add_(numbers), codes], -1)
+
     def jittered(self, y: Tensor, rng: MemberRng) -> Tensor:
         """Adds uniform noise to tied targets, so that a density gains nothing by spiking."""
         return y + self.jitter * (rng.like(y, torch.rand) - 0.5) if self.jitter else y
+
+
+def _minimum(losses: Tensor) -> Tensor:
+    """Takes (members, evenly spaced points), and fits a parabola around each member's lowest."""
+    lowest, place = losses.min(1)
+    middle = place.clamp(1, losses.shape[1] - 2)
+    left, right = (losses.gather(1, middle[:, None] + step)[:, 0] for step in (-1, 1))
+    gain = (right - left).square() / (8 * (left + right - 2 * lowest))
+    return lowest - gain.nan_to_num(0, 0, 0) * (place == middle)
 
 
 def _outputs(stack: Stack, rows: BatchSource) -> Tensor:

@@ -3,7 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Literal
+from itertools import groupby
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
@@ -13,26 +14,31 @@ from torch.linalg import vector_norm
 from uqstudy.errors import SettingError
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.networks.stack import Stack
-from uqstudy.options import Options
+from uqstudy.options import Auto, Options
 
 WARM_UP = 0.1
 
 
 class Training(Options):
-    epochs: int = Field(60, ge=1, le=100_000)
+    epochs: Annotated[int, Auto()] = Field(60, ge=1, le=100_000)
     batch_size: int = Field(64, ge=2)
     optimizer: Literal["adamw", "muon"] = Field("adamw", description="adamw or muon")
-    lr: float = Field(3e-3, gt=0, description="the rate, at its peak")
+    lr: Annotated[float, Auto(0.002, 0.004, 0.008, 0.016)] = Field(
+        3e-3, gt=0, description="the rate, at its peak"
+    )
     schedule: Literal["one_cycle", "constant"] = Field(
         "one_cycle", description="one_cycle or constant"
     )
-    weight_decay: float = Field(0.01, ge=0)
+    weight_decay: Annotated[float, Auto(0.01, 0.05, 0.2, 0.6, 2.0)] = Field(0.01, ge=0)
+    input_noise: Annotated[float, Auto(0.0, 0.01, 0.03, 0.1, 0.3, 0.6)] = Field(
+        0.0, ge=0, le=10, description="the sd of noise that training adds to numeric inputs"
+    )
     clip: float | None = Field(None, gt=0, description="limit on each member's gradient norm")
     average: float = Field(
         0.0, ge=0, le=1, description="weights are averaged over this share of the epochs"
     )
-    keep: Literal["best", "last"] = Field(
-        "best", description="each member's best epoch on validation rows, or its last"
+    keep: Literal["best", "calibrated", "last"] = Field(
+        "best", description="each member's epoch: best, best once calibrated, or last"
     )
     flip: bool = Field(False, description="images only: mirror them left to right")
     shift: int = Field(0, ge=0, le=64, description="images only: move them by up to so many pixels")
@@ -41,6 +47,8 @@ class Training(Options):
         if (self.flip or self.shift) and len(inputs.shape) != 3:
             key, off = ("flip", "false") if self.flip else ("shift", "0")
             raise SettingError(f"training.{key}", f"applies to images only. Set it to {off}.")
+        if self.input_noise and (len(inputs.shape) > 1 or inputs.tokens):
+            raise SettingError("training.input_noise", "applies to tables only. Set it to 0.")
 
     def rate(self, progress: float) -> float:
         """The learning rate when a share `progress` of the steps is done."""
@@ -145,6 +153,23 @@ def _orthogonalised(x: Tensor) -> Tensor:
 
 
 OPTIMIZERS = {"adamw": AdamW, "muon": Muon}
+
+
+class OnePerCandidate(Optimizer):
+    """Gives each run of members that share their settings an optimizer of its own."""
+
+    def __init__(self, stack: Stack, settings: Sequence[Training]) -> None:
+        super().__init__(stack)
+        self.parts: list[tuple[slice, Optimizer]] = []
+        for own, run in groupby(range(stack.size), settings.__getitem__):
+            members = list(run)
+            span = slice(members[0], members[-1] + 1)
+            self.parts.append((span, OPTIMIZERS[own.optimizer](stack.view(span), own)))
+        self.state = [tensor for _, optimizer in self.parts for tensor in optimizer.state]
+
+    def step(self, gradients: Sequence[Tensor], progress: float) -> None:
+        for span, optimizer in self.parts:
+            optimizer.step([own[span] for own in gradients], progress)
 
 
 class Sgd(Optimizer):

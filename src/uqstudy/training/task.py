@@ -16,6 +16,7 @@ from uqstudy.networks.flops import ForwardCost, forward_cost
 from uqstudy.networks.stack import Stack, weight_bytes
 from uqstudy.runtime.hardware import deterministic, threads_if, tuned_for_training
 from uqstudy.training.batches import BatchSource, even_ranges
+from uqstudy.training.history import LossCurve
 from uqstudy.training.loop import MemberGroup, TrainingLoop
 from uqstudy.training.objective import Objective
 
@@ -35,6 +36,14 @@ class TaskResult(NamedTuple):
     train_loss: Tensor  # (members, epochs)
     validation_loss: Tensor  # (members, 1 + epochs); the first is from before training
     kept: list[Tensor]  # see `TrainingLoop.kept`
+
+    def curve(self, phase: str, members: slice = slice(None)) -> LossCurve:
+        """Returns these members' mean learning curve. Raises if they diverged."""
+        untrained, *validation = self.validation_loss[members].mean(0).tolist()
+        train = self.train_loss[members].mean(0).tolist()
+        curve = LossCurve(phase=phase, train=train, validation=validation)
+        curve.check_for_divergence(untrained)
+        return curve
 
 
 @dataclass(frozen=True)

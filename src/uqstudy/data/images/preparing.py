@@ -36,7 +36,7 @@ from uqstudy.data.prepared import (
 from uqstudy.data.rows import Rows
 from uqstudy.data.settings import DataSettings
 from uqstudy.errors import SettingError, UserError
-from uqstudy.options import suggest
+from uqstudy.options import HELD_OUT, suggest
 
 MIN_IMAGES = 30
 MAX_CORRUPTED, CORRUPTED_SHARE = 40, 0.05  # each costs nine more passes through the encoder
@@ -52,7 +52,8 @@ def prepare_images(settings: DataSettings, seed: int) -> Prepared:
         classes=images.classes, size=settings.image_size, channels=settings.channels
     )
     faults: list[str] = []
-    index, novel = images.split(settings, seed), _decoded(images.novel, schema, faults)
+    index = images.split(settings, seed)
+    novel = {name: _decoded(own, schema, faults) for name, own in images.novel.items()}
     data = images.prepared(
         index,
         lambda own: _decoded([images.pictures[row] for row in own], schema, faults),
@@ -61,7 +62,7 @@ def prepare_images(settings: DataSettings, seed: int) -> Prepared:
         seed,
     )
     raise_if_unreadable(sorted(faults))
-    return replace(data, novel=novel if len(novel) else None)
+    return replace(data, novel=novel)
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class ImageSet:
     pictures: list[Picture]
     y: NDArray[Any]
     separate_test_from: int | None  # the images from this position on are in a test folder
-    novel: list[Picture]
+    novel: Pictures  # by the name of the set
 
     @classmethod
     def of(cls, settings: DataSettings) -> Self:
@@ -178,12 +179,12 @@ def _listed(by_class: Pictures, classes: list[str]) -> tuple[list[Picture], np.n
     return [picture for group in groups for picture in group], labels
 
 
-def _novel(train: Pictures, test: Pictures, settings: DataSettings) -> list[Picture]:
-    """Images of the held-out classes and of the second folder."""
-    found = [p for name in settings.hold_out for p in test.get(name) or train[name]]
-    if settings.unfamiliar_path:
-        found += some_images_under(Path(settings.unfamiliar_path))
-    return thinned_novel(found)
+def _novel(train: Pictures, test: Pictures, settings: DataSettings) -> Pictures:
+    """Images of the held-out classes, and of each other folder."""
+    found = {HELD_OUT: [p for name in settings.hold_out for p in test.get(name) or train[name]]}
+    for name, path in settings.unfamiliar_paths.items():
+        found[name] = [*some_images_under(Path(path))]
+    return {name: thinned_novel(own) for name, own in found.items() if own}
 
 
 def _decoded(pictures: Sequence[Picture], schema: ImageSchema, faults: list[str]) -> Pixels:
@@ -198,7 +199,7 @@ def _decoded(pictures: Sequence[Picture], schema: ImageSchema, faults: list[str]
 
 class ImageFeatures(NamedTuple):
     x: NDArray[np.float32]
-    novel: NDArray[np.float32]
+    novel: dict[str, NDArray[np.float32]]
     sample: list[int]  # the images that were corrupted
     corrupted: NDArray[np.float32]  # (sample, corruptions, width)
 
@@ -208,8 +209,9 @@ def embed_images(images: ImageSet, cache: FeatureCache) -> ImageFeatures:
     first = images.separate_test_from or 0
     sample = [first + row for row in sample_to_corrupt(items[first:])]
     copies = [copy for row in sample for copy in corrupted_items(items[row])]
-    x, _ = cache.of([*items, *map(image_item, images.novel), *copies])
-    own, novel, corrupted = np.split(x, [len(items), len(items) + len(images.novel)])
+    x, _ = cache.of([*items, *copies])
+    own, corrupted = np.split(x, [len(items)])
+    novel = {name: cache.of(list(map(image_item, some)))[0] for name, some in images.novel.items()}
     return ImageFeatures(own, novel, sample, corrupted.reshape(len(sample), -1, x.shape[1]))
 
 
@@ -228,7 +230,7 @@ def prepare_features(settings: DataSettings, seed: int) -> Prepared:
         corrupted_rows=np.searchsorted(test, features.sample).tolist(),
         seconds=sum(cache.seconds.values()),
     )
-    novel = scaling(features.novel) if len(features.novel) else None
+    novel = {name: scaling(own) for name, own in features.novel.items()}
     corrupted = scaling(features.corrupted.swapaxes(0, 1))
     return replace(data, novel=novel, originals=originals, corrupted=corrupted)
 

@@ -123,7 +123,7 @@ class NumberColumn(Column):
         fitted = {
             "often_empty": len(present) <= (1 - USUAL_GAPS) * len(values),
             "centre": float(usual.mean()) if len(usual) else 0.0,
-            "scale": float(usual.std()) if varies else 1.0,
+            "scale": _spread(usual) if varies else 1.0,
             "flag_missing": len(present) < len(values),
             "own_format": blank.format_of(table[name]),
         }
@@ -366,6 +366,15 @@ def standardised(values: Values, centre: Any, scale: Any, soft_limit: Any) -> Va
         return z
     inside = z.clip(-soft_limit, soft_limit)
     return inside + np.sign(z) * np.log1p(np.abs(z - inside))
+
+
+def _spread(values: Values) -> float:
+    """The standard deviation, unless most values are the same.
+
+    That would make the few others huge, so they then count as if they were half of the column.
+    """
+    others = float((values != np.median(values)).mean())
+    return float(values.std() / math.sqrt(min(1, 2 * others)))
 
 
 def dominates_scale(values: Values) -> NDArray[np.bool_]:

@@ -28,6 +28,9 @@ class Softmax(Distribution):
         log_probs = self.logits.mT.log_softmax(-2)
         return log_probs.gather(-2, y.mT.expand(*log_probs.shape[:-2], -1, -1)).mT
 
+    def tempered_log_prob(self, y: Tensor, factors: Tensor) -> Tensor:
+        return torch.cat([Softmax(self.logits / own).log_prob(y) for own in factors], -1)
+
     @torch.no_grad()
     def expectation_points(self) -> tuple[Tensor, Tensor]:
         """All classes with their probabilities or, if there are many, a sample."""

@@ -25,6 +25,10 @@ class Distribution(ABC):
     def log_prob(self, y: Tensor) -> Tensor: ...
 
     @abstractmethod
+    def tempered_log_prob(self, y: Tensor, factors: Tensor) -> Tensor:
+        """Takes one target for each row, and gives it a point for each calibration factor."""
+
+    @abstractmethod
     def expectation_points(self) -> tuple[Tensor, Tensor]:
         """Targets and their weights, each (rows, points), to compute expectations with."""
 
@@ -41,6 +45,10 @@ class RealDistribution(Distribution):
 
     @abstractmethod
     def sample(self, points: int, generator: torch.Generator | None) -> Tensor: ...
+
+    def tempered_log_prob(self, y: Tensor, factors: Tensor) -> Tensor:
+        mean = self.moments()[0].unsqueeze(-1)
+        return self.log_prob(mean + (y - mean) / factors) - factors.log()
 
     @torch.no_grad()
     def expectation_points(self) -> tuple[Tensor, Tensor]:

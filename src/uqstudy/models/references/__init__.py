@@ -1,6 +1,6 @@
 """Reference methods: the models that a user would train instead of a network, on tables only."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from pydantic import SerializeAsAny
 from torch import Tensor
 
-from uqstudy.calibration.fitting import Validation
 from uqstudy.distributions.predictive import Predictive
 from uqstudy.distributions.target import Target
 from uqstudy.files.storage import read_model, versioned_bytes
@@ -37,7 +36,7 @@ class ReferenceSpec(Options):
     target: Target
     inputs: InputSpec
     costs: dict[str, int | float | None]
-    temperature: float = 1.0
+    temperature: float = 1.0  # divides its logits. Only stored models have another
 
 
 @dataclass(frozen=True)
@@ -49,19 +48,11 @@ class ReferenceModel(Predictor):
 
     @classmethod
     def fit(cls, method: Reference, problem: Problem) -> Self:
-        """Class logits get a temperature here, so that a forest's raw votes are not compared."""
         arrays, costs = method.fit(problem)
         spec = ReferenceSpec(
             method=method, target=problem.target, inputs=problem.inputs, costs=costs._asdict()
         )
-        model = cls(spec, arrays)
-        if not problem.target.classes:
-            return model
-        rows = problem.validation
-        temperature = Validation(
-            [(model.predict(rows.x), rows)], expects_a_mistake=False
-        ).temperature
-        return replace(model, spec=spec.model_copy(update={"temperature": temperature}))
+        return cls(spec, arrays)
 
     def predict(self, x: Tensor | ArrayLike) -> Predictive:
         spec = self.spec

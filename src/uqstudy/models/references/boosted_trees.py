@@ -1,7 +1,8 @@
 """Gradient-boosted trees, from LightGBM (Ke et al. 2017)."""
 
 import re
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -16,12 +17,15 @@ from uqstudy.models.references.reference import (
     Array,
     Arrays,
     Forward,
+    Link,
+    Logarithmic,
     Problem,
     Reference,
     fit_residuals,
     mixture_params,
 )
 from uqstudy.networks.inputs import InputSpec
+from uqstudy.options import Auto
 
 _RANGE = re.compile(r"\[[-+\d.e]+:[-+\d.e]+\]")  # an input's extremes, which prediction ignores
 PATIENCE = 50  # rounds without a better validation loss
@@ -40,10 +44,13 @@ class BoostedTrees(Reference):
     libraries = (*Reference.libraries, "lightgbm")
     rounds: int = Field(2000, ge=1, le=100_000, description="at most")
     lr: float = Field(0.04, gt=0, le=1)
-    leaves: int = Field(31, ge=2, le=4096, description="of each tree, at most")
+    leaves: Annotated[int, Auto(31, 6)] = Field(
+        31, ge=2, le=4096, description="of each tree, at most"
+    )
     extra_trees: bool | Literal["auto"] = Field(
         "auto", description="split at random thresholds; auto tries both ways"
     )
+    logarithmic: Logarithmic = False
 
     def fit(self, problem: Problem) -> tuple[Arrays, Costs]:
         train, validation, classes = problem.train, problem.validation, problem.target.classes
@@ -75,19 +82,24 @@ class BoostedTrees(Reference):
         def params(x: Array) -> Array:
             values = _raw(first, x)
             if not target.classes:
-                return mixture_params(arrays["residuals"], values, _scale(rest[0], x, values))
+                mean, unit = Link.stored(arrays, target).mean_and_unit(values)
+                return mixture_params(arrays["residuals"], mean, unit * _scale(rest[0], x, values))
             return values if values.ndim == 2 else np.stack([0 * values, values], 1)
 
         return params
 
     def _fit_real(self, problem: Problem) -> tuple[dict[str, Any], Arrays]:
-        mean = self._boost(problem.train, problem.validation, problem, {"objective": "l2"})
+        link, parts = Link.of(problem, self.logarithmic), [problem.train, problem.validation]
+        if link.logarithmic:
+            parts = [replace(rows, y=link.multiples(rows.y)) for rows in parts]
+        loss = {"objective": "gamma" if link.logarithmic else "l2"}
+        mean = self._boost(parts[0], parts[1], problem, loss)
 
         def error_sizes(rows: Rows) -> Rows:
             """They are scaled to a mean of 1, because training rows have the smaller errors."""
             rows = rows.sample(MAX_ROWS_FOR_SCALE)
             predicted = _raw(mean, rows.x)
-            sizes = np.abs(rows.y - predicted) + MIN_SCALE
+            sizes = np.abs(link.errors(rows.y, predicted)) + MIN_SCALE
             return Rows.of(np.column_stack([rows.x, predicted]), sizes / sizes.mean())
 
         options = {
@@ -101,8 +113,8 @@ class BoostedTrees(Reference):
         scale = self._boost(train, validation, problem, options)
         x, y = problem.validation.x, problem.validation.y
         predicted = _raw(mean, x)
-        residuals = fit_residuals((y - predicted) / _scale(scale, x, predicted))
-        return {"mean": mean, "scale": scale}, {"residuals": residuals}
+        residuals = fit_residuals(link.errors(y, predicted) / _scale(scale, x, predicted))
+        return {"mean": mean, "scale": scale}, {"residuals": residuals} | link.arrays
 
     def _boost(
         self, train: Rows, validation: Rows, problem: Problem, options: dict[str, Any]

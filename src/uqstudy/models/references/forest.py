@@ -6,7 +6,7 @@ quantile regression forest (Meinshausen 2006) that stores no training target.
 
 import math
 from itertools import product
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ from uqstudy.models.references.reference import (
     with_level_means,
 )
 from uqstudy.networks.inputs import InputSpec
+from uqstudy.options import Auto
 
 ROWS_PER_PASS = 512
 
@@ -35,6 +36,7 @@ ROWS_PER_PASS = 512
 BINNED = Binned(bins=64)
 LEAF_SIZES = (1, 4, 16)
 MAX_ROWS_PER_TREE, MAX_LEAVES = 32_000, 4000  # these bound the time and the model's size
+MAX_INPUTS = 64  # of which `input_share` is taken
 BLUR_SDS = (0.3, 1.0, 2.0, 4.0)  # in bins
 PRIOR_SHARES = (0.001, 0.01, 0.05)
 
@@ -45,6 +47,9 @@ class Forest(Reference):
     kind: str = "forest"
     flops_per_step = FLOPS_PER_COMPARISON
     trees: int = Field(100, ge=1, le=2000)
+    input_share: Annotated[float, Auto(0.5, 0.15, 1.0)] = Field(
+        0.5, gt=0, le=1, description="of the inputs, that each split chooses among"
+    )
 
     def output(self, target: Target) -> Output:
         return Categorical() if target.classes else BINNED
@@ -88,7 +93,9 @@ class Forest(Reference):
         return (ExtraTreesClassifier if problem.target.classes else ExtraTreesRegressor)(
             self.trees,
             min_samples_leaf=leaf_size,
-            max_features=min(x.shape[1], max(2, round(x.shape[1] / 2)), 32),
+            max_features=min(
+                x.shape[1], max(2, round(self.input_share * min(x.shape[1], MAX_INPUTS)))
+            ),
             bootstrap=sampled,
             max_samples=MAX_ROWS_PER_TREE if sampled else None,
             n_jobs=torch.get_num_threads(),

@@ -13,6 +13,8 @@ from uqstudy.models.references.reference import (
     Array,
     Arrays,
     Forward,
+    Link,
+    Logarithmic,
     Problem,
     Reference,
     fit_residuals,
@@ -30,26 +32,33 @@ class Linear(Reference):
     """The penalty is lowered for as long as that lowers the validation loss."""
 
     kind: str = "linear"
+    logarithmic: Logarithmic = False
 
     def fit(self, problem: Problem) -> tuple[Arrays, Costs]:
         x, y = one_hot(problem.validation.x, problem.inputs), problem.validation.y
-        best, lowest = {}, np.inf
+        best, lowest, link = {}, np.inf, Link.of(problem, self.logarithmic)
+        fits = _logistic(problem) if problem.target.classes else _ridge(problem, link)
         # NumPy and SciPy each have BLAS threads, which take turns in L-BFGS and slow each other.
         with threadpool_limits(1, "blas"):
-            for weights, bias in _logistic(problem) if problem.target.classes else _ridge(problem):
-                loss = _loss(x @ weights + bias, y)
+            for weights, bias in fits:
+                loss = _loss(x @ weights + bias, y, link)
                 if loss >= lowest:
                     break
                 best, lowest = {"weights": weights, "bias": bias}, loss
         if not problem.target.classes:
-            best["residuals"] = fit_residuals(y - (x @ best["weights"] + best["bias"])[:, 0])
+            errors = link.errors(y, (x @ best["weights"] + best["bias"])[:, 0])
+            best |= {"residuals": fit_residuals(errors)} | link.arrays
         flops = 2 * problem.inputs.shape[0] * len(best["bias"])
         return best, Costs(flops, best["weights"].size + best["bias"].size)
 
     def forward(self, arrays: Arrays, target: Target, inputs: InputSpec) -> Forward:
         def params(x: Array) -> Array:
             values = one_hot(x, inputs) @ arrays["weights"] + arrays["bias"]
-            return values if target.classes else mixture_params(arrays["residuals"], values[:, 0])
+            if target.classes:
+                return values
+            return mixture_params(
+                arrays["residuals"], *Link.stored(arrays, target).mean_and_unit(values[:, 0])
+            )
 
         return params
 
@@ -80,16 +89,19 @@ def _logistic(problem: Problem) -> Iterator[tuple[Array, Array]]:
         )
 
 
-def _ridge(problem: Problem) -> Iterator[tuple[Array, Array]]:
+def _ridge(problem: Problem, link: Link) -> Iterator[tuple[Array, Array]]:
     from sklearn.linear_model import Ridge
 
     x = one_hot(problem.train.x, problem.inputs)
+    y = np.log(link.multiples(problem.train.y)) if link.logarithmic else problem.train.y
     for penalty in PENALTIES:
-        model = Ridge(penalty, tol=1e-6).fit(x, problem.train.y)
-        yield model.coef_[:, None], np.array([model.intercept_])
+        model = Ridge(penalty, tol=1e-6).fit(x, y)
+        # The mean of a log is below the log of the mean, so the difference is added.
+        shortfall = np.log(np.exp(y - model.predict(x)).mean()) if link.logarithmic else 0.0
+        yield model.coef_[:, None], np.array([model.intercept_ + shortfall])
 
 
-def _loss(values: Array, y: Array) -> float:
+def _loss(values: Array, y: Array, link: Link) -> float:
     if y.dtype.kind == "f":
-        return float(np.square(values[:, 0] - y).mean())
+        return float(np.square(link.mean_and_unit(values[:, 0])[0] - y).mean())
     return float((np.logaddexp.reduce(values, 1) - values[np.arange(len(y)), y]).mean())

@@ -4,11 +4,12 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 
 from uqstudy.data.rows import Rows
 from uqstudy.distributions.outputs.categorical import Categorical
@@ -17,7 +18,7 @@ from uqstudy.distributions.outputs.output import MIN_SCALE, Output
 from uqstudy.distributions.target import Target
 from uqstudy.models.predictor import Costs
 from uqstudy.networks.inputs import InputSpec
-from uqstudy.options import Options
+from uqstudy.options import Auto, Options
 
 COMPONENTS = 3
 ROWS_PER_COMPONENT = 30
@@ -62,6 +63,7 @@ def mixture_params(
 Arrays = dict[str, Array]
 Forward = Callable[[Array], Array]  # from rows (rows, inputs) to the output's params (rows, width)
 FLOPS_PER_COMPARISON = 1000  # a tree's branch waits for memory, where a product streams it
+LOG_LIMIT = 10.0
 ABSENT_LOGIT = -12.0  # of a class that no training row has
 
 
@@ -75,6 +77,50 @@ class Problem:
     inputs: InputSpec
     seed: int
     queries: Callable[[], Array]  # all rows that evaluation will ask about
+
+
+Logarithmic = Annotated[
+    bool, Auto(False, True), Field(description="whether effects on a positive target multiply")
+]
+
+
+class Link(NamedTuple):
+    """Reads a raw value as the standardised mean, or as the log of a multiple of the centre."""
+
+    target: Target
+    logarithmic: bool
+
+    @classmethod
+    def of(cls, problem: Problem, wanted: bool) -> "Link":
+        link, y = cls(problem.target, True), np.append(problem.train.y, problem.validation.y)
+        positive = (
+            not problem.target.classes
+            and problem.target.centre > 0
+            and link.multiples(y).min() > 1e-4
+        )
+        return cls(problem.target, bool(wanted and positive))
+
+    @classmethod
+    def stored(cls, arrays: Arrays, target: Target) -> "Link":
+        return cls(target, "logarithmic" in arrays)
+
+    @property
+    def arrays(self) -> Arrays:
+        return {"logarithmic": np.ones(1)} if self.logarithmic else {}
+
+    def multiples(self, y: Array) -> Array:
+        return 1 + y.astype(np.float64) * self.target.scale / self.target.centre
+
+    def errors(self, y: Array, raw: Array) -> Array:
+        mean, unit = self.mean_and_unit(raw)
+        return (y - mean) / unit
+
+    def mean_and_unit(self, raw: Array) -> tuple[Array, Array]:
+        """The size of an error is measured in the unit."""
+        if not self.logarithmic:
+            return raw, np.ones(len(raw))
+        multiple = np.exp(raw.clip(-LOG_LIMIT, LOG_LIMIT))
+        return (multiple - 1) * self.target.centre / self.target.scale, multiple
 
 
 class Reference(Options, ABC):

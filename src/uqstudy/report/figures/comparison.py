@@ -15,27 +15,31 @@ from uqstudy.tasks.metrics import METRICS, count
 def quality_cost(results: Scoreboard) -> Figure:
     """Quality against cost.
 
-    Lower and further left is better; bars are 95% intervals over reruns.
+    Lower and further left is better; bars are 95% intervals over reruns and test rows.
     """
     figure, panels = style.side_by_side(3, sharey=True)
     for axes, cost in zip(panels, ("train_seconds", "latency_ms", "predict_cost"), strict=True):
         for _, method, line_style in style.methods(results):
-            means, margin = method.means, method.margins.get("nll")
+            means, margin = method.means, method.margins.get("nll_calibrated")
             axes.errorbar(
-                means.get(cost, nan), means.get("nll", nan), margin, markersize=8, **line_style
+                means.get(cost, nan),
+                means.get("nll_calibrated", nan),
+                margin,
+                markersize=8,
+                **line_style,
             )
         axes.set_xlabel(METRICS[cost].label)
         _mark_truth(axes, results)
         style.use_log_scale(axes.xaxis)
     panels[2].xaxis.set_major_formatter(lambda value, _: count(value))
-    panels[0].set_ylabel("Test NLL")
+    panels[0].set_ylabel("Test NLL, calibrated")
     return style.with_legend(figure, results)
 
 
 def by_method(results: Scoreboard) -> Figure:
     """The methods side by side.
 
-    Bars are 95% intervals over reruns.
+    Bars are 95% intervals over reruns and test rows.
     """
     figure, panels = style.side_by_side(4, 1.1 + 0.3 * len(results.methods), sharey=True)
     for axes, name in zip(panels, [*results.terms.side_by_side, "train_seconds"], strict=True):
@@ -64,7 +68,7 @@ def members(results: Scoreboard) -> Figure:
         shown = slice(-1 if method.kind == BLEND else 0, None)  # its first members are no sample
         axes.plot(line.x[shown], line.y[shown], **line_style)
     style.use_log_scale(axes.xaxis)
-    axes.set(xlabel="Members, heads or draws", ylabel="Test NLL")
+    axes.set(xlabel="Members, heads or draws", ylabel="Test NLL, uncalibrated")
     _mark_truth(axes, results)
     return style.with_legend(figure, results)
 
@@ -73,7 +77,8 @@ def learning(results: Scoreboard) -> Figure:
     """Learning curves.
 
     Members' mean loss on validation rows (solid) and in training (dotted), phase after phase.
-    A circle marks the epoch that the median member kept.
+    A circle marks the epoch that the median member kept. Where training.keep is calibrated, the
+    validation loss is at each member's best temperature.
     """
     figure, panels = style.panel_for_each(results.networks)
     networks = (entry for entry in style.methods(results) if entry[1].network)

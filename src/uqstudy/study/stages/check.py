@@ -36,11 +36,12 @@ def _check_folder() -> None:
 
 def _check(last: LastRun) -> tuple[list[str], dict[str, Any]]:
     with without_garbage_collection():
-        from uqstudy.study.planning import files_read, plans, preflight
+        from uqstudy.study.planning import check_tune_stage, files_read, plans, preflight
         from uqstudy.study.settings import read_settings
 
     settings = read_settings(PARAMS)
+    check_tune_stage(settings)
     notes = preflight(settings)  # first, because the user's code may extend the import path
-    watched, result = last.watch(files_read(settings)), (notes, plans(settings))
+    watched, result = last.watch([STAGES, *files_read(settings)]), (notes, plans(settings))
     last.save(watched, result)
     return result

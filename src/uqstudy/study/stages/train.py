@@ -10,8 +10,11 @@ from uqstudy.study.stored import current_base, planned_config, train_into
 def main(key: str) -> None:
     data, config = Prepared.load(PREPARED), planned_config(key)
     base = current_base(data) if isinstance(config, RunConfig) and config.reuses_base else None
-    trained = train_into(MODELS / key, key, data, base)
+    trained = train_into(MODELS / key, config, data, base)
     if key == BASE:
         BASE_TRAINED.write_bytes(b"This never changes. It makes DVC train the base first.\n")
     seconds = trained.history.seconds / (len(trained.models) + len(trained.at_origins))
-    print(f"Trained {key}: {seconds:.2f} s for each repeat")
+    chosen = (
+        f", {n.removeprefix('method.')} {trained.history.tuned[n]}" for n in config.candidates
+    )
+    print(f"Trained {key}: {seconds:.2f} s for each repeat{''.join(chosen)}")

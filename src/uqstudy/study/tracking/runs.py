@@ -2,7 +2,8 @@
 
 import os
 import subprocess
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from uqstudy.report.document import page_without_rows
 from uqstudy.study.layout import EXPORT, PAGE, PREDICTIONS, REPORTS, plan_of
 from uqstudy.training.history import LossCurve
 
+INTERNAL = ("key", "reuses_base", "from_recipe", "candidates", "tune")  # of a plan's config
 MAX_VALUE = 6000  # MLflow's limit on a parameter
 
 
@@ -23,53 +25,56 @@ MAX_VALUE = 6000  # MLflow's limit on a parameter
 class Run:
     name: str
     identity: str  # a hash of the settings, data and code that decide its results
-    artifacts_version: str  # changes whenever the report or the export does
     params: dict[str, str]
     origin: dict[str, str]  # tags that stay as first logged
-    current_tags: dict[str, str]  # tags that follow the latest comparison
     metrics: dict[str, float]
     curves: dict[str, list[float]]
     settings: str  # as YAML
-    artifacts: list[Path]  # files and folders, logged under their paths in the study
-    page: str  # the report
-    export_hash: str | None  # None unless this method is the exported one
+    current_tags: dict[str, str] = field(default_factory=dict)  # they follow the latest comparison
+    artifacts: list[Path] = field(default_factory=list)  # logged under their paths in the study
+    pages: dict[str, str] = field(default_factory=dict)  # likewise
+    artifacts_version: str = ""  # changes whenever the report or the export does
+    export_hash: str | None = None  # None unless this method is the exported one
 
 
 def describe_runs(results: Results) -> list[Run]:
-    exported = results.exported
-    data, evaluation = (read_versioned(plan_of(stage)) for stage in ("prepare", "evaluate"))
-    report, origin = file_hash(PAGE), _origin(results)
+    exported, report = results.exported, file_hash(PAGE)
     reports = [path for path in sorted(REPORTS.iterdir()) if path not in (PREDICTIONS, PAGE)]
     rows, page = read_versioned(plan_of("tracking"))["rows"], PAGE.read_text("utf-8")
-    runs = []
-    for key, method in results.methods.items():
-        training = _training_plan(key, results)
-        settings = training["config"] | {
-            "data": data["data"],
-            "evaluation": evaluation["evaluation"],
-        }
-        settings = {
-            name: own for name, own in settings.items() if name not in ("key", "reuses_base")
-        }
-        settings["output"] = settings.get("output") or {"kind": method.output}
-        decisive = results.data.digest, training, evaluation["code"], evaluation["files"]
-        runs.append(
-            Run(
-                name=key,
-                identity=hash_of(key, settings, decisive),
-                artifacts_version=f"{report}-{key == exported}-{rows}",
-                params=_flattened(settings),
-                origin=origin,
-                current_tags={"recommended": str(key == results.selection.method).lower()},
-                metrics=method.means | {"validation_nll_calibrated": method.validation_nll},
-                curves=_curves(method.curves),
-                settings=yaml.safe_dump(settings, allow_unicode=True, sort_keys=False),
-                artifacts=[*reports, *([PREDICTIONS] if rows and key == exported else [])],
-                page=page if rows else page_without_rows(page),
-                export_hash=file_hash(EXPORT / "data") if key == exported else None,
-            )
+    return [
+        replace(
+            describe_run(key, results),
+            current_tags={"recommended": str(key == results.selection.method).lower()},
+            artifacts=[*reports, *([PREDICTIONS] if rows and key == exported else [])],
+            pages={PAGE.as_posix(): page if rows else page_without_rows(page)},
+            artifacts_version=f"{report}-{key == exported}-{rows}",
+            export_hash=file_hash(EXPORT / "data") if key == exported else None,
         )
-    return runs
+        for key in results.methods
+    ]
+
+
+def describe_run(key: str, results: Results) -> Run:
+    """One method's settings and results, without any files."""
+    data, evaluation = (read_versioned(plan_of(stage)) for stage in ("prepare", "evaluate"))
+    method, training = results.methods[key], _training_plan(key, results)
+    settings = {n: deepcopy(own) for n, own in training["config"].items() if n not in INTERNAL}
+    for name, value in method.tuned.items():
+        block, _, last = name.rpartition(".")
+        (settings[block] if block else settings)[last] = value
+    settings |= {"data": data["data"], "evaluation": evaluation["evaluation"]}
+    settings["output"] = settings.get("output") or {"kind": method.output}
+    decisive = results.data.digest, training, evaluation["code"], evaluation["files"]
+    tuning = {"tuning_seconds": method.tuning_seconds} if method.trials else {}
+    return Run(
+        name=key,
+        identity=hash_of(key, settings, decisive),
+        params=_flattened(settings | {"tuned": ", ".join(method.tuned) or None}),
+        origin=_origin(results),
+        metrics=method.means | tuning | {"validation_nll_calibrated": method.validation_nll},
+        curves=_curves(method.curves),
+        settings=yaml.safe_dump(settings, allow_unicode=True, sort_keys=False),
+    )
 
 
 def _training_plan(key: str, results: Results) -> dict[str, Any]:
@@ -83,7 +88,7 @@ def _training_plan(key: str, results: Results) -> dict[str, Any]:
 
 def _origin(results: Results) -> dict[str, str]:
     # A `--temp` copy's own commit is a throwaway one.
-    commit = os.environ.get("DVC_EXP_BASELINE_REV") or _git_commit()
+    commit = os.environ.get("DVC_EXP_BASELINE_REV") or git_commit()
     tags = {
         "mlflow.source.name": "dvc repro",
         "mlflow.source.type": "LOCAL",
@@ -95,15 +100,16 @@ def _origin(results: Results) -> dict[str, str]:
     return {name: value for name, value in tags.items() if value}
 
 
-def _git_commit() -> str:
+def git_commit() -> str:
     command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
     return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
 
 
 def _curves(phases: list[LossCurve]) -> dict[str, list[float]]:
     return {
-        "train_loss": [loss for phase in phases for loss in phase.train],
-        "validation_loss": [loss for phase in phases for loss in phase.validation],
+        f"{own.phase}/{rows}_loss": losses
+        for own in phases
+        for rows, losses in (("train", own.train), ("validation", own.validation))
     }
 
 

@@ -15,7 +15,7 @@ from sqlalchemy import URL
 from uqstudy.files.writing import atomic_write
 from uqstudy.runtime.quiet_mlflow import mlflow
 from uqstudy.shipping.findings import MonitorFindings
-from uqstudy.study.layout import EXPORT, PAGE
+from uqstudy.study.layout import EXPORT
 from uqstudy.study.tracking.location import (
     EXPERIMENT_NAME,
     SERVER,
@@ -163,7 +163,8 @@ def _start(client: mlflow.MlflowClient, experiment: str, run: Run) -> str:
 
 
 def _log_results(client: mlflow.MlflowClient, run_id: str, run: Run) -> None:
-    client.log_text(run_id, run.page, PAGE.as_posix())
+    for name, page in run.pages.items():
+        client.log_text(run_id, page, name)
     for path in run.artifacts:
         if path.is_dir():
             client.log_artifacts(run_id, str(path), path.as_posix())

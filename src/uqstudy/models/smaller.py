@@ -1,0 +1,54 @@
+"""Reads a smaller ensemble off a trained one, whose members are the same whatever their number."""
+
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from uqstudy.files.hashes import hash_of
+from uqstudy.models.forecast import Forecast
+from uqstudy.models.network_model import Model
+from uqstudy.models.predictor import Predictor, TrainedMethod
+from uqstudy.networks.stack import Stack
+from uqstudy.training.history import History
+
+
+def with_fewer_members(trained: TrainedMethod, count: int, base: History) -> TrainedMethod:
+    """For a full ensemble or a sub-ensemble. The cost of training is these members' share."""
+    models, earlier = (
+        [_first(own, count) for own in some] for some in (trained.models, trained.at_origins)
+    )
+    history, whole = trained.history, _network_model(trained.models[0]).spec.method.size
+    # A sub-ensemble's trunk and first head are the base, which it pays for at any size.
+    shared = int(trained.kind == "sub_ensemble")
+    share = (count - shared) / max(1, whole - shared)
+    costs = {
+        name: share * getattr(history, name) + (1 - share) * shared * getattr(base, name)
+        for name in ("seconds", "flops")
+    }
+    version = hash_of(trained.version, count)
+    return replace(
+        trained,
+        models=models,
+        at_origins=earlier,
+        history=history.model_copy(update=costs),
+        version=version,
+    )
+
+
+def _first(model: Predictor, count: int) -> Predictor:
+    if isinstance(model, Forecast):
+        return replace(model, part=_first(model.part, count))
+    whole = _network_model(model)
+    *trunk, stack = whole.members if isinstance(whole.members, nn.Sequential) else [whole.members]
+    assert isinstance(stack, Stack)
+    members = nn.Sequential(*trunk, stack.select(range(count))).eval()
+    return replace(
+        whole, members=members, weights=torch.full((count,), 1 / count, dtype=torch.float64)
+    )
+
+
+def _network_model(model: Predictor) -> Model:
+    inner = model.part if isinstance(model, Forecast) else model
+    assert isinstance(inner, Model)
+    return inner

@@ -1,0 +1,91 @@
+"""What tuning tried and chose, for the report and for `tuning.csv`."""
+
+from typing import Any
+
+from uqstudy.evaluation.results import Results
+from uqstudy.options import BASE
+from uqstudy.report.document import Block, Heading, Paragraph, Table
+from uqstudy.report.tables import UNDEFINED
+from uqstudy.tasks.metrics import METRICS
+from uqstudy.training.history import best_trial
+
+
+def tuning_section(results: Results) -> list[Block]:
+    searched = {key: own for key, own in results.methods.items() if _own_values(key, results)}
+    if not searched:
+        return []
+    rows = [
+        [
+            key,
+            _written(_own_values(key, results)),
+            str(len(own.trials) or UNDEFINED),
+            f"{own.tuning_seconds:.1f}" if own.trials else UNDEFINED,
+        ]
+        for key, own in searched.items()
+    ]
+    blocks: list[Block] = [
+        Heading("Tuning"),
+        Paragraph(
+            "Each choice has the lowest calibrated loss on validation rows, pooled over the folds. "
+            "Every network starts from what was chosen for the base. No method's training time "
+            "includes these trials, and reports/tuning.csv lists them all."
+        ),
+        Table(["Method", "Chosen", "Trials", "Tuning (s)"], rows),
+    ]
+    own_trials = [(k, t, own) for k, own in searched.items() if k != BASE for t in own.trials]
+    if not own_trials:
+        return blocks
+    loss, flops = METRICS["validation_loss"], METRICS["predict_flops"]
+    rows = [
+        [
+            key,
+            _written(trial.values),
+            "diverged" if trial.loss is None else loss.written(trial.loss),
+            UNDEFINED if trial.predict_flops is None else flops.written(trial.predict_flops),
+        ]
+        for key, trial, _ in own_trials
+    ]
+    bold = {(row, 1) for row, (_, t, own) in enumerate(own_trials) if t == best_trial(own.trials)}
+    return [
+        *blocks,
+        Heading("What each method's settings buy", 3),
+        Table(["Method", "Candidate", loss.label, flops.label], rows, frozenset(bold)),
+        Paragraph(
+            "Bold marks the choice. Trials have a method's default number of members.", "note"
+        ),
+    ]
+
+
+def tuning_columns(results: Results) -> dict[str, list[Any]]:
+    """A row for each trial. A candidate keeps its number when it is tried at another length."""
+    rows: list[dict[str, Any]] = []
+    for key, method in results.methods.items():
+        numbers: dict[str, int] = {}
+        for trial in method.trials:
+            recipe = repr(
+                {name: own for name, own in trial.values.items() if name != "training.epochs"}
+            )
+            number = numbers.setdefault(recipe, len(numbers) + 1)
+            row = {"method": key, "candidate": number, "chosen": trial == best_trial(method.trials)}
+            scores = {"validation_loss": trial.loss, "predict_flops": trial.predict_flops}
+            rows.append(row | scores | _by_key(trial.values))
+        if not method.trials and (values := _own_values(key, results)):  # chosen while it trained
+            rows.append({"method": key, "candidate": 1, "chosen": True} | _by_key(values))
+    names = ["method", "candidate", "chosen", "validation_loss", "predict_flops"]
+    names += [name for row in rows for name in row]
+    return {name: [row.get(name) for row in rows] for name in dict.fromkeys(names)}
+
+
+def _own_values(key: str, results: Results) -> dict[str, Any]:
+    """Leaves out what a method takes over from the base."""
+    method = results.methods[key]
+    tried = method.trials[0].values if method.trials else {}
+    return {n: own for n, own in method.tuned.items() if n in tried or n.startswith("method.")}
+
+
+def _by_key(values: dict[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix("method."): own for name, own in values.items()}
+
+
+def _written(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name.rpartition('.')[2]} {own}" for name, own in values.items())

@@ -1,0 +1,45 @@
+"""Compares trained methods by the plan of the study in the working folder."""
+
+from collections.abc import Mapping
+
+from uqstudy.calibration.settings import Evaluation
+from uqstudy.data.prepared import Prepared
+from uqstudy.data.preparing import with_columns
+from uqstudy.evaluation.comparison import compare
+from uqstudy.evaluation.results import Results
+from uqstudy.files.cache import Cache
+from uqstudy.files.storage import read_model, read_versioned
+from uqstudy.models.predictor import TrainedMethod
+from uqstudy.options import AUTO
+from uqstudy.study.layout import CACHE, PREPARED, plan_of
+from uqstudy.study.stored import planned_data
+from uqstudy.training.executor import Compute, choose_device
+
+
+class PlannedComparison:
+    def __init__(self) -> None:
+        self.plan, compute = (
+            read_versioned(plan_of("evaluate")),
+            read_model(plan_of("compute"), Compute),
+        )
+        self.settings = Evaluation(**self.plan["evaluation"])
+        self.cache = Cache(CACHE / "evaluate", self.plan["code"])
+        self.data = with_columns(
+            Prepared.load(PREPARED), self.settings.named_columns, planned_data()
+        )
+        # A cluster's GPUs may all be on its other machines.
+        self.device = choose_device(
+            AUTO if compute.address and compute.device == "cuda" else compute.device
+        )
+
+    def of(self, trained: Mapping[str, TrainedMethod], blend: bool, export: str) -> Results:
+        return compare(
+            trained,
+            self.data,
+            self.settings,
+            seed=self.plan["seed"],
+            blend=blend,
+            export=export,
+            cache=self.cache,
+            device=self.device,
+        )

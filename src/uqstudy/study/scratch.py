@@ -1,0 +1,53 @@
+"""A throwaway twin of the study in the working folder, which shares its files and DVC's cache."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from uqstudy.data.encoders.cache import FOLDER as FEATURES
+from uqstudy.errors import UserError
+from uqstudy.study.folder import DVC, DVC_CONFIG
+from uqstudy.study.layout import CACHE, EXPORT, MODELS, PARAMS, REPORTS, STAGES
+
+# What the twin has of its own. All else is a link to the study's file or folder.
+COPIED = [PARAMS, STAGES, Path("dvc.lock"), CACHE]
+MADE_ANEW = [CACHE.parent, MODELS, REPORTS, EXPORT, Path(".dvc"), Path(".git"), Path(".gitignore")]
+
+
+@contextmanager
+def scratch_study() -> Iterator[None]:
+    """Works in the twin. DVC restores there whatever it has run before, in any experiment."""
+    study, cache = Path.cwd(), dvc("cache", "dir").strip()
+    with TemporaryDirectory() as folder, chdir(folder):
+        for entry in study.iterdir():
+            if Path(entry.name) not in (*COPIED, *MADE_ANEW):
+                Path(entry.name).symlink_to(entry)
+        for path in (own for own in COPIED if (study / own).exists()):
+            (shutil.copytree if (study / path).is_dir() else shutil.copyfile)(study / path, path)
+        if (study / FEATURES).is_dir():
+            FEATURES.parent.mkdir(exist_ok=True)
+            FEATURES.symlink_to(study / FEATURES)
+        own = f"    no_scm = true\n    site_cache_dir = site\n[cache]\n    dir = '{cache}'\n"
+        Path(".dvc").mkdir()
+        Path(".dvc/config").write_text(DVC_CONFIG + own, encoding="utf-8")
+        yield
+
+
+def dvc(*arguments: str) -> str:
+    """Returns what it printed. The stages run on this Python, even if it is not on PATH."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    done = subprocess.run(
+        [*DVC, *arguments], env=os.environ | {"PATH": path}, capture_output=True, text=True
+    )
+    if done.returncode:
+        own = re.search(r"(?m)^Error: (.*)", done.stderr)
+        raise UserError(
+            own[1] if own else f"`dvc {' '.join(arguments)}` failed: {done.stderr.strip()}"
+        )
+    return done.stdout

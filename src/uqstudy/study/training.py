@@ -1,0 +1,115 @@
+"""Tunes the recipe that all networks share, and trains one method from it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqstudy.data.prepared import Prepared
+from uqstudy.evaluation.probes import rows_to_predict
+from uqstudy.files.cache import Cache
+from uqstudy.models.forecast import Forecast, detrended
+from uqstudy.models.predictor import TrainedMethod
+from uqstudy.models.trend import Trend
+from uqstudy.options import BASE
+from uqstudy.study.run_config import (
+    MethodConfig,
+    ReferenceConfig,
+    RunConfig,
+    errors_under_key,
+    shape_of,
+)
+from uqstudy.study.tuning.trials import Tuner
+from uqstudy.training.executor import Executor, LocalExecutor
+from uqstudy.training.history import Trial, best_trial
+
+
+def tune(
+    config: RunConfig, data: Prepared, executor: Executor | None = None, cache: Cache | None = None
+) -> list[Trial]:
+    """Tries the candidates of `Settings.recipe_config`."""
+    if not config.candidates:
+        return []
+    if data.plan.origins:
+        data, trends = detrended(data, shape_of(data)[1], 1)
+        config = config.with_values({"repeats": len(trends)})
+    with errors_under_key(BASE):
+        return Tuner(config, data, executor or LocalExecutor(), cache or Cache()).run()
+
+
+def train(
+    config: MethodConfig,
+    data: Prepared,
+    executor: Executor | None = None,
+    base: TrainedMethod | None = None,
+    recipe: Sequence[Trial] = (),
+    cache: Cache | None = None,
+) -> TrainedMethod:
+    """Tunes the method's own settings, and trains all its repeats.
+
+    `base` saves the methods that start from it training it. `recipe` is the result of `tune`.
+    """
+    chosen = {name: best_trial(recipe).values[name] for name in config.from_recipe}
+    config, repeats = config.with_values(chosen), config.repeats
+    trends: list[Trend | None] = [None] * repeats
+    queries = None
+    if data.plan.origins:
+        whole, (data, trends) = data, detrended(data, shape_of(data)[1], repeats)
+        config = config.with_values({"repeats": len(trends)})
+        queries = partial(_queries_in_time, whole, config.seed, trends)
+    if base:
+        every = (*base.models, *base.at_origins)
+        base = replace(base, models=[m.part if isinstance(m, Forecast) else m for m in every])
+
+    def fit(own: MethodConfig, on: Executor) -> TrainedMethod:
+        if isinstance(own, ReferenceConfig):
+            return own.fit(data, queries)
+        return own.fit(data, on, base and replace(base, models=base.models[: own.repeats]))
+
+    with errors_under_key(config.key):
+        trained = _best_fit(Tuner(config, data, executor or LocalExecutor(), cache or Cache(), fit))
+    trained.history.tuned |= chosen
+    if config.key == BASE:
+        trained.history.trials = list(recipe)
+    models = [Forecast(t, own) if t else own for t, own in zip(trends, trained.models, strict=True)]
+    return replace(trained, models=models[:repeats], at_origins=models[repeats:])
+
+
+def train_all(
+    configs: Mapping[str, MethodConfig],
+    recipe_config: RunConfig,
+    data: Prepared,
+    memory: float = math.inf,
+) -> dict[str, TrainedMethod]:
+    """Does in memory what the stages `tune` and `train` do."""
+    trained, needed = dict[str, TrainedMethod](), any(own.from_recipe for own in configs.values())
+    recipe = tune(recipe_config, data, LocalExecutor(memory=memory)) if needed else []
+    for key, config in configs.items():
+        trained[key] = train(config, data, LocalExecutor(memory=memory), trained.get(BASE), recipe)
+    return trained
+
+
+def _best_fit(tuner: Tuner) -> TrainedMethod:
+    assert tuner.fit
+    if not tuner.config.candidates:
+        return tuner.fit(tuner.config, tuner.executor)
+    trials = tuner.run()
+    chosen = best_trial(trials).values
+    config = tuner.config.with_values(chosen)
+    if tuner.leader and tuner.leader.config == config:
+        trained = tuner.leader.trained
+    else:
+        trained = tuner.fit(config, tuner.executor.within("chosen"))
+    trained.history.tuned, trained.history.trials = chosen | trained.history.tuned, trials
+    return trained
+
+
+def _queries_in_time(
+    data: Prepared, seed: int, trends: list[Trend | None], repeat: int
+) -> NDArray[Any]:
+    rows, trend = np.concatenate([data.pool.x, rows_to_predict(data, seed, 0)]), trends[repeat]
+    return trend.in_periods(rows) if trend else rows

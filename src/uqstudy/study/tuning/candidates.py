@@ -1,0 +1,118 @@
+"""Which values tuning tries."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any
+
+from uqstudy.distributions.target import Target
+from uqstudy.errors import SettingError
+from uqstudy.networks.inputs import InputSpec
+from uqstudy.options import AUTO, TaskName
+from uqstudy.study.run_config import MethodConfig, ReferenceConfig, RunConfig
+from uqstudy.study.tuning.settings import auto_of
+from uqstudy.training.history import Trial
+
+Candidate = dict[str, Any]  # a value for each searched setting, by its name
+EPOCHS = "training.epochs"
+# Of `tune.epochs`: all candidates train for the first share, and the finalists for the others.
+EPOCH_SHARES, FINALISTS = (1 / 3, 1, 1 / 9), 2
+# Recipes that suit different kinds of table, the most widely useful first.
+RECIPE_SETTINGS = (
+    *("training.lr", "training.weight_decay", "network.dropout"),
+    *("training.input_noise", "network.periodic_scale"),
+)
+RECIPES: dict[TaskName, list[tuple[float, ...]]] = {
+    "classification": [
+        (0.01, 0.05, 0.2, 0.0, 1.0),
+        (0.005, 1.0, 0.1, 0.05, 0.01),
+        (0.006, 0.1, 0.1, 0.5, 0.02),
+        (0.01, 0.6, 0.25, 0.02, 1.0),
+        (0.002, 0.3, 0.3, 0.0, 0.1),
+        (0.015, 1.5, 0.3, 0.3, 0.1),
+        (0.01, 0.2, 0.1, 0.15, 0.02),
+        (0.015, 0.02, 0.03, 0.0, 0.3),
+    ],
+    "regression": [
+        (0.01, 0.05, 0.0, 0.0, 1.0),
+        (0.015, 0.1, 0.05, 0.005, 0.2),
+        (0.02, 2.0, 0.1, 0.25, 0.1),
+        (0.008, 0.6, 0.03, 0.015, 1.0),
+        (0.005, 1.0, 0.1, 0.06, 0.02),
+        (0.01, 0.003, 0.0, 0.0, 1.0),
+        (0.015, 0.3, 0.1, 0.04, 0.3),
+        (0.002, 0.3, 0.2, 0.0, 0.05),
+    ],
+}
+
+
+def first_candidates(config: MethodConfig, target: Target, inputs: InputSpec) -> list[Candidate]:
+    """Every combination or, if there are too many, `tune.candidates` with every listed value."""
+    values = {name: _values(config, name, target, inputs) for name in config.candidates}
+    listed = [name for name, own in config.candidates.items() if own != AUTO]
+    budget = max([config.tune.candidates, *(len(values[name]) for name in listed)])
+    combinations = math.prod(map(len, values.values()))
+    if combinations <= budget:
+        return [dict(zip(values, own, strict=True)) for own in product(*values.values())]
+    chance, found = random.Random(0), list[Candidate]()
+    recipes = [dict(zip(RECIPE_SETTINGS, own, strict=True)) for own in RECIPES[target.task]]
+    while len(found) < budget:
+        recipe, turn = recipes.pop(0) if recipes else {}, len(found)
+        candidate = {
+            name: recipe[name] if name in recipe and len(own) > 1 else chance.choice(own)
+            for name, own in values.items()
+        }
+        # Listed values take turns for as long as that is sure to give new candidates.
+        in_turn = [name for name in listed if recipe or turn < len(values[name])]
+        candidate |= {name: values[name][turn % len(values[name])] for name in in_turn}
+        found += [candidate] if candidate not in found else []
+    return found
+
+
+def other_lengths(config: MethodConfig, trials: Sequence[Trial]) -> list[Candidate]:
+    """The best candidates so far, with longer and shorter trainings."""
+    if config.candidates.get(EPOCHS) != AUTO:
+        return []
+    finished = sorted(
+        (own for own in trials if own.loss is not None), key=lambda own: own.loss or 0
+    )
+    lengths = _lengths(config)[1:]
+    return [own.values | {EPOCHS: epochs} for own in finished[:FINALISTS] for epochs in lengths]
+
+
+def listed_candidates(config: MethodConfig) -> Iterator[Candidate]:
+    """Each value that the user has listed, by itself."""
+    for name, values in config.candidates.items():
+        yield from ({name: value} for value in values if values != AUTO)
+
+
+def _values(config: MethodConfig, name: str, target: Target, inputs: InputSpec) -> list[Any]:
+    """A setting's listed values, or those of its `auto` that suit this network."""
+    if isinstance(listed := config.candidates[name], list):
+        return [own for place, own in enumerate(listed) if own not in listed[:place]]
+    if name == EPOCHS:
+        return _lengths(config)[:1]
+    block, _, key = name.partition(".")
+    settings = getattr(config, block)
+    auto, default = auto_of(type(settings), key), getattr(settings, key)
+    assert auto
+    if isinstance(config, ReferenceConfig):
+        return auto.values
+    if name == "network.periodic_scale" and not (settings.periodic and inputs.numeric):
+        return [default]
+    usable = [own for own in auto.values if _works(config.with_values({name: own}), target, inputs)]
+    return usable or [default]
+
+
+def _lengths(config: MethodConfig) -> list[int]:
+    return list(dict.fromkeys(max(1, round(share * config.tune.epochs)) for share in EPOCH_SHARES))
+
+
+def _works(config: RunConfig, target: Target, inputs: InputSpec) -> bool:
+    try:
+        config.training.check_inputs(inputs)
+        config.spec(target, inputs).untrained(config.factory())
+    except SettingError:
+        return False
+    return True

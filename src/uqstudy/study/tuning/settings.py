@@ -1,0 +1,72 @@
+"""The `tune` block of `params.yaml`, and blocks whose settings may be `auto` or `{tune: [...]}`."""
+
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+from pydantic import Field, PrivateAttr, model_serializer, model_validator
+
+from uqstudy.options import AUTO, Auto, Options, key_error
+
+TUNE = "tune"
+Candidates = dict[str, list[Any] | Literal["auto"]]  # by setting
+
+
+class Tune(Options):
+    candidates: int = Field(16, ge=1, le=256, description="the most that one search tries")
+    epochs: int = Field(60, ge=1, le=100_000, description="the most that `epochs: auto` may take")
+    repeats: int = Field(5, ge=1, le=100, description="or folds, that judge a candidate; at most")
+
+
+class Searchable(Options):
+    """It is dumped as it was written. The field of a searched setting holds a stand-in."""
+
+    _searched: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @property
+    def searched(self) -> dict[str, Any]:
+        """The searched settings, as they were written."""
+        return self._searched
+
+    def candidates(self, prefix: str) -> Candidates:
+        return {
+            prefix + k: "auto" if own == AUTO else own[TUNE] for k, own in self._searched.items()
+        }
+
+    def with_stand_ins(self, shape: type[Options]) -> dict[str, Any]:
+        """The values of the fields that `shape` has."""
+        return {key: own for key, own in self if key in shape.model_fields}
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _set_candidates_aside(cls, raw: Any, validate: Callable[[Any], Self]) -> Self:
+        if not isinstance(raw, dict):
+            return validate(raw)
+        known = {key: own for key, own in raw.items() if key in cls.model_fields}
+        lists = {
+            k: _listed(k, own) for k, own in known.items() if isinstance(own, dict) and TUNE in own
+        }
+        autos = [key for key, own in known.items() if own == AUTO and auto_of(cls, key)]
+        plain = {k: lists[k][0] if k in lists else own for k, own in raw.items() if k not in autos}
+        for key, values in lists.items():
+            for value in values[1:]:
+                validate(plain | {key: value})
+        block = validate(plain)
+        block._searched = {key: raw[key] for key in raw if key in lists or key in autos}
+        return block
+
+    @model_serializer(mode="wrap")
+    def _as_written(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        return {key: self._searched.get(key, own) for key, own in dump(self).items()}
+
+
+def auto_of(block: type[Options], key: str) -> Auto | None:
+    return next((own for own in block.model_fields[key].metadata if isinstance(own, Auto)), None)
+
+
+def _listed(key: str, block: dict[str, Any]) -> list[Any]:
+    if len(block) > 1 or not isinstance(block[TUNE], list) or not block[TUNE]:
+        problem = (
+            f"should list at least one candidate, as in {{tune: [1, 2]}}. It is {block!r:.60}."
+        )
+        raise key_error(key, problem)
+    return block[TUNE]

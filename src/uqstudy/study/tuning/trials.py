@@ -1,0 +1,145 @@
+"""Trains a method's candidates, and scores each by its calibrated loss on all folds pooled."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from uqstudy.calibration.fitting import MAX_OUT_OF_FOLD_ROWS, Validation
+from uqstudy.calibration.settings import Calibrator
+from uqstudy.data.prepared import Prepared
+from uqstudy.errors import Diverged, SettingError
+from uqstudy.files.cache import Cache
+from uqstudy.files.hashes import hash_of
+from uqstudy.methods.method import Method
+from uqstudy.models.fitting import STACKED_SETTINGS, fit_candidates
+from uqstudy.models.predictor import Predictor, TrainedMethod
+from uqstudy.study.run_config import MethodConfig, RunConfig, shape_of
+from uqstudy.study.tuning.candidates import Candidate, first_candidates, other_lengths
+from uqstudy.tasks.registry import task_of
+from uqstudy.tasks.task import joined
+from uqstudy.training.executor import Executor
+from uqstudy.training.history import Trial
+
+Scored = tuple[Sequence[Predictor], float | None]  # a candidate's repeats, and its loss
+Fit = Callable[[MethodConfig, Executor], TrainedMethod]
+
+
+class Leader(NamedTuple):
+    loss: float
+    config: MethodConfig
+    trained: TrainedMethod
+
+
+@dataclass
+class Tuner:
+    config: MethodConfig
+    data: Prepared
+    executor: Executor
+    cache: Cache  # whose `code` also covers the rows, and any base that `fit` starts from
+    fit: Fit | None = None  # without it, the candidates are base networks, which train as a stack
+    # The best candidate that `fit` has just trained, so that it need not be trained again.
+    leader: Leader | None = field(default=None, init=False)
+
+    def run(self) -> list[Trial]:
+        """Returns the trials, of which at least one has a loss."""
+        trials = self._trials(first_candidates(self.config, *shape_of(self.data)))
+        trials += self._trials(other_lengths(self.config, trials))
+        if all(trial.loss is None for trial in trials):
+            names = list(self.config.candidates)
+            raise SettingError(
+                next((n for n in names if n.endswith(".lr")), names[0]).removeprefix("method."),
+                f"all {len(trials)} candidates diverged. Correct any wild values that a warning "
+                "named. Otherwise lower the learning rate, for example tenfold.",
+            )
+        return trials
+
+    def _trials(self, candidates: list[Candidate]) -> list[Trial]:
+        """Each stack's trials are kept, so that an interrupted search goes on from there."""
+        stacks, trials = defaultdict(list), []
+        for candidate in candidates:
+            stacks[self._unstacked(candidate)].append(candidate)
+        for together in stacks.values():
+            name = hash_of(together, [self._config_of(own) for own in together])
+            compute = partial(self._try, together, self.executor.within(name))
+            trials += self.cache.value(name, name, list[Trial], compute)
+        return sorted(trials, key=lambda trial: candidates.index(trial.values))
+
+    def _unstacked(self, values: Candidate) -> str:
+        """Candidates for which this is the same can be the members of one stack."""
+        stacked = set() if self.fit else STACKED_SETTINGS
+        return repr([own for name, own in values.items() if name not in stacked])
+
+    def _config_of(self, values: Candidate) -> MethodConfig:
+        """Trials have the method's default size, so that a change of `heads` repeats none."""
+        config, method = self.config, self.config.method
+        fields, counts = (
+            type(method).model_fields,
+            method.counts if isinstance(method, Method) else {},
+        )
+        sizes = {f"method.{n}": fields[n].default for n in counts if not fields[n].is_required()}
+        return config.with_values(
+            sizes | values | {"repeats": min(config.repeats, config.tune.repeats)}
+        )
+
+    def _try(self, candidates: list[Candidate], executor: Executor) -> list[Trial]:
+        start, configs = time.perf_counter(), list(map(self._config_of, candidates))
+        found = (
+            [self._alone(self.fit, configs[0], executor)]
+            if self.fit
+            else self._stacked(configs, executor)
+        )
+        seconds = (time.perf_counter() - start) / len(candidates)
+        return [
+            Trial(
+                values=values,
+                loss=loss,
+                predict_flops=models[0].costs().predict_flops if models else None,
+                seconds=seconds,
+            )
+            for values, (models, loss) in zip(candidates, found, strict=True)
+        ]
+
+    def _stacked(self, configs: list[MethodConfig], executor: Executor) -> list[Scored]:
+        networks = [own for own in configs if isinstance(own, RunConfig)]
+        first, shape, pool = networks[0], shape_of(self.data), self.data.pool
+        found = fit_candidates(
+            [(own.spec(*shape), own.training) for own in networks],
+            (torch.from_numpy(pool.x), torch.from_numpy(pool.y)),
+            self.data.plan,
+            seed=first.seed,
+            repeats=first.repeats,
+            executor=executor,
+            factory=first.factory(),
+        )
+        return [(own, calibrated_loss(own, self.data)) if own else ([], None) for own in found]
+
+    def _alone(self, fit: Fit, config: MethodConfig, executor: Executor) -> Scored:
+        try:
+            trained = fit(config, executor)
+        except Diverged:
+            return [], None
+        loss = calibrated_loss(trained.models, self.data)
+        if loss is not None and (self.leader is None or loss < self.leader.loss):
+            self.leader = Leader(loss, config, trained)
+        return trained.models, loss
+
+
+def calibrated_loss(models: Sequence[Predictor], data: Prepared) -> float | None:
+    """The validation loss that also chooses what ships, or None if it is not finite."""
+    task, most = task_of(data.schema.classes), MAX_OUT_OF_FOLD_ROWS // len(models)
+    folds = (data.validation_rows(repeat).sample(most) for repeat in range(len(models)))
+    validation = Validation(
+        [(m.predict(rows.x), rows) for m, rows in zip(models, folds, strict=True)]
+    )
+    if not all(own.aleatoric.isfinite().all() for own, _ in validation.parts):
+        return None
+    answers = validation.answers(task, Calibrator(coverage=0.5, factor=validation.temperature))
+    loss = task.mixture_loss([joined(list(map(task.loss_terms, answers)))])(np.ones(1))
+    return loss if math.isfinite(loss) else None
