@@ -20,10 +20,19 @@ stages:
     outs:
       - build/data
 
+  tune:
+    cmd: python pipeline/tune.py
+    deps:
+      - build/plan/tune.json
+      - build/data
+    outs:
+      - build/tuned.json
+
   train_base:
     cmd: python pipeline/train.py base
     deps:
       - build/plan/train/base.json
+      - build/tuned.json
       - build/data
     outs:
       - models/base
@@ -51,8 +60,9 @@ stages:
       - build/shipment.json
       - reports/decision.json
       - reports/predictions.parquet
-    metrics:
       - reports/metrics.json: {cache: false}
+    metrics:
+      - reports/validation_loss.json: {cache: false}
     plots:
       - reports/results.csv: {cache: false, template: scatter, x: nll, y: method}
 
@@ -66,6 +76,7 @@ stages:
       - reports/report.md: {cache: false}
       - reports/table.csv: {cache: false}
       - reports/table.tex: {cache: false}
+      - reports/tuning.csv: {cache: false}
     plots:
       - reports/figures: {cache: false}
 

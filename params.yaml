@@ -15,23 +15,30 @@ network:                    # every method is built from this one
   kind: mlp
   hidden: [128, 128]        # width of each hidden layer
   periodic: 0               # learned sine features of each numeric input
+  periodic_scale: 1.0       # multiplies the frequencies that those start with
   activation: relu          # relu or silu
   batch_norm: false
-  dropout: 0.1              # during training only
+  dropout: auto             # during training only
   output: auto              # the kind of distribution that it predicts
 
 training:
-  epochs: 30
+  epochs: auto
   batch_size: 64
   optimizer: adamw          # adamw or muon
-  lr: 0.006                 # the rate, at its peak
+  lr: auto                  # the rate, at its peak
   schedule: one_cycle       # one_cycle or constant
-  weight_decay: 0.01
-  clip: null                # limit on each member's gradient norm
-  average: 0.0              # weights are averaged over this share of the epochs
-  keep: best                # each member's best epoch on validation rows, or its last
+  weight_decay: auto
+  input_noise: auto         # the sd of noise that training adds to numeric inputs
+  clip: 1.0                 # limit on each member's gradient norm
+  average: 0.05             # weights are averaged over this share of the epochs
+  keep: calibrated          # each member's epoch: best, best once calibrated, or last
   flip: false               # images only: mirror them left to right
   shift: 0                  # images only: move them by up to so many pixels
+
+tune:                       # for settings that are auto, or {tune: [1, 2]}
+  candidates: 16            # the most that one search tries
+  epochs: 60                # the most that `epochs: auto` may take
+  folds: 5                  # how many folds judge a candidate, at most
 
 # each key names a row of the report; write {} for none
 methods:
@@ -42,7 +49,7 @@ methods:
   sub_ensemble:
     kind: sub_ensemble
     heads: 5
-    head_layers: 2          # layers with weights in each head
+    head_layers: auto       # layers with weights in each head
     head: null              # or the submodule with which a head starts
     head_share: 1.0         # of the epochs, for the later heads
     cache_mb: 4000          # for the trunk's features; past it, none is kept
@@ -56,35 +63,36 @@ methods:
     samples: 30             # networks drawn for prediction
     epochs: 20              # of SGD, with a snapshot after each
     rank: 20                # snapshots in the low-rank part
-    lr: auto                # auto takes the highest rate that keeps the fit
+    lr: {tune: [0.05, 0.01, 0.002, 0.0004]} # auto takes the highest rate that keeps the fit
     weight_decay: 0.02      # keeps SGD moving after a perfect fit
     combine: equal          # member weights: equal, or softmax to learn them
   mc_dropout:
     kind: mc_dropout
     samples: 30             # masks drawn for prediction
-    rate: 0.1               # share of units dropped
+    rate: auto              # share of units dropped
     combine: equal          # member weights: equal, or softmax to learn them
   bnn:
     kind: bnn
     samples: 30             # networks drawn for prediction
     prior_sd: 1.0           # of each weight's zero-mean Gaussian prior
-    beta: 0.01              # weight of the KL term; 1 is the exact ELBO
+    beta: auto              # weight of the KL term; 1 is the exact ELBO
     combine: equal          # member weights: equal, or softmax to learn them
   laplace:
     kind: laplace
     samples: 30             # last layers drawn for prediction
-    prior_precision: auto   # auto maximises the marginal likelihood
+    prior_precision: auto   # auto takes the lowest that fits the validation rows
     combine: equal          # member weights: equal, or softmax to learn them
   linear:
     kind: linear
   forest:
     kind: forest
     trees: 100
+    input_share: auto       # of the inputs, that each split chooses among
   boosted_trees:
     kind: boosted_trees
     rounds: 2000            # at most
     lr: 0.04
-    leaves: 31              # of each tree, at most
+    leaves: auto            # of each tree, at most
     extra_trees: auto       # split at random thresholds; auto tries both ways
 
 blend:

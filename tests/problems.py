@@ -20,6 +20,9 @@ from uqstudy.study.training import train_all
 from uqstudy.tasks.registry import task_of
 from uqstudy.training.optimizers import Training
 
+# By default these choose a setting on all repeats' validation rows together.
+UNPOOLED = {"laplace": {"prior_precision": "evidence"}}
+
 
 def classes(rows=200, seed=0):
     x = torch.randn(rows, 4, generator=torch.Generator().manual_seed(seed))

@@ -28,6 +28,7 @@ class Study:
     def __init__(self, folder, *init_options):
         main(["init", str(folder), *map(str, init_options)])
         self.folder = folder
+        self.set(tune__candidates=2, tune__folds=2)  # a search like any other, but short
 
     @classmethod
     def at(cls, folder):

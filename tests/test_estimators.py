@@ -16,7 +16,12 @@ from uqstudy import UQClassifier, UQRegressor, UserError
 from uqstudy.models.blend import Blend
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-QUICK = {"folds": 2, "training": {"epochs": 15}, "network": {"hidden": [16], "periodic": 0}}
+QUICK = {
+    "folds": 2,
+    "training": {"epochs": 15},
+    "network": {"hidden": [16], "periodic": 0},
+    "tune": {"candidates": 2},
+}
 FRAME, NEW = customers(), customers(1500, seed=1)
 X, NEW_X = FRAME.drop(columns="churned"), NEW.drop(columns="churned")
 

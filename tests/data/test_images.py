@@ -77,7 +77,7 @@ def test_held_out_classes_and_a_second_folder_are_novel(tmp_path):
     data = prepared(
         save_stripes(tmp_path / "own", 60), hold_out=["down"], unfamiliar_path=str(other)
     )
-    assert (data.schema.classes, len(data.novel)) == (["across", "slanted"], 26)
+    assert (data.schema.classes, sum(map(len, data.novel.values()))) == (["across", "slanted"], 26)
     assert sum(data.counts.values()) == 40
 
 

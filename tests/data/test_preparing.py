@@ -132,18 +132,21 @@ def test_wild_values_do_not_flatten_their_column(settings, wild_rows):
 def test_a_column_that_is_mostly_zero_has_no_wild_values(settings):
     frame = FRAME.assign(gain=np.where(ROW % 20 == 0, 1000 + 50 * ROW, 0))
     prepared = prepare(settings(frame), 0)
-    assert parts_of(prepared)["train"].x[:, prepared.schema.places["gain"]].std() == pytest.approx(
-        1, abs=0.01
-    )
+    gain = parts_of(prepared)["train"].x[:, prepared.schema.places["gain"]]
+    assert 1 < gain.max() < 3  # by its sd alone, the largest would be near 8
 
 
 def test_held_out_classes_and_a_second_file_are_novel(settings, tmp_path):
     frame = FRAME.assign(churned=FRAME["churned"].mask(ROW < 50, "left"))
     other = str(save_clean(customers(7, seed=1).drop(columns="churned"), tmp_path / "other.csv"))
     prepared = prepare(settings(frame, hold_out=["left"], unfamiliar_path=other), 0)
-    assert (prepared.schema.classes, len(prepared.novel)) == (["no", "yes"], 57)
+    assert prepared.schema.classes == ["no", "yes"]
+    assert {name: len(x) for name, x in prepared.novel.items()} == {"held_out": 50, "unfamiliar": 7}
     assert min(part.number.min() for part in parts_of(prepared).values()) == 52
-    assert prepared.summary.novel == "the held-out class 'left', the file 'other.csv'"
+    assert list(prepared.summary.novel.values()) == [
+        "the held-out class 'left'",
+        "the file 'other.csv'",
+    ]
 
 
 def test_a_later_date_is_not_extrapolated_and_an_unseen_season_is_no_input(settings):

@@ -189,3 +189,24 @@ def test_an_unfamiliar_row_is_not_accepted():
     rows = held_out(sure, torch.zeros(400, dtype=torch.long), novelty=np.arange(400) % 20 / 18)
     accepted = answers(rows, fit_calibrator(rows, rows, Evaluation(max_error=0.01))).accepted
     assert accepted.tolist() == (np.arange(400) % 20 < 19).tolist()
+
+
+def test_calibration_sharpens_a_mixture_whose_members_disagree():
+    """Two of three members are sure and right, and one is as sure of a wrong class."""
+    y = torch.arange(300) % 3
+    logits = 20 * torch.eye(3).double()[torch.stack([y, y, (y + 1) % 3])]
+    flat = ClassPredictive(logits, torch.full((3,), 1 / 3).double())
+    sharp = flat.tempered(factor := Validation([held_out(flat, y)]).temperature)
+    assert (
+        flat.tempered(factor, each_member=True).confidence.max()
+        < 0.67
+        < 0.9
+        < sharp.confidence.min()
+    )
+    torch.testing.assert_close(sharp.probs, (flat.probs.log() / factor).softmax(1))
+    torch.testing.assert_close(sharp.log_prob(y).exp(), sharp.probs[torch.arange(300), y])
+    torch.testing.assert_close(
+        sharp.aleatoric + sharp.epistemic, torch.special.entr(sharp.probs).sum(1)
+    )
+    mixed = ClassPredictive.mix([sharp, flat], [0.25, 0.75])
+    torch.testing.assert_close(mixed.probs, 0.25 * sharp.probs + 0.75 * flat.probs)

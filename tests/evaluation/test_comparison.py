@@ -1,8 +1,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
+from customers import save_clean
 from problems import results_of, trained_study
+from scipy import stats
+from sklearn.metrics import roc_auc_score
 
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.evaluation.comparison import compare
@@ -11,6 +15,8 @@ from uqstudy.evaluation.results import Candidate
 from uqstudy.evaluation.selection import select
 from uqstudy.evaluation.shipment import Shipment, ship
 from uqstudy.evaluation.warnings import all_warnings
+from uqstudy.report.document import Heading
+from uqstudy.report.outline import outline
 from uqstudy.report.prose import best_method
 from uqstudy.tasks.task import collected
 
@@ -46,7 +52,7 @@ def test_shuffled_test_labels_change_no_choice_weight_or_threshold(folds):
     settings, data, trained = trained_study(
         **SYNTHETIC | {"data": SYNTHETIC["data"] | {"split": {"folds": folds}}},
         repeats=2,
-        training={"epochs": 10},
+        training={"epochs": 10, "lr": "auto"},
         methods={"full_ensemble": {"combine": "softmax"}, "swag": {"epochs": 3}, "forest": {}},
         evaluation={"max_error": 0.35},
     )
@@ -127,8 +133,17 @@ def test_on_digits_every_method_is_accurate_and_the_shipped_one_most():
     assert "epistemic" not in means["base"]
     assert means["base"]["parameters"] == 65 * 128 + 129 * 128 + 129 * 10
     assert means["full_ensemble"]["predict_flops"] == 5 * 2 * 128 * (64 + 128 + 10)
-    assert means["sub_ensemble"]["predict_flops"] == 2 * 128 * (64 + 5 * (128 + 10))
-    assert means["base"]["train_flops"] == 3 * 30 * 1007 * means["base"]["predict_flops"]
+
+    epochs = results.methods["base"].tuned["training.epochs"]
+    assert means["base"]["train_flops"] == 3 * epochs * 1007 * means["base"]["predict_flops"]
+    nll = {key: own["nll_calibrated"] for key, own in means.items()}
+    assert max(nll[key] for key in results.networks) < 1.2 * nll["base"] < 0.1
+    assert means["laplace"]["nll"] < 1.02 * means["base"]["nll"]
+    assert means["base"]["accuracy"] > 0.965  # which stopping at the lowest plain NLL once cost
+    cuts = results.methods["sub_ensemble"].trials
+    assert [own.values["method.head_layers"] for own in cuts] == [1, 2]
+    assert cuts[1].predict_flops == 2 * 128 * (64 + 5 * (128 + 10)) > 3 * cuts[0].predict_flops
+    assert 0.02 < results.methods["base"].margins["nll"] < 0.08  # mostly the luck of the rows
     accuracy = results.methods["base"].lines["shift_noise_accuracy"].y
     assert accuracy[0] == pytest.approx(means["base"]["accuracy"])
     assert accuracy[-1] < accuracy[0] - 0.2
@@ -138,3 +153,39 @@ def test_on_digits_every_method_is_accurate_and_the_shipped_one_most():
     by_cost = ["linear", "base", "full_ensemble", "laplace", "forest", "swag", "boosted_trees"]
     assert sorted(by_cost, key=lambda key: means[key]["predict_cost"]) == by_cost
     assert select(results.candidates, Evaluation(tolerance=10), "loss").method == "linear"
+
+
+def test_intervals_include_the_luck_of_the_test_rows():
+    settings, data, trained = trained_study(**SYNTHETIC, repeats=1, training={"epochs": 5})
+    (base,) = compare(trained, data, settings.evaluation).methods.values()
+    predictive, y = trained["base"].models[0].predict(data.test.x), data.test.y
+    nll, probs = -predictive.log_prob(y).numpy(), predictive.probs[:, 1].numpy()
+    assert base.margins["nll"] == pytest.approx(stats.t.ppf(0.975, len(y) - 1) * stats.sem(nll))
+    samples = np.random.default_rng(0).integers(len(y), size=(200, len(y)))
+    bootstrap = 1.96 * np.std([roc_auc_score(y[rows], probs[rows]) for rows in samples])
+    assert base.margins["roc_auc"] == pytest.approx(bootstrap, rel=0.6)
+
+
+def test_before_calibration_the_blends_parts_have_no_temperature():
+    settings, data, trained = trained_study(
+        **SYNTHETIC, repeats=1, training={"epochs": 5}, methods={"forest": {}}
+    )
+    results = compare(trained, data, settings.evaluation, blend=True)
+    assert any(abs(part.temperature - 1) > 0.1 for part in results.blend)
+    probs = sum(
+        p.weight * trained[p.method].models[0].predict(data.test.x).probs for p in results.blend
+    )
+    nll = -probs[np.arange(len(probs)), data.test.y].log().mean()
+    assert results.methods["blend"].means["nll"] == pytest.approx(float(nll))
+
+
+def test_each_set_of_unfamiliar_rows_has_its_own_auroc(tmp_path):
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 2)), columns=["a", "b"])
+    frames = {"t": x.assign(y=x["a"] > x["b"])[:400], "far": 9 + x[400:], "alike": x[400:]}
+    paths = {name: str(save_clean(own, tmp_path / f"{name}.csv")) for name, own in frames.items()}
+    data = {"source": "table", "target": "y", "path": paths.pop("t"), "unfamiliar_path": paths}
+    results = results_of(data=data, repeats=1, training={"epochs": 2})
+    found = {n: results.shipped.means[f"novel{n}_auroc_distance"] for n in ("_far", "_alike", "")}
+    assert found["_far"] == 1 and 0.35 < found["_alike"] == found[""] < 0.65
+    titles = [own.text for own in outline(results, {}, False) if isinstance(own, Heading)]
+    assert {"Novel rows: far", "Novel rows: alike"} <= set(titles)

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 import pytest
 import torch
-from problems import classes, fit, same_weights, values
+from problems import UNPOOLED, classes, fit, same_weights, values
 from safetensors.torch import load_file
 
 from uqstudy.distributions.outputs import OUTPUTS
@@ -94,7 +94,9 @@ class TestEveryMethod:
 
     def test_batching_repeats_changes_no_weight(self, kind, float64):
         options = {"network": {"batch_norm": True, "dropout": 0.1}, "training": {"clip": 0.5}}
-        alone, together = (fit(small(kind), repeats=n, **options).models for n in (1, 3))
+        alone, together = (
+            fit(small(kind) | UNPOOLED.get(kind, {}), repeats=n, **options).models for n in (1, 3)
+        )
         assert same_weights(alone[0].members, together[0].members, 1e-7)
         assert not same_weights(together[0].members, together[1].members, 1e-3)
 

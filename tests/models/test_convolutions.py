@@ -7,7 +7,7 @@ import problems
 import pytest
 import torch
 from pictures import stripes
-from problems import same_weights
+from problems import UNPOOLED, same_weights
 from torch import nn
 
 import uqstudy
@@ -62,7 +62,9 @@ def test_every_method_learns_saves_and_answers_a_row_alone(kind, factory, tmp_pa
 
 @pytest.mark.parametrize("kind", METHODS)
 def test_other_repeats_change_no_weight(kind, float64):
-    alone, together = (fit(kind, epochs=1, repeats=n).models[0] for n in (1, 2))
+    alone, together = (
+        fit(kind, epochs=1, changes=UNPOOLED.get(kind, {}), repeats=n).models[0] for n in (1, 2)
+    )
     assert same_weights(alone.members, together.members, 1e-7)
 
 
@@ -79,7 +81,10 @@ def test_cached_and_live_features_are_the_same_with_both_flips():
     trunks = Stack.of([CNN.build(INPUTS, 3)[:2] for _ in range(2)]).eval()
     rows = AugmentedImages(TRAIN[0][None], TRAIN[1], flip=True, shift=0)
     first, second = (rows.order(torch.Generator().manual_seed(seed), 0) for seed in (0, 1))
-    sources = cached_features(trunks, rows), LiveFeatures(rows.x, rows.y, trunks, rows)
+    sources = (
+        cached_features(trunks, rows, [torch.clone, lambda x: x.flip(-1)]),
+        LiveFeatures(rows.x, rows.y, trunks, rows),
+    )
     cached, live = (list(s.batches([first, first, second, second], 32)) for s in sources)
     torch.testing.assert_close(cached, live)
 

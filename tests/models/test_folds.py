@@ -3,7 +3,7 @@
 import pytest
 import torch
 from pictures import stripes
-from problems import classes, fit, in_turn, same_weights
+from problems import UNPOOLED, classes, fit, in_turn, same_weights
 
 from uqstudy.data.splitting import SplitPlan
 from uqstudy.distributions.target import Target
@@ -16,7 +16,7 @@ from uqstudy.training.executor import LocalExecutor
 from uqstudy.training.optimizers import Training
 
 SIZES = {"members": 2, "heads": 3, "samples": 2, "epochs": 2}
-CASES = [*((kind, {}) for kind in METHODS), ("sub_ensemble", {"cache_mb": 0})]
+CASES = [*((kind, UNPOOLED.get(kind, {})) for kind in METHODS), ("sub_ensemble", {"cache_mb": 0})]
 
 
 def on_a_table(method, train, validation, **options):

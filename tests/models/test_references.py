@@ -9,10 +9,12 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
 
 import uqstudy
+from uqstudy.calibration.fitting import Validation
 from uqstudy.data.rows import Rows
 from uqstudy.distributions.target import Target
 from uqstudy.models.references import REFERENCES, ReferenceModel
 from uqstudy.models.references.forest import as_arrays, mean_histograms
+from uqstudy.models.references.linear import PENALTIES
 from uqstudy.models.references.reference import Problem
 from uqstudy.networks.inputs import InputSpec
 
@@ -50,8 +52,15 @@ def fitted(kind, classes):
 class TestEveryReference:
     @pytest.mark.parametrize("classes", [2, 3])
     def test_its_probabilities_are_accurate_and_calibrated(self, kind, classes):
-        x, y = rows(3000, classes, 2)
-        predictive = fitted(kind, classes).predict(x)
+        (x, y), model, held = (
+            rows(3000, classes, 2),
+            fitted(kind, classes),
+            problem(classes).validation,
+        )
+        predictive = model.predict(x).tempered(
+            Validation([(model.predict(held.x), held)]).temperature
+        )
+        assert model.spec.temperature == 1  # so that "before calibration" is what it says
         accuracy = (predictive.prediction.numpy() == y).mean()
         assert accuracy > 0.78
         assert predictive.confidence.mean().item() == pytest.approx(accuracy, abs=0.035)
@@ -95,5 +104,24 @@ def test_the_stored_forest_predicts_as_scikit_learns(sampled):
 def test_the_linear_model_is_logistic_regression_on_one_hot_categories():
     (x, y), (new, _) = rows(1500, 3, 0), rows(300, 3, 2)
     x_hot, new_hot = (np.column_stack([v[:, :3], np.eye(6)[v[:, 3].astype(int)]]) for v in (x, new))
-    expected = LogisticRegression(C=10, max_iter=1000).fit(x_hot, y).predict_proba(new_hot)
-    assert np.abs(fitted("linear", 3).predict(new).probs.numpy() - expected).mean() < 0.015
+    fits = (LogisticRegression(C=1 / own, max_iter=1000).fit(x_hot, y) for own in PENALTIES)
+    ours = fitted("linear", 3).predict(new).probs.numpy()
+    assert min(np.abs(ours - own.predict_proba(new_hot)).mean() for own in fits) < 0.003
+
+
+@pytest.mark.parametrize("kind", ["linear", "boosted_trees"])
+def test_a_logarithmic_model_follows_effects_that_multiply(kind, tmp_path):
+    random = np.random.default_rng(0)
+    x = random.uniform(-1.5, 1.5, size=(3000, 2)).astype("f4")
+    y = torch.tensor(100 * np.exp(x.sum(1) + 0.2 * random.normal(size=3000)))
+    target = Target.of_values(y)
+    parts = (
+        Rows.of(x[own], target.standardise(y[own]).numpy())
+        for own in np.split(np.arange(2000), [1500])
+    )
+    own = Problem(*parts, target, InputSpec(shape=[2]), 0, None)
+    ReferenceModel.fit(REFERENCES[kind](logarithmic=True), own).save(tmp_path)
+    predictive = uqstudy.load(tmp_path).predict(x[2000:])
+    true_mean = 100 * np.exp(x[2000:].sum(1) + 0.02)
+    assert np.median(np.abs(predictive.mean.numpy() / true_mean - 1)) < 0.05
+    assert np.median(predictive.sd.numpy() / true_mean) == pytest.approx(0.2, abs=0.03)

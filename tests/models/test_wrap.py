@@ -179,3 +179,24 @@ def test_laplace_for_classes_has_the_hessian_of_the_cross_entropy(monkeypatch):
 def test_a_regressors_noise_takes_rows_that_it_has_not_seen(regressor):
     with pytest.raises(uqstudy.UserError, match="Pass some as validation"):
         uqstudy.wrap(regressor, near_100(50, 0))
+
+
+@pytest.mark.parametrize(("count", "apart"), [(40, 1.5), (2, 8.0)])
+def test_laplace_is_no_worse_than_a_network_that_fits_its_rows(count, apart):
+    y = torch.arange(3000) % count
+    x = apart * torch.randn(count, 16)[y] + torch.randn(3000, 16)
+    module = nn.Sequential(nn.Linear(16, 64), nn.ReLU(), nn.Linear(64, count))
+    optimizer = torch.optim.Adam(module.parameters(), 0.01)
+    for _ in range(150):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(module(x[:1000]), y[:1000]).backward()
+        optimizer.step()
+    rows, unseen = (x[:1000], y[:1000]), (x[1000:2000], y[1000:2000])
+    base, evidence, chosen = (
+        -uqstudy.wrap(module, rows, validation=unseen, method=own)
+        .predict(x[2000:])
+        .log_prob(y[2000:])
+        .mean()
+        for own in ("base", {"kind": "laplace", "prior_precision": "evidence"}, "laplace")
+    )
+    assert chosen < base + 0.005 < evidence

@@ -42,16 +42,13 @@ def drafted(frame, folder, **given):
     return from_table({"path": str(save_clean(frame, folder / "t.csv")), "target": "y", **given})
 
 
-def test_noise_gets_a_short_training_and_a_clean_target_a_precise_one(tmp_path):
-    x = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 3))).add_prefix("x")
-    noisy = drafted(x.assign(y=np.random.default_rng(1).normal(size=3000))[:500], tmp_path)
-    clean = drafted(x.assign(y=x["x0"] * x["x1"] + x["x2"]), tmp_path)
-    assert noisy.settings.training.epochs < 100  # of 335
-    assert (clean.settings.training.optimizer, clean.settings.training.weight_decay) == (
-        "muon",
-        0.003,
-    )
-    assert [own.settings.data.split.calibration for own in (noisy, clean)] == [0, 0.1]
+def test_a_tables_recipe_is_tuned_within_a_budget_that_falls_with_its_size(tmp_path):
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(40_000, 3))).add_prefix("x")
+    frame = x.assign(y=x["x0"] * x["x1"] + x["x2"])
+    small, large = (drafted(own, tmp_path).settings for own in (frame[:500], frame))
+    assert set(small.training.searched) == {"epochs", "lr", "weight_decay", "input_noise"}
+    assert [(own.tune.candidates, own.tune.folds) for own in (small, large)] == [(16, 5), (8, 1)]
+    assert [own.data.split.calibration for own in (small, large)] == [0, 0.03]
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,18 @@
 """One small study through real DVC and MLflow. The tests are steps, and run in this order."""
 
 import json
+import re
 import shutil
 import socket
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from customers import customers, save_german
 from studies import Study, mlflow_server
 
+from uqstudy.cli import main
+from uqstudy.files.hashes import file_hashes
 from uqstudy.runtime.quiet_mlflow import mlflow
 
 SCORING = {"evaluate", "plot", "export"}
@@ -27,7 +31,10 @@ def study(tmp_path_factory):
         methods={"sub_ensemble": {"heads": 3}, "wide": {"kind": "full_ensemble", "members": 2}},
     )
     study.commit()
-    assert study.repro() == {"prepare", "train_base", "train@sub_ensemble", "train@wide"} | SCORING
+    assert (
+        study.repro()
+        == {"prepare", "tune", "train_base", "train@sub_ensemble", "train@wide"} | SCORING
+    )
     return study
 
 
@@ -55,7 +62,11 @@ def test_each_method_is_a_run(study):
         run.data.tags["mlflow.source.git.commit"] == study.run("git", "rev-parse", "HEAD").strip()
     )
     assert len(run.data.tags["data_hash"]) == 16
-    assert len(client.get_metric_history(run.info.run_id, "validation_loss")) == 20
+    for phase in ("network", "heads"):
+        assert len(client.get_metric_history(run.info.run_id, f"{phase}/validation_loss")) == 10
+    chosen = pd.read_csv(study.folder / "reports/tuning.csv").query("chosen").iloc[0]
+    assert float(run.data.params["training.lr"]) == chosen["training.lr"]
+    assert runs["base"].data.metrics["tuning_seconds"] > 0
     assert len(client.list_artifacts(run.info.run_id, "reports/figures")) == 9
 
 
@@ -81,9 +92,11 @@ def test_a_change_of_heads_trains_that_method_alone_and_a_removed_one_leaves(stu
     assert "wide" not in study.text("reports/report.md") + study.text("reports/metrics.json")
     assert [run.data.params.get("method.heads") for run in study.runs()].count("4") == 1
     assert len(study.runs()) == 4
-    changes = json.loads(study.run("dvc", "metrics", "diff", "--json"))["reports/metrics.json"]
-    assert changes["sub_ensemble.nll"]["old"] == before["sub_ensemble"]["nll"]
-    assert "base.nll" not in changes
+    changes = json.loads(study.run("dvc", "metrics", "diff", "--json"))
+    (changes,) = changes.values()
+    old = before["sub_ensemble"]["validation_loss"]
+    assert changes["sub_ensemble"]["old"] == pytest.approx(old, abs=1e-5)
+    assert "base" not in changes
     study.commit()
 
 
@@ -94,6 +107,59 @@ def test_a_change_to_a_method_that_does_not_ship_leaves_the_export(study):
     assert study.repro() == {"train@sub_ensemble", "evaluate", "plot"}
     study.run("git", "checkout", ".")
     study.run("dvc", "checkout", "--force")
+
+
+def test_a_sweep_trains_the_most_heads_once_and_leaves_the_study_as_it_was(study, tmp_path):
+    before, runs = file_hashes(study.folder / "build"), len(study.runs())
+    key, metrics = "methods.sub_ensemble.heads", study.json("reports/metrics.json")["sub_ensemble"]
+    said = study.run("uqstudy", "sweep", f"{key}=1,7,4", "-o", str(tmp_path))
+    assert re.findall("heads=.*: trained .*", said) == ["heads=7: trained sub_ensemble"]
+    assert (study.run("git", "status", "--short"), file_hashes(study.folder / "build")) == (
+        "",
+        before,
+    )
+    assert {path.name for path in tmp_path.iterdir()} == {"sweep.html", "sweep.png", "sweep.csv"}
+    table = pd.read_csv(tmp_path / "sweep.csv", index_col="value")
+    assert (list(table.index), list(table.columns[:2])) == (
+        [1, 7, 4],
+        ["method", "validation_loss"],
+    )
+    for name in ("validation_loss", "nll", "epistemic", "predict_flops", "train_flops"):
+        assert table[name][4] == pytest.approx(metrics[name], rel=1e-3)
+    assert table["nll"][1] == pytest.approx(study.json("reports/metrics.json")["base"]["nll"])
+    assert len(study.runs()) == runs + 3
+    assert {run.data.params["method.heads"] for run in study.runs()[:3]} == {"1", "4", "7"}
+    for run in study.runs()[:3]:
+        study.client().delete_run(run.info.run_id)
+
+
+def test_a_sweep_of_any_key_reuses_what_dvc_has_run(study, tmp_path):
+    said = study.run("uqstudy", "sweep", "network.hidden=[16,16],[4,4]", "-o", str(tmp_path))
+    assert re.findall("trained .*", said) == ["trained nothing", "trained base and sub_ensemble"]
+    table = pd.read_csv(tmp_path / "sweep.csv", index_col=["value", "method"])
+    assert table["nll"]["[16, 16]", "base"] == pytest.approx(
+        study.json("reports/metrics.json")["base"]["nll"]
+    )
+    assert table["parameters"]["[4, 4]", "base"] < table["parameters"]["[16, 16]", "base"]
+    for run in study.runs()[:4]:
+        study.client().delete_run(run.info.run_id)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("methods.sub_ensemble.heds=1,2", "Did you mean 'heads'"),
+        ("methods.sub.heads=1,2", "the study has no method 'sub'"),
+        ("training.lr=0.1,fast", "training.lr: should be a valid number. It is 'fast'"),
+        ("methods.sub_ensemble.head_layers=1,9", "head_layers: should be from 1 to 2"),
+        ("training.lr=", "should be a key and its values"),
+    ],
+)
+def test_a_bad_sweep_trains_nothing(study, setting, message, monkeypatch, capsys):
+    monkeypatch.chdir(study.folder)
+    with pytest.raises(SystemExit, match=message):
+        main(["sweep", setting])
+    assert not (capsys.readouterr().out or Path("sweep").exists())
 
 
 def test_plots(study):

@@ -26,6 +26,31 @@ def check(tmp_path, monkeypatch):
     [
         ("training: {epocs: 3}", "training.epocs: unknown setting. Did you mean 'epochs'?"),
         ("training: {lr: fast}", "training.lr: should be a valid number. It is 'fast'."),
+        ("training: {lr: {tune: []}}", "training.lr: should list at least one candidate"),
+        (
+            "training: {lr: {tune: [0.1, fast]}}",
+            "training.lr: should be a valid number. It is 'fast'.",
+        ),
+        ("training: {batch_size: auto}", "training.batch_size: should be a valid integer"),
+        ("tune: {candidats: 3}", "tune.candidats: unknown setting"),
+        ("methods: {bnn: {beta: {tune: 3}}}", "methods.bnn.beta: should list at least one"),
+        ("methods: {forest: {trees: {tune: [5, 0]}}}", "methods.forest.trees: should be greater"),
+        (
+            "methods: {sub_ensemble: {head_layers: {tune: [1, 9]}}}",
+            "sub_ensemble.head_layers: should be from 1 to 2",
+        ),
+        (
+            "{network: {hidden: {tune: [[4], []]}}, methods: {mc_dropout: {}}}",
+            "methods.mc_dropout.kind: mc_dropout finds no place",
+        ),
+        (
+            "{data: {source: cifar10}, training: {input_noise: 0.1}}",
+            "training.input_noise: applies to tables",
+        ),
+        (
+            "data: {source: cifar10, unfamiliar_path: {a b: x}}",
+            "data.unfamiliar_path: the name 'a b'",
+        ),
         ("training: {lr: .nan}", "training.lr: should be"),
         ("repeats: true", "repeats: should be a valid integer"),
         ("version: 3", "version: is 3, and this uqstudy reads up to 2"),
@@ -116,8 +141,8 @@ def test_a_method_overrules_single_training_settings(tmp_path):
         ("report/figures/style.py", {"plot"}),
         ("report/document.css", {"plot"}),
         ("evaluation/repeat.py", {"evaluate"}),
-        ("training/objective.py", {"embed", "base", "evaluate", "export"}),
-        ("data/images/corruptions.py", {"embed", "prepare", "base", "evaluate", "export"}),
+        ("training/objective.py", {"embed", "tune", "base", "evaluate", "export"}),
+        ("data/images/corruptions.py", {"embed", "prepare", "tune", "base", "evaluate", "export"}),
     ],
 )
 def test_an_edit_to_the_code_changes_the_plans_of_the_stages_that_run_it(

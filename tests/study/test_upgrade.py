@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
+from studies import Study
 
 from uqstudy.cli import main
 from uqstudy.files.hashes import file_hash
@@ -40,7 +41,11 @@ def test_it_gives_todays_pipeline_and_the_same_settings_once(study, capsys):
     (study / "pipeline/plot.py").unlink()
     main(["upgrade", str(study)])
     assert "params.yaml: set version to 2" in capsys.readouterr().out
-    assert as_sets(yaml.load(study / "dvc.yaml")) == as_sets(yaml.load(ROOT / "dvc.yaml"))
+    today = yaml.load(ROOT / "dvc.yaml")
+    evaluate = today["stages"]["evaluate"]  # an upgraded study keeps the metrics that it shows
+    evaluate["metrics"] = [evaluate["outs"].pop()]
+    assert as_sets(yaml.load(study / "dvc.yaml")) == as_sets(today)
+    assert (study / "pipeline/tune.py").read_text() == (ROOT / "pipeline/tune.py").read_text()
     assert (study / "pipeline/plot.py").read_text() == (ROOT / "pipeline/plot.py").read_text()
     assert read_settings(study / "params.yaml") == before.model_copy(update={"version": 2})
     assert yaml.load(study / "params.yaml")["evaluation"] == before.evaluation.model_dump()
@@ -83,3 +88,18 @@ def test_what_it_cannot_carry_over_is_named(study, name, old, new, message):
     with pytest.raises(SystemExit, match=message):
         main(["upgrade", str(study)])
     assert file_hash(study) == before
+
+
+@pytest.mark.parametrize(
+    "change", [{"training__lr": "auto"}, {"methods__swag__lr": {"tune": [0.1]}}]
+)
+@pytest.mark.parametrize("study", ["study_with_folds"], indirect=True)
+def test_tuning_takes_an_upgrade_and_the_old_autos_do_not(study, change):
+    own = Study.at(study)
+    own.set(methods__laplace={"prior_precision": "auto"}, methods__swag__lr="auto")
+    own.stages("check")
+    own.set(**change)
+    with pytest.raises(SystemExit, match=r"lr: asks for tuning.*Run `uqstudy upgrade`"):
+        own.stages("check")
+    main(["upgrade", str(study)])
+    own.stages("check")

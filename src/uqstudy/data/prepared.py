@@ -34,6 +34,7 @@ class Summary(Options):
     true_nll: float | None = None  # of the test rows, where the density is known
     novel: dict[str, str] = {}  # where each set of novel rows is from
     time: str | None = None  # the column that the rows were split by
+    held_out_of_test_file: bool = False  # the validation and calibration rows too
     public: bool = False  # whether the rows are built in, and so may be shown anywhere
     dated: bool = False  # whether that column holds dates, and not numbers
 

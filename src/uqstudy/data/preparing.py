@@ -99,9 +99,15 @@ def with_columns(
     tables = tables_of(source or read_source(settings), settings)
 
     def with_cells(part: str, rows: Rows) -> Rows:
-        table = tables[-1 if part == "test" else 0]
-        places = np.searchsorted(table.lines, rows.number)
-        return replace(rows, cells={n: as_text(table[n][places]).astype(object) for n in names})
+        first = 0 if part == "test" else len(rows)  # the rows from here on are of the last table
+        if data.summary.held_out_of_test_file:
+            first = len(data.train) if part == "pool" else 0
+        numbers = zip((tables[0], tables[-1]), np.split(rows.number, [first]), strict=True)
+        own = [table.take(np.searchsorted(table.lines, lines)) for table, lines in numbers]
+        cells = {
+            n: np.concatenate([as_text(table[n]) for table in own]).astype(object) for n in names
+        }
+        return replace(rows, cells=cells)
 
     return data.with_each(with_cells)
 

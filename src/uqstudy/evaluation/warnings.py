@@ -66,7 +66,7 @@ def _early_overfitting(methods: dict[str, MethodResults]) -> list[str]:
     first = next(iter(early.values()))
     return [
         f"The validation loss of {listed(list(early))} climbs early: it is lowest by epoch "
-        f"{1 + first.validation.index(min(first.validation))} of {len(first.validation)}, so most "
+        f"{first.best_epoch} of {len(first.validation)}, so most "
         "of the training overfits. Lower training.epochs, or raise network.dropout."
     ]
 

@@ -26,7 +26,7 @@ class Bnn(Method):
     kind: str = "bnn"
     samples: Members = Field(30, description="networks drawn for prediction")
     prior_sd: float = Field(1.0, gt=0, description="of each weight's zero-mean Gaussian prior")
-    beta: Annotated[float, Auto(0.1, 0.01, 0.001)] = Field(
+    beta: Annotated[float, Auto(0.01, 0.001)] = Field(
         0.01, ge=0, description="weight of the KL term; 1 is the exact ELBO"
     )
 

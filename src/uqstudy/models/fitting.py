@@ -18,6 +18,7 @@ from uqstudy.models.predictor import TrainedMethod
 from uqstudy.networks.custom import Custom, Factory
 from uqstudy.networks.layers import replace_layers
 from uqstudy.networks.stack import MemberDropout, Stack
+from uqstudy.options import BASE
 from uqstudy.training.batches import AugmentedImages, Batch, BatchSource
 from uqstudy.training.context import FitContext, seeded, with_kept
 from uqstudy.training.executor import Executor, LocalExecutor
@@ -84,7 +85,7 @@ def fit_candidates(
     repeats: int,
     executor: Executor,
     factory: Factory | None,
-) -> list[list[Model] | None]:
+) -> list[TrainedMethod | None]:
     """Trains each candidate's repeats of the base network, all as the members of one stack.
 
     The candidates may differ only in `STACKED_SETTINGS`. They share their seeds, so that less luck
@@ -108,16 +109,17 @@ def fit_candidates(
     stack, seeds = Stack.of(networks).to(executor.device), context.seeds(TUNING_PHASE) * count
     with seeded(seed):
         result = executor.run(TrainingTask(TUNING_PHASE, StandardLoop, objective, stack, seeds))
-    stacks, found = with_kept(stack, result).split(repeats), list[list[Model] | None]()
+    stacks, found = with_kept(stack, result).split(repeats), list[TrainedMethod | None]()
     for number, ((spec, _), own) in enumerate(zip(candidates, stacks, strict=True)):
         try:
-            result.curve(TUNING_PHASE, slice(number * repeats, (number + 1) * repeats))
+            curve = result.curve(TUNING_PHASE, slice(number * repeats, (number + 1) * repeats))
         except Diverged:
             found.append(None)
         else:
             validation = (_validation_of(repeat, rows, plan) for repeat in range(repeats))
             pairs = zip(own.split(1), validation, strict=True)
-            found.append([combine_members(spec, member, *held) for member, held in pairs])
+            models = [combine_members(spec, member, *held) for member, held in pairs]
+            found.append(TrainedMethod(BASE, spec.output.kind, models, History(curves=[curve])))
     return found
 
 

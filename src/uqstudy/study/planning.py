@@ -43,6 +43,11 @@ def preflight(settings: Settings) -> list[str]:
         _check_names(settings)
     notes = check_study(settings, target, inputs)
     check_executor(settings.compute)
+    if settings.recipe_config().weights and not settings.data.test_path:
+        notes.append(
+            "network.weights takes all rows to be new to that network. If it trained on them, name "
+            "rows that it has not seen in data.test_path."
+        )
     return notes
 
 
@@ -158,7 +163,12 @@ def plans(settings: Settings) -> dict[str, dict[str, Any]]:
         unwatched.append(checksum(Path(data.encoder)))
     stages: dict[str, dict[str, Any]] = {
         "embed": {"data": data.model_dump(exclude={"split"}), "files": unwatched},
-        "prepare": {"data": data.model_dump(), "seed": settings.seed, "files": unwatched},
+        "prepare": {
+            "data": data.model_dump(),
+            "seed": settings.seed,
+            "files": unwatched,
+            "unseen_only": bool(recipe.weights and data.test_path),
+        },
         "tune": _training(recipe) if recipe.candidates else {"config": None},
         **{f"train/{key}": _training(config) for key, config in run_configs.items()},
         "evaluate": {

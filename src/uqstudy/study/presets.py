@@ -162,7 +162,7 @@ def for_images(images: int, size: int) -> Raw:
             "weight_decay": AUTO if tuned else 0.1,
             "keep": "calibrated",
         },
-        "tune": {"candidates": max(3, candidates), "epochs": epochs, "repeats": 1},
+        "tune": {"candidates": max(3, candidates), "epochs": epochs, "folds": 1},
         "methods": methods,
     }
 
@@ -193,8 +193,8 @@ def _batch_size(rows: int, largest: int) -> int:
 
 def _budget(rows: int, epochs: int, candidates: int) -> Raw:
     """Each of five folds validates on a quarter as many rows as it trains on."""
-    repeats = max(1, min(5, round(JUDGING_ROWS / (rows / 4))))
-    return {"candidates": candidates, "epochs": epochs, "repeats": repeats}
+    folds = max(1, min(5, round(JUDGING_ROWS / (rows / 4))))
+    return {"candidates": candidates, "epochs": epochs, "folds": folds}
 
 
 def _with(methods: Raw, *changes: Raw) -> Raw:

@@ -147,7 +147,7 @@ class Settings(Options):
 
     def recipe_config(self) -> RunConfig:
         """The base network, with the candidates of `network` and `training` as its own."""
-        own = {"from_recipe": [], "candidates": self._recipe, "tune": self.tune}
+        own = {"from_recipe": [], "candidates": self._recipe, "tune": self.tune, "repeats": 1}
         return self._network_config(BASE, Overrides(kind=BASE)).model_copy(update=own)
 
     @property

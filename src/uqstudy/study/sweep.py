@@ -26,6 +26,7 @@ from uqstudy.report.sweep_page import (
     write_sweep,
 )
 from uqstudy.study.comparing import PlannedComparison
+from uqstudy.study.folder import round_trip
 from uqstudy.study.layout import PARAMS, STAGES
 from uqstudy.study.planning import check_tune_stage, preflight
 from uqstudy.study.run_config import RunConfig
@@ -110,7 +111,7 @@ def _results(
     sizes = _sizes(key, method, settings) if method else {}
     for label in [max(sizes, key=sizes.__getitem__)] if sizes else params:
         keys = [BASE, method] if method else list(settings[label].run_configs())
-        YAML(typ="safe", pure=True).dump(params[label], PARAMS)
+        round_trip().dump(params[label], PARAMS)
         ran = dvc("repro", "train_base", *(f"train@{own}" for own in keys[1:]))
         names = re.findall(r"Running stage 'train[_@](.*)'", ran)
         print(f"{key}={label}: trained {listed(names) or 'nothing'}", flush=True)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqstudy.data.prepared import Prepared
+from uqstudy.data.splitting import SplitPlan, most_folds
 from uqstudy.evaluation.probes import rows_to_predict
 from uqstudy.files.cache import Cache
 from uqstudy.models.forecast import Forecast, detrended
@@ -27,6 +28,8 @@ from uqstudy.study.tuning.trials import Tuner
 from uqstudy.training.executor import Executor, LocalExecutor
 from uqstudy.training.history import Trial, best_trial
 
+STEADY_ROWS, FOLDS = 1000, 5
+
 
 def tune(
     config: RunConfig, data: Prepared, executor: Executor | None = None, cache: Cache | None = None
@@ -34,9 +37,12 @@ def tune(
     """Tries the candidates of `Settings.recipe_config`."""
     if not config.candidates:
         return []
+    few = len(data.plan.folds[0].validation) < STEADY_ROWS and config.tune.folds > 1
     if data.plan.origins:
-        data, trends = detrended(data, shape_of(data)[1], 1)
-        config = config.with_values({"repeats": len(trends)})
+        data, _ = detrended(data, shape_of(data)[1], 1)
+    elif few and not (data.plan.out_of_fold or data.summary.time):
+        data = replace(data, plan=_folds_in_place_of_a_holdout(data, config.seed))
+    config = config.with_values({"repeats": len(data.plan.folds)})
     with errors_under_key(BASE):
         return Tuner(config, data, executor or LocalExecutor(), cache or Cache()).run()
 
@@ -91,6 +97,12 @@ def train_all(
     for key, config in configs.items():
         trained[key] = train(config, data, LocalExecutor(memory=memory), trained.get(BASE), recipe)
     return trained
+
+
+def _folds_in_place_of_a_holdout(data: Prepared, seed: int) -> SplitPlan:
+    """A few validation rows would choose a recipe mostly by luck."""
+    folds = min(FOLDS, most_folds(data.pool.y, None, data.pool.group)[0])
+    return SplitPlan.of(data.pool, folds, seed) if folds > 1 else data.plan
 
 
 def _best_fit(tuner: Tuner) -> TrainedMethod:

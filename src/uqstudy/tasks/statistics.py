@@ -11,6 +11,7 @@ from uqstudy.options import Options
 
 Values = NDArray[np.float64]
 CONFIDENCE_BINS = 10
+FAR_TAIL = 0.9999  # about where a test decides, once it is corrected for a study's comparisons
 
 
 def reliability(confidence: Values, right: Values) -> tuple[Values, Values, Values]:
@@ -110,7 +111,7 @@ def combined_margin(*errors: StandardError | None) -> float | None:
     """The same for a mean that has several independent sources of error."""
     from scipy.special import stdtrit
 
-    total = _combined(errors)
+    total = _combined(errors, 0.975)
     return float(stdtrit(total[1], 0.975) * total[0]) if total else None
 
 
@@ -118,18 +119,25 @@ def p_value(mean: float, *errors: StandardError | None) -> float:
     """Of the two-sided t-test that the true mean is 0."""
     from scipy.special import stdtr
 
-    if (total := _combined(errors)) is None or not mean:
+    if (total := _combined(errors, FAR_TAIL)) is None or not mean:
         return 1.0
     return float(2 * stdtr(total[1], -abs(mean) / total[0])) if total[0] else 0.0
 
 
-def _combined(errors: Sequence[StandardError | None]) -> tuple[float, float] | None:
-    """Adds the variances, with the degrees of freedom of Welch and Satterthwaite."""
+def _combined(errors: Sequence[StandardError | None], level: float) -> tuple[float, float] | None:
+    """Adds the variances, and pools the degrees of freedom as Welch's test does.
+
+    A few reruns often understate their spread, so each source counts by its margin at `level`.
+    """
+    from scipy.special import stdtrit
+
     if not (known := [own for own in errors if own]):
         return None
-    if not (size := math.hypot(*(own.size for own in known))):
+    sizes, freedoms = np.array(known).T
+    if not sizes.any():
         return 0.0, 1.0
-    return size, 1 / sum((own.size / size) ** 4 / own.degrees_of_freedom for own in known)
+    shares = np.square(stdtrit(freedoms, level) * sizes / sizes.max())
+    return math.hypot(*sizes), float(shares.sum() ** 2 / (shares**2 / freedoms).sum())
 
 
 def clear_by_holm(p_values: Sequence[float]) -> list[bool]:

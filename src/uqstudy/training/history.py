@@ -18,10 +18,14 @@ class LossCurve(BaseModel):
     kept_epoch: int | None = None  # the members' median, counted from 1. None for SWAG's phase
 
     @property
+    def best_epoch(self) -> int:
+        return 1 + self.validation.index(min(self.validation))
+
+    @property
     def overfits_early(self) -> bool:
         """Whether the validation loss was lowest in the first tenth, and then clearly rose."""
         lowest = min(self.validation)
-        early = self.validation.index(lowest) < len(self.validation) // 10
+        early = self.best_epoch <= len(self.validation) // 10
         return early and self.validation[-1] > lowest + max(0.02, 0.1 * abs(lowest))
 
     def check_for_divergence(self, untrained: float) -> None:
@@ -47,6 +51,7 @@ class Trial(BaseModel):
 
     values: dict[str, Any]  # by keys such as `training.lr` and `method.beta`
     loss: float | None  # calibrated, on all folds' validation rows. None if it diverged
+    best_epoch: int | None = None  # of the folds' mean learning curve, for a recipe
     predict_flops: int | None
     seconds: float
 

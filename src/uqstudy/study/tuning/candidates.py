@@ -16,8 +16,8 @@ from uqstudy.training.history import Trial
 
 Candidate = dict[str, Any]  # a value for each searched setting, by its name
 EPOCHS = "training.epochs"
-# Of `tune.epochs`: all candidates train for the first share, and the finalists for the others.
-EPOCH_SHARES, FINALISTS = (1 / 3, 1, 1 / 9), 2
+LENGTH_STEP, FINALISTS = 3, 2  # all candidates first train for a third of `tune.epochs`
+STILL_IMPROVING = 0.6  # the share of its epochs after which a candidate's best one must come
 # Recipes that suit different kinds of table, the most widely useful first.
 RECIPE_SETTINGS = (
     *("training.lr", "training.weight_decay", "network.dropout"),
@@ -71,14 +71,20 @@ def first_candidates(config: MethodConfig, target: Target, inputs: InputSpec) ->
 
 
 def other_lengths(config: MethodConfig, trials: Sequence[Trial]) -> list[Candidate]:
-    """The best candidates so far, with longer and shorter trainings."""
+    """The best candidates so far, trained longer if they still improved and else more briefly."""
     if config.candidates.get(EPOCHS) != AUTO:
         return []
     finished = sorted(
         (own for own in trials if own.loss is not None), key=lambda own: own.loss or 0
     )
-    lengths = _lengths(config)[1:]
-    return [own.values | {EPOCHS: epochs} for own in finished[:FINALISTS] for epochs in lengths]
+    first, longest = _first_length(config), config.tune.epochs
+    found = []
+    for trial in finished[:FINALISTS]:
+        lengths = [longest, math.ceil(first / LENGTH_STEP)]
+        if trial.best_epoch:
+            lengths = lengths[:1] if trial.best_epoch > STILL_IMPROVING * first else lengths[1:]
+        found += [trial.values | {EPOCHS: own} for own in lengths if own != first]
+    return found
 
 
 def listed_candidates(config: MethodConfig) -> Iterator[Candidate]:
@@ -92,7 +98,7 @@ def _values(config: MethodConfig, name: str, target: Target, inputs: InputSpec) 
     if isinstance(listed := config.candidates[name], list):
         return [own for place, own in enumerate(listed) if own not in listed[:place]]
     if name == EPOCHS:
-        return _lengths(config)[:1]
+        return [_first_length(config)]
     block, _, key = name.partition(".")
     settings = getattr(config, block)
     auto, default = auto_of(type(settings), key), getattr(settings, key)
@@ -105,8 +111,8 @@ def _values(config: MethodConfig, name: str, target: Target, inputs: InputSpec) 
     return usable or [default]
 
 
-def _lengths(config: MethodConfig) -> list[int]:
-    return list(dict.fromkeys(max(1, round(share * config.tune.epochs)) for share in EPOCH_SHARES))
+def _first_length(config: MethodConfig) -> int:
+    return math.ceil(config.tune.epochs / LENGTH_STEP)
 
 
 def _works(config: RunConfig, target: Target, inputs: InputSpec) -> bool:

@@ -14,7 +14,7 @@ Candidates = dict[str, list[Any] | Literal["auto"]]  # by setting
 class Tune(Options):
     candidates: int = Field(16, ge=1, le=256, description="the most that one search tries")
     epochs: int = Field(60, ge=1, le=100_000, description="the most that `epochs: auto` may take")
-    repeats: int = Field(5, ge=1, le=100, description="or folds, that judge a candidate; at most")
+    folds: int = Field(5, ge=1, le=100, description="how many folds judge a candidate, at most")
 
 
 class Searchable(Options):

@@ -27,7 +27,6 @@ from uqstudy.tasks.task import joined
 from uqstudy.training.executor import Executor
 from uqstudy.training.history import Trial
 
-Scored = tuple[Sequence[Predictor], float | None]  # a candidate's repeats, and its loss
 Fit = Callable[[MethodConfig, Executor], TrainedMethod]
 
 
@@ -85,31 +84,42 @@ class Tuner:
         )
         sizes = {f"method.{n}": fields[n].default for n in counts if not fields[n].is_required()}
         return config.with_values(
-            sizes | values | {"repeats": min(config.repeats, config.tune.repeats)}
+            sizes | values | {"repeats": min(config.repeats, config.tune.folds)}
         )
 
     def _try(self, candidates: list[Candidate], executor: Executor) -> list[Trial]:
         start, configs = time.perf_counter(), list(map(self._config_of, candidates))
         found = (
-            [self._alone(self.fit, configs[0], executor)]
+            [_fitted(self.fit, configs[0], executor)]
             if self.fit
             else self._stacked(configs, executor)
         )
+        losses = [calibrated_loss(own.models, self.data) if own else None for own in found]
         seconds = (time.perf_counter() - start) / len(candidates)
+        if (
+            self.fit
+            and found[0]
+            and (loss := losses[0]) is not None
+            and (not self.leader or loss < self.leader.loss)
+        ):
+            self.leader = Leader(loss, configs[0], found[0])
         return [
             Trial(
                 values=values,
                 loss=loss,
-                predict_flops=models[0].costs().predict_flops if models else None,
+                best_epoch=own.history.curves[0].best_epoch if own and not self.fit else None,
+                predict_flops=own.models[0].costs().predict_flops if own else None,
                 seconds=seconds,
             )
-            for values, (models, loss) in zip(candidates, found, strict=True)
+            for values, own, loss in zip(candidates, found, losses, strict=True)
         ]
 
-    def _stacked(self, configs: list[MethodConfig], executor: Executor) -> list[Scored]:
+    def _stacked(
+        self, configs: list[MethodConfig], executor: Executor
+    ) -> list[TrainedMethod | None]:
         networks = [own for own in configs if isinstance(own, RunConfig)]
         first, shape, pool = networks[0], shape_of(self.data), self.data.pool
-        found = fit_candidates(
+        return fit_candidates(
             [(own.spec(*shape), own.training) for own in networks],
             (torch.from_numpy(pool.x), torch.from_numpy(pool.y)),
             self.data.plan,
@@ -118,17 +128,13 @@ class Tuner:
             executor=executor,
             factory=first.factory(),
         )
-        return [(own, calibrated_loss(own, self.data)) if own else ([], None) for own in found]
 
-    def _alone(self, fit: Fit, config: MethodConfig, executor: Executor) -> Scored:
-        try:
-            trained = fit(config, executor)
-        except Diverged:
-            return [], None
-        loss = calibrated_loss(trained.models, self.data)
-        if loss is not None and (self.leader is None or loss < self.leader.loss):
-            self.leader = Leader(loss, config, trained)
-        return trained.models, loss
+
+def _fitted(fit: Fit, config: MethodConfig, executor: Executor) -> TrainedMethod | None:
+    try:
+        return fit(config, executor)
+    except Diverged:
+        return None
 
 
 def calibrated_loss(models: Sequence[Predictor], data: Prepared) -> float | None:
