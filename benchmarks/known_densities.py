@@ -13,7 +13,7 @@ from tabulate import tabulate
 from uqstudy.data.builtin import gap_truth, two_modes
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.preparing import prepare
-from uqstudy.data.tables.columns import NumberColumn
+from uqstudy.data.tables.columns.number import NumberColumn
 from uqstudy.methods import METHODS
 from uqstudy.models.network_model import Model
 from uqstudy.options import parse

@@ -23,7 +23,7 @@ EVALUATION_KEYS = ("coverage", "coverage_by", "max_error", "costs", "min_recall"
 ALERT = 3  # the exit code of `monitor`. An error gives 1, and wrong usage 2
 DATA_KEYS = (
     *("path", "test_path", "target", "task", "group", "time", "columns", "hold_out"),
-    *("unfamiliar_path", "encoder", *PARSE_OPTIONS),
+    *("unfamiliar_path", "encoder", "missing", *PARSE_OPTIONS),
 )
 
 
@@ -82,6 +82,12 @@ def _parser() -> ArgumentParser:
     init.add_argument("--target", metavar="COLUMN", help="the column to predict")
     init.add_argument("--test-data", dest="test_path", metavar="PATH", help="separate test data")
     init.add_argument("--task", choices=["classification", "regression"], help="else inferred")
+    init.add_argument(
+        "--missing",
+        action="append",
+        metavar="VALUE",
+        help="in the target, stands for a gap; or none",
+    )
     init.add_argument("--group", metavar="COLUMN", help="keep its values within one split; or none")
     init.add_argument("--time", metavar="COLUMN", help="test on the latest rows by it; or none")
     init.add_argument(
@@ -105,7 +111,9 @@ def _parser() -> ArgumentParser:
         "-o", "--output", type=Path, default=Path("sweep"), help="the folder to write"
     )
 
-    predict = _export_command(commands, _predict, "score new rows with an export", "the CSV file")
+    predict = _export_command(
+        commands, _predict, "score new rows with an export", "the CSV or Parquet file"
+    )
     monitor = _export_command(
         commands, _monitor, "check whether an export still holds; exits 3 if not", "the folder"
     )
@@ -135,7 +143,9 @@ def _parser() -> ArgumentParser:
     for command in (init, predict, monitor, recalibrate):
         command.add_argument("--encoding", help="such as cp1252; else detected")
         command.add_argument("--decimal", choices=["point", "comma"], help="how to read 1.234")
-        command.add_argument("--date-order", choices=["dmy", "mdy"], help="how to read 01/02/2024")
+        command.add_argument(
+            "--date-order", choices=["dmy", "mdy", "ymd"], help="how to read 01/02/24"
+        )
         command.add_argument(
             "--no-header", dest="header", action="store_const", const=False, help="row 1 is data"
         )
@@ -157,7 +167,7 @@ def _export_command(
 
 
 def _init(options: Namespace) -> None:
-    from uqstudy.data.tables.frames import parquet_files
+    from uqstudy.data.tables.parquet import parquet_files
     from uqstudy.study import drafting, folder
 
     given = {key: getattr(options, key) for key in DATA_KEYS if getattr(options, key) is not None}

@@ -21,7 +21,7 @@ from uqstudy.data.preparing import prepare, with_columns
 from uqstudy.data.settings import DataSettings
 from uqstudy.data.tables.frames import from_frame
 from uqstudy.data.tables.labelled import LabelledTable, describe_columns
-from uqstudy.data.tables.table import cell_text, text_cells
+from uqstudy.data.tables.table import cell_text, rows_named, text_cells
 from uqstudy.data.tables.totals import without_totals
 from uqstudy.errors import SettingError, UserError
 from uqstudy.evaluation.comparison import compare
@@ -137,7 +137,7 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
         split = {"folds": self.folds, "calibration": self.calibration, "test": 0.0}
         split = {key: own for key, own in split.items() if own is not None}
-        found, raw, notes = table_recipe(source, requested, split, seed)
+        found, raw, notes, _ = table_recipe(source, requested, split, seed)
         for name in ("network", "training", "tune"):
             raw[name] |= getattr(self, name) or {}
         if kind != BLEND:
@@ -159,23 +159,35 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         return parse(Settings, raw), notes
 
     def _frame(self, X: Any, reset: bool = False) -> pd.DataFrame:
-        """Checks the rows as scikit-learn does. Columns without names are x0, x1 and so on."""
+        """A data frame's columns go by name. Those of an array are x0, x1 and so on."""
         if not reset:
             check_is_fitted(self)
         if isinstance(X, pd.DataFrame):
-            frame = validate_data(self, X, reset=reset, skip_check_array=True)
+            if reset:
+                validate_data(self, X, skip_check_array=True)
+                self._names, self._by_name = list(map(str, X.columns)), True
+            if self._by_name:
+                return X
+            X = X.sort_index(axis=1) if X.columns.dtype.kind == "i" else X
+            frame = validate_data(self, X, reset=False, skip_check_array=True)
         else:
             rows = np.array(X, dtype=object) if isinstance(X, list | tuple) else X
             array = validate_data(self, rows, reset=reset, dtype=None, ensure_all_finite=False)
             frame = pd.DataFrame(array).infer_objects()
-        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(frame.shape[1])])
-        return frame.set_axis(names, axis=1)
+            if reset:
+                self._names, self._by_name = [f"x{place}" for place in frame.columns], False
+        return frame.set_axis(self._names, axis=1)
 
     def _answer(self, X: Any, read_off: Callable[[Any], torch.Tensor]) -> NDArray[Any]:
         """Joins what `read_off` takes from the `Answers` for each chunk of rows."""
         if not len(frame := self._frame(X)):
             raise UserError("X has no rows.")
         (rows,) = self.export_.reader().read(frame)
+        if rows.skipped is not None and rows.skipped.any():  # an array of answers can have no gap
+            named = rows_named(rows.number[rows.skipped])
+            warnings.warn(
+                f"X has totals or units in {named}. Ignore the answer there.", stacklevel=3
+            )
         return np.concatenate(list(map(read_off, self.export_.answers(rows))))
 
 

@@ -18,7 +18,7 @@ from torch.nn import functional as F
 
 from uqstudy.data.prepared import AnySchema
 from uqstudy.data.rows import Rows
-from uqstudy.data.tables.columns import Status
+from uqstudy.data.tables.columns.column import Status
 from uqstudy.data.tables.schema import Schema
 
 RIDGE = 0.01  # added to each variance, so that a direction without any does not dominate

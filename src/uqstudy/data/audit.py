@@ -1,5 +1,6 @@
 """Warnings about data that would make a study look better than the model is."""
 
+import re
 from itertools import islice
 
 import numpy as np
@@ -7,20 +8,20 @@ from numpy.typing import NDArray
 
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.rows import Rows
-from uqstudy.data.tables.columns import NumberColumn
+from uqstudy.data.tables.columns.column import Status
+from uqstudy.data.tables.columns.number import NumberColumn
 from uqstudy.data.tables.schema import Schema
 from uqstudy.data.tables.table import Table, rows_named
 from uqstudy.data.ties import step_between
 from uqstudy.options import listing
 
-LEAK_SCORE = 0.995
 COMMON = 0.05  # a share of the rows
-ROWS_EXAMINED = 10_000
 MIN_CLASS_ROWS, MAX_COLUMNS_NAMED = 5, 10
 WILD_GAP, MIN_USUAL_VALUES = 10, 10
+_NINES = re.compile(r"-?9{3,}(\.9+)?|-99")
 
 
-def audit_table(data: Prepared, table: Table, rows: Rows) -> list[str]:
+def audit_table(data: Prepared, table: Table, rows: Rows, leaks: list[str]) -> list[str]:
     """`rows` are all the rows of the `table`, encoded."""
     schema, classes = data.schema, data.schema.classes
     assert isinstance(schema, Schema)
@@ -29,46 +30,23 @@ def audit_table(data: Prepared, table: Table, rows: Rows) -> list[str]:
         if type(column) is NumberColumn:
             numbers[column.name] = column.values(rows.x[:, place.start].astype(np.float64))
     wild = filter(None, (wild_values(table, name, values) for name, values in numbers.items()))
-    inputs = {name: own for name, own in schema.places.items() if schema.roles[name] != "text"}
+    leaking = (
+        f"Column '{name}' alone gives the target away. If it will not be known when you predict, "
+        "set it to ignored in data.columns."
+        for name in leaks
+    )
     return [
         *islice(wild, MAX_COLUMNS_NAMED),
-        *leaking_columns(data.training_rows(0), data.validation_rows(0), inputs),
+        *leaking,
         *repeated_rows(data, "remove them, or split by data.group"),
         *(rare_classes(data, classes) if classes else ties(data.train, schema.target)),
     ]
 
 
-def leaking_columns(train: Rows, validation: Rows, inputs: dict[str, slice]) -> list[str]:
-    """Warns of columns that alone predict the validation targets almost perfectly."""
-    from scipy.stats import rankdata
-    from sklearn.metrics import r2_score, recall_score
-    from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-
-    real = train.y.dtype.kind == "f"
-    train, validation = train.sample(ROWS_EXAMINED), validation.sample(ROWS_EXAMINED)
-    x, y, held_x, held_y = train.x, train.y, validation.x, validation.y
-    if real:  # as ranks, so that a long tail does not decide the score
-        ranks = rankdata(np.concatenate([y, held_y]))
-        y, held_y = ranks[: len(y)], ranks[len(y) :]
-    notes = []
-    for name, columns in inputs.items() if len(inputs) > 1 else ():
-        tree = (DecisionTreeRegressor if real else DecisionTreeClassifier)(random_state=0)
-        guess = tree.set_params(max_depth=12).fit(x[:, columns], y).predict(held_x[:, columns])
-        if real:
-            score = r2_score(held_y, guess)
-        else:
-            score = recall_score(held_y, guess, labels=np.unique(held_y), average="macro")
-        if score >= LEAK_SCORE and held_y.min() < held_y.max():
-            notes.append(
-                f"Column '{name}' alone gives the target away. If it will not be known when you "
-                "predict, set it to ignored in data.columns."
-            )
-    return notes
-
-
 def repeated_rows(data: Prepared, remedy: str) -> list[str]:
     """Warns of held-out rows that equal a training row."""
-    known = set(_hashes(train := data.train))
+    train = data.train  # rare levels share a code, so rows that have one only seem equal
+    known = set(_hashes(train.take(~(train.status == Status.RARE_LEVEL).any(1))))
     parts = data.pool.take(slice(len(train), None)), data.calibration, data.test
     held_out = [own for part in parts for own in _hashes(part)]
     repeats = sum(h in known for h in held_out)
@@ -94,7 +72,16 @@ def rare_classes(data: Prepared, classes: list[str]) -> list[str]:
 
 
 def wild_values(table: Table, name: str, values: NDArray[np.float64]) -> str | None:
-    """Names the rows that lie ten times as far from the median as all the others.
+    if not (wild := far_from_the_rest(values)).any():
+        return None
+    return (
+        f"'{name}' has values far from all its others in "
+        f"{rows_named(table.lines[wild])}. If they stand for gaps or are totals, empty those cells."
+    )
+
+
+def far_from_the_rest(values: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Which values lie ten times as far from the median as all others, or are nines set apart.
 
     A long tail has no such gap. A code for a missing value, or a total, does.
     """
@@ -102,13 +89,13 @@ def wild_values(table: Table, name: str, values: NDArray[np.float64]) -> str | N
     steps = np.unique(distances)
     gaps = np.flatnonzero(steps[1:] > WILD_GAP * steps[:-1])
     gaps = gaps[gaps >= max(MIN_USUAL_VALUES, len(steps) // 2)]
-    if not len(gaps):
-        return None
-    rows = np.flatnonzero(distances > steps[gaps[0]])
-    return (
-        f"'{name}' has values far from all its others in "
-        f"{rows_named(table.lines[rows])}. If they stand for gaps or are totals, empty those cells."
-    )
+    wild = distances > (steps[gaps[0]] if len(gaps) else np.inf)
+    for end in (values.min(), values.max()):
+        others = values[(values != end) & ~wild]
+        if _NINES.fullmatch(f"{end:.10g}") and len(np.unique(others)) > 1:
+            gap = np.abs(others - end).min()
+            wild |= (values == end) & (gap > np.ptp(others) or end < 0 <= others.min())
+    return wild
 
 
 def ties(train: Rows, target: str) -> list[str]:

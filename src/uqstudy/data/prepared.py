@@ -30,6 +30,7 @@ class Summary(Options):
     description: str
     split: str
     notes: list[str]
+    leaks: list[str] = []  # the columns that alone give the target away
     folds: int | None = None
     true_nll: float | None = None  # of the test rows, where the density is known
     novel: dict[str, str] = {}  # where each set of novel rows is from

@@ -13,13 +13,23 @@ from uqstudy.data.audit import audit_table
 from uqstudy.data.builtin import BUILT_IN
 from uqstudy.data.encoders.cache import FeatureCache
 from uqstudy.data.encoders.encoder import Encoder
-from uqstudy.data.images.preparing import ImageSet, embed_images, prepare_features, prepare_images
+from uqstudy.data.images.features import embed_images, prepare_features
+from uqstudy.data.images.preparing import ImageSet, prepare_images
+from uqstudy.data.leaks import leaking_columns
 from uqstudy.data.prepared import Originals, Prepared, Summary, rows_shown, thinned_novel
 from uqstudy.data.rows import Rows
 from uqstudy.data.settings import DataSettings, ParseOptions
 from uqstudy.data.structure import copies_among
-from uqstudy.data.tables.columns import NumberColumn, Status
-from uqstudy.data.tables.labelled import LabelledTable, label, split_off_classes, with_target
+from uqstudy.data.tables.columns.column import Status
+from uqstudy.data.tables.columns.number import NumberColumn
+from uqstudy.data.tables.labelled import (
+    LabelledTable,
+    label,
+    split_off_classes,
+    with_target,
+    without_placeholders,
+)
+from uqstudy.data.tables.numbers import is_missing
 from uqstudy.data.tables.reading import read_table
 from uqstudy.data.tables.roles import InferredRole, holds_dates, parse_ordered
 from uqstudy.data.tables.schema import Schema, fit_columns
@@ -57,7 +67,7 @@ def prepare(settings: DataSettings, seed: int, source: LabelledTable | None = No
         notes += [f"{Path(settings.test_path).name}: {note}" for note in tested.notes]
     for name, path in settings.unfamiliar_paths.items():
         other = read_other(Path(path), schema.roles, settings)
-        novel[name] = schema.read(other, schema.parse_options_for(other, settings)).x
+        novel[name] = schema.read(*schema.with_formats(other, settings)).x
 
     built_in, true_nll = BUILT_IN.get(settings.source), None
     if built_in and built_in.log_density:
@@ -75,10 +85,11 @@ def prepare(settings: DataSettings, seed: int, source: LabelledTable | None = No
         dated=bool(settings.time and holds_dates(table[settings.time])),
     )
     data = Prepared.of(parts, len(index["validation"]), seed, schema, summary)
-    notes = notes + ([] if built_in else audit_table(data, table, rows))
+    leaks = [] if built_in else leaking_columns(data, table)
+    notes = notes + ([] if built_in else audit_table(data, table, rows, leaks))
     return replace(
         data,
-        summary=summary.model_copy(update={"notes": notes}),
+        summary=summary.model_copy(update={"notes": notes, "leaks": leaks}),
         novel={name: thinned_novel(novel[name]) for name in summary.novel},
         originals=text_originals(tested, source, cache) if cache else None,
     )
@@ -193,6 +204,7 @@ def _fit_schema(
         encoder=encoder,
         identifiers=[name for name, role in source.roles.items() if role == "identifier"],
         target_range=settings.target_range,
+        missing=settings.missing,
         separator=source.table.separator,
         parse_options=source.parse_options,
         file_columns=list(source.table.columns),
@@ -205,11 +217,14 @@ def _read_test_file(
     """Returns the test rows, the inputs of held-out classes, and the test rows as written."""
     path = Path(settings.test_path or "")
     whole = read_other(path, [*schema.roles, source.target], settings)
-    labelled = with_target(whole, source.target, source.task, settings.decimal)
+    whole = without_placeholders(whole, source.target, settings.missing)
+    known = {*(source.classes or ()), *settings.hold_out}
+    gaps = {text for text in distinct(whole[source.target])[0] if is_missing(text)} - known
+    labelled = with_target(whole, source.target, source.task, settings.decimal, gaps)
     table, held_out = split_off_classes(labelled, source.target, settings.hold_out)
     if len(table) < 2:
         raise UserError(f"{path} needs at least two rows with a value in '{source.target}'.")
-    options = schema.parse_options_for(table, settings)
+    table, options = schema.with_formats(table, settings)
     y = source.labels(table, options, settings.target_range)
     time = _times(table, settings.time, options) if settings.time else None
     rows = replace(schema.read(table, options), y=y, time=time, cells={})

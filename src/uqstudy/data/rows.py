@@ -8,6 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from uqstudy.data.tables.table import distinct
+
 NO_CLASS = -1
 PERIODS = 10
 
@@ -23,6 +25,7 @@ class Rows:
     group: NDArray[np.intp] | None = None  # rows of one group stay in one part and one fold
     time: NDArray[np.float64] | None = None  # a number, or days since 1970
     novelty: NDArray[np.float64] | None = None  # of the inputs; see `NoveltyDetector.score`
+    skipped: NDArray[np.bool_] | None = None  # totals and units, which get no answer
     # Columns as they were written, by name: identifiers, and those that the settings name.
     cells: dict[str, NDArray[Any]] = field(default_factory=dict)
 
@@ -78,7 +81,7 @@ class Rows:
 
 def segments_of(cells: NDArray[Any]) -> tuple[list[str], NDArray[np.intp]]:
     """Returns a column's distinct values and each row's. `North` is `NORTH`, and `1` is `1.0`."""
-    distinct, index = np.unique(cells, return_inverse=True)
-    keys = np.array([text.casefold().removesuffix(".0") for text in distinct], dtype=object)
+    texts, index = distinct(cells)
+    keys = np.array([text.casefold().removesuffix(".0") for text in texts], dtype=object)
     merged, place = np.unique(keys, return_inverse=True)
     return merged.tolist(), place[index]

@@ -11,7 +11,7 @@ from uqstudy.data.builtin import BUILT_IN
 from uqstudy.options import HELD_OUT, KEY_PATTERN, UNFAMILIAR, Options, key_error, listed, suggest
 
 Role = Literal["number", "category", "date", "text", "identifier", "ignored"]
-DateOrder = Literal["dmy", "mdy"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
 Decimal = Literal["point", "comma"]
 _OF_ENCODER = {"encoder", "encoder_revision"}
 _OF_IMAGES = {*_OF_ENCODER, "image_size", "channels", "hold_out", "unfamiliar_path"}
@@ -20,6 +20,7 @@ KEYS_OF_SOURCE = {
         "test_path",
         "target",
         "target_range",
+        "missing",
         "hold_out",
         "unfamiliar_path",
         "group",
@@ -70,7 +71,7 @@ class ParseOptions(Options):
 
     encoding: str | None = Field(None, description="such as cp1252; null detects it")
     decimal: Decimal | None = Field(None, description="point or comma: how to read 1.234")
-    date_order: DateOrder | None = Field(None, description="dmy or mdy: how to read 01/02/2024")
+    date_order: DateOrder | None = Field(None, description="dmy, mdy or ymd: how to read 01/02/24")
     header: bool = Field(True, description="false names the columns 'column 1' and so on")
     sheet: Annotated[str, BeforeValidator(str)] | None = Field(
         None, description="of a workbook; null takes the first that has the target"
@@ -97,6 +98,9 @@ class DataSettings(ParseOptions):
     )
     target_range: list[float | None] | None = Field(
         None, min_length=2, max_length=2, description="bounds of a real target, such as [0, null]"
+    )
+    missing: list[Annotated[str, BeforeValidator(str)]] = Field(
+        [], description="values of the target that stand for a gap, such as 999999"
     )
     group: str | None = Field(None, description="a column whose values stay within one split")
     group_copies: bool = Field(True, description="copies of a row stay within one split too")

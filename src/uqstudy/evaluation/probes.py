@@ -10,7 +10,7 @@ from torch import Tensor
 
 from uqstudy.data.images.corruptions import LEVELS, corrupted
 from uqstudy.data.prepared import Prepared
-from uqstudy.data.tables.columns import NumberColumn
+from uqstudy.data.tables.columns.number import NumberColumn
 from uqstudy.data.tables.schema import Schema
 from uqstudy.evaluation.results import Line, PredictionCurve, line
 from uqstudy.models.predictor import Predictor

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
@@ -10,26 +11,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.errors import UserError
-from uqstudy.files.writing import atomic_write
+from uqstudy.files.writing import written
 
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*\.?\d*$)")
 
 
-def write_csv(path: Path, chunks: Iterable[Mapping[str, Any]]) -> None:
+def write_csv(path: Path, chunks: Iterable[Mapping[str, Any]]) -> int:
     """Writes chunks, each a mapping from column names to values, as one CSV file.
 
-    If anything fails, an earlier file at that path stays as it was.
+    Returns how many cells were made safe. If anything fails, an earlier file stays as it was.
     """
-    try:
-        with atomic_write(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            for number, columns in enumerate(chunks):
-                if number == 0:
-                    writer.writerow(map(_cell, columns))
-                writer.writerows(zip(*map(_cells, columns.values()), strict=True))
-    except OSError as error:
-        raise UserError(f"{path} cannot be written: {error.strerror}.") from None
+    changed = 0
+    with written(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        for number, columns in enumerate(chunks):
+            if number == 0:
+                writer.writerow(map(_cell, columns))
+                changed += _formulas(columns)
+            writer.writerows(zip(*map(_cells, columns.values()), strict=True))
+            changed += sum(
+                _formulas(own) for own in columns.values() if getattr(own, "dtype", "O") == "O"
+            )
+    return changed
+
+
+def _formulas(values: Iterable[Any]) -> int:
+    counts = Counter(value for value in values if isinstance(value, str))
+    return sum(count for text, count in counts.items() if _FORMULA.match(text))
 
 
 def _cells(values: Any) -> Iterable[Any]:

@@ -31,6 +31,8 @@ def _card(card: Content) -> Content:
         schema["parse_options"] = schema.pop("spelling")
         schema["columns"] = list(map(_column, schema["columns"]))
 
+    if schema.get("encoder"):
+        schema["encoder"]["crops"] = True
     uncertainty = old.pop("unfamiliar_above", None)
     disagreement = old.pop("disagreement_above", None)
     by_uncertainty, warnings = uncertainty is not None, card.get("warnings", [])

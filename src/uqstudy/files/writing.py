@@ -25,6 +25,16 @@ def atomic_write(path: Path) -> Iterator[Path]:
         _clear(path, [draft, old])
 
 
+@contextmanager
+def written(path: Path) -> Iterator[Path]:
+    """`atomic_write` for a file that the user has named, whose message then names it too."""
+    try:
+        with atomic_write(path) as draft:
+            yield draft
+    except OSError as error:
+        raise UserError(f"{path} cannot be written: {error.strerror or error}.") from None
+
+
 def check_not_an_input(path: Path, inputs: Iterable[Path]) -> None:
     """Raises unless `path` is free, or is a plain file that the command does not read."""
     if not path.exists():

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.rows import Rows
 from uqstudy.data.splitting import Fold
-from uqstudy.data.tables.columns import DateColumn, NumberColumn
+from uqstudy.data.tables.columns.date import DateColumn
+from uqstudy.data.tables.columns.number import NumberColumn
 from uqstudy.data.tables.schema import Schema
 from uqstudy.models.references.reference import one_hot
 from uqstudy.networks.inputs import InputSpec

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from uqstudy.calibration.settings import UNFAMILIAR_SHARE, Calibrator
 from uqstudy.data.rows import Rows, segments_of
-from uqstudy.data.tables.columns import AnyColumn, Status
+from uqstudy.data.tables.columns import AnyColumn
+from uqstudy.data.tables.columns.column import Status
 from uqstudy.data.tables.schema import Schema
 from uqstudy.shipping.export import Export
 from uqstudy.shipping.findings import MATERIAL_PSI, Breakdown, Check, ColumnDrift, LabelledSlice

@@ -1,5 +1,6 @@
 """The exported model, which turns raw rows into calibrated answers."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,7 +19,7 @@ from uqstudy.calibration.settings import Calibrator, Evaluation
 from uqstudy.data.prepared import AnySchema
 from uqstudy.data.rows import Rows, segments_of
 from uqstudy.data.settings import ParseOptions
-from uqstudy.data.tables.columns import ODDITIES
+from uqstudy.data.tables.columns.column import ODDITIES
 from uqstudy.errors import UserError
 from uqstudy.files.export_folder import (
     CARD,
@@ -40,6 +41,7 @@ from uqstudy.shipping.seen_rows import SeenRows
 from uqstudy.tasks.registry import task_of
 from uqstudy.tasks.task import Answers, Columns, Task, joined, json_lists
 
+NO_DATA = "This row looks like totals or units, so it has no answer"
 # These bound the memory. Up to `SAFE_ROWS` rows fit whatever the model.
 SAFE_ROWS, MAX_ROWS_AT_ONCE, MAX_PARAMS_AT_ONCE = 512, 8192, 2**22
 
@@ -85,7 +87,7 @@ class Export:
     def predict(self, rows: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:
         """One row of predictions for each row given, under the same index."""
         try:
-            frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows)
+            frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, dtype=object)
         except (ValueError, TypeError) as error:
             raise UserError(
                 f"The rows should be a data frame, or lists by column: {error}"
@@ -119,6 +121,8 @@ class Export:
         """Returns the output columns: the identifiers, the answers and the warnings."""
         columns = joined([own.columns() for own in self.answers(rows)])
         columns["warnings"] = self._row_warnings(rows)
+        if rows.skipped is not None and rows.skipped.any():
+            columns = _without_answers(columns, rows.skipped)
         copied = (name for name in self.metadata.inputs.identifiers if name in rows.cells)
         return {f"input_{n}" if n in columns else n: rows.cells[n] for n in copied} | columns
 
@@ -192,6 +196,18 @@ class Export:
         if not found:
             return np.full(len(rows), "[]", dtype=object)
         return json_lists(np.stack(list(found.values()), 1), np.array(list(found), dtype=object))
+
+
+def _without_answers(columns: Columns, skipped: NDArray[np.bool_]) -> Columns:
+    said: dict[str, Any] = {
+        "unfamiliar": True,
+        "accepted": False,
+        "warnings": json.dumps([NO_DATA]),
+    }
+    return {
+        name: np.where(skipped, said.get(name, np.nan if own.dtype.kind == "f" else None), own)
+        for name, own in columns.items()
+    }
 
 
 def load_export(folder: str | PathLike[str], network: Factory | None = None) -> Export:

@@ -2,14 +2,12 @@
 
 import json
 import os
-from collections.abc import Mapping
 from contextvars import ContextVar, copy_context
 from importlib.metadata import distribution, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from uqstudy.errors import UserError
@@ -19,6 +17,7 @@ from uqstudy.files.writing import atomic_write
 from uqstudy.networks.custom import import_factory
 from uqstudy.runtime.quiet_mlflow import mlflow
 from uqstudy.shipping.export import Export
+from uqstudy.shipping.requests import answer_to, keep_requests_as_written
 
 FACTORY = "UQSTUDY_NETWORK"  # file.py:function; MLflow has no other way to pass it
 PINNED = "torch numpy scipy pandas pillow pydantic safetensors zuko lightgbm"
@@ -45,7 +44,7 @@ class ServedExport:
 
     def predict(self, rows: Any) -> pd.DataFrame:
         try:
-            answer = self.export.predict(_as_frame(rows))
+            answer = answer_to(rows, self.export)
         except UserError as error:
             raise BadRequest(str(error)) from None
         # The server writes `to_dict()` as JSON, which has no NaN. Python callers keep their floats.
@@ -91,25 +90,9 @@ def save_export(export: Export, folder: Path) -> None:
 def _load_pyfunc(path: str) -> ServedExport:
     if export := _BEING_SAVED.get():
         return ServedExport(export)
+    keep_requests_as_written(Path(path).parents[len(CONTENTS.parts) - 1])
     network = import_factory(name, Path.cwd()) if (name := os.environ.get(FACTORY)) else None
     return ServedExport(Export.from_contents(Path(path), network))
-
-
-def _as_frame(rows: Any) -> Any:
-    """The server turns the values of `inputs` and `instances` into NumPy arrays, some nested."""
-    if isinstance(rows, Mapping):
-        rows = _plain(rows)
-        return rows if any(map(pd.api.types.is_list_like, rows.values())) else pd.DataFrame([rows])
-    if isinstance(rows, list) and all(isinstance(row, Mapping) for row in rows):
-        return pd.DataFrame(_plain(rows))
-    return rows
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {name: _plain(own) for name, own in value.items()}
-    value = value.tolist() if isinstance(value, np.ndarray) else value
-    return list(map(_plain, value)) if isinstance(value, list) else value
 
 
 def requirements(encoder: bool) -> list[str]:

@@ -8,14 +8,12 @@ from numpy.typing import NDArray
 
 from uqstudy.data.prepared import AnySchema
 from uqstudy.data.rows import Rows
-from uqstudy.data.tables.columns import (
-    AnyColumn,
-    CategoryColumn,
-    DateColumn,
-    NumberColumn,
-    Status,
-    TextColumn,
-)
+from uqstudy.data.tables.columns import AnyColumn
+from uqstudy.data.tables.columns.category import CategoryColumn
+from uqstudy.data.tables.columns.column import Status
+from uqstudy.data.tables.columns.date import DateColumn
+from uqstudy.data.tables.columns.number import NumberColumn
+from uqstudy.data.tables.columns.text import TextColumn
 from uqstudy.data.tables.schema import Schema
 from uqstudy.options import Options
 

@@ -11,19 +11,19 @@ from numpy.typing import NDArray
 
 from uqstudy.data.audit import wild_values
 from uqstudy.data.images.decoding import decode_into, raise_if_unreadable
-from uqstudy.data.images.folders import some_images_under
+from uqstudy.data.images.folders import some_images_under, unread_note
 from uqstudy.data.images.schema import ImageSchema
 from uqstudy.data.prepared import AnySchema
 from uqstudy.data.rows import NO_CLASS, Rows
 from uqstudy.data.settings import ParseOptions
-from uqstudy.data.tables.columns import NumberColumn
+from uqstudy.data.tables.columns.number import NumberColumn
 from uqstudy.data.tables.delimited import CODE_PAGES, UNICODE
-from uqstudy.data.tables.labelled import class_code, class_codes, has_label
+from uqstudy.data.tables.labelled import class_code, class_codes, has_label, without_placeholders
 from uqstudy.data.tables.numbers import is_missing, parse_numbers
 from uqstudy.data.tables.reading import read_chunks
 from uqstudy.data.tables.schema import Schema
 from uqstudy.data.tables.table import Table
-from uqstudy.data.tables.totals import TotalsFinder, without_rows
+from uqstudy.data.tables.totals import TotalsFinder, without_rows, without_units
 from uqstudy.errors import UserError, existing
 from uqstudy.options import suggest
 from uqstudy.shipping.seen_rows import SeenRows
@@ -67,10 +67,15 @@ class RowReader:
 
     def _table(self, schema: Schema, source: Path) -> Iterator[Rows]:
         totals = self._totals(schema, source) if self.labelled else np.empty(0, np.int64)
-        for table, options in read_like(schema, source, self.given):
-            self.check(table := without_rows(table, totals))
+        for chunk, (table, options) in enumerate(read_like(schema, source, self.given)):
+            if self.labelled:
+                table = without_rows(table if chunk else without_units(table), totals)
+            self.check(table)
             self.notes |= dict.fromkeys(table.notes)
-            rows = schema.read(table, options, self.named)
+            if self.labelled:
+                rows = schema.read(table, options, self.named)
+            else:
+                rows = schema.read_new(table, options, self.named, top=not chunk)
             if self.labelled and schema.target in table:
                 rows = replace(rows, y=self._targets(schema, table, options))
             if self.labelled and schema.first_date:
@@ -82,13 +87,14 @@ class RowReader:
         of_all, of_labelled = (
             TotalsFinder(schema.target, not schema.classes, self.given.decimal) for _ in range(2)
         )
-        for table, _ in read_like(schema, source, self.given):
-            of_all.add(table)
+        for chunk, (table, _) in enumerate(read_like(schema, source, self.given)):
+            of_all.add(table := table if chunk else without_units(table))
             if schema.target in table:
                 of_labelled.add(table.take(has_label(table[schema.target], bool(schema.classes))))
         return np.union1d(of_all.found(), of_labelled.found())
 
     def _targets(self, schema: Schema, table: Table, options: ParseOptions) -> NDArray[Any]:
+        table = without_placeholders(table, schema.target, schema.missing)
         if classes := schema.classes:
             return class_codes(
                 table,
@@ -107,6 +113,7 @@ class RowReader:
         self.check(None)
         root = source if existing(source).is_dir() else source.parent
         files, faults = some_images_under(source) if source.is_dir() else [source], []
+        self.notes |= dict.fromkeys(unread_note(source, files) if source.is_dir() else [])
         names = np.array([file.relative_to(root).as_posix() for file in files], dtype=object)
         y = _classes_of_folders(names, root, schema.classes) if self.labelled else None
         for start in range(0, len(files), IMAGES_PER_CHUNK):
@@ -142,29 +149,16 @@ def read_like(
     not come yet, the rest of the file is searched for one.
     """
     numbers = [column for column in schema.columns if isinstance(column, NumberColumn)]
-    proven: dict[str, Any] = {}
+    proven: dict[str, str] = {}
     searched = False
-
-    def learn_from(table: Table) -> None:
-        for column in numbers:
-            if column.name not in proven:
-                found = column.format_of(table[column.name])
-                if own := found.decimal or found.date_order:
-                    proven[column.name] = own
-
     for table in _chunks(schema, path, given):
-        learn_from(table)
+        proven |= schema.proven_formats(table, proven)
         open_columns = (column for column in numbers if column.name not in proven)
         if not searched and any(own.is_ambiguous(table[own.name]) for own in open_columns):
             searched = True
             for later in _chunks(schema, path, given):
-                learn_from(later)
-        of_file = {
-            "decimal": next((own for own in proven.values() if own in ("point", "comma")), None),
-            "date_order": next((own for own in proven.values() if own in ("dmy", "mdy")), None),
-        }
-        known = given.model_copy(update={k: getattr(given, k) or v for k, v in of_file.items()})
-        yield replace(table, formats=dict(proven)), schema.parse_options_for(table, known)
+                proven |= schema.proven_formats(later, proven)
+        yield schema.with_formats(table, given, proven)
 
 
 def _chunks(schema: Schema, path: Path, given: ParseOptions) -> Iterator[Table]:

@@ -9,18 +9,20 @@ import numpy as np
 from uqstudy.calibration.settings import UNFAMILIAR_SHARE
 from uqstudy.data.images.folders import images_under
 from uqstudy.data.settings import ParseOptions
-from uqstudy.data.tables.columns import ODDITIES, Status
-from uqstudy.data.tables.delimited import COMPRESSED
-from uqstudy.data.tables.frames import PARQUET, parquet_files
-from uqstudy.data.tables.reading import OTHER_FORMATS, WORKBOOKS
+from uqstudy.data.tables.columns.column import ODDITIES, Status
+from uqstudy.data.tables.formats import COMPRESSED, OTHER_FORMATS, WORKBOOKS
+from uqstudy.data.tables.parquet import PARQUET, parquet_files
+from uqstudy.data.tables.table import rows_named
 from uqstudy.errors import UserError
 from uqstudy.files.csv_writer import write_csv
 from uqstudy.files.export_folder import check_outside_exports
+from uqstudy.files.parquet_writer import write_parquet
 from uqstudy.files.writing import check_not_an_input
+from uqstudy.options import listing
 from uqstudy.shipping.export import Export
 from uqstudy.tasks.task import Columns
 
-NOT_CSV = (*WORKBOOKS, *PARQUET, *COMPRESSED, *OTHER_FORMATS)
+NOT_WRITTEN = (*WORKBOOKS, *COMPRESSED, *OTHER_FORMATS)
 
 
 def score_file(export: Export, source: Path, target: Path, given: ParseOptions) -> list[str]:
@@ -28,10 +30,13 @@ def score_file(export: Export, source: Path, target: Path, given: ParseOptions) 
     read = [*images_under(source), *parquet_files(source)] if source.is_dir() else [source]
     check_not_an_input(target, read)
     check_outside_exports(target)
-    if target.suffix.lower() in NOT_CSV:
-        raise UserError(f"The output is CSV, so {target} would mislead. End its name in .csv.")
+    if target.suffix.lower() in NOT_WRITTEN:
+        raise UserError(
+            f"{target} would mislead: the output is CSV or Parquet. End it in .csv or .parquet."
+        )
     schema, reader = export.metadata.inputs, export.reader(given)
-    rows = unfamiliar = accepted = 0
+    rows = unfamiliar = accepted = changed = 0
+    skipped: list[int] = []
     counts = np.zeros((len(schema.roles), len(ODDITIES)))  # of each column's cells, by status
 
     def answers() -> Iterator[Columns]:
@@ -42,15 +47,34 @@ def score_file(export: Export, source: Path, target: Path, given: ParseOptions) 
             unfamiliar += int(columns["unfamiliar"].sum())
             accepted += int(columns["accepted"].sum())
             counts += (chunk.status[:, :, None] == np.array(list(ODDITIES))).sum(0)
+            skipped.extend(() if chunk.skipped is None else chunk.number[chunk.skipped].tolist())
 
-    write_csv(target, answers())
+    if target.suffix.lower() in PARQUET:
+        write_parquet(target, answers())
+    else:
+        changed = write_csv(target, answers())
     lines = [f"Wrote {rows:,} rows to {target}: {accepted:,} accepted, {unfamiliar:,} unfamiliar."]
     lines += [f"Note: {note}" for note in [*reader.notes, *export.warnings]]
+    if skipped:
+        lines.append(
+            f"Warning: rows that look like totals or units have no answer ({len(skipped):,}): "
+            f"{rows_named(skipped)}."
+        )
+    if changed:
+        lines.append(
+            f"Note: {changed:,} cells got a leading apostrophe, so that a spreadsheet does not run "
+            f"them. To keep them unchanged, write {target.with_suffix('.parquet')}."
+        )
     if _far_above(unfamiliar, rows, UNFAMILIAR_SHARE):
         lines.append(
             f"Warning: {unfamiliar / rows:.0%} of the rows are unfamiliar, against about "
             f"{UNFAMILIAR_SHARE:.0%} in the study. The guarantees may not hold for this data."
         )
+    unseen = dict(
+        zip(schema.roles, counts[:, list(ODDITIES).index(Status.RARE_LEVEL)], strict=True)
+    )
+    if found := [f"{count:,.0f} in '{name}'" for name, count in unseen.items() if count]:
+        lines.append(f"Note: cells with a rare or unseen category: {listing(found)}.")
     for name, own, usual in zip(
         schema.roles, counts, export.metadata.profile.unusual_shares, strict=True
     ):

@@ -2,8 +2,10 @@
 
 import math
 import re
+import shlex
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -14,6 +16,7 @@ from tabulate import tabulate
 
 from uqstudy.calibration.fitting import STEADY_GROUPS
 from uqstudy.calibration.settings import BY_CLASS
+from uqstudy.data.audit import far_from_the_rest
 from uqstudy.data.encoders.encoder import DEFAULTS, Modality, find_encoder
 from uqstudy.data.images import cifar
 from uqstudy.data.images.decoding import opened, pixels_of
@@ -23,9 +26,11 @@ from uqstudy.data.preparing import prepare, read_source, split_table, text_colum
 from uqstudy.data.settings import DataSettings, Split
 from uqstudy.data.splitting import MIN_TIMES, most_folds
 from uqstudy.data.tables.labelled import MIN_ROWS, LabelledTable
+from uqstudy.data.tables.numbers import number
 from uqstudy.data.tables.roles import FREE_TEXT, InferredRole, parse_ordered
+from uqstudy.data.tables.table import cell_text, rows_named
 from uqstudy.errors import UserError, existing
-from uqstudy.options import AUTO, HELD_OUT, KEY_PATTERN, parse, suggest
+from uqstudy.options import AUTO, HELD_OUT, KEY_PATTERN, listed, parse, suggest
 from uqstudy.study.layout import RAW
 from uqstudy.study.presets import (
     EXAMPLES,
@@ -58,10 +63,10 @@ class Draft:
 def named_by_stem(paths: list[str]) -> str | dict[str, str]:
     """The value of `data.unfamiliar_path` for these paths."""
     named: dict[str, str] = {}
-    for number, path in enumerate(dict.fromkeys(paths), 1):
+    for place, path in enumerate(dict.fromkeys(paths), 1):
         name = re.sub(r"[^A-Za-z0-9]+", "_", Path(path).stem)
         usable = re.fullmatch(KEY_PATTERN, name) and name not in (*named, HELD_OUT)
-        named[name if usable else f"set-{number}"] = path
+        named[name if usable else f"set-{place}"] = path
     return named if len(named) > 1 else paths[0]
 
 
@@ -82,11 +87,16 @@ def from_example(name: str, data: Raw | None = None) -> Draft:
 def from_table(given: Raw) -> Draft:
     """`given` holds the keys of the `data` block that the user has answered."""
     named = {key: own for key, own in given.items() if key not in STRUCTURE or own != NONE}
+    named["missing"] = [own for own in given.get("missing", []) if own != NONE]
     requested = _with_encoder(parse(DataSettings, {"source": "table", **named}, "data"))
-    source, requested, reasons = with_structure(
-        read_source(requested), requested, set(given) - set(named)
+    source = read_source(requested)
+    if NONE not in given.get("missing", []):
+        _stop_at_a_placeholder(source)
+    source, requested, reasons = with_structure(source, requested, set(given) - set(named))
+    found, preset, notes, leaks = table_recipe(source, requested)
+    _stop_at_a_leak(
+        source, [name for name in leaks if name not in map(source.table.find, requested.columns)]
     )
-    found, preset, notes = table_recipe(source, requested)
     warnings = [f"Warning: {note}" for note in notes]
     if any(own == InferredRole("ignored", FREE_TEXT) for own in source.inferred_roles.values()):
         warnings.append("Free text is ignored. To use it, run init with --encoder auto.")
@@ -102,10 +112,40 @@ def from_table(given: Raw) -> Draft:
     )
 
 
+def _stop_at_a_placeholder(source: LabelledTable) -> None:
+    y = source.labels(source.table, source.parse_options)
+    if source.classes:
+        y = np.array([number(name, "point") for name in source.classes], np.float64)[y]
+    if np.isnan(y).any() or not (wild := far_from_the_rest(y)).any():
+        return
+    value = cell_text(float(y[wild][0]))
+    raise UserError(
+        f"{source.table.source}: the target '{source.target}' is {value} in "
+        f"{rows_named(source.table.lines[y == y[wild][0]])}, far from all its other values. "
+        f"If that stands for a gap, pass --missing={value}. To keep every value, pass "
+        "--missing none."
+    )
+
+
+def _stop_at_a_leak(source: LabelledTable, leaks: list[str]) -> None:
+    if not leaks:
+        return
+
+    def flags(roles: Mapping[str, str]) -> str:
+        return " ".join(f"--column {shlex.quote(f'{name}={roles[name]}')}" for name in leaks)
+
+    named = listed([f"'{name}'" for name in leaks])
+    raise UserError(
+        f"{source.table.source}: {named} alone give{'s' * (len(leaks) == 1)} the target away. If "
+        f"that will not be known when you predict, pass {flags(dict.fromkeys(leaks, 'ignored'))}. "
+        f"If it will, pass {flags(source.roles)}."
+    )
+
+
 def table_recipe(
     source: LabelledTable, requested: DataSettings, split: Raw | None = None, seed: int = 0
-) -> tuple[Raw, Raw, list[str]]:
-    """Returns the keys of `data` that the table settles, the other blocks, and any warnings.
+) -> tuple[Raw, Raw, list[str], list[str]]:
+    """Returns the keys of `data` that the table settles, the other blocks, warnings and leaks.
 
     `split` holds the keys of `data.split` that the user has chosen.
     """
@@ -114,12 +154,13 @@ def table_recipe(
     if requested.encoder:  # `prepare` would have to wait for the features
         text_columns(source)
         recipe, notes = for_features(round(0.7 * len(y)), source.classes), notes + source.notes
+        leaks = _leaks_beside_text(source, requested.model_copy(update={"split": chosen}), seed)
     else:
         data = prepare(requested.model_copy(update={"split": chosen}), seed, source)
         numbers = data.pool.x.shape[1] - len(data.schema.category_sizes)
         positive = not (source.classes or requested.time) and data.pool.y.min() > 0
         recipe = for_table(len(data.plan.folds[0].train), numbers, not source.classes, positive)
-        notes += data.summary.notes
+        notes, leaks = notes + data.summary.notes, data.summary.leaks
         y = np.append(y, data.test.y)
 
     preset = {
@@ -139,7 +180,20 @@ def table_recipe(
         found["columns"] = source.roles | {source.target: "category"}  # keeps its spellings apart
     if not source.classes and y.min() >= 0:
         found["target_range"] = [0, None]
-    return found, preset, notes
+    return found, preset, notes, leaks
+
+
+def _leaks_beside_text(source: LabelledTable, requested: DataSettings, seed: int) -> list[str]:
+    """Texts count as categories here, so that no encoder has to run."""
+    roles = {
+        n: InferredRole("category") if own.role == "text" else own
+        for n, own in source.inferred_roles.items()
+    }
+    plain = requested.model_copy(
+        update={"encoder": None, "test_path": None, "unfamiliar_path": None}
+    )
+    leaks = prepare(plain, seed, replace(source, inferred_roles=roles)).summary.leaks
+    return [name for name in leaks if source.roles[name] != "text"]
 
 
 def _with_encoder(requested: DataSettings) -> DataSettings:
@@ -190,19 +244,20 @@ def from_images(given: Raw, preset: Raw | None = None) -> Draft:
     rows = round(len(files) * (1 - sum(requested.split.shares(bool(folder.test)).values())))
     tests = f", and {sum(map(len, folder.test.values())):,} to test on" if folder.test else ""
     summary = f"{requested.path}: {len(files):,} images of {len(classes)} classes{tests}."
+    notes = [f"Warning: {note}" for note in folder.notes]
     if requested.encoder:
         split = Split(**split_for_table(len(files)))
         fewest = min(len(folder.train[name]) for name in classes)
         split = split if fewest >= 2 * (split.folds or 0) else Split()
         preset = for_features(rows, classes) | {"repeats": split.folds or 3}
-        return _draft(requested, {"split": split}, preset, [summary])
+        return _draft(requested, {"split": split}, preset, [summary, *notes])
     summary += (
         f" They will be read in {'grey' if channels == 1 else 'colour'} at {size} × {size} pixels."
     )
     if channels == 3:
         summary += "\nFor photos, run init with --encoder auto: it is far more accurate."
     found = {"image_size": size, "channels": channels}
-    return _draft(requested, found, preset or for_images(rows, size), [summary])
+    return _draft(requested, found, preset or for_images(rows, size), [summary, *notes])
 
 
 def _typical_size_and_channels(files: list[Path]) -> tuple[int, int]:

@@ -17,7 +17,7 @@ from ruamel.yaml.representer import RoundTripRepresenter
 from uqstudy.data.encoders.encoder import files_of
 from uqstudy.data.images.folders import images_under
 from uqstudy.data.settings import DataSettings, Split
-from uqstudy.data.tables.frames import parquet_files
+from uqstudy.data.tables.parquet import parquet_files
 from uqstudy.errors import UserError
 from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.options import AUTO, Options

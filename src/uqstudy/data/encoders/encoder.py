@@ -118,6 +118,7 @@ class Encoder(Options):
     parameters: int
     flops: int  # for one image, or one short text
     latency_ms: float  # likewise
+    crops: bool = False  # see `EncoderNetwork`
     _folder: Path = PrivateAttr()
     _files: Sequence[str] = PrivateAttr(OWN_FILES)
     _cache: "FeatureCache | None" = PrivateAttr(None)
@@ -141,7 +142,7 @@ class Encoder(Options):
     def network(self) -> "EncoderNetwork":
         from uqstudy.data.encoders.network import EncoderNetwork
 
-        return EncoderNetwork(self._folder, self.modality)
+        return EncoderNetwork(self._folder, self.modality, crops=self.crops)
 
     def embed_texts(self, texts: Sequence[str]) -> Features:
         if self._cache:

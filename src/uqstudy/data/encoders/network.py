@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from uqstudy.data.encoders.encoder import KEY, Modality, check_installed
+from uqstudy.data.images.decoding import as_image, rgb_pixels
 from uqstudy.errors import SettingError
 
 MAX_TOKENS = 512  # if the model states no limit
@@ -23,7 +25,9 @@ _POOLINGS = {"pooling_mode_cls_token": "cls", "pooling_mode_mean_tokens": "mean"
 class EncoderNetwork:
     """Maps RGB images or texts to features. Several threads may call it."""
 
-    def __init__(self, folder: Path, modality: Modality, device: str = "cpu") -> None:
+    def __init__(
+        self, folder: Path, modality: Modality, device: str = "cpu", crops: bool = False
+    ) -> None:
         check_installed()
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         from transformers import AutoImageProcessor, AutoModel, AutoTokenizer, logging
@@ -31,6 +35,7 @@ class EncoderNetwork:
         logging.set_verbosity_error()
         logging.disable_progress_bar()
         self.images, self.device, self.lock = modality == "images", device, Lock()
+        self.crops = crops  # as the model's own preprocessing may, which hides a photo's edges
         safely: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
         try:
             model = AutoModel.from_pretrained(
@@ -60,13 +65,19 @@ class EncoderNetwork:
 
     def _of_images(self, images: Sequence[Any]) -> tuple[Tensor, list[bool]]:
         """A ViT gives its class token and its mean patch token, as DINOv2's classifier takes."""
-        batch = self.processor(
-            list(images), return_tensors="pt", input_data_format="channels_first"
-        )
-        hidden = self.model(batch["pixel_values"].to(self.device)).last_hidden_state
+        hidden = self.model(self._pixel_values(images).to(self.device)).last_hidden_state
         if hidden.ndim == 4:  # a convolutional network's maps
             return hidden.mean((2, 3)), [False] * len(images)
         return torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], 1), [False] * len(images)
+
+    def _pixel_values(self, images: Sequence[Any]) -> Tensor:
+        """Squeezes each whole image to the size that the model's own preprocessing ends in."""
+        process = partial(self.processor, return_tensors="pt", input_data_format="channels_first")
+        if self.crops:
+            return process(list(images))["pixel_values"]
+        height, width = process([np.zeros((3, 32, 32), np.uint8)])["pixel_values"].shape[2:]
+        squeezed = [rgb_pixels(as_image(own).resize((width, height))) for own in images]
+        return process(squeezed, do_resize=False, do_center_crop=False)["pixel_values"]
 
     def _of_texts(self, texts: Sequence[str]) -> tuple[Tensor, list[bool]]:
         texts = [text[: MAX_CHARACTERS_PER_TOKEN * self.max_tokens] for text in texts]

@@ -3,7 +3,7 @@
 import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from threading import RLock
 from typing import IO, Any
@@ -17,8 +17,10 @@ from uqstudy.errors import UserError
 Pixels = NDArray[np.uint8]
 Picture = Path | Pixels
 Source = Path | IO[bytes]
-FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+Range = list[float] | None  # see `intensity_range`. None takes all that the file could hold
+FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 MAX_PIXELS = 150_000_000
+IMAGES_FOR_RANGE, PIXELS_FOR_RANGE, OUTLYING = 500, 10_007, 1e-4
 FILES_NAMED = 50
 LARGEST_SHORT_SIDE = 1024  # of what an encoder is given, within a factor of two
 _WARNINGS_LOCK = RLock()  # `catch_warnings` in two threads at once would corrupt the filters
@@ -45,23 +47,29 @@ def opened(source: Source) -> Iterator[Image.Image]:
         raise UserError("damaged, cut short or not an image") from None
 
 
-def pixels_of(image: Image.Image, size: int, channels: int) -> Pixels:
+def pixels_of(image: Image.Image, size: int, channels: int, intensities: Range = None) -> Pixels:
     """(channels, size, size): `upright`, and squeezed to a square."""
-    image = upright(image).convert("L" if channels == 1 else "RGB")
+    image = upright(image, intensities).convert("L" if channels == 1 else "RGB")
     return np.atleast_3d(np.asarray(image.resize((size, size), reducing_gap=3))).transpose(2, 0, 1)
 
 
-def rgb_pixels(image: Image.Image) -> Pixels:
+def rgb_pixels(image: Image.Image, intensities: Range = None) -> Pixels:
     """(3, height, width), for an encoder, which resizes it in its own way."""
-    image = upright(image).convert("RGB")
+    image = upright(image, intensities).convert("RGB")
     if min(image.size) > 2 * LARGEST_SHORT_SIDE:
         image = image.reduce(min(image.size) // LARGEST_SHORT_SIDE)
     return np.asarray(image).transpose(2, 0, 1)
 
 
-def upright(image: Image.Image) -> Image.Image:
+def upright(image: Image.Image, intensities: Range = None) -> Image.Image:
     """Turns it by its EXIF tag, brings it to 8 bits, and lays it on white where transparent."""
     image = ImageOps.exif_transpose(image)
+    if intensities and _is_deep(image):
+        low, high = intensities
+        values = (np.nan_to_num(np.asarray(image, np.float64), nan=low) - low) * (
+            255 / (high - low)
+        )
+        image = Image.fromarray(values.round().clip(0, 255).astype(np.uint8))
     if image.mode == "F":  # from 0 to 1, or else from 0 to 255
         values = np.nan_to_num(np.asarray(image))
         values = values * 255 if values.max() < 2 else values
@@ -71,6 +79,28 @@ def upright(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image
+
+
+def intensity_range(pictures: Sequence[Picture]) -> Range:
+    """The one range that becomes 0 to 255 in every image of over 8 bits, if these have any.
+
+    A 12-bit camera fills a sixteenth of its file's range. A few hot pixels must not widen it again.
+    """
+    samples = []
+    for file in pictures[:: 1 + len(pictures) // IMAGES_FOR_RANGE]:
+        with suppress(UserError), open_picture(file) as image:  # `decode_into` names a bad one
+            if _is_deep(image):
+                values = np.asarray(image).ravel()
+                samples.append(values[:: 1 + len(values) // PIXELS_FOR_RANGE].astype(np.float64))
+    values = np.concatenate([np.empty(0), *samples])
+    if len(values := values[np.isfinite(values)]) == 0 or values.min() == values.max():
+        return None
+    low, high = np.quantile(values, [OUTLYING, 1 - OUTLYING]).tolist()
+    return [low, high] if low < high else [float(values.min()), float(values.max())]
+
+
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode == "F" or image.mode.startswith("I")
 
 
 def as_image(pixels: Pixels) -> Image.Image:

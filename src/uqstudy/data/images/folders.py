@@ -1,10 +1,16 @@
 """Finds the images under a folder, and their classes."""
 
 import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import combinations, islice
 from pathlib import Path
 
+from uqstudy.data.tables.table import normalise_name
 from uqstudy.errors import UserError
+from uqstudy.files.storage import OF_FILE_BROWSERS
+from uqstudy.options import listing
 
 SUFFIXES = {
     ".png",
@@ -16,6 +22,7 @@ SUFFIXES = {
     ".tif",
     ".tiff",
     ".webp",
+    ".avif",
     ".pgm",
     ".ppm",
 }
@@ -29,18 +36,41 @@ ByClass = dict[str, list[Path]]
 class ImageFolder:
     train: ByClass  # validation and calibration rows come out of these too
     test: ByClass | None
+    notes: list[str]  # on the files that are in neither
 
 
 def images_under(folder: Path) -> list[Path]:
     """Lists the image files at any depth, in a fixed order, skipping hidden ones."""
-    found = []
+    found = list(
+        islice(
+            (own for own in _files_under(folder) if own.suffix.lower() in SUFFIXES), MAX_IMAGES + 1
+        )
+    )
+    if len(found) > MAX_IMAGES:
+        raise UserError(f"{folder} is over the limit of {MAX_IMAGES:,} images. Use a sample.")
+    return found
+
+
+def unread_note(folder: Path, read: Iterable[Path]) -> list[str]:
+    """Counts the folder's other files by their kind."""
+    unread = sorted(set(_files_under(folder)).difference(read))
+    kinds = Counter(
+        "outside the class folders"
+        if (suffix := own.suffix.lower()) in SUFFIXES
+        else suffix or "without a suffix"
+        for own in unread
+    )
+    counts = listing(f"{count:,} {kind}" for kind, count in kinds.most_common())
+    advice = " Convert HEIC photos to JPEG." * bool({".heic", ".heif"} & set(kinds))
+    return [
+        f"Files in {folder.name} that are not read ({len(unread):,}): {counts}.{advice}"
+    ] * bool(unread)
+
+
+def _files_under(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = sorted(filter(_visible, folders))
-        shown = (Path(parent, name) for name in sorted(names) if _visible(name))
-        found += [path for path in shown if path.suffix.lower() in SUFFIXES]
-        if len(found) > MAX_IMAGES:
-            raise UserError(f"{folder} is over the limit of {MAX_IMAGES:,} images. Use a sample.")
-    return found
+        yield from (Path(parent, name) for name in sorted(names) if _visible(name))
 
 
 def some_images_under(folder: Path) -> list[Path]:
@@ -54,7 +84,7 @@ def read_folder(root: Path, test_root: Path | None) -> ImageFolder:
     tops = _folders_in(root)
     uses = [ABOVE_CLASSES.get(top.name.lower()) for top in tops]
     groups: dict[str | None, list[Path]] = {"train": [root], "test": []}
-    if "train" in uses and any(map(_folders_in, tops)):
+    if _are_parts_of_a_split(tops, uses):
         groups = {u: [t for t, own in zip(tops, uses, strict=True) if own == u] for u in groups}
     train = _by_class(groups["train"])
     test = _by_class([test_root] if test_root else groups["test"])
@@ -64,21 +94,40 @@ def read_folder(root: Path, test_root: Path | None) -> ImageFolder:
             "Put each class's images in a folder of its name."
         )
     # Classes go by name, whatever its letter case, so one that the test rows lack shifts no label.
-    names = {name.casefold(): name for name in train}
+    names = {normalise_name(name): name for name in train}
     for name, files in test.items():
-        if name.casefold() not in names:
+        if normalise_name(name) not in names:
             raise UserError(
                 f"{files[0].parent}: no training image has the class '{name}'. Rename or remove "
                 "that folder, or give it as unfamiliar data."
             )
-    return ImageFolder(train, {names[name.casefold()]: own for name, own in test.items()} or None)
+    read = [file for part in (train, test) for files in part.values() for file in files]
+    notes = [note for own in (root, test_root) if own for note in unread_note(own, read)]
+    return ImageFolder(
+        train, {names[normalise_name(n)]: own for n, own in test.items()} or None, notes
+    )
+
+
+def _are_parts_of_a_split(tops: list[Path], uses: list[str | None]) -> bool:
+    """Classes may be called train or valid too, and may have subfolders.
+
+    So beside folders of other names, it takes two parts that hold the same class.
+    """
+    classes = [
+        {normalise_name(own.name) for own in _folders_in(top)}
+        for top, use in zip(tops, uses, strict=True)
+        if use
+    ]
+    if "train" not in uses or not any(classes):
+        return False
+    return all(uses) or any(one & other for one, other in combinations(classes, 2))
 
 
 def _by_class(parents: list[Path]) -> ByClass:
     found: ByClass = {}
     first_spelling: dict[str, str] = {}
     for folder in (child for parent in parents for child in _folders_in(parent)):
-        name = first_spelling.setdefault(folder.name.casefold(), folder.name)
+        name = first_spelling.setdefault(normalise_name(folder.name), folder.name)
         found.setdefault(name, []).extend(some_images_under(folder))
     if parents and not found:
         raise UserError(f"{parents[0]} has no class folders. Put each class's images in its own.")
@@ -92,4 +141,4 @@ def _folders_in(parent: Path) -> list[Path]:
 
 
 def _visible(name: str) -> bool:
-    return not name.startswith((".", "__", "@eaDir"))
+    return not name.startswith((".", "__", "@eaDir")) and name not in OF_FILE_BROWSERS

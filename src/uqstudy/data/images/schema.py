@@ -26,6 +26,7 @@ class ImageSchema(Options):
     channels: int
     encoder: Encoder | None = None  # with one, a row is its scaled features and not the pixels
     scaling: Scaling | None = None
+    intensities: list[float] | None = None  # see `intensity_range`
 
     @property
     def target(self) -> str:
@@ -77,9 +78,11 @@ class ImageSchema(Options):
     def encode(self, image: Image.Image) -> NDArray[Any]:
         """Returns one image as a row."""
         if self.encoder and self.scaling:
-            row: NDArray[Any] = self.scaling(self.encoder.network([rgb_pixels(image)])[0])[0]
+            row: NDArray[Any] = self.scaling(
+                self.encoder.network([rgb_pixels(image, self.intensities)])[0]
+            )[0]
             return row
-        return pixels_of(image, self.size, self.channels)
+        return pixels_of(image, self.size, self.channels, self.intensities)
 
     def _read(self, value: Any) -> NDArray[Any]:
         if isinstance(value, Image.Image):

@@ -21,12 +21,17 @@ _MONTH_NAME = re.compile(
 _FULL_YEAR = re.compile(r"(?<![\d:+])\d{4}")
 _NO_YEAR = datetime(4, 1, 1)
 CELLS_FOR_CENTURY, YEARS_AHEAD = 2000, 40
+DAYS_THAT_VARY = 15  # so many distinct numbers are more likely days than years
+ORDERS: list[DateOrder] = ["dmy", "mdy", "ymd"]
 
 
-def day_number(text: str, order: DateOrder, first_year: int | None = None) -> float | None:
+def day_number(
+    text: str, order: DateOrder, first_year: int | None = None, zoned: bool = True
+) -> float | None:
     """Days since 1970, if the text is a date. A time without a zone counts as UTC.
 
-    A year of two digits falls in the hundred years from `first_year`.
+    A year of two digits falls in the hundred years from `first_year`. Unless `zoned`, it is
+    the time on the local clock.
     """
     year_last, short_year = _YEAR_LAST.match(text), not _FULL_YEAR.search(text)
     if not (year_last or _YEAR_FIRST.match(text) or _MONTH_NAME.match(text)):
@@ -34,7 +39,11 @@ def day_number(text: str, order: DateOrder, first_year: int | None = None) -> fl
     try:
         if year_last:
             first, _, second, year = year_last.groups()
-            day, month = (first, second) if order == "dmy" else (second, first)
+            day, month = (second, first) if order == "mdy" else (first, second)
+            if order == "ymd":
+                if not _may_start_with_the_year(year_last):
+                    return None
+                day, year = year, first
             year = year if len(year) == 4 else f"{datetime.strptime(year, '%y'):%Y}"
             text = f"{year}-{month:0>2}-{day:0>2}{text[year_last.end() :]}"
             datetime.fromisoformat(text[:10])  # dateutil would swap a 13th month with its day
@@ -43,19 +52,19 @@ def day_number(text: str, order: DateOrder, first_year: int | None = None) -> fl
             return None
         if first_year and short_year:
             moment = moment.replace(year=first_year + (moment.year - first_year) % 100)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_PER_DAY
+        return moment.replace(tzinfo=(zoned and moment.tzinfo) or UTC).timestamp() / SECONDS_PER_DAY
     except (ValueError, ArithmeticError):
         return None
 
 
-def first_year_of(cells: Cells) -> int | None:
+def first_year_of(cells: Cells, order: DateOrder | None = None) -> int | None:
     """Returns the start of the hundred years that are centred on a column's dates.
 
     Years of two digits are taken to lie close together. They go in the latest century in which the
     first of them is past, and the last at most `YEARS_AHEAD` away.
     """
     texts = distinct(cells[:: 1 + len(cells) // CELLS_FOR_CENTURY])[0]
-    days = {text: day_number(text, "dmy") or day_number(text, "mdy") for text in texts}
+    days = {text: day_number(text, order or "dmy") or day_number(text, "mdy") for text in texts}
     years = {text: 1970 + int(day // 365.2425) for text, day in days.items() if day is not None}
     if full := [year for text, year in years.items() if _FULL_YEAR.search(text)]:
         return (min(full) + max(full)) // 2 - 50
@@ -74,49 +83,86 @@ def _moment(text: str) -> datetime:
         return parser.parse(text, default=_NO_YEAR)
 
 
-def infer_date_order(texts: Iterable[str]) -> DateOrder | None:
-    """Returns the order that a cell proves, as 13/01/2024 does. Dots suggest day first."""
-    dotted = False
-    for match in filter(None, map(_YEAR_LAST.match, texts)):
+def infer_date_order(texts: Iterable[str], year_first_before: bool = False) -> DateOrder | None:
+    """Returns the order that a cell proves, as 13/01/2024 does. Dots suggest day first.
+
+    22-07-04 proves nothing where its year may come first: if the column's last numbers vary like
+    days, or if the model has only seen `year_first_before` and its first numbers do not.
+    """
+    matches, dotted = list(filter(None, map(_YEAR_LAST.match, texts))), False
+    if matches and all(map(_may_start_with_the_year, matches)):
+        first, last = (len({own[part] for own in matches}) for part in (1, 4))
+        days_first = first >= max(DAYS_THAT_VARY, 2 * last)
+        if (year_first_before and not days_first) or last >= max(DAYS_THAT_VARY, 2 * first):
+            return None
+    for match in matches:
         if max(int(match[1]), int(match[3])) > 12:
             return "dmy" if int(match[1]) > 12 else "mdy"
         dotted = match[2] == "."
     return "dmy" if dotted else None
 
 
+def _may_start_with_the_year(match: re.Match[str]) -> bool:
+    padded = all(len(match[part]) == 2 for part in (1, 3, 4))
+    return padded and 1 <= int(match[3]) <= 12 and 1 <= int(match[4]) <= 31
+
+
 def parse_dates(
-    table: Table, name: str, order: DateOrder | None, first_year: int | None = None
+    table: Table,
+    name: str,
+    order: DateOrder | None,
+    first_year: int | None = None,
+    *,
+    zoned: bool = True,
+    year_first_before: bool = False,
 ) -> NDArray[np.float64]:
     """Days since 1970, with NaN where missing. The column's own cells overrule `order`."""
     texts, index = distinct(table[name])
     if not table.independent_rows:
-        order = table.formats.get(name) or infer_date_order(texts) or order
+        order = table.formats.get(name) or _order_of(texts, order, year_first_before)
     days = np.full(len(texts), np.nan)
     for place, text in enumerate(texts):
         if is_missing(text):
             continue
-        own = _order_alone(text, order) if table.independent_rows else order
-        day = day_number(text, own or "dmy", first_year)
-        if day is None:
-            problem = "is not a date like the others. Correct or empty the cell."
-        elif own is None and _YEAR_LAST.match(text) and day != day_number(text, "mdy", first_year):
-            remedy = "Say dmy or mdy with --date-order or data.date_order."
-            if table.independent_rows:
-                remedy = "Write it year first, as in 2024-12-31."
-            problem = f"could have the day or the month first. {remedy}"
-        else:
-            days[place] = day
+        own = _order_alone(text, order, year_first_before) if table.independent_rows else order
+        orders = [own] if own else ORDERS if _YEAR_LAST.match(text) else ORDERS[:1]
+        found = {day_number(text, each, first_year, zoned) for each in orders} - {None}
+        if len(found) == 1:
+            days[place] = found.pop()
             continue
+        problem = "is not a date like the others. Correct or empty the cell."
+        if found:
+            remedy = "Say dmy, mdy or ymd with --date-order or data.date_order."
+            if table.independent_rows:
+                remedy = "Write it with the whole year first, as in 2024-12-31."
+            problem = f"could have its day, month and year in another order. {remedy}"
         raise table.fault(name, int((index == place).argmax()), problem)
     return days[index]
 
 
+def has_year_last(texts: Iterable[str]) -> bool:
+    return any(map(_YEAR_LAST.match, texts))
+
+
 def reads_two_ways(text: str) -> bool:
-    return bool(_YEAR_LAST.match(text)) and day_number(text, "dmy") != day_number(text, "mdy")
+    return (
+        bool(_YEAR_LAST.match(text)) and len({day_number(text, own) for own in ORDERS} - {None}) > 1
+    )
 
 
-def _order_alone(text: str, trained: DateOrder | None) -> DateOrder | None:
+def _order_of(
+    texts: list[str], given: DateOrder | None, year_first_before: bool
+) -> DateOrder | None:
+    """No cell can disprove that the year comes first, unless it is no such date at all."""
+    if given == "ymd" and all(
+        map(_may_start_with_the_year, filter(None, map(_YEAR_LAST.match, texts)))
+    ):
+        return given
+    return infer_date_order(texts, year_first_before) or (None if given == "ymd" else given)
+
+
+def _order_alone(text: str, trained: DateOrder | None, year_first_before: bool) -> DateOrder | None:
     """The order of the training rows, unless this cell cannot be read in it."""
     if trained and day_number(text, trained) is not None:
         return trained
-    return infer_date_order([text])
+    return infer_date_order([text], year_first_before)

@@ -1,20 +1,18 @@
 """Reads CSV and TSV, detecting the encoding and the separator."""
 
-import bz2
 import csv
-import gzip
 import io
-import lzma
 import re
 from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import chardet
 
+from uqstudy.data.tables.formats import open_bytes
 from uqstudy.data.tables.header import (
     CELLS_PER_CHUNK,
     ROWS_SEARCHED,
@@ -34,13 +32,7 @@ UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 CODE_PAGES = ("cp1252", "cp1250", "cp1251")
 SEPARATORS = "\t;,|"
 MAX_CELL_CHARACTERS = 10_000_000
-COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _NUMBER_LIKE = re.compile(r"[\W\d]*\d[\W\d]*")
-
-
-def open_bytes(path: Path) -> IO[bytes]:
-    file: IO[bytes] = COMPRESSED.get(path.suffix.lower(), open)(path, "rb")
-    return file
 
 
 def detect_encoding(path: Path, code_pages: Collection[str]) -> str:
@@ -66,7 +58,9 @@ def read_delimited(
             top[:1] = [line.removeprefix("\ufeff") for line in top[:1]]  # a byte order mark
             separator = max(SEPARATORS, key=lambda s: _separator_score(s, top, expected))
             lines = _checked_lines(chain(top, file), separator, str(path))
-            for table in tables_under_header(lines, expected, str(path), header):
+            # Among commas, a cell too many in every row may as well be a decimal comma.
+            row_names = separator != "," or any(line.startswith('"') for line in top[1:])
+            for table in tables_under_header(lines, expected, str(path), header, row_names):
                 yield replace(table, separator=separator, encoding=encoding)
     except UnicodeError:
         raise UserError(

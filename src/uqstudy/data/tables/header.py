@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from uqstudy.data.tables.table import (
     Cells,
     Table,
-    normalise_name,
+    header_key,
     repeated_names,
     rows_named,
     text_cells,
@@ -85,20 +85,27 @@ def find_header(top: Sequence[FileRow], expected: Collection[str]) -> tuple[int,
     The header is the first row that is about as full as the others and has most of the `expected`
     names.
     """
-    wanted = set(map(normalise_name, expected))
+    wanted = set(map(header_key, expected))
     counts = list(map(filled, top))
     usual = sorted(counts)[len(counts) // 2]
     # One name may be blank, as above an index column. A title fills a cell or two.
     full = [count >= max(usual - 1, min(usual, 2)) for count in counts]
-    matches = [len(wanted.intersection(map(normalise_name, cells))) for _, cells in top]
+    matches = [len(wanted.intersection(map(header_key, cells))) for _, cells in top]
     position = max(range(len(top)), key=lambda i: (matches[i] * full[i], full[i], -i))
     return position, matches[position]
 
 
 def tables_under_header(
-    lines: Iterable[FileRow | PlainLines], expected: Collection[str], source: str, header: bool
+    lines: Iterable[FileRow | PlainLines],
+    expected: Collection[str],
+    source: str,
+    header: bool,
+    row_names: bool = False,
 ) -> Iterator[Table]:
-    """Yields the rows in chunks. A row of empty cells is a row too, unless it closes the file."""
+    """Yields the rows in chunks. A row of empty cells is a row too, unless it closes the file.
+
+    `row_names` allows a first column that the header does not name, as R writes one.
+    """
     lines, preview = tee(lines)
     top = list(islice(non_empty(_single(preview)), ROWS_SEARCHED))
     del preview  # or it would keep every later row in memory
@@ -108,6 +115,8 @@ def tables_under_header(
     if header:
         number, cells = top[find_header(top, expected)[0]]
         given = [name.strip() for name in cells]
+        if row_names and _lacks_a_name_for_row_names(given, [own for n, own in top if n > number]):
+            given.insert(0, "")
     else:
         number, given = next(n for n, cells in top if len(cells) == usual) - 1, [""] * usual
     named = max((place for place, name in enumerate(given, 1) if name), default=usual)
@@ -128,6 +137,15 @@ def tables_under_header(
             notes.append(f"Left out as a note under the table: {rows_named(footer)}.")
         columns = dict(zip(names, cells_by_place, strict=True))
         yield Table(source, columns, numbers, repeated=repeated_names(names), notes=list(notes))
+
+
+def _lacks_a_name_for_row_names(header: list[str], rows: list[list[str]]) -> bool:
+    one_more = all(len(cells) == len(header) + 1 for cells in rows)
+    return (
+        one_more
+        and any(cells[-1].strip() for cells in rows)
+        and len({cells[0] for cells in rows}) == len(rows)
+    )
 
 
 def _single(rows: Iterable[FileRow | PlainLines]) -> Iterator[FileRow]:

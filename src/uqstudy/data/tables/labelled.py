@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -15,7 +15,16 @@ from uqstudy.data.settings import DataSettings, Decimal, ParseOptions, Role
 from uqstudy.data.tables.numbers import is_missing, number, parse_numbers, readings
 from uqstudy.data.tables.roles import FREE_TEXT, InferredRole, infer_role, infer_task
 from uqstudy.data.tables.schema import infer_parse_options
-from uqstudy.data.tables.table import Cells, Table, distinct, normalise_name, rows_named, text_cells
+from uqstudy.data.tables.table import (
+    FLAGS,
+    Cells,
+    Table,
+    distinct,
+    is_text,
+    normalise_name,
+    rows_named,
+    text_cells,
+)
 from uqstudy.data.tables.totals import without_totals
 from uqstudy.errors import SettingError, UserError
 from uqstudy.options import suggest
@@ -68,13 +77,13 @@ def label(table: Table, settings: DataSettings) -> LabelledTable:
     assert settings.target
     by_position = settings.target.isdecimal() and not settings.header
     target = table.find(f"column {settings.target}" if by_position else settings.target)
-    task = infer_task(table[target]) if settings.task == "auto" else settings.task
-    labelled = with_target(table, target, task, settings.decimal)
-    if (
-        task == "classification"
-        and len(labelled)
-        and target not in map(table.find, settings.columns)
-    ):
+    table, task = without_placeholders(table, target, settings.missing), settings.task
+    if task == "auto":
+        task = "classification" if target in table.categorical else infer_task(table[target])
+    as_written = target in map(table.find, settings.columns)
+    gaps = set() if as_written else _words_for_gaps(table, target)
+    labelled = with_target(table, target, task, settings.decimal, gaps)
+    if task == "classification" and len(labelled) and not as_written:
         labelled, merged = merge_spellings(labelled, target)
         labelled = replace(labelled, notes=[*labelled.notes, *merged])
     _check_keys_of_task(settings, task, distinct(labelled[target])[0] if settings.hold_out else [])
@@ -97,7 +106,12 @@ def describe_columns(
     if settings.group:  # held-out groups are all unseen, so their names cannot help
         given[table.find(settings.group)] = InferredRole("identifier", "splits the rows")
     inferred_roles = {
-        name: given.get(name) or infer_role(name, cells)
+        name: given.get(name)
+        or (
+            InferredRole("category", "by its type")
+            if name in table.categorical
+            else infer_role(name, cells)
+        )
         for name, cells in table.columns.items()
         if name != target
     }
@@ -142,9 +156,39 @@ def split_off_classes(table: Table, target: str, classes: list[str]) -> tuple[Ta
     return table.take(~chosen), table.take(chosen)
 
 
-def with_target(table: Table, target: str, task: str, decimal: Decimal | None) -> Table:
+def without_placeholders(table: Table, target: str, placeholders: list[str]) -> Table:
+    """Empties the targets that `data.missing` names, however the number is written."""
+    if not placeholders:
+        return table
+    texts, index = distinct(table[target])
+    values = {number(own, "point") for own in placeholders}
+    kept = ["" if own in placeholders or readings(own) & values else own for own in texts]
+    if is_text(table[target]):
+        return table.with_column(target, text_cells(kept)[index])
+    return table.with_column(target, np.where(text_cells(kept)[index] == "", np.nan, table[target]))
+
+
+def _words_for_gaps(table: Table, target: str) -> set[str]:
+    """The labels, such as NA, that stand for a gap in this table's columns of numbers."""
+    words = {text for text in distinct(table[target])[0] if text and is_missing(text)}
+    others = [
+        (n, own) for n, own in table.columns.items() if words and n != target and is_text(own)
+    ]
+    return {
+        word
+        for word in words
+        if any(
+            (own == word).any() and infer_role(n, own).role in ("number", "date")
+            for n, own in others
+        )
+    }
+
+
+def with_target(
+    table: Table, target: str, task: str, decimal: Decimal | None, gaps: Collection[str] = ()
+) -> Table:
     """Leaves out the rows without a target and those that sum others, and notes which they are."""
-    notes, present = list(table.notes), has_label(table[target], task == "classification")
+    notes, present = list(table.notes), has_label(table[target], task == "classification", gaps)
     if not present.all():
         lines, table = table.lines[~present], table.take(present)
         notes.append(f"Rows without a target are left out ({len(lines):,}): {rows_named(lines)}.")
@@ -167,13 +211,15 @@ def _classes(table: Table, target: str) -> list[str]:
     return sorted(classes, key=lambda name: (re.sub(r"\d+", lambda m: m[0].zfill(20), name), name))
 
 
-def has_label(cells: Cells, classes: bool) -> NDArray[np.bool_]:
-    """`NA`, `None` and `-` may be classes, unless the other labels are numbers."""
+def has_label(cells: Cells, classes: bool, gaps: Collection[str] = ()) -> NDArray[np.bool_]:
+    """`NA`, `None` and `-` may be classes, unless they are `gaps` or the others are numbers."""
     texts, index = distinct(cells)
     others = [text for text in texts if not is_missing(text)]
     if not classes or (len(others) > 1 and all(map(readings, others))):
         return np.array([not is_missing(text) for text in texts])[index]
-    return np.array([text.casefold() not in NEVER_A_CLASS for text in texts])[index]
+    return np.array([text.casefold() not in NEVER_A_CLASS and text not in gaps for text in texts])[
+        index
+    ]
 
 
 def merge_spellings(table: Table, target: str) -> tuple[Table, list[str]]:
@@ -219,6 +265,9 @@ def class_code(text: str, classes: list[str]) -> int | None:
         for code, name in enumerate(classes)
         if _key(name) == _key(text) or (value is not None and number(name, "point") == value)
     ]
+    flags = [FLAGS.get(name.casefold()) for name in classes]
+    if not alike and len(flags) == 2 and set(flags) == {False, True} and text.casefold() in FLAGS:
+        return flags.index(FLAGS[text.casefold()])
     return alike[0] if len(alike) == 1 else None
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +26,15 @@ _NUMBER = {
     )
     for mark, point, group in (("point", r"\.", ","), ("comma", ",", r"\."))
 }
-CLOCK = "h:mm"
+UNSURE = "unsure"  # in `Table.formats`: training had decimal commas, and this file may not
+CLOCK, DAYS = "h:mm", "# days"
 CELLS_EXAMINED = 1000
 _CLOCK = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?", re.ASCII)
+_DURATIONS = (  # as Python, pandas and ISO 8601 write them: days, hours, minutes and seconds
+    re.compile(r"(?:(-?\d+) days?,? )?\+?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)", re.ASCII),
+    re.compile(r"P(-?\d+)DT(\d+)H(\d+)M(\d+(?:\.\d+)?)S", re.ASCII),
+    re.compile(r"(-?\d+) days?()()()", re.ASCII),
+)
 _WITH_UNIT = re.compile(r"([^\W\d_]{0,4})\s*([-+]?\d(?:[\d.,' ]*\d)?)\s*((?:[^\d\s.,]\S{0,7})?)")
 
 
@@ -77,9 +84,9 @@ def parse_numbers(table: Table, name: str, decimal: Decimal | None) -> NDArray[n
 def _parse_text(table: Table, name: str, decimal: Decimal | None) -> NDArray[np.float64]:
     cells = table[name]
     own = None if table.independent_rows else table.formats.get(name) or infer_decimal_mark([cells])
-    mark = own or decimal
+    mark: Any = None if own == UNSURE else own or decimal
     # Only a semicolon file, or a decimal comma elsewhere, makes 1.234 a thousand and more.
-    points_are_decimal = mark == "point" or (mark is None and table.separator != ";")
+    points_are_decimal = mark == "point" or not (mark or own or table.separator == ";")
     if points_are_decimal and not (np.strings.find(cells, "_") >= 0).any():
         with suppress(ValueError):  # the quick way, for a column of plain numbers
             return np.array([float(text or "nan") for text in cells.tolist()])
@@ -88,7 +95,7 @@ def _parse_text(table: Table, name: str, decimal: Decimal | None) -> NDArray[np.
     for place, text in enumerate(texts):
         if is_missing(text):
             continue
-        own_mark = "point" if points_are_decimal and "," not in text else mark
+        own_mark: Decimal | None = "point" if points_are_decimal and "," not in text else mark
         found = {number(text, own_mark)} - {None} if own_mark else readings(text)
         if not found and table.independent_rows:
             found = set(readings(text))
@@ -124,18 +131,39 @@ def unit_of(cells: Cells) -> str | None:
 
 
 def without_unit(cells: Cells, unit: str | None) -> Cells:
-    """Removes this unit, and writes clock times as hours. Other cells stay as they are."""
+    """Removes this unit, and writes clock times and durations as hours."""
     if unit is None or not is_text(cells):
         return cells
     texts, index = distinct(cells)
-    parts = zip(texts, map(_parts, texts), strict=True)
-    return text_cells([value if own == unit else text for text, (own, value) in parts])[index]
+
+    def bare(text: str) -> str:
+        if unit in (CLOCK, DAYS) and (hours := _hours(text)) is not None:
+            return f"{hours if unit == CLOCK else hours / 24:.12f}"
+        own, value = _parts(text)
+        return value if own == unit else text
+
+    return text_cells(list(map(bare, texts)))[index]
+
+
+def is_duration(text: str) -> bool:
+    return any((found := own.fullmatch(text)) and found[1] for own in _DURATIONS[:2])
+
+
+def _hours(text: str) -> float | None:
+    if clock := _CLOCK.fullmatch(text):
+        parts: tuple[str | None, ...] = (None, *clock.groups())
+    elif duration := next(filter(None, (own.fullmatch(text) for own in _DURATIONS)), None):
+        parts = duration.groups()
+    else:
+        return None
+    return sum(
+        float(own or 0) * size for own, size in zip(parts, (24, 1, 1 / 60, 1 / 3600), strict=True)
+    )
 
 
 def _parts(text: str) -> tuple[str | None, str]:
-    if clock := _CLOCK.fullmatch(text):
-        hours = sum(int(part or 0) / 60**place for place, part in enumerate(clock.groups()))
-        return CLOCK, f"{hours:.6f}"
+    if _CLOCK.fullmatch(text) or is_duration(text):
+        return CLOCK, text
     found = _WITH_UNIT.fullmatch(text)
     if not found or readings(text):
         return None, text

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqstudy.data.settings import ParseOptions, Role
-from uqstudy.data.tables.dates import day_number, first_year_of, parse_dates
+from uqstudy.data.tables.dates import ORDERS, day_number, first_year_of, parse_dates
 from uqstudy.data.tables.header import UNNAMED
 from uqstudy.data.tables.numbers import (
     CLOCK,
+    is_duration,
     is_missing,
     parse_numbers,
     readings,
@@ -37,6 +38,14 @@ _ADDRESS = re.compile(
 _POSTCODE_NAME = re.compile(r"(^|[\W_])(zip|plz|post(al)?)[\W_]?(code)?$", re.IGNORECASE)
 _INDEX_NAME = re.compile(r"index|column 1|unnamed.*", re.IGNORECASE)
 _MEASUREMENT = re.compile(r"\W*([^\W\d]{1,4}\s)?\d[\d.,:'\s]*[^\d]{0,8}\d?")
+_UNIT_OF_WHOLE = re.compile(r"# (?![A-Z]{3,}$)\S+|(# )?(USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD)( #)?")
+_DATE_NAME = re.compile(
+    r"dat(e|um)|(^|[\W_])(day|dob|born|joined|since|time)|_(at|on)$", re.IGNORECASE
+)
+_WITHOUT_SPACES = re.compile(
+    r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]"
+)  # Thai, Japanese, Chinese
+SERIAL_DAYS = (10_000, 70_000)  # as a spreadsheet numbers the days from 1927 to 2091
 FEW_WORDS, MANY_VALUES = 5, 10  # distinct ones
 
 
@@ -86,18 +95,29 @@ def _role_of(name: str, cells: Cells, present: list[str]) -> InferredRole:
         if _POSTCODE_NAME.search(name):
             return InferredRole("category", _BY_NAME)
         if not any(re.fullmatch(r"0\d+", text) for text in present):
-            return InferredRole("number")
-    dates = sum(
-        day_number(t, "dmy") is not None or day_number(t, "mdy") is not None for t in present
-    )
+            serial = (
+                _DATE_NAME.search(name)
+                and SERIAL_DAYS[0] < min(values) <= max(values) < SERIAL_DAYS[1]
+            )
+            warning = (
+                f"'{name}' looks like dates that a spreadsheet saved as serial numbers, and is "
+                "used as a number. If they are dates, format them as such and save the file again."
+            )
+            return InferredRole("number", warning=warning if serial else "")
+    dates = sum(any(day_number(text, order) is not None for order in ORDERS) for text in present)
     if _mostly(dates, len(present)):
         return InferredRole("date", _century(cells, present))
     if unit := unit_of(text_cells(present)):
         bare = without_unit(text_cells(present), unit).tolist()
         fractions = sum(not min(found).is_integer() for found in map(readings, bare) if found)
-        if len(set(bare)) > MANY_VALUES and 2 * fractions > len(bare) and all(map(readings, bare)):
+        # Whole numbers behind letters are codes, as B12 is, unless the letters are a currency.
+        measured = 2 * fractions > len(bare) or (
+            _UNIT_OF_WHOLE.fullmatch(unit) and not any(re.match(r"0\d", own) for own in bare)
+        )
+        varied = len(set(bare)) > MANY_VALUES and measured
+        if (varied or any(map(is_duration, present))) and all(map(readings, bare)):
             return InferredRole("number", "in hours" if unit == CLOCK else f"written as {unit}")
-    wordy = np.mean([len(text.split()) for text in present]) > 3
+    wordy = np.mean([len(t.split()) + len(_WITHOUT_SPACES.findall(t)) / 2 for t in present]) > 3
     if wordy and uniqueness > 0.5:
         return InferredRole("ignored", FREE_TEXT)
     if uniqueness > (0.95 if len(present) < 100 or is_postcode(name) else 0.7):
@@ -166,5 +186,7 @@ def holds_dates(cells: Cells) -> bool:
 def parse_ordered(table: Table, name: str, options: ParseOptions) -> NDArray[np.float64]:
     """Reads a column of numbers, or one of dates as days since 1970."""
     if holds_dates(table[name]):
-        return parse_dates(table, name, options.date_order, first_year_of(table[name]))
+        return parse_dates(
+            table, name, options.date_order, first_year_of(table[name], options.date_order)
+        )
     return parse_numbers(table, name, options.decimal)

@@ -12,21 +12,17 @@ from numpy.typing import NDArray
 from uqstudy.data.encoders.encoder import Encoder
 from uqstudy.data.rows import Rows
 from uqstudy.data.settings import ParseOptions, Role
-from uqstudy.data.tables.columns import (
-    COLUMNS,
-    AnyColumn,
-    CategoryColumn,
-    DateColumn,
-    NumberColumn,
-    Status,
-    TextColumn,
-    Values,
-    standardised,
-)
+from uqstudy.data.tables.columns import COLUMNS, AnyColumn
+from uqstudy.data.tables.columns.category import CategoryColumn
+from uqstudy.data.tables.columns.column import Status, Values
+from uqstudy.data.tables.columns.date import DateColumn
+from uqstudy.data.tables.columns.number import NumberColumn, standardised
+from uqstudy.data.tables.columns.text import TextColumn
 from uqstudy.data.tables.dates import infer_date_order
 from uqstudy.data.tables.frames import from_frame
-from uqstudy.data.tables.numbers import infer_decimal_mark
-from uqstudy.data.tables.table import Table, as_text, distinct, is_text
+from uqstudy.data.tables.numbers import UNSURE, infer_decimal_mark
+from uqstudy.data.tables.table import Table, distinct, is_text
+from uqstudy.data.tables.totals import names_a_total, starts_with_units
 from uqstudy.errors import UserError
 from uqstudy.options import Options
 
@@ -83,6 +79,7 @@ class Schema(Options):
     columns: list[AnyColumn]  # categories last, where the network looks for codes
     identifiers: list[str]
     target_range: list[float | None] | None = None
+    missing: list[str] = []  # values of the target that stand for a gap
     separator: str | None  # of the training file
     parse_options: ParseOptions  # of the training file
     file_columns: list[str] = []  # of the training file, in order, for new ones without a header
@@ -122,7 +119,31 @@ class Schema(Options):
         """Encodes a data frame. Text that could be read in two ways is read as in training."""
         table = from_frame(frame, "The data frame", independent_rows=True)
         self.check_columns(table)
-        return self.read(table, self.parse_options, named)
+        return self.read_new(table, self.parse_options, named)
+
+    def read_new(
+        self, table: Table, parse_options: ParseOptions, named: Collection[str], top: bool = True
+    ) -> Rows:
+        """Like `read`, for rows to score. Totals, and units at the `top`, are kept as `skipped`."""
+        inputs = {table.find(column.name): column for column in self.columns}
+        skipped, beside = np.zeros((2, len(table)), np.bool_)
+        skipped[:1] = top and starts_with_units(table)
+        for place, (name, cells) in enumerate(table.columns.items()):
+            column = inputs.get(name)
+            if column is None:
+                beside |= names_a_total(cells)
+            elif isinstance(column, CategoryColumn):
+                skipped |= names_a_total(cells, column.levels)
+            elif not place or isinstance(column, DateColumn):
+                skipped |= names_a_total(cells)
+        for name in inputs if skipped.any() else ():
+            cells = table[name]
+            table = table.with_column(
+                name, np.where(skipped, "" if is_text(cells) else np.nan, cells)
+            )
+        rows = self.read(table, parse_options, named)
+        # A customer may be called Total, but then the row's other cells are ordinary.
+        return replace(rows, skipped=skipped | (beside & rows.status.any(1)))
 
     def read(self, table: Table, parse_options: ParseOptions, named: Collection[str] = ()) -> Rows:
         """Encodes the rows, and keeps the cells of any identifiers and `named` columns."""
@@ -137,28 +158,62 @@ class Schema(Options):
                 read = column.read(table, parse_options)
             x[:, self.places[column.name]], status[:, position] = read
         kept = (n for n in (*self.identifiers, *named) if n in table)
-        cells = {
-            n: as_text(table[n]).astype(object) for n in kept if table.find(n) not in table.repeated
-        }
+        cells = {n: table.as_given(n) for n in kept if table.find(n) not in table.repeated}
         return Rows.of(x, number=table.lines, status=status, cells=cells)
 
-    def parse_options_for(self, table: Table, given: ParseOptions) -> ParseOptions:
-        """Returns the decimal mark and date order to read a new table with.
+    def proven_formats(self, table: Table, skip: Collection[str] = ()) -> dict[str, str]:
+        """The decimal mark or date order of each column whose cells can be read in one way only."""
+        columns = (
+            own for own in self.columns if isinstance(own, NumberColumn) and own.name not in skip
+        )
+        found = {own.name: own.format_of(table[own.name]) for own in columns}
+        return {
+            name: form for name, own in found.items() if (form := own.decimal or own.date_order)
+        }
 
-        What neither the user nor the table settles is taken from the training file, provided that
-        the two have the same separator.
+    def with_formats(
+        self, table: Table, given: ParseOptions, proven: Mapping[str, str] | None = None
+    ) -> tuple[Table, ParseOptions]:
+        """Decides how each column of a new file is read, and returns the options for its target.
+
+        A column is read as in training, unless its cells or the user say otherwise, or the file
+        shows by another column or its separator that it was saved in another way.
         """
         self.check_columns(table)
-        own = infer_parse_options(table, self.roles, given)
-        if table.separator != self.separator:
-            return own
-        return ParseOptions(
-            decimal=own.decimal or self.parse_options.decimal,
-            date_order=own.date_order or self.parse_options.date_order,
-        )
+        proven = self.proven_formats(table) if proven is None else proven
+        formats = {}
+        of_file: dict[str, Any] = {}
+        for key, kind in (("decimal", NumberColumn), ("date_order", DateColumn)):
+            trained = getattr(self.parse_options, key)
+            stored = {
+                c.name: getattr(c.own_format, key) or trained
+                for c in self.columns
+                if type(c) is kind
+            }
+            shown = {name: proven[name] for name in stored if name in proven}
+            changed = [own for name, own in shown.items() if own != stored[name]]
+            said = getattr(given, key) or next(iter(changed), None)
+            for name, own in stored.items():
+                unchanged = own if shown else self._if_saved_alike(own, table)
+                formats[name] = (said if said == "ymd" else shown.get(name) or said) or unchanged
+            own = said or next(iter(shown.values()), None) or self._if_saved_alike(trained, table)
+            of_file[key] = None if own == UNSURE else own
+        return replace(table, formats=formats), ParseOptions(**of_file)
+
+    def _if_saved_alike(self, stored: str | None, table: Table) -> str | None:
+        """Programs write semicolons where they write decimal commas, and the day first."""
+        separators = {table.separator, self.separator}
+        if table.separator is None or len(separators) == 1:
+            return stored
+        if stored == "comma":
+            return stored if table.separator == ";" else UNSURE
+        return None if ";" in separators else stored
 
     def check_columns(self, table: Table) -> None:
-        absent = [column.name for column in self.columns if column.name not in table]
+        exact = self.roles.keys() & table.columns.keys()
+        absent = [
+            n for n in self.roles if n not in exact and (n not in table or table.find(n) in exact)
+        ]
         if absent:
             listing = ", ".join(f"'{name}'" for name in absent[:10])
             raise UserError(

@@ -1,7 +1,8 @@
-"""Finds the rows of a spreadsheet that sum up the others."""
+"""Finds the rows of a spreadsheet that are no data: totals and units."""
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,13 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqstudy.data.settings import Decimal
-from uqstudy.data.tables.numbers import parse_numbers
-from uqstudy.data.tables.table import Cells, Table, is_text, join, rows_named
+from uqstudy.data.tables.numbers import is_missing, parse_numbers, readings
+from uqstudy.data.tables.table import Cells, Table, as_text, is_empty, is_text, join, rows_named
 from uqstudy.errors import UserError
 
 CLOSING_ROWS = 5  # at most, such as a total, a mean and a maximum
 MIN_SUMMED, MIN_ROWS = 3, 20
 TOLERANCE = 1e-6
+ROWS_UNDER_UNITS = 20
+_UNIT, _SIGN = re.compile(r"\D.{0,19}"), re.compile(r"[%$€£¥°]")
+_WORDS = ("total", "totals", "grand total", "subtotal", "sum", "average", "mean", "summe", "gesamt")
+_LABELS = {
+    case(word) + end
+    for word in (*_WORDS, "gesamtsumme", "gesamtergebnis", "mittelwert", "итого", "合計", "合计")
+    for case in (str.lower, str.upper, str.title, str.capitalize)
+    for end in ("", ":")
+}
 _TOTAL = re.compile(r"((grand )?totals?|sum|(gesamt)?summe|gesamt(ergebnis)?):?", re.IGNORECASE)
 
 
@@ -35,7 +45,7 @@ class TotalsFinder:
             return
         self.lines.append(table.lines)
         for name, cells in table.columns.items():
-            self.gaps[name] += int(_empty(cells).sum())
+            self.gaps[name] += int(is_empty(cells).sum())
         texts = (own for name, own in table.columns.items() if is_text(own) and name != self.target)
         self.ends_in_total = any(_TOTAL.fullmatch(c[-1]) and (c == c[-1]).sum() == 1 for c in texts)
         end = table.take(np.arange(len(table))[-CLOSING_ROWS:])
@@ -59,15 +69,47 @@ class TotalsFinder:
 
     def _sparse_closing_rows(self, last: Table) -> int:
         """Counts the last rows that leave half of the columns empty which all other rows fill."""
-        empty = {name: _empty(cells) for name, cells in last.columns.items()}
+        empty = {name: is_empty(cells) for name, cells in last.columns.items()}
         tails = np.array([own for name, own in empty.items() if own.sum() == self.gaps[name]])
         sparse = tails.reshape(-1, len(last)).sum(0) >= max(2, len(tails) / 2)
         return int(sparse[::-1].cumprod().sum())
 
 
+def names_a_total(cells: Cells, levels: Collection[str] = ()) -> NDArray[np.bool_]:
+    """Which cells say Total, Mean or the like, and are no level of their column."""
+    found = _LABELS.intersection(cells.tolist()) if is_text(cells) else set()
+    known = {level.casefold() for level in levels} if found else set()
+    found = {text for text in found if text.casefold() not in known}
+    if not found:
+        return np.zeros(len(cells), np.bool_)
+    return np.array([text in found for text in cells.tolist()])
+
+
+def starts_with_units(table: Table) -> bool:
+    """Whether the first row has no number above the columns of numbers, and a unit such as kg."""
+    above = []
+    for cells in table.columns.values() if len(table) > 1 else ():
+        first, *below = as_text(cells[:ROWS_UNDER_UNITS]).tolist()
+        present = [text for text in below if not is_missing(text)]
+        if present and all(map(readings, present)):
+            if readings(first):
+                return False
+            above.append(first)
+    return any(
+        _UNIT.fullmatch(text) and (not is_missing(text) or _SIGN.search(text)) for text in above
+    )
+
+
+def without_units(table: Table) -> Table:
+    if not starts_with_units(table):
+        return table
+    note = f"Left out as a row of units: {rows_named(table.lines[:1])}."
+    return replace(table.take(np.arange(1, len(table))), notes=[*table.notes, note])
+
+
 def without_totals(table: Table, target: str, real: bool, decimal: Decimal | None) -> Table:
     finder = TotalsFinder(target, real, decimal)
-    finder.add(table)
+    finder.add(table := without_units(table))
     return without_rows(table, finder.found())
 
 
@@ -77,10 +119,6 @@ def without_rows(table: Table, totals: NDArray[np.int64]) -> Table:
         return table
     note = f"Rows that look like totals are left out ({len(totals):,}): {rows_named(totals)}."
     return replace(table.take(~np.isin(table.lines, totals)), notes=[*table.notes, note])
-
-
-def _empty(cells: Cells) -> NDArray[np.bool_]:
-    return cells == "" if is_text(cells) else np.isnan(cells)
 
 
 def _sums_of_rows_above(values: NDArray[np.float64]) -> list[int]:

@@ -1,0 +1,71 @@
+"""Finds the columns that alone predict the target almost perfectly."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqstudy.data.prepared import Prepared
+from uqstudy.data.splitting import Fold
+from uqstudy.data.tables.schema import Schema
+from uqstudy.data.tables.table import Table, distinct
+
+LEAK_SCORE = 0.995
+ROWS_EXAMINED = 10_000
+# The parts of a code, such as 2004PASS, in which a target may hide.
+_PARTS: list[Callable[[str], str]] = [
+    lambda text: re.sub(r"[\W\d_]", "", text),
+    lambda text: re.split(r"[\W_]", text)[0],
+    lambda text: re.split(r"[\W_]", text)[-1],
+    lambda text: text[:1],
+    lambda text: text[-1:],
+]
+
+
+def leaking_columns(data: Prepared, table: Table) -> list[str]:
+    """The time is left out, along which a trend is meant to be followed."""
+    from scipy.stats import rankdata
+
+    schema, pool = data.schema, data.pool
+    assert isinstance(schema, Schema)
+    y = pool.y if schema.classes else rankdata(pool.y)  # so that a long tail decides no score
+    folds = [
+        Fold(*(own[:: 1 + len(own) // ROWS_EXAMINED] for own in fold)) for fold in data.plan.folds
+    ]
+    rows, time = (
+        np.searchsorted(table.lines, pool.number),
+        data.summary.time and table.find(data.summary.time),
+    )
+
+    def views(name: str) -> Iterator[NDArray[Any]]:
+        yield pool.x[:, schema.places[name]]
+        if schema.roles[name] == "category":
+            texts, index = distinct(table[name][rows])
+            for part in _PARTS:
+                kinds, codes = np.unique(list(map(part, texts)), return_inverse=True)
+                if 1 < len(kinds) < len(texts):
+                    yield codes[index, None]
+
+    names = [name for name, role in schema.roles.items() if role != "text" and name != time]
+    return [
+        name
+        for name in (names if len(schema.roles) > 1 else ())
+        if any(_predicts(x, y, folds[:1]) and _predicts(x, y, folds) for x in views(name))
+    ]
+
+
+def _predicts(x: NDArray[Any], y: NDArray[Any], folds: Sequence[Fold]) -> bool:
+    from sklearn.metrics import r2_score, recall_score
+    from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+    real = y.dtype.kind == "f"
+    tree = (DecisionTreeRegressor if real else DecisionTreeClassifier)(max_depth=12, random_state=0)
+    guess = np.concatenate([tree.fit(x[seen], y[seen]).predict(x[held]) for seen, held in folds])
+    true = np.concatenate([y[fold.validation] for fold in folds])
+    if true.min() == true.max():
+        return False
+    if real:
+        return bool(r2_score(true, guess) >= LEAK_SCORE)
+    return bool(recall_score(true, guess, labels=np.unique(true), average="macro") >= LEAK_SCORE)

@@ -1,0 +1,169 @@
+"""Columns of numbers."""
+
+import math
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqstudy.data.settings import ParseOptions
+from uqstudy.data.tables.columns.column import USUAL_GAPS, Column, Status, Values
+from uqstudy.data.tables.numbers import infer_decimal_mark, parse_numbers, unit_of, without_unit
+from uqstudy.data.tables.table import FLAGS, Cells, Table, distinct, is_text, text_cells
+
+SOFT_LIMIT = 8.0  # in standard deviations
+WILD = 50  # in typical distances from the median
+MAX_DISTANCE = 1e6  # in standard deviations; keeps a wild value from overflowing the network
+
+
+class NumberColumn(Column):
+    """A standardised number. A missing one becomes the mean, with a flag if training had any.
+
+    Wild values take no part in the mean and standard deviation, so they cannot flatten the others.
+    """
+
+    role: Literal["number"] = "number"
+    centre: float
+    scale: float
+    flag_missing: bool
+    soft_limit: float  # standardised values beyond it grow only logarithmically
+    own_format: ParseOptions = ParseOptions()  # what this column's own training cells proved
+    is_flag: bool = False  # whether it held only 0 and 1, for which no and yes may then stand
+    limits: list[float]  # of the first input, beyond which a value is far off
+    is_time: bool = False  # the rows' time, along which a `Forecast` extrapolates
+    unit: str | None = None  # that the training cells were written with; see `units`
+
+    @property
+    def width(self) -> int:
+        return self.inputs(np.zeros(1)).shape[1] + int(self.flag_missing)
+
+    @classmethod
+    def fit(cls, name: str, table: Table, parse_options: ParseOptions) -> Self:
+        blank = cls(
+            name=name,
+            often_empty=True,
+            centre=0.0,
+            scale=1.0,
+            flag_missing=True,
+            soft_limit=SOFT_LIMIT,
+            limits=[-SOFT_LIMIT, SOFT_LIMIT],
+            **cls.notation(table, name, parse_options),
+        )
+        values = blank.parse(table, parse_options)
+        present = values[~np.isnan(values)]
+        usual = present[~dominates_scale(present)]
+        varies = len(usual) and usual.min() < usual.max()
+        fitted = {
+            "often_empty": len(present) <= (1 - USUAL_GAPS) * len(values),
+            "centre": float(usual.mean()) if len(usual) else 0.0,
+            "scale": _spread(usual) if varies else 1.0,
+            "flag_missing": len(present) < len(values),
+            "own_format": blank.trained_format(table[name], parse_options),
+            "is_flag": set(np.unique(present).tolist()) == {0, 1},
+        }
+        column = blank.model_copy(update=fitted)
+        return column.model_copy(update=column.extent(present)) if len(present) else column
+
+    def as_time(self) -> Self:
+        """Every new row is later than the training rows, so no limit may bend or flag its time."""
+        unbounded = {"soft_limit": MAX_DISTANCE, "limits": [-MAX_DISTANCE, MAX_DISTANCE]}
+        return self.model_copy(update=unbounded | {"is_time": True})
+
+    def extent(self, values: Values) -> dict[str, Any]:
+        """Returns the fields that follow from the range of the training values."""
+        low, high = self.inputs(np.array([values.min(), values.max()]))[:, 0].tolist()
+        margin = max(1.0, (high - low) / 4)
+        # Rounded outwards, so that the extreme values cannot be read back.
+        return {
+            "limits": [math.floor(10 * (low - margin)) / 10, math.ceil(10 * (high + margin)) / 10]
+        }
+
+    @staticmethod
+    def notation(table: Table, name: str, parse_options: ParseOptions) -> dict[str, Any]:
+        """Returns the fields that say how to read the column's cells."""
+        return {"unit": unit_of(table[name])}
+
+    def trained_format(self, cells: Cells, parse_options: ParseOptions) -> ParseOptions:
+        return self.format_of(cells)
+
+    def parse(self, table: Table, parse_options: ParseOptions) -> Values:
+        if self.unit:
+            table = table.with_column(self.name, without_unit(table[self.name], self.unit))
+        if self.is_flag and is_text(table[self.name]):
+            texts, index = distinct(table[self.name])
+            digits = [int(FLAGS[key]) if (key := own.casefold()) in FLAGS else own for own in texts]
+            table = table.with_column(self.name, text_cells(list(map(str, digits)))[index])
+        return parse_numbers(table, self.name, parse_options.decimal)
+
+    def format_of(self, cells: Cells) -> ParseOptions:
+        """Returns the format that these cells prove."""
+        return ParseOptions(decimal=infer_decimal_mark([without_unit(cells, self.unit)]))
+
+    def is_ambiguous(self, cells: Cells) -> bool:
+        """Whether some cell depends on the format, in a column whose cells do not prove it."""
+        return is_text(cells) and any((np.strings.find(cells, mark) >= 0).any() for mark in ".,")
+
+    def numbers(self, table: Table, parse_options: ParseOptions) -> Values:
+        """Parses the column of a table that is to be encoded."""
+        if table.independent_rows:
+            parse_options = parse_options.model_copy(
+                update=self.own_format.model_dump(exclude_defaults=True)
+            )
+        return self.parse(table, parse_options)
+
+    @property
+    def empty_status(self) -> Status:
+        return Status.USUAL if self.often_empty and self.flag_missing else Status.EMPTY
+
+    def far_off(self, values: Values, inputs: NDArray[Any]) -> NDArray[np.bool_]:
+        return (inputs[:, 0] < self.limits[0]) | (inputs[:, 0] > self.limits[1])
+
+    def inputs(self, values: Values) -> Values:
+        return standardised(values[:, None], self.centre, self.scale, self.soft_limit)
+
+    def values(self, inputs: Values) -> Values:
+        """Undoes `inputs`: returns the values in the column's own units."""
+        inside = inputs.clip(-self.soft_limit, self.soft_limit)
+        z = inside + np.sign(inputs) * np.expm1(np.abs(inputs - inside))
+        return self.centre + self.scale * z
+
+    def example(self) -> float | str:
+        return self.centre
+
+    def status(self, inputs: NDArray[Any]) -> NDArray[Any]:
+        far_off = self.far_off(self.values(inputs[:, 0].astype(np.float64)), inputs)
+        status = np.where(far_off, Status.FAR_OFF, Status.USUAL)
+        if self.flag_missing and not self.often_empty:
+            status[inputs[:, -1] == 1] = Status.EMPTY
+        return status
+
+
+def standardised(values: Values, centre: Any, scale: Any, soft_limit: Any) -> Values:
+    """Beyond `soft_limit`, the result grows only logarithmically. The arguments broadcast."""
+    z: Values = ((values - centre) / scale).clip(-MAX_DISTANCE, MAX_DISTANCE)
+    if not (np.abs(z) > soft_limit).any():
+        return z
+    inside = z.clip(-soft_limit, soft_limit)
+    return inside + np.sign(z) * np.log1p(np.abs(z - inside))
+
+
+def _spread(values: Values) -> float:
+    """The standard deviation, unless most values are the same.
+
+    That would make the few others huge, so they then count as if they were half of the column.
+    """
+    others = float((values != np.median(values)).mean())
+    return float(values.std() / math.sqrt(min(1, 2 * others)))
+
+
+def dominates_scale(values: Values) -> NDArray[np.bool_]:
+    """Returns which values lie so far out that they would dominate a standard deviation.
+
+    The typical distance from the median is taken over distinct values. Neither a column that is
+    mostly 0 nor a sentinel such as 999999 in many rows can then distort it.
+    """
+    distances = np.abs(values - np.median(values)) if len(values) else values
+    distinct_distances = np.unique(distances[distances > 0])
+    if not len(distinct_distances):
+        return np.zeros(len(values), np.bool_)
+    return distances > WILD * np.quantile(distinct_distances, 0.5, method="lower")

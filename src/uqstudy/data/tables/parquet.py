@@ -1,0 +1,106 @@
+"""Reads a Parquet file, or a folder of them whose subfolders may be named `column=value`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from uqstudy.data.tables.frames import from_frame
+from uqstudy.data.tables.header import CELLS_PER_CHUNK
+from uqstudy.data.tables.table import Table, header_key
+from uqstudy.errors import UserError
+
+PARQUET = (".parquet", ".pq")
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    """As Arrow does, it skips what is hidden or unfinished, such as `_temporary/`."""
+    files = (
+        file for file in folder.rglob("*") if file.suffix.lower() in PARQUET and file.is_file()
+    )
+    return sorted(f for f in files if not any(p[0] in "._" for p in f.relative_to(folder).parts))
+
+
+def read_parquet(path: Path, max_rows: float) -> Iterator[Table]:
+    """The table has every column that some file has, whatever its type and spelling there."""
+    from pyarrow import ArrowException, dataset, types
+
+    try:
+        data = _dataset(path)
+        if not data.count_rows():
+            raise UserError(f"{path} has a header and no rows under it.")
+        check_rows(path, data.count_rows(), max_rows)
+        files = {
+            own: dataset.get_partition_keys(own.partition_expression)
+            for own in data.get_fragments()
+        }
+        names = _all_names([[*own.physical_schema.names, *keys] for own, keys in files.items()])
+        rows, size = 0, max(1, CELLS_PER_CHUNK // len(names))
+        for file, keys in files.items():
+            schema = file.physical_schema
+            nested = [field.name for field in schema if types.is_nested(field.type)]
+            stated = (schema.pandas_metadata or {}).get("columns", [])
+            categorical = {own["name"] for own in stated if own["pandas_type"] == "categorical"}
+            for batch in filter(len, file.to_batches(batch_size=size, use_threads=False)):
+                frame = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+                frame = frame.assign(**dict.fromkeys(nested, ""), **keys)
+                table = from_frame(frame, str(path), rows + 1)
+                notes = [f"'{name}' holds lists or records, and is not used." for name in nested]
+                yield _with_columns(
+                    replace(table, notes=notes, categorical=table.categorical | categorical), names
+                )
+                rows += len(table)
+    except ArrowException:
+        raise UserError(f"{path} is not a readable Parquet file. Save it again.") from None
+
+
+def check_rows(path: Path, rows: int, limit: float) -> None:
+    if rows > limit:
+        raise UserError(f"{path} is over the limit of {limit:,} rows. Use a sample of it.")
+
+
+def _dataset(path: Path) -> Any:
+    """The partitions' values are text, so that 007 and 7 stay apart."""
+    import pyarrow as pa
+    from pyarrow import dataset
+
+    files = parquet_files(path) if path.is_dir() else [path]
+    folders = (part for file in files for part in file.relative_to(path).parts[:-1])
+    keys = dict.fromkeys(
+        (unquote(own.partition("=")[0]) for own in folders if "=" in own), pa.string()
+    )
+    first = dataset.dataset(str(files[0])).schema
+    return dataset.dataset(
+        list(map(str, files)),
+        pa.schema({field.name: field.type for field in first} | keys),
+        partitioning=dataset.partitioning(pa.schema(keys), flavor="hive"),
+        partition_base_dir=str(path),
+    )
+
+
+def _all_names(each: list[list[str]]) -> list[str]:
+    names: list[str] = []
+    for own in each:
+        known = set(map(header_key, names))
+        names += [name.strip() for name in dict.fromkeys(own) if header_key(name) not in known]
+    return names
+
+
+def _with_columns(table: Table, names: list[str]) -> Table:
+    """Gives one file's rows the columns of all files, under the same names."""
+    own = {name: table.find(name) for name in names if name in table}
+    gaps = np.full(len(table), np.nan)
+    lacking = [
+        f"Some files lack '{name}', which is empty in their rows."
+        for name in names
+        if name not in own
+    ]
+    return replace(
+        table,
+        columns={name: table.columns[own[name]] if name in own else gaps for name in names},
+        originals={name: table.originals[n] for name, n in own.items() if n in table.originals},
+        notes=[*table.notes, *lacking],
+    )
