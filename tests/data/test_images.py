@@ -146,3 +146,37 @@ def test_blur_and_rotation_agree_with_references():
     expected = ndimage.gaussian_filter(x[0, 0].numpy(), 1.5)
     assert np.allclose(blur(x, 1.5)[0, 0, 8:-8, 8:-8], expected[8:-8, 8:-8], atol=1e-4)
     torch.testing.assert_close(rotate(x, 90), x.rot90(1, (2, 3)))
+
+
+def test_classes_with_the_names_of_a_split_and_subfolders(tmp_path):
+    for name in ("valid", "invalid"):
+        save_stripes(tmp_path / name, 60)
+    data = prepared(tmp_path)
+    assert data.schema.classes == ["invalid", "valid"]
+    assert sum(data.counts.values()) == 120
+
+
+@pytest.mark.parametrize(
+    ("suffix", "deepen"),
+    [
+        ("png", lambda pixels: pixels.astype("u2") * 16),
+        ("png", lambda pixels: pixels.astype("u2") + 30_000),
+        ("tiff", lambda pixels: pixels.astype("f4") * 40 + 300),
+    ],
+)
+def test_deep_images_keep_their_grey_levels(suffix, deepen, tmp_path):
+    for file in save_stripes(tmp_path / "bytes", 90).rglob("*.png"):
+        (folder := tmp_path / "deep" / file.parent.name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(deepen(np.asarray(Image.open(file)))).save(folder / f"{file.stem}.{suffix}")
+    plain, deep = prepared(tmp_path / "bytes"), prepared(tmp_path / "deep")
+    assert np.corrcoef(plain.test.x.ravel(), deep.test.x.ravel())[0, 1] > 0.999
+    assert len(np.unique(deep.pool.x)) > 200
+
+
+def test_every_file_is_read_or_counted(tmp_path):
+    folder = save_stripes(tmp_path, 90) / "down"
+    GREY.save(folder / "new.avif")
+    (folder / "phone.HEIC").write_bytes(b"not read")
+    data = prepared(tmp_path)
+    assert sum(data.counts.values()) == 91
+    assert "not read (1): 1 .heic. Convert HEIC" in " ".join(data.summary.notes)

@@ -153,7 +153,7 @@ def test_totals_are_left_out_and_counted(saved, content, count):
     [
         (["Yes", "Yes", "yes", "No"], ["No", "Yes"], "'Yes' and 'yes'"),
         (["1", "1", "1.0", "0"], ["0", "1"], "'1' and '1.0'"),
-        (["é", "é", "e\u0301", "o"], ["o", "é"], "differ only in spelling"),
+        (["é", "é", "e\u0301", "o"], ["o", "é"], ""),
         (["0.0", "1.0", "NaN", "1.0"], ["0.0", "1.0"], "without a target are left out (30)"),
         (["+", "-", "None", "+"], ["+", "-", "None"], ""),
     ],

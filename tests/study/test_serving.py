@@ -11,7 +11,7 @@ from urllib.request import Request
 import pandas as pd
 import pytest
 import torch
-from customers import customers, save_german
+from customers import customers, save_clean, save_german
 from studies import LOOPBACK, Study, mlflow_server
 
 import uqstudy
@@ -144,3 +144,27 @@ def test_the_requirements_name_the_source_of_this_uqstudy(export):
     record = {"url": "https://host/u.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
     assert own_requirement(json.dumps(record)) == "uqstudy @ git+https://host/u.git@abc"
     assert own_requirement(None) is None
+
+
+def test_identifiers_and_levels_arrive_as_the_client_wrote_them(tmp_path):
+    frame = customers()
+    study = Study(
+        tmp_path / "s", "--data", save_clean(frame, tmp_path / "t.csv"), "--target", "churned"
+    )
+    study.set(repeats=1, methods={}, data__split={}, blend__enabled=False, training__epochs=1)
+    study.stages("check", "prepare", "tune", "train base", "evaluate", "export")
+    rows = (
+        frame[:2]
+        .drop(columns="churned")
+        .assign(customer_id="00007", city=["NA", "007"], income=3000)
+    )
+    expected = uqstudy.load_export(study.folder / "export").predict(rows)
+    assert expected["warnings"].tolist() == ["[]", "[]"]
+    long = [
+        row | {"customer_id": own}
+        for row, own in zip(records(rows), (2**62 + 1, None), strict=True)
+    ]
+    with serving(study.folder / "export", tmp_path) as address:
+        assert_same(ask(address, rows.to_csv(index=False)), expected)
+        for body in ({"dataframe_records": long}, {"inputs": long}):
+            assert str(ask(address, body)[0]["customer_id"]) == str(2**62 + 1)

@@ -2,6 +2,7 @@
 
 import re
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from uqstudy.data.rows import Rows
 from uqstudy.data.tables.columns.column import Status
 from uqstudy.data.tables.columns.number import NumberColumn
 from uqstudy.data.tables.schema import Schema
-from uqstudy.data.tables.table import Table, rows_named
+from uqstudy.data.tables.table import Table, as_text, rows_named
 from uqstudy.data.ties import step_between
 from uqstudy.options import listing
 
@@ -21,8 +22,10 @@ WILD_GAP, MIN_USUAL_VALUES = 10, 10
 _NINES = re.compile(r"-?9{3,}(\.9+)?|-99")
 
 
-def audit_table(data: Prepared, table: Table, rows: Rows, leaks: list[str]) -> list[str]:
-    """`rows` are all the rows of the `table`, encoded."""
+def audit_table(
+    data: Prepared, table: Table, rows: Rows, tested: Table, leaks: list[str]
+) -> list[str]:
+    """`rows` are all the rows of the `table`, encoded. The test rows come from `tested`."""
     schema, classes = data.schema, data.schema.classes
     assert isinstance(schema, Schema)
     numbers = {} if classes else {schema.target: rows.y}
@@ -38,17 +41,33 @@ def audit_table(data: Prepared, table: Table, rows: Rows, leaks: list[str]) -> l
     return [
         *islice(wild, MAX_COLUMNS_NAMED),
         *leaking,
-        *repeated_rows(data, "remove them, or split by data.group"),
+        *repeated_rows(data, "remove them, or split by data.group", table, tested),
         *(rare_classes(data, classes) if classes else ties(data.train, schema.target)),
     ]
 
 
-def repeated_rows(data: Prepared, remedy: str) -> list[str]:
+def repeated_rows(
+    data: Prepared, remedy: str, table: Table | None = None, tested: Table | None = None
+) -> list[str]:
     """Warns of held-out rows that equal a training row."""
-    train = data.train  # rare levels share a code, so rows that have one only seem equal
-    known = set(_hashes(train.take(~(train.status == Status.RARE_LEVEL).any(1))))
-    parts = data.pool.take(slice(len(train), None)), data.calibration, data.test
-    held_out = [own for part in parts for own in _hashes(part)]
+
+    def hashes(part: Rows, source: Table | None) -> list[int]:
+        cells: list[Any] = [map(np.ndarray.tobytes, part.x), part.y.tolist()]
+        if source is not None:  # rare levels share a code, so only their text tells them apart
+            rows = np.searchsorted(source.lines, part.number)
+            rare = (part.status == Status.RARE_LEVEL).T
+            cells += [
+                np.where(own, as_text(source[name][rows]), "").tolist()
+                for name, own in zip(data.schema.roles, rare, strict=True)
+                if own.any()
+            ]
+        return [hash(tuple(cell for cell in row if cell != "")) for row in zip(*cells, strict=True)]
+
+    known = set(hashes(data.train, table))
+    validation = data.pool.take(slice(len(data.train), None))
+    held_out = (
+        hashes(validation, table) + hashes(data.calibration, table) + hashes(data.test, tested)
+    )
     repeats = sum(h in known for h in held_out)
     if not repeats:
         return []
@@ -114,7 +133,3 @@ def ties(train: Rows, target: str) -> list[str]:
         f"{counts.max() / len(train.y):.0%} of the training rows. A flexible density lowers its "
         "NLL by spiking there, so compare the methods by CRPS too."
     ]
-
-
-def _hashes(part: Rows) -> list[int]:
-    return [hash((x.tobytes(), y)) for x, y in zip(part.x, part.y.tolist(), strict=True)]

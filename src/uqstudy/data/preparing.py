@@ -86,7 +86,7 @@ def prepare(settings: DataSettings, seed: int, source: LabelledTable | None = No
     )
     data = Prepared.of(parts, len(index["validation"]), seed, schema, summary)
     leaks = [] if built_in else leaking_columns(data, table)
-    notes = notes + ([] if built_in else audit_table(data, table, rows, leaks))
+    notes = notes + ([] if built_in else audit_table(data, table, rows, tested, leaks))
     return replace(
         data,
         summary=summary.model_copy(update={"notes": notes, "leaks": leaks}),
