@@ -33,7 +33,10 @@ def compare(task: str) -> list[object]:
     module = trained(x, y, 1 if real else 3)
     start = time.perf_counter()
     model = uqstudy.wrap(
-        module, (x, y), validation=(x, y), method={"kind": "laplace", "samples": 1000}
+        module,
+        (x, y),
+        validation=(x, y),
+        method={"kind": "laplace", "samples": 1000, "prior_precision": "evidence"},
     )
     seconds, ours = time.perf_counter() - start, model.predict(new)
     noise = float((module(x).detach()[:, 0] - y).square().mean().sqrt()) if real else 1.0

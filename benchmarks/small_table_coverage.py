@@ -25,7 +25,7 @@ ROWS, NEW_ROWS = 300, 4000
 
 
 def simulate(seed: int, real: bool) -> pd.DataFrame:
-    """Classes are noisy, because a set always holds the likeliest one and would cover more."""
+    """Classes are noisy, because a set is never empty and would cover more."""
     random, rows = np.random.default_rng(seed), ROWS + NEW_ROWS
     x, kind = random.normal(size=(rows, 6)), random.integers(4, size=rows)
     features = np.column_stack([x, np.sin(2 * x[:, 0]), x[:, 1] * x[:, 2], kind % 2])
@@ -43,7 +43,7 @@ def coverage(table: pd.DataFrame) -> float:
         cli.main(["init", "study", "--data", "table.csv", "--target", "y"])
         with chdir("study"):
             training = [f"train {key}" for key in read_settings(Path("params.yaml")).run_configs()]
-            for stage in ("check", "prepare", *training, "evaluate", "export"):
+            for stage in ("check", "prepare", "tune", *training, "evaluate", "export"):
                 stages.run(*stage.split())
             scored, y = uqstudy.load_export("export").predict(table[ROWS:]), table["y"][ROWS:]
     if "lower" in scored:

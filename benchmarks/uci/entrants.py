@@ -48,8 +48,10 @@ def ours(split: Split, method: str = "full_ensemble", **changes: dict[str, Any])
 def deep_ensemble_2017(split: Split) -> Scores:
     """Lakshminarayanan et al., on our trainer, which diverges at their rate of 0.1."""
     network = {"hidden": [50], "periodic": 0, "activation": "relu", "output": "gaussian"}
+    network |= {"dropout": 0.0, "periodic_scale": 1.0}
     training = {"epochs": 40, "batch_size": 100, "lr": 0.01, "schedule": "constant"}
     plain = {"weight_decay": 0.0, "clip": None, "average": 0.0, "keep": "last"}
+    plain |= {"input_noise": 0.0, "optimizer": "adamw"}
     return ours(split, network=network, training=training | plain)
 
 
