@@ -222,7 +222,11 @@ def test_recalibrating_can_change_coverage_costs_and_recall(exports, tmp_path):
 def test_bad_input_is_named_and_leaves_earlier_output(
     exports, name, frame, options, message, tmp_path
 ):
-    earlier = file_hash(shutil.copytree(exports / "y", tmp_path / "out"))
+    if name == "monitor":
+        command(name, exports / "big", sales(99, 1), tmp_path)
+    else:
+        shutil.copytree(exports / "y", tmp_path / "out")
+    earlier = file_hash(tmp_path / "out")
     assert message in command(name, exports / "big", frame, tmp_path, *options)
     assert file_hash(tmp_path / "out") == earlier
 

@@ -66,6 +66,9 @@ def _column(column: Content) -> Content:
     lacking: Content = {"often_empty": True}
     if column["role"] in ("number", "date"):
         lacking |= {"soft_limit": NO_LIMIT, "limits": [-5.0, 5.0]}
+    if column["role"] == "number":  # a data frame's 1.234 was a decimal if 1,234 was far off
+        highest = column["centre"] + column["scale"] * (column.get("limits") or [0, 5])[1]
+        lacking["three_decimals"] = highest < 1000
     if column["role"] == "date":
         first, last = column.get("period") or [column["centre"]] * 2
         reach = 10 * max(last - first, 365.25) if column.get("period") else 5 * column["scale"]

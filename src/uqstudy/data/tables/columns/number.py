@@ -1,6 +1,7 @@
 """Columns of numbers."""
 
 import math
+import re
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from uqstudy.data.tables.table import FLAGS, Cells, Table, distinct, is_text, te
 SOFT_LIMIT = 8.0  # in standard deviations
 WILD = 50  # in typical distances from the median
 MAX_DISTANCE = 1e6  # in standard deviations; keeps a wild value from overflowing the network
+_THREE_DECIMALS = re.compile(r",\d{3}")
 
 
 class NumberColumn(Column):
@@ -28,6 +30,7 @@ class NumberColumn(Column):
     flag_missing: bool
     soft_limit: float  # standardised values beyond it grow only logarithmically
     own_format: ParseOptions = ParseOptions()  # what this column's own training cells proved
+    three_decimals: bool = False  # whether they were like 1,234, and never had a thousands point
     is_flag: bool = False  # whether it held only 0 and 1, for which no and yes may then stand
     limits: list[float]  # of the first input, beyond which a value is far off
     is_time: bool = False  # the rows' time, along which a `Forecast` extrapolates
@@ -81,7 +84,10 @@ class NumberColumn(Column):
     @staticmethod
     def notation(table: Table, name: str, parse_options: ParseOptions) -> dict[str, Any]:
         """Returns the fields that say how to read the column's cells."""
-        return {"unit": unit_of(table[name])}
+        cells = table[name]
+        texts = distinct(cells)[0] if is_text(cells) else []
+        three = any(map(_THREE_DECIMALS.search, texts)) and not any("." in own for own in texts)
+        return {"unit": unit_of(cells), "three_decimals": three}
 
     def trained_format(self, cells: Cells, parse_options: ParseOptions) -> ParseOptions:
         return self.format_of(cells)
@@ -109,7 +115,12 @@ class NumberColumn(Column):
             parse_options = parse_options.model_copy(
                 update=self.own_format.model_dump(exclude_defaults=True)
             )
-        return self.parse(table, parse_options)
+        values, cells = self.parse(table, parse_options), table[self.name]
+        if not (table.independent_rows and self.three_decimals and is_text(cells)):
+            return values
+        # Programs write 1.234 with a decimal point, however the training file was saved.
+        plain = self.parse(table, parse_options.model_copy(update={"decimal": "point"}))
+        return np.where(np.strings.find(cells, ",") < 0, plain, values)
 
     @property
     def empty_status(self) -> Status:
