@@ -44,8 +44,10 @@ def example(page):
     return names
 
 
-# `tests/study/test_shipping.py` runs the block that needs a finished study.
-@pytest.mark.parametrize("code", [own for own in blocks("python") if own.id != "shipping.md"])
+# `tests/study/` runs the blocks that need a finished study.
+@pytest.mark.parametrize(
+    "code", [own for own in blocks("python") if own.id not in ("shipping.md", "questions.md")]
+)
 def test_python_examples_run(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x, y = classes()

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 PARSE_OPTIONS = ("encoding", "decimal", "date_order", "header", "sheet")
 EVALUATION_KEYS = ("coverage", "coverage_by", "max_error", "costs", "min_recall")
-ALERT = 3  # the exit code of `monitor`. An error gives 1, and wrong usage 2
+ALERT = 3  # the exit code of `monitor` and `compare`. An error gives 1, and wrong usage 2
 DATA_KEYS = (
     *("path", "test_path", "target", "task", "group", "time", "columns", "hold_out"),
     *("unfamiliar_path", "encoder", "missing", *PARSE_OPTIONS),
@@ -114,6 +114,9 @@ def _parser() -> ArgumentParser:
     predict = _export_command(
         commands, _predict, "score new rows with an export", "the CSV or Parquet file"
     )
+    predict.add_argument("--quantiles", metavar="LEVELS", help="of a real target: 0.75,0.99")
+    predict.add_argument("--exceeds", metavar="VALUES", help="the chance of a target above each")
+    predict.add_argument("--explain", type=int, metavar="COUNT", help="reasons for each row")
     monitor = _export_command(
         commands, _monitor, "check whether an export still holds; exits 3 if not", "the folder"
     )
@@ -124,12 +127,20 @@ def _parser() -> ArgumentParser:
     recalibrate.add_argument("--coverage", metavar="SHARE", help="such as 0.95")
     recalibrate.add_argument("--coverage-by", metavar="NAME", help="class, or a column")
     recalibrate.add_argument("--max-error", metavar="ERROR", help="among accepted rows")
-    recalibrate.add_argument("--costs", metavar="YAML", help="such as '{bad: {good: 5}}'")
+    recalibrate.add_argument(
+        "--costs", metavar="YAML", help="such as '{bad: {good: 5}}' or '{under: 3, over: 1}'"
+    )
     recalibrate.add_argument("--min-recall", metavar="YAML", help="such as '{fraud: 0.9}'")
 
-    compare = commands.add_parser("compare", help="one table of methods over finished studies")
+    compare = commands.add_parser(
+        "compare", help="one table over finished studies, or an old export against a new one"
+    )
     compare.set_defaults(command=_compare)
-    compare.add_argument("studies", type=Path, nargs="+", metavar="STUDY", help="a study's folder")
+    compare.add_argument(
+        "studies", type=Path, nargs="+", metavar="FOLDER", help="studies, or two exports"
+    )
+    compare.add_argument("--data", type=Path, help="labelled rows; exits 3 if the new is worse")
+    compare.add_argument("--network", metavar="FILE.py:FUNCTION", help="a custom network's factory")
     compare.add_argument("-o", "--output", type=Path, required=True, help="the folder to write")
     compare.add_argument(
         "--metric",
@@ -140,7 +151,7 @@ def _parser() -> ArgumentParser:
         help="a column of reports/results.csv; may be repeated",
     )
 
-    for command in (init, predict, monitor, recalibrate):
+    for command in (init, predict, monitor, recalibrate, compare):
         command.add_argument("--encoding", help="such as cp1252; else detected")
         command.add_argument("--decimal", choices=["point", "comma"], help="how to read 1.234")
         command.add_argument(
@@ -216,7 +227,9 @@ def _predict(options: Namespace) -> None:
 
     check_not_an_input(options.output, _code_files(options))
     export, parse_options = _open_export(options)
-    print(*score_file(export, options.input, options.output, parse_options), sep="\n")
+    lists = (_numbers(key, getattr(options, key)) for key in ("quantiles", "exceeds"))
+    request = export.request(next(lists), next(lists), options.explain)
+    print(*score_file(export, options.input, options.output, parse_options, request), sep="\n")
 
 
 def _monitor(options: Namespace) -> None:
@@ -264,13 +277,35 @@ def _recalibrate(options: Namespace) -> None:
 
 
 def _compare(options: Namespace) -> None:
+    from uqstudy.files.export_folder import CONTENTS
     from uqstudy.report.across_studies import PAGE, compare_studies
 
-    notes = compare_studies(options.studies, options.metric, options.output)
-    print(*notes, f"Page: {options.output / PAGE}", sep="\n")
+    if options.data or all((own / CONTENTS).is_dir() for own in options.studies):
+        _compare_exports(options)
+    else:
+        notes = compare_studies(options.studies, options.metric, options.output)
+        print(*notes, f"Page: {options.output / PAGE}", sep="\n")
 
 
-def _open_export(options: Namespace) -> tuple["Export", "ParseOptions"]:
+def _compare_exports(options: Namespace) -> None:
+    from uqstudy.report.versus_page import CHANGED, PAGE, check_versus_folder, summary, write_versus
+    from uqstudy.shipping.versus import versus
+
+    if len(options.studies) != 2 or not options.data or options.metric:
+        raise UserError("To compare exports, run: uqstudy compare OLD NEW --data FILE -o FOLDER")
+    check_versus_folder(options.output)
+    check_not_an_input(options.output / CHANGED, [options.data])
+    (old, parse_options), (new, _) = (_open_export(options, own) for own in options.studies)
+    found = versus(old, new, options.data, parse_options)
+    write_versus(found, options.output)
+    title, *lines = summary(found)
+    notes = (f"Note: {note}" for note in found.notes)
+    print(f"{title}.", *lines, *notes, f"Page: {options.output / PAGE}", sep="\n")
+    if found.verdict == "worse":
+        sys.exit(ALERT)
+
+
+def _open_export(options: Namespace, folder: Path | None = None) -> tuple["Export", "ParseOptions"]:
     from uqstudy.data.settings import ParseOptions
     from uqstudy.networks.custom import import_factory
     from uqstudy.options import parse
@@ -279,13 +314,22 @@ def _open_export(options: Namespace) -> tuple["Export", "ParseOptions"]:
     given = {key: getattr(options, key) for key in PARSE_OPTIONS}
     parse_options = parse(ParseOptions, {key: own for key, own in given.items() if own is not None})
     network = import_factory(options.network, Path.cwd()) if options.network else None
-    return load_export(options.export, network), parse_options
+    return load_export(folder or options.export, network), parse_options
 
 
 def _code_files(options: Namespace) -> list[Path]:
     """The user's own files that opening the export may run."""
     names = [options.network, *os.environ.get("UQSTUDY_METHOD", "").split(",")]
     return [file_of(name) for name in names if name]
+
+
+def _numbers(key: str, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else list(map(float, text.split(",")))
+    except ValueError:
+        raise UserError(
+            f"--{key}: '{text}' should be numbers between commas, as in 0.5,0.9."
+        ) from None
 
 
 def _yaml_value(key: str, text: str) -> Any:

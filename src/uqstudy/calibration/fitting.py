@@ -108,6 +108,7 @@ def fit_calibrator(
         unfamiliar_by=start.unfamiliar_by,
         target_range=start.target_range,
         costs=settings.cost_matrix(task.classes or []),
+        unit_costs=settings.unit_costs,
     )
     rows = calibration[1] if calibration else None
     few = rows is None or len(rows) < rows_for_a_bound(settings.coverage)

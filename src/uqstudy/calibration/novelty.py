@@ -187,8 +187,12 @@ class NoveltyDetector:
 
     def scored(self, rows: Rows) -> Rows:
         """Sets the rows' `novelty`: the distance, plus 1 if a cell is unlike the training rows'."""
-        flagged = self.flagging[np.arange(rows.status.shape[1]), rows.status].any(1)
+        flagged = self.flagged(rows).any(1)
         return replace(rows, novelty=self.distance(rows.x) + flagged * JUST_OVER_ONE)
+
+    def flagged(self, rows: Rows) -> NDArray[np.bool_]:
+        """The cells that alone make their row unfamiliar (rows, columns)."""
+        return self.flagging[np.arange(rows.status.shape[1]), rows.status]
 
     @property
     def arrays(self) -> dict[str, Any]:

@@ -1,31 +1,76 @@
 """What the user asks of calibration, in `evaluation`, and the numbers that calibration finds."""
 
-from typing import Annotated, Literal, Self
+import math
+import re
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from uqstudy.data.tables.table import Table
 from uqstudy.errors import SettingError
-from uqstudy.options import Options, key_error, suggest
+from uqstudy.options import KEY_PATTERN, Options, key_error, listed, parse, suggest
+from uqstudy.runtime.user_code import FUNCTION_NAME
+from uqstudy.tasks.metrics import METRICS
 
 BY_CLASS = "class"
 UNFAMILIAR_SHARE = 0.05  # about this share of ordinary rows is flagged
-
+MAX_QUESTIONS = 1000
 
 Name = Annotated[str, BeforeValidator(str)]  # YAML reads the classes 1 and true as other types
 
 
-class Evaluation(Options):
+class UnitCosts(Options):
+    """What each unit costs by which the decision for a real target is too low, or too high."""
+
+    under: float = Field(gt=0)
+    over: float = Field(gt=0)
+
+
+def _as_list(values: Any) -> Any:
+    """Takes one number or several, from Python or NumPy."""
+    return np.ravel(np.asarray(values, dtype=object)).tolist() if values is not None else []
+
+
+Cost = Annotated[float, Field(ge=0)]
+Level = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Questions(Options):
+    """What an export answers for a real target beside its usual columns."""
+
+    quantiles: Annotated[list[Level], BeforeValidator(_as_list)] = Field(
+        [], max_length=MAX_QUESTIONS, description="levels, for columns such as q_0.99"
+    )
+    exceeds: Annotated[list[float], BeforeValidator(_as_list)] = Field(
+        [], max_length=MAX_QUESTIONS, description="values, for columns such as p_above_10"
+    )
+
+    def check_real(self, classes: list[str] | None, section: str = "") -> None:
+        for key in (key for key in Questions.model_fields if classes and getattr(self, key)):
+            problem = f"{getattr(self, key)[0]:g} needs a real target, and this one has classes."
+            raise SettingError(section + key, f"{problem} Their probabilities are the columns p_.")
+
+
+class OwnMetric(Options):
+    function: str = Field(pattern=FUNCTION_NAME, description="file.py:function")
+    better: Literal["higher", "lower"]
+
+
+class Evaluation(Questions):
     coverage: float = Field(0.9, gt=0, lt=1, description="of intervals and prediction sets")
     coverage_by: Name | None = Field(None, description="class or a column: a guarantee within each")
     report_by: list[Name] = Field(
         [], max_length=20, description="columns to break the results down by"
     )
-    costs: dict[Name, dict[Name, Annotated[float, Field(ge=0)]]] = Field(
-        {}, description="{true class: {decision: cost}}"
+    costs: dict[Name, dict[Name, Cost] | Cost] = Field(
+        {}, description="{true class: {decision: cost}}, or {under: cost, over: cost}"
     )
     min_recall: dict[Name, Annotated[float, Field(gt=0, lt=1)]] = Field(
         {}, description="{class: the share of its rows to find}"
+    )
+    metrics: dict[str, OwnMetric] = Field(
+        {}, max_length=10, description="{name: {function: mine.py:score, better: higher}}"
     )
     max_error: float | None = Field(
         None, gt=0, description="allowed among accepted rows; sets the reject threshold"
@@ -44,6 +89,15 @@ class Evaluation(Options):
             raise key_error("min_recall", f"{problem} in the sets, use coverage_by: class.")
         return self
 
+    @model_validator(mode="after")
+    def _metrics_have_free_names(self) -> Self:
+        for name in self.metrics:
+            taken = name in (*METRICS, "method", "repeat", "value") or "_auroc" in name
+            if taken or not re.fullmatch(KEY_PATTERN, name):
+                problem = "needs a name that no other metric has: a letter, then letters or digits."
+                raise key_error(f"metrics.{name}", problem)
+        return self
+
     @property
     def segment_column(self) -> str | None:
         return None if self.coverage_by == BY_CLASS else self.coverage_by
@@ -55,24 +109,36 @@ class Evaluation(Options):
         return segments | {name: "report_by" for name in self.report_by if name not in segments}
 
     @property
+    def unit_costs(self) -> UnitCosts | None:
+        if all(isinstance(own, dict) for own in self.costs.values()):
+            return None
+        return parse(UnitCosts, self.costs, "evaluation.costs")
+
+    @property
     def names_classes(self) -> bool:
-        return bool(self.costs or self.min_recall or self.coverage_by == BY_CLASS)
+        of_classes = any(isinstance(own, dict) for own in self.costs.values())
+        return bool(of_classes or self.min_recall or self.coverage_by == BY_CLASS)
 
     @property
     def depends_on_classes(self) -> bool:
         """Whether `check_classes` could refuse these settings."""
-        return self.names_classes or (self.max_error or 0) >= 1
+        asks = self.costs or self.quantiles or self.exceeds
+        return bool(asks) or self.names_classes or (self.max_error or 0) >= 1
 
     def check_classes(self, classes: list[str] | None) -> None:
         """Raises if a setting does not suit the task, or names an unknown class."""
         if classes and (self.max_error or 0) >= 1:
             problem = f"should be a share under 1, such as 0.05 for 5%. It is {self.max_error:g}."
             raise SettingError("evaluation.max_error", problem)
+        self.check_real(classes, "evaluation.")
         if classes:
             self.cost_matrix(classes)
             self.recall_class(classes)
+        elif self.costs and not self.unit_costs:
+            problem = "needs classes, and the target is real. Write it as {under: 3, over: 1}."
+            raise SettingError("evaluation.costs", problem)
         elif self.names_classes:
-            key = "costs" if self.costs else "min_recall" if self.min_recall else "coverage_by"
+            key = "min_recall" if self.min_recall else "coverage_by"
             raise SettingError(
                 f"evaluation.{key}", "needs classes, and the target is real. Remove it."
             )
@@ -94,10 +160,13 @@ class Evaluation(Options):
 
     def cost_matrix(self, classes: list[str]) -> list[list[float]] | None:
         """Returns `[true class][decision]`. Unless it is given, a mistake costs 1 and a hit 0."""
-        if not self.costs:
+        if not (self.costs and classes):
             return None
         matrix = [[float(true != decided) for decided in classes] for true in classes]
         for true, row in self.costs.items():
+            if not isinstance(row, dict):
+                problem = f"for classes, write {{true class: {{decision: cost}}}}. It is {row:g}."
+                raise SettingError(f"evaluation.costs.{true}", problem)
             own = matrix[_code(true, classes, "costs")]
             for decided, cost in row.items():
                 own[_code(decided, classes, f"costs.{true}")] = cost
@@ -146,8 +215,18 @@ class Calibrator(Options):
     unfamiliar_above: float | None = None
     target_range: list[float | None] | None = None
     costs: list[list[float]] | None = None  # [true class][decision]
+    unit_costs: UnitCosts | None = None
     recall: RecallThreshold | None = None
     notes: list[str] = []  # what a user must know of this calibration
+
+    def unsupported(self, levels: list[float]) -> list[str]:
+        """Warns of quantiles beyond which not one of the rows that set the bound is expected."""
+        rows = self.evidence.get("", math.inf if self.bound else 0)
+        far = [f"{own:.15g}" for own in levels if min(own, 1 - own) * (rows + 1) < 1 - 1e-9]
+        return [
+            f"The {rows:,.0f} rows that calibrated this export cannot support the quantile "
+            f"{listed(far)}, which rests on the shape of the model's tails alone."
+        ] * bool(far)
 
     def uncalibrated(self) -> "Calibrator":
         """Returns the rules that use the model's probabilities as they are."""

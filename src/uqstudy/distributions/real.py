@@ -131,21 +131,28 @@ class RealPredictive(Predictive):
         """Searches for several at once: (len(wanted), rows)."""
         rows = len(self._shift)
         levels = torch.stack(
-            [torch.as_tensor(own, dtype=torch.float64).expand(rows) for own in wanted], 1
+            [torch.as_tensor(own, dtype=torch.float64).expand(rows) for own in wanted]
         )
         if not (valid := (levels > 0) & (levels < 1)).all():
             raise UserError(
                 f"A quantile's level must lie between 0 and 1. It is {float(levels[~valid][0]):g}."
             )
-        return self._shift + self._scale * self._standardised.quantiles(levels).T.contiguous()
+        return self._at_levels(levels)
+
+    def _at_levels(self, levels: Tensor) -> Tensor:
+        """Takes and returns (levels, rows)."""
+        z = self._standardised.quantiles(levels.T.contiguous())
+        return self._shift + self._scale * z.T.contiguous()
 
     def _split(self) -> Uncertainty:
         means, variances = self._standardised.moments
         return variance_split(means * self._scale, variances * self._scale**2, self.weights)
 
     def _standardise(self, y: Tensor) -> Tensor:
+        return (self._targets(y) - self._shift) / self._scale
+
+    def _targets(self, y: Tensor) -> Tensor:
         """One number stands for every row, as in `cdf(0)`."""
         rows = len(self._shift)
         single = isinstance(y, int | float) or getattr(y, "ndim", None) == 0
-        targets = one_per_row([float(y)] * rows if single else y, rows)
-        return (targets.double() - self._shift) / self._scale
+        return one_per_row([float(y)] * rows if single else y, rows).double()

@@ -84,6 +84,7 @@ def compare(
     results = Results(
         data=_described(data, list(evaluator.detection.series), task),
         methods={key: own.results for key, own in methods.items()},
+        own_metrics={name: own.better for name, own in settings.metrics.items()},
         settings=settings,
         rankings={metric: rank(metric, single) for metric in task.terms.ranked},
         network_ranking=rank(task.terms.loss, networks or single),

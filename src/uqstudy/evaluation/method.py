@@ -27,7 +27,8 @@ from uqstudy.tasks.metrics import CALIBRATED
 from uqstudy.tasks.statistics import StandardError, combined_margin, margin, risks, standard_error
 from uqstudy.tasks.task import Answers, Scores, Task, collected, joined
 
-FOR_THE_CHOICE = {"tolerance", "max_latency_ms", "report_by"}  # they change no method's results
+# They change no method's results.
+FOR_THE_EXPORT = {"tolerance", "max_latency_ms", "report_by", "quantiles", "exceeds"}
 USEFUL_AUROC = 0.6  # of a disagreement that, however small, still detects shifted rows
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
@@ -50,7 +51,7 @@ class MethodEvaluator:
         parts = (self.data.pool, self.data.calibration, self.data.test)
         named = rows.settings.segment_column
         beside = [(own.number, own.cells.get(named or "")) for own in parts]
-        settings = rows.settings.model_dump(exclude=FOR_THE_CHOICE)
+        settings = rows.settings.model_dump(exclude=FOR_THE_EXPORT)
         self.inputs = hash_of(seed, self.data.digest, self.data.schema, settings, beside)
 
     def evaluated(

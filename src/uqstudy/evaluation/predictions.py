@@ -1,6 +1,7 @@
 """Writes every method's calibrated answer for every held-out row, as one Parquet file."""
 
 import functools
+import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import chain
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import torch
-from pyarrow.parquet import ParquetFile, ParquetWriter
+from pyarrow.parquet import ParquetFile, ParquetWriter, read_table
 
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.rows import Rows
@@ -25,6 +26,7 @@ from uqstudy.options import BLEND
 from uqstudy.shipping.export import Export
 
 FILE = "predictions.parquet"
+MAX_SUSPECTS = 10_000
 LABELS = {"method": pa.string(), "repeat": pa.int32(), "split": pa.string(), "fold": pa.int32()}
 
 
@@ -54,6 +56,15 @@ def write_predictions(
         for key, own in results.methods.items()
     )
     _write(path, (own.read_row_group(n) for own in parts for n in range(own.num_row_groups)))
+
+
+def suspect_labels(path: Path, method: str) -> dict[str, Any]:
+    """The tenth of the written out-of-fold rows whose targets the method finds least likely."""
+    wanted = [("method", "==", method), ("split", "in", ["out_of_fold", "validation"])]
+    rows = read_table(path, filters=wanted).to_pandas().drop_duplicates("row")
+    worst = rows.nlargest(min(MAX_SUSPECTS, math.ceil(len(rows) / 10)), "nll")
+    answers = ["prediction", "confidence"] if "prediction" in rows else ["mean", "lower", "upper"]
+    return {name: worst[name].to_numpy() for name in ("row", "target", *answers, "nll")}
 
 
 def _write(path: Path, tables: Iterator[pa.Table]) -> None:

@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from uqstudy.calibration.novelty import NoveltyDetector
 from uqstudy.calibration.settings import Calibrator
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.rows import Rows
+from uqstudy.evaluation.own_metrics import own_values
 from uqstudy.evaluation.probes import shift
 from uqstudy.evaluation.shipment import StudyRows
 from uqstudy.options import Options
@@ -145,7 +147,7 @@ def evaluate_repeat(export: Export, rows: StudyRows, detection: DetectionRows) -
     variants = {"": calibrator.uncalibrated(), CALIBRATED: calibrator}  # by their metrics' suffix
     as_trained = export if model is export.model else replace(export, model=model)
     chunks: dict[str, list[Scores]] = {suffix: [] for suffix in variants}
-    nll_by_members = np.zeros(1)
+    nll_by_members, own_metrics, columns = np.zeros(1), rows.settings.metrics, []
     for answers in export.answers(test):
         before = answers
         if as_trained is not export:
@@ -153,6 +155,7 @@ def evaluate_repeat(export: Export, rows: StudyRows, detection: DetectionRows) -
         nll_by_members = nll_by_members + _nll_of_first_members(before) / len(test)
         chunks[""].append(replace(before, calibrator=variants[""]).scores())
         chunks[CALIBRATED].append(answers.scores())
+        columns += [answers.columns()] if own_metrics else []
     under_shift = ShiftedAnswers(as_trained, detection)
     shifted = {
         "": under_shift,
@@ -174,6 +177,10 @@ def evaluate_repeat(export: Export, rows: StudyRows, detection: DetectionRows) -
             found |= {
                 n + suffix: v for n, v in (summary | _aurocs(by_set[suffix], without)).items()
             }
+        if own_metrics:
+            classes, frame = export.task.classes, pd.DataFrame(joined(columns))
+            target = pd.Series(np.array(classes, dtype=object)[test.y] if classes else test.y)
+            found |= own_values(own_metrics, target[kept], frame[kept])
         if calibrator.max_error is not None:
             wrong = own["_wrong"][own["_accepted"] > 0]
             found["accepted_error"] = float(wrong.mean()) if len(wrong) else math.nan

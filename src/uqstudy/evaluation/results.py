@@ -9,7 +9,7 @@ from uqstudy.calibration.settings import Calibrator, Evaluation
 from uqstudy.data.encoders.encoder import Encoder
 from uqstudy.data.prepared import Summary
 from uqstudy.options import BASE, Options, TaskName
-from uqstudy.tasks.metrics import TERMS, Terms
+from uqstudy.tasks.metrics import TERMS, Terms, metric_named
 from uqstudy.tasks.statistics import Estimate
 from uqstudy.training.history import LossCurve, Trial
 
@@ -157,6 +157,12 @@ class DecisionResults(Options):
     by_threshold: dict[str, Line]  # recall, precision and cost
 
 
+class Importance(Options):
+    column: str
+    importance: float  # for the mean, or the predicted class's log-odds
+    uncertainty: float  # for the sd, or 1 - confidence
+
+
 class DataSummary(Summary):
     task: TaskName
     target: str
@@ -181,6 +187,12 @@ class Scoreboard(Options):
 
     data: DataSummary
     methods: dict[str, MethodResults]
+    own_metrics: dict[str, str] = {}  # the user's, each with whether higher or lower is better
+
+    def label(self, metric: str) -> str:
+        if metric in self.own_metrics:
+            return f"{metric}, {self.own_metrics[metric]} is better"
+        return metric_named(metric).label
 
     @property
     def terms(self) -> Terms:
@@ -214,6 +226,7 @@ class Results(Scoreboard):
     decisions: DecisionResults | None = None
     breakdowns: dict[str, list[Slice]] = {}  # by the name of the column
     timeline: Timeline | None = None
+    importance: list[Importance] = []
     after_refit: Calibrator | None = None  # the export's own, where it has thresholds to report
 
     @property

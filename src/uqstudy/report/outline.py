@@ -110,7 +110,7 @@ def _what_ships(results: Results, pictures: Pictures) -> list[Block]:
         blocks.append(
             _note("A repeat with no certified threshold accepts no row, which widens the interval.")
         )
-    return [*blocks, *_shown(pictures, "risk_coverage")]
+    return [*blocks, *_shown(pictures, "risk_coverage", "importance")]
 
 
 def _decisions(results: Results, pictures: Pictures) -> list[Block]:

@@ -173,6 +173,15 @@ def time_against_flops(results: Results) -> str:
 def decisions(results: Results) -> list[str]:
     """Says what the shipped model's `decision` column is, and how it did on the test rows."""
     own, shipped, settings = results.decisions, results.shipped, results.settings
+    if shipped and (costs := settings.unit_costs):
+        ours, of_mean = (shipped.means[f"{name}_calibrated"] for name in ("cost", "cost_of_mean"))
+        written = METRICS["cost"].written
+        change = "saves" if ours <= of_mean else "adds"
+        return [
+            f"The decision is the {100 * costs.under / (costs.under + costs.over):.3g}% quantile. "
+            f"On the test rows it costs {written(ours)} a row, and acting on the mean would cost "
+            f"{written(of_mean)}: it {change} {abs(1 - ours / of_mean) if of_mean else 0:.0%}."
+        ]
     if own is None or shipped is None:
         return []
     means, sentences = shipped.means, []

@@ -61,7 +61,10 @@ def metric_table(results: Results, names: Sequence[str], intervals: bool = True)
     rows = [
         [
             key,
-            *(estimate(method, name, intervals and METRICS[name].form != "time") for name in names),
+            *(
+                estimate(method, name, intervals and metric_named(name).form != "time")
+                for name in names
+            ),
         ]
         for key, method in results.methods.items()
     ]
@@ -71,12 +74,12 @@ def metric_table(results: Results, names: Sequence[str], intervals: bool = True)
         for key in (ranking.best, *ranking.tied)
         if name in names
     )
-    return Table(["Method", *(METRICS[name].label for name in names)], rows, bold)
+    return Table(["Method", *map(results.label, names)], rows, bold)
 
 
 def main_table(results: Results, intervals: bool = True) -> Table:
     aurocs = [detection("ood", score).name for score in ("total", "epistemic")]
-    names = [*results.terms.headline, *aurocs, "train_seconds", "latency_ms"]
+    names = [*results.terms.headline, *results.own_metrics, *aurocs, "train_seconds", "latency_ms"]
     return metric_table(results, names, intervals)
 
 

@@ -1,25 +1,28 @@
 """The exported model, which turns raw rows into calibrated answers."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
+from warnings import warn
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 
 from uqstudy.calibration.fitting import MORE_ROWS, HeldOut, Validation, fit_calibrator
 from uqstudy.calibration.novelty import NoveltyDetector
-from uqstudy.calibration.settings import Calibrator, Evaluation
+from uqstudy.calibration.settings import Calibrator, Evaluation, Questions
 from uqstudy.data.prepared import AnySchema
 from uqstudy.data.rows import Rows, segments_of
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.columns.column import ODDITIES
+from uqstudy.distributions.predictive import Predictive
 from uqstudy.errors import UserError
 from uqstudy.files.export_folder import (
     CARD,
@@ -34,16 +37,27 @@ from uqstudy.files.tensors import array_bytes, read_arrays
 from uqstudy.models.loading import load
 from uqstudy.models.predictor import Predictor
 from uqstudy.networks.custom import Factory
-from uqstudy.options import Options
+from uqstudy.options import Options, parse
 from uqstudy.shipping.profile import Profile
 from uqstudy.shipping.reading import RowReader
+from uqstudy.shipping.reasons import Shapley
 from uqstudy.shipping.seen_rows import SeenRows
 from uqstudy.tasks.registry import task_of
+from uqstudy.tasks.statistics import Values
 from uqstudy.tasks.task import Answers, Columns, Task, joined, json_lists
 
 NO_DATA = "This row looks like totals or units, so it has no answer"
 # These bound the memory. Up to `SAFE_ROWS` rows fit whatever the model.
 SAFE_ROWS, MAX_ROWS_AT_ONCE, MAX_PARAMS_AT_ONCE = 512, 8192, 2**22
+
+
+class Request(Questions):
+    """The further columns that one call asks for."""
+
+    explain: int = Field(0, ge=0, description="how many reasons each row gets")
+
+
+NOTHING_MORE = Request()
 
 
 class Parent(Options):
@@ -78,14 +92,45 @@ class Export:
     @property
     def warnings(self) -> list[str]:
         """What the study warned of, about its data, this model and its calibration."""
-        return list(dict.fromkeys([*self.metadata.warnings, *self.metadata.calibrator.notes]))
+        own, calibrator = self.metadata, self.metadata.calibrator
+        far = calibrator.unsupported(own.evaluation.quantiles)
+        return list(dict.fromkeys([*own.warnings, *calibrator.notes, *far]))
 
     @cached_property
     def task(self) -> Task:
         return task_of(self.metadata.inputs.classes)
 
-    def predict(self, rows: pd.DataFrame | Mapping[str, Any]) -> pd.DataFrame:
+    def predict(
+        self,
+        rows: pd.DataFrame | Mapping[str, Any],
+        quantiles: Sequence[float] | None = None,
+        exceeds: Sequence[float] | None = None,
+        explain: int | None = None,
+    ) -> pd.DataFrame:
         """One row of predictions for each row given, under the same index."""
+        request = self.request(quantiles, exceeds, explain)
+        for warning in self.metadata.calibrator.unsupported(request.quantiles):
+            warn(warning, stacklevel=2)
+        frame, encoded = self._read_frame(rows)
+        return pd.DataFrame(self.columns(encoded, request), frame.index, copy=False)
+
+    def distribution(self, rows: pd.DataFrame | Mapping[str, Any]) -> Predictive:
+        """The calibrated distribution that `predict` reads its answers from."""
+        encoded = self._read_frame(rows)[1]
+        own: Predictive = self.task.answers(
+            self.metadata.calibrator, *self.held_out(encoded)
+        ).distribution
+        return own
+
+    def request(self, quantiles: Any, exceeds: Any, explain: Any) -> Request:
+        """Checks what a user asks for."""
+        if quantiles is None and exceeds is None and explain is None:
+            return NOTHING_MORE
+        own = parse(Request, {"quantiles": quantiles, "exceeds": exceeds, "explain": explain or 0})
+        own.check_real(self.task.classes)
+        return own
+
+    def _read_frame(self, rows: pd.DataFrame | Mapping[str, Any]) -> tuple[pd.DataFrame, Rows]:
         try:
             frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, dtype=object)
         except (ValueError, TypeError) as error:
@@ -95,7 +140,7 @@ class Export:
         if not len(frame):
             raise UserError("The data frame has no rows.")
         (encoded,) = self.reader().read(frame)
-        return pd.DataFrame(self.columns(encoded), frame.index, copy=False)
+        return frame, encoded
 
     def reader(self, given: ParseOptions | None = None, labelled: bool = False) -> RowReader:
         """Every front door reads its rows through this."""
@@ -105,11 +150,7 @@ class Export:
 
     def answers(self, rows: Rows) -> Iterator[Answers[Any]]:
         """Yields the calibrated answers in chunks. Every front door gets its answers from this."""
-        size = SAFE_ROWS
-        if len(rows) > SAFE_ROWS:
-            params = self.model.predict(rows.x[:1]).params_per_row
-            size = int(np.clip(MAX_PARAMS_AT_ONCE // params, 1, MAX_ROWS_AT_ONCE))
-        for chunk in rows.chunks(size):
+        for chunk in rows.chunks(self._rows_at_once(rows) if len(rows) > SAFE_ROWS else SAFE_ROWS):
             yield self.task.answers(self.metadata.calibrator, *self.held_out(chunk))
 
     def held_out(self, rows: Rows) -> HeldOut:
@@ -117,14 +158,38 @@ class Export:
         predictive = self.model.predict(torch.from_numpy(rows.x))
         return predictive, self.detector.scored(rows) if rows.novelty is None else rows
 
-    def columns(self, rows: Rows) -> Columns:
-        """Returns the output columns: the identifiers, the answers and the warnings."""
-        columns = joined([own.columns() for own in self.answers(rows)])
-        columns["warnings"] = self._row_warnings(rows)
+    def columns(self, rows: Rows, request: Request = NOTHING_MORE) -> Columns:
+        """Returns the output columns: the identifiers, the answers, the warnings and the rest."""
+        usual, asked = [], []
+        for own in self.answers(rows):
+            usual.append(own.columns())
+            asked.append(own.asked(self.metadata.evaluation) | own.asked(request))
+        columns = joined(usual) | {"warnings": self._row_warnings(rows)} | joined(asked)
+        if count := request.explain:
+            shapley = Shapley.of(self.metadata.inputs)
+            columns["reasons"] = shapley.largest(self.effects(shapley, rows)[..., 0], count)
+            columns["unfamiliar_cells"] = shapley.unfamiliar_cells(
+                rows, columns["unfamiliar"], self.detector, count
+            )
         if rows.skipped is not None and rows.skipped.any():
             columns = _without_answers(columns, rows.skipped)
         copied = (name for name in self.metadata.inputs.identifiers if name in rows.cells)
         return {f"input_{n}" if n in columns else n: rows.cells[n] for n in copied} | columns
+
+    def effects(self, shapley: Shapley, rows: Rows) -> Values:
+        """Each column's effect on the answer and on its doubt: (rows, columns, 2)."""
+
+        def values(altered: NDArray[Any], own: Rows) -> Values:
+            plain = Rows.of(altered, novelty=np.zeros(len(altered)))
+            unaltered, *_ = answers = [
+                self.task.answers(self.metadata.calibrator, *self.held_out(part))
+                for part in (own, *plain.chunks(len(own) * max(1, size // len(own))))
+            ]
+            both = [torch.stack([a.explained(unaltered), a.doubt], 1) for a in answers[1:]]
+            return torch.cat(both).numpy()
+
+        size = self._rows_at_once(rows)
+        return shapley.effects(rows, values)
 
     def calibrated(
         self,
@@ -176,6 +241,10 @@ class Export:
                 raise damaged(folder / DETECTOR) from None
         seen = SeenRows(**read_arrays(folder / SEEN) if (folder / SEEN).exists() else {})
         return cls(metadata, load(folder, network), detector, seen)
+
+    def _rows_at_once(self, rows: Rows) -> int:
+        params = self.model.predict(rows.x[:1]).params_per_row
+        return int(np.clip(MAX_PARAMS_AT_ONCE // params, 1, MAX_ROWS_AT_ONCE))
 
     def _row_warnings(self, rows: Rows) -> NDArray[Any]:
         """Returns a JSON list for each row, of sentences that name its odd columns."""

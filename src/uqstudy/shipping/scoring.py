@@ -19,13 +19,15 @@ from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.files.parquet_writer import write_parquet
 from uqstudy.files.writing import check_not_an_input
 from uqstudy.options import listing
-from uqstudy.shipping.export import Export
+from uqstudy.shipping.export import NOTHING_MORE, Export, Request
 from uqstudy.tasks.task import Columns
 
 NOT_WRITTEN = (*WORKBOOKS, *COMPRESSED, *OTHER_FORMATS)
 
 
-def score_file(export: Export, source: Path, target: Path, given: ParseOptions) -> list[str]:
+def score_file(
+    export: Export, source: Path, target: Path, given: ParseOptions, request: Request = NOTHING_MORE
+) -> list[str]:
     """Writes the predictions, and returns a summary with any warnings."""
     read = [*images_under(source), *parquet_files(source)] if source.is_dir() else [source]
     check_not_an_input(target, read)
@@ -42,7 +44,7 @@ def score_file(export: Export, source: Path, target: Path, given: ParseOptions) 
     def answers() -> Iterator[Columns]:
         nonlocal rows, unfamiliar, accepted, counts
         for chunk in reader.read(source):
-            yield (columns := export.columns(chunk))
+            yield (columns := export.columns(chunk, request))
             rows += len(chunk)
             unfamiliar += int(columns["unfamiliar"].sum())
             accepted += int(columns["accepted"].sum())
@@ -55,6 +57,9 @@ def score_file(export: Export, source: Path, target: Path, given: ParseOptions) 
         changed = write_csv(target, answers())
     lines = [f"Wrote {rows:,} rows to {target}: {accepted:,} accepted, {unfamiliar:,} unfamiliar."]
     lines += [f"Note: {note}" for note in [*reader.notes, *export.warnings]]
+    lines += [
+        f"Warning: {own}" for own in export.metadata.calibrator.unsupported(request.quantiles)
+    ]
     if skipped:
         lines.append(
             f"Warning: rows that look like totals or units have no answer ({len(skipped):,}): "

@@ -13,12 +13,14 @@ from uqstudy.data.prepared import PARTS
 from uqstudy.data.preparing import prepare, read_source, tables_of
 from uqstudy.distributions.target import Target
 from uqstudy.errors import SettingError
+from uqstudy.evaluation.own_metrics import imported
 from uqstudy.files.hashes import code_hash, file_hash, hash_of, user_code_files
 from uqstudy.models.references.estimator import Estimator
 from uqstudy.models.references.reference import Reference
 from uqstudy.networks.custom import Custom, check_factory
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import BASE
+from uqstudy.runtime.user_code import file_of
 from uqstudy.study.layout import RAW, STAGES, TUNED
 from uqstudy.study.memory import estimate_memory, needs, spare_memory
 from uqstudy.study.run_config import (
@@ -41,6 +43,7 @@ def preflight(settings: Settings) -> list[str]:
     target, inputs = _placeholder_shapes(settings, exact=isinstance(settings.network, Custom))
     if settings.evaluation.named_columns or settings.evaluation.depends_on_classes:
         _check_names(settings)
+    imported(settings.evaluation.metrics)
     notes = check_study(settings, target, inputs)
     check_executor(settings.compute)
     if settings.recipe_config().weights and not settings.data.test_path:
@@ -189,6 +192,8 @@ def plans(settings: Settings) -> dict[str, dict[str, Any]]:
         "export": {"refit": settings.export.refit},
     }
     code = {own: code_hash(f"study.stages.{own}") for own in {n.partition("/")[0] for n in stages}}
+    if files_of_metrics := _code_of_metrics(settings):
+        code["evaluate"] = hash_of(code["evaluate"], *map(file_hash, files_of_metrics))
     with_code = {
         name: {"code": code[name.partition("/")[0]], **content} for name, content in stages.items()
     }
@@ -203,7 +208,7 @@ def files_read(settings: Settings) -> list[str | Path]:
     paths: list[str | Path | None] = [*settings.data.files().values(), settings.data.encoder]
     for config in settings.run_configs().values():
         paths += [*_own_code(config), config.weights if isinstance(config, RunConfig) else None]
-    return list(dict.fromkeys(filter(None, paths)))
+    return list(dict.fromkeys(filter(None, [*paths, *_code_of_metrics(settings)])))
 
 
 def _training(config: MethodConfig) -> dict[str, Any]:
@@ -211,6 +216,11 @@ def _training(config: MethodConfig) -> dict[str, Any]:
     if isinstance(config, RunConfig) and config.weights:
         own_code.append(file_hash(config.weights))
     return {"config": config.model_dump(), "own_code": own_code}
+
+
+def _code_of_metrics(settings: Settings) -> list[Path]:
+    files = (file_of(own.function) for own in settings.evaluation.metrics.values())
+    return [file for own in files for file in user_code_files(own)]
 
 
 def _own_code(config: MethodConfig) -> list[Path]:

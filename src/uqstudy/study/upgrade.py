@@ -27,12 +27,14 @@ from uqstudy.study.folder import (
 )
 from uqstudy.study.layout import (
     BASE_TRAINED,
+    IMPORTANCE,
     MODELS,
     PARAMS,
     PREDICTIONS,
     RESULTS,
     SHIPMENT,
     STAGES,
+    SUSPECTS,
     TUNED,
     TUNING,
 )
@@ -56,6 +58,8 @@ EDITS = [
     Edit("pipeline/train.py ${key}", "deps", BASE_TRAINED, (MODELS / BASE,)),
     Edit("pipeline/evaluate.py", "outs", SHIPMENT),
     Edit("pipeline/evaluate.py", "outs", PREDICTIONS),
+    Edit("pipeline/evaluate.py", "outs", SUSPECTS),
+    Edit("pipeline/evaluate.py", "outs", IMPORTANCE, cached=False),
     Edit("pipeline/export.py", "deps", SHIPMENT, (RESULTS, MODELS)),
 ]
 Changes = Iterator[str]  # each is made as it is yielded

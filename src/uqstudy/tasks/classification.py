@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -74,6 +74,11 @@ class ClassAnswers(Answers[ClassPredictive]):
     @property
     def expected_squared_errors(self) -> Tensor:
         return 1 - self.predictive.confidence
+
+    def explained(self, own: Self) -> Tensor:
+        """The log-odds of the class that is predicted for the unaltered row."""
+        classes = own.predictive.prediction.repeat(len(self.rows) // len(own.rows))
+        return self.predictive.probs.gather(1, classes[:, None])[:, 0].logit(1e-12)
 
     def _own_columns(self, epistemic: Tensor) -> tuple[Columns, Columns]:
         own, names = self.predictive, np.array(self.task.classes, dtype=object)

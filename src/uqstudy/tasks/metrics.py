@@ -77,10 +77,12 @@ _OF_PREDICTIONS = [  # each is measured before calibration and after
     Metric("roc_auc", "ROC AUC", "higher", "share"),
     Metric("pr_auc", "PR AUC", "higher", "share"),
     Metric("cost", "Cost per row", "lower", "sized"),
+    Metric("cost_of_mean", "Cost of acting on the mean", "lower", "sized"),
     *(detection(rows, score) for rows in DETECTED for score in DETECTION_SCORES),
 ]
 _OTHERS = [
     Metric("validation_loss", "Validation loss", "lower", "sized"),
+    Metric("absolute_error", "Mean absolute error", "lower", "sized"),
     Metric("accepted_share", "Share accepted", "higher", "share"),
     Metric("accepted_error", "Error when accepted", "lower", "share"),
     Metric("train_seconds", "Training (s)", "lower", "time"),

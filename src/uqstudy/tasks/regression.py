@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from uqstudy.data.rows import Rows
+from uqstudy.distributions.conformal import ConformalPredictive
 from uqstudy.distributions.real import RealPredictive
 from uqstudy.tasks.statistics import Values, rmse
 from uqstudy.tasks.task import Answers, Columns, MixtureLoss, Scores, Task
 
 if TYPE_CHECKING:
-    from uqstudy.calibration.settings import Calibrator, Evaluation
+    from uqstudy.calibration.settings import Calibrator, Evaluation, Questions
 
 QUANTILES = 32
 RMSE_WEIGHT = 0.5  # a Gaussian's CRPS is about half of its RMSE, so the two count alike
@@ -24,16 +25,25 @@ RMSE_WEIGHT = 0.5  # a Gaussian's CRPS is about half of its RMSE, so the two cou
 
 class RealAnswers(Answers[RealPredictive]):
     @cached_property
-    def interval(self) -> tuple[Tensor, Tensor]:
+    def distribution(self) -> ConformalPredictive:
         own = self.calibrator
-        ends = self.predictive.interval(
-            own.coverage if own.bound is None else self.bounds(own.bound)
-        )
-        return self._in_range(ends[0]), self._in_range(ends[1])
+        bound = own.coverage if own.bound is None else self.bounds(own.bound)
+        return ConformalPredictive.around(self.predictive, own.coverage, bound, own.target_range)
+
+    @cached_property
+    def interval(self) -> tuple[Tensor, Tensor]:
+        return self.distribution.interval(self.calibrator.coverage)
+
+    @cached_property
+    def decision(self) -> Tensor:
+        """The quantile of least expected cost or, without costs, the mean."""
+        if (costs := self.calibrator.unit_costs) is None:
+            return self.mean
+        return self.distribution.quantile(costs.under / (costs.under + costs.over))
 
     @property
     def mean(self) -> Tensor:
-        return self._in_range(self.predictive.mean)
+        return self.distribution.mean
 
     @property
     def doubt(self) -> Tensor:
@@ -68,7 +78,17 @@ class RealAnswers(Answers[RealPredictive]):
         reach = torch.where(self.y > mean, upper - mean, mean - lower)
         return (self.y - mean).abs() / reach.clamp(min=0.1 * self.predictive.sd)
 
+    def explained(self, own: Self) -> Tensor:
+        return self.mean
+
+    def asked(self, questions: "Questions") -> Columns:
+        own = self.distribution
+        quantiles = {f"q_{level:.15g}": own.quantile(level) for level in questions.quantiles}
+        chances = {f"p_above_{value:.15g}": own.chance_above(value) for value in questions.exceeds}
+        return {name: values.numpy() for name, values in (quantiles | chances).items()}
+
     def _own_columns(self, epistemic: Tensor) -> tuple[Columns, Columns]:
+        decision = {"decision": self.decision} if self.calibrator.unit_costs else {}
         return {
             "mean": self.mean,
             "sd": self.predictive.sd,
@@ -76,7 +96,7 @@ class RealAnswers(Answers[RealPredictive]):
             "epistemic_sd": epistemic.sqrt(),
             "lower": self.interval[0],
             "upper": self.interval[1],
-        }, {"median": self._in_range(self.predictive.quantile(0.5))}
+        }, {"median": self.distribution.quantile(0.5), **decision}
 
     def _own_scores(self) -> dict[str, Tensor | None]:
         own, entropy = self.predictive, self.predictive.entropy_split()
@@ -85,13 +105,15 @@ class RealAnswers(Answers[RealPredictive]):
             "interval_width": self.interval[1] - self.interval[0],
             "aleatoric_entropy": entropy.aleatoric,
             "epistemic_entropy": None if own.epistemic is None else entropy.epistemic,
+            "cost": self._cost_of(self.decision),
+            "cost_of_mean": self._cost_of(self.mean),
             "_pit": own.cdf(self.y),
         }
 
-    def _in_range(self, values: Tensor) -> Tensor:
-        """Clips to `data.target_range`. No target lies outside, so no coverage is lost."""
-        low, high = self.calibrator.target_range or (None, None)
-        return values if low is None and high is None else values.clamp(low, high)
+    def _cost_of(self, decided: Tensor) -> Tensor | None:
+        if (costs := self.calibrator.unit_costs) is None:
+            return None
+        return torch.maximum(costs.under * (self.y - decided), costs.over * (decided - self.y))
 
 
 class Regression(Task):

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from uqstudy.tasks.metrics import TERMS, Terms
 from uqstudy.tasks.statistics import Values
 
 if TYPE_CHECKING:
-    from uqstudy.calibration.settings import Calibrator, Evaluation
+    from uqstudy.calibration.settings import Calibrator, Evaluation, Questions
 
 P = TypeVar("P", bound=Predictive)
 Columns = dict[str, Any]
@@ -41,6 +41,11 @@ class Answers(ABC, Generic[P]):
     @cached_property
     def predictive(self) -> P:
         return self.uncalibrated.tempered(self.calibrator.factor, self.calibrator.tempers_members)
+
+    @property
+    def distribution(self) -> P:
+        """What users get to ask their own questions of."""
+        return self.predictive
 
     @cached_property
     def y(self) -> Tensor:
@@ -116,6 +121,19 @@ class Answers(ABC, Generic[P]):
     @abstractmethod
     def wrong(self) -> Tensor:
         """The rows that count against `evaluation.max_error`."""
+
+    @property
+    @abstractmethod
+    def decision(self) -> Tensor:
+        """The class's code or the value to act on."""
+
+    @abstractmethod
+    def explained(self, own: Self) -> Tensor:
+        """The number that reasons explain, where these rows are altered copies of the `own`."""
+
+    def asked(self, questions: "Questions") -> Columns:
+        """The columns of any quantiles and chances."""
+        return {}
 
     def columns(self) -> Columns:
         """The output columns. Users' programs rely on their order, so a new one goes last."""

@@ -21,7 +21,7 @@ from matplotlib.figure import Figure
 from uqstudy.evaluation.results import Results, Scoreboard
 from uqstudy.files.cache import memo
 from uqstudy.report.document import Block, OfRows, Picture
-from uqstudy.report.figures import calibration, comparison, novelty, one_input, style
+from uqstudy.report.figures import calibration, columns, comparison, novelty, one_input, style
 
 Draw = Callable[[Any], Figure]
 FOR_ALL: list[Draw] = [
@@ -40,8 +40,11 @@ def draw_figures(results: Results, folder: Path, cache: Path, code: str) -> dict
         novelty.gallery: results.gallery and not results.data.of_text,
         calibration.threshold: results.decisions and results.decisions.by_threshold,
         calibration.over_time: results.timeline,
+        columns.importance: results.importance,
     }
-    given = dict.fromkeys(of_methods, Scoreboard(data=results.data, methods=results.methods))
+    given = dict.fromkeys(
+        of_methods, Scoreboard(**{n: getattr(results, n) for n in Scoreboard.model_fields})
+    )
     given |= {draw: results for draw, wanted in of_export.items() if wanted}
 
     # Forks start at once. A fresh process would take longer to import than to draw.

@@ -41,15 +41,16 @@ def by_method(results: Scoreboard) -> Figure:
 
     Bars are 95% intervals over reruns and test rows.
     """
-    figure, panels = style.side_by_side(4, 1.1 + 0.3 * len(results.methods), sharey=True)
-    for axes, name in zip(panels, [*results.terms.side_by_side, "train_seconds"], strict=True):
+    names = [*results.terms.side_by_side, *list(results.own_metrics)[:2], "train_seconds"]
+    figure, panels = style.side_by_side(len(names), 1.1 + 0.3 * len(results.methods), sharey=True)
+    for axes, name in zip(panels, names, strict=True):
         for row, (_, method, line_style) in enumerate(style.methods(results)):
             mean = method.means.get(name, nan)
             if name == "train_seconds":
                 axes.barh(row, mean, 0.6, color=line_style["color"])
             else:
                 axes.errorbar(mean, row, xerr=method.margins.get(name), markersize=7, **line_style)
-        axes.set_title(METRICS[name].label)
+        axes.set_title(results.label(name))
         axes.xaxis.set_major_locator(MaxNLocator(4))
     if results.data.true_nll is not None:
         panels[2].axvline(results.data.true_nll, **style.GUIDE)

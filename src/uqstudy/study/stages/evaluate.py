@@ -1,14 +1,23 @@
 """Calibrates and scores every method, and recommends one."""
 
-from uqstudy.evaluation.predictions import write_predictions
-from uqstudy.evaluation.results import Results
+from uqstudy.evaluation.importance import has_importance, importance
+from uqstudy.evaluation.predictions import suspect_labels, write_predictions
+from uqstudy.evaluation.results import Importance, Results
 from uqstudy.evaluation.shipment import Shipment, with_refit
 from uqstudy.files.csv_writer import write_csv
 from uqstudy.files.storage import write_json, write_versioned
-from uqstudy.options import listed
+from uqstudy.options import BASE, listed
 from uqstudy.study.comparing import PlannedComparison
 from uqstudy.study.exporting import shipped
-from uqstudy.study.layout import PREDICTIONS, REPORTS, RESULTS, SHIPMENT
+from uqstudy.study.layout import (
+    IMPORTANCE,
+    PREDICTIONS,
+    REPORTS,
+    RESULTS,
+    SHIPMENT,
+    STAGES,
+    SUSPECTS,
+)
 from uqstudy.study.stored import load_trained
 
 
@@ -21,13 +30,33 @@ def main() -> None:
     shipment = Shipment.of(results) if results.exported else results.selection
     if plan["refit"] and isinstance(shipment, Shipment):
         results = with_refit(results, shipped(shipment, data, True, cache.code))
+    if isinstance(shipment, Shipment) and has_importance(data.schema):
+        results = results.model_copy(
+            update={"importance": _importance(results, shipment, comparison)}
+        )
     _write_results(results)
+    if SUSPECTS.as_posix() in STAGES.read_text("utf-8"):  # or else Git would take in these rows
+        write_csv(SUSPECTS, [suspect_labels(PREDICTIONS, results.exported or BASE)])
     write_versioned(SHIPMENT, shipment.model_dump() | {"code": cache.code})
     evaluated = [key for key in results.methods if key in cache.computed]
     print(f"Evaluated {listed(evaluated) or 'nothing'}, of {len(results.methods)} methods.")
 
 
+def _importance(
+    results: Results, shipment: Shipment, comparison: PlannedComparison
+) -> list[Importance]:
+    data, cache = comparison.data, comparison.cache
+
+    def compute() -> list[Importance]:
+        cost = results.candidates[shipment.method].predict_cost
+        return importance(shipped(shipment, data, False, cache.code), data.scored, cost)
+
+    return cache.value("shipped.importance", shipment.version, list[Importance], compute)
+
+
 def _write_results(results: Results) -> None:
+    columns = {n: [getattr(own, n) for own in results.importance] for n in Importance.model_fields}
+    write_csv(IMPORTANCE, [columns])
     write_versioned(RESULTS, results.model_dump())
     write_versioned(REPORTS / "decision.json", results.selection.model_dump())
     write_json(REPORTS / "metrics.json", {key: m.means for key, m in results.methods.items()})

@@ -1,0 +1,29 @@
+"""Which columns drive an export's predictions, and which its uncertainty."""
+
+import numpy as np
+
+from uqstudy.data.prepared import AnySchema
+from uqstudy.data.rows import Rows
+from uqstudy.evaluation.results import Importance
+from uqstudy.shipping.export import Export
+from uqstudy.shipping.reasons import Shapley
+
+MAX_COLUMNS = 500
+MIN_ROWS, MAX_ROWS, BUDGET = 30, 500, 1e11  # the budget is in the unit of `predict_cost`
+
+
+def has_importance(schema: AnySchema) -> bool:
+    return 0 < len(schema.roles) <= MAX_COLUMNS
+
+
+def importance(export: Export, rows: Rows, predict_cost: float) -> list[Importance]:
+    """The mean size of each column's effects, the largest first. It reads no target."""
+    shapley = Shapley.of(export.metadata.inputs)
+    count = int(np.clip(BUDGET / max(1.0, predict_cost * shapley.steps), MIN_ROWS, MAX_ROWS))
+    sample = rows.take(np.random.default_rng(0).permutation(len(rows))[:count])
+    sizes = np.abs(export.effects(shapley, sample)).mean(0).tolist()
+    found = (
+        Importance(column=name, importance=of_answer, uncertainty=of_doubt)
+        for name, (of_answer, of_doubt) in zip(shapley.schema.roles, sizes, strict=True)
+    )
+    return sorted(found, key=lambda own: -own.importance)

@@ -1,0 +1,35 @@
+"""The metrics that a user gives as functions, in `evaluation.metrics`."""
+
+from collections.abc import Callable, Mapping
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from uqstudy.calibration.settings import OwnMetric
+from uqstudy.errors import SettingError
+from uqstudy.runtime.user_code import call_user_code, import_function
+
+
+def imported(metrics: Mapping[str, OwnMetric]) -> dict[str, Callable[..., Any]]:
+    return {n: import_function(own.function, Path.cwd(), _key(n)) for n, own in metrics.items()}
+
+
+def own_values(
+    metrics: Mapping[str, OwnMetric], target: "pd.Series[Any]", answers: pd.DataFrame
+) -> dict[str, float]:
+    """Each function gets copies, which it may change."""
+    found = {}
+    for name, function in imported(metrics).items():
+        what = metrics[name].function
+        value = call_user_code(_key(name), what, function, target.copy(), answers.copy())
+        if not isinstance(value, Real):
+            kind = type(value).__name__
+            raise SettingError(_key(name), f"{what} should return one number. It gave a {kind}.")
+        found[name] = float(value)
+    return found
+
+
+def _key(name: str) -> str:
+    return f"evaluation.metrics.{name}.function"

@@ -1,0 +1,30 @@
+"""The figure of the table's columns."""
+
+from matplotlib.figure import Figure
+
+from uqstudy.evaluation.results import Results
+from uqstudy.report.figures import style
+
+COLUMNS_DRAWN = 15
+
+
+def importance(results: Results) -> Figure:
+    """What drives the export's answers.
+
+    The mean size of each column's Shapley value on a sample of test rows, for up to 15 columns.
+    It shows what the model uses, and not what causes the target.
+    """
+    every = results.importance
+    top = [max(getattr(own, n) for own in every) or 1.0 for n in ("importance", "uncertainty")]
+    kept = sorted(every, key=lambda own: -max(own.importance / top[0], own.uncertainty / top[1]))
+    shown = sorted(kept[:COLUMNS_DRAWN], key=lambda own: own.importance)
+    figure, panels = style.side_by_side(2, 1.2 + 0.22 * len(shown), sharey=True)
+    labels = ["the mean", "the standard deviation"]
+    if results.data.task == "classification":
+        labels = ["the predicted class's log-odds", "the confidence"]
+    places = range(len(shown))
+    for axes, name, label in zip(panels, ("importance", "uncertainty"), labels, strict=True):
+        axes.barh(places, [getattr(own, name) for own in shown], color=style.COLOURS[1])
+        axes.set_xlabel(f"Effect on {label}")
+    panels[0].set_yticks(places, [own.column[:35] for own in shown])
+    return figure

@@ -1,0 +1,109 @@
+"""How much each column moved a row's answer: its Shapley value, against a typical row.
+
+A column's effect is what the answer gains when that column takes the row's value, averaged over
+orders in which the columns do so (Sundararajan and Najmi 2020, "baseline Shapley"). Each order is
+also walked backwards, which makes the effects exact if columns interact at most in pairs. They
+always sum to the row's answer minus the typical row's.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqstudy.calibration.novelty import NoveltyDetector
+from uqstudy.data.prepared import AnySchema
+from uqstudy.data.rows import Rows
+from uqstudy.data.tables.schema import Schema
+from uqstudy.errors import SettingError
+from uqstudy.tasks.statistics import Values
+
+MAX_COLUMNS = 2000
+STEPS, MAX_ORDERS = 64, 4  # few columns get several orders, up to so many steps in all
+VALUES_AT_ONCE, ROWS_AT_ONCE = 2**23, 8192
+NOTABLE = 0.25  # of the largest effect on the distance from the training rows
+
+
+@dataclass(frozen=True)
+class Shapley:
+    schema: Schema
+
+    @classmethod
+    def of(cls, schema: AnySchema) -> "Shapley":
+        if not isinstance(schema, Schema):
+            raise SettingError("explain", "images have no columns to name. Leave it out.")
+        if len(schema.columns) > MAX_COLUMNS:
+            raise SettingError("explain", f"the limit is {MAX_COLUMNS:,} columns. Leave it out.")
+        return cls(schema)
+
+    @property
+    def steps(self) -> int:
+        """How many altered copies of a row it takes."""
+        return len(self._ranks) * (len(self.schema.columns) + 1)
+
+    def effects(self, rows: Rows, value: Callable[[NDArray[Any], Rows], Values]) -> Values:
+        """Returns (rows, columns, values).
+
+        `value` takes altered copies of some rows, one whole set after the other, and those rows.
+        """
+        widths = [column.width for column in self.schema.columns]
+        steps = np.arange(len(widths) + 1)[:, None]
+        from_row = np.repeat(self._ranks[:, None] < steps, widths, 2).reshape(self.steps, 1, -1)
+        size = max(1, min(ROWS_AT_ONCE // self.steps, VALUES_AT_ONCE // from_row.size))
+        found = []
+        for own in rows.chunks(size):
+            altered = np.where(from_row, own.x, self._typical).reshape(-1, sum(widths))
+            values = value(altered, own).reshape(len(self._ranks), len(steps), len(own), -1)
+            gains = np.take_along_axis(np.diff(values, axis=1), self._ranks[..., None, None], 1)
+            found.append(gains.mean(0).swapaxes(0, 1))
+        return np.concatenate(found)
+
+    def largest(self, effects: Values, count: int) -> NDArray[Any]:
+        """A JSON list for each row. `effects` is (rows, columns)."""
+        names = list(self.schema.roles)
+        order = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :count]
+        return _as_json(
+            [{"column": names[n], "effect": float(f"{own[n]:.4g}")} for n in places]
+            for own, places in zip(effects, order, strict=True)
+        )
+
+    def unfamiliar_cells(
+        self, rows: Rows, unfamiliar: NDArray[np.bool_], detector: NoveltyDetector, count: int
+    ) -> NDArray[Any]:
+        """A JSON list for each row: its flagged cells, or those that make it distant."""
+        names, blame = list(self.schema.roles), detector.flagged(rows) * 1.0
+        if (far := unfamiliar & ~blame.any(1)).any():
+            blame[far] = self.effects(rows.take(far), lambda x, _: detector.distance(x) ** 2)[
+                ..., 0
+            ]
+
+        def lists() -> Iterator[list[str]]:
+            for own in blame:
+                first = np.argsort(-own, kind="stable")[:count]
+                yield [names[n] for n in first if own[n] > NOTABLE * max(own.max(), 0)]
+
+        return _as_json(lists())
+
+    @cached_property
+    def _typical(self) -> NDArray[np.float32]:
+        """Every number at its mean, and every category at its commonest level."""
+        row = self.schema.blank(1)
+        for column in self.schema.categories:
+            row[:, self.schema.places[column.name]] = bool(column.levels)
+        return row
+
+    @cached_property
+    def _ranks(self) -> NDArray[np.intp]:
+        """Each column's place in each order (orders, columns). They are the same for every row."""
+        count, random = len(self.schema.columns), np.random.default_rng(0)
+        pairs = int(np.clip(STEPS // (2 * count), 1, MAX_ORDERS))
+        forwards = np.array([random.permutation(count) for _ in range(pairs)])
+        return np.concatenate([forwards, count - 1 - forwards])
+
+
+def _as_json(lists: Iterable[list[Any]]) -> NDArray[Any]:
+    return np.array([json.dumps(own, ensure_ascii=False) for own in lists], dtype=object)
