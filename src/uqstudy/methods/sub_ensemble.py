@@ -80,9 +80,9 @@ class SubEnsemble(Method):
             features = [
                 LiveFeatures(r.x, r.y, trunks, r, device=r.device) for r in (train, validation)
             ]
-        context.history.flops += (
-            passes * len(train) * forward_cost(trunks.forward_per_member, row[:, :1]).flops
-        )
+        of_trunk = forward_cost(trunks.forward_per_member, row[:, :1]).flops
+        context.history.feature_flops = passes * len(train) * of_trunk
+        context.history.flops += context.history.feature_flops
         objective = replace(
             context.objective.with_settings(epochs=epochs),
             train=features[0],

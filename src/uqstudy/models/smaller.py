@@ -26,6 +26,7 @@ def with_fewer_members(trained: TrainedMethod, count: int, base: History) -> Tra
         name: share * getattr(history, name) + (1 - share) * shared * getattr(base, name)
         for name in ("seconds", "flops")
     }
+    costs["flops"] += (1 - share) * history.feature_flops if count > 1 else 0.0
     version = hash_of(trained.version, count)
     return replace(
         trained,

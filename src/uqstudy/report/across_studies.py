@@ -27,6 +27,7 @@ from uqstudy.report.figures import style
 from uqstudy.report.folders import check_page_folder
 from uqstudy.report.tables import UNDEFINED, latex_table
 from uqstudy.tasks.metrics import metric_named
+from uqstudy.tasks.statistics import margin
 
 RESULTS, PAGE = Path("reports/results.csv"), "compare.html"
 MARGINS, FIGURE = Path("reports/table.csv"), "ranks.png"
@@ -93,8 +94,11 @@ def _read(folder: Path) -> pd.DataFrame:
     if not (folder / RESULTS).is_file():
         raise UserError(f"{folder} has no {RESULTS}. Finish that study with `dvc repro`.")
     repeats = _numbers(folder / RESULTS).drop(columns="repeat", errors="ignore")
-    table = _numbers(folder / MARGINS) if (folder / MARGINS).is_file() else repeats.iloc[:0]
-    return repeats.groupby(level=0, sort=False).mean().join(table.filter(like="_ci95"))
+    by_method = repeats.groupby(level=0, sort=False)
+    if (folder / MARGINS).is_file():
+        return by_method.mean().join(_numbers(folder / MARGINS).filter(like="_ci95"))
+    over_reruns = by_method.agg(lambda own: margin(own.dropna().to_numpy()))
+    return by_method.mean().join(over_reruns.astype(float).add_suffix("_ci95"))
 
 
 def _numbers(file: Path) -> pd.DataFrame:

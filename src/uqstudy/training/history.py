@@ -65,6 +65,7 @@ class History(BaseModel):
 
     seconds: float = 0.0
     flops: float = 0.0  # 0 where they are not counted, as for trees
+    feature_flops: float = 0.0  # the part of those that computes a trunk's features for all heads
     curves: list[LossCurve] = []
     pretrained: bool = False  # it starts from the user's weights, whose cost is not counted
     includes_base: bool = False  # it starts from the trained base, whose cost is counted
