@@ -60,6 +60,8 @@ stages:
       - build/shipment.json
       - reports/decision.json
       - reports/predictions.parquet
+      - reports/suspect_labels.csv
+      - reports/importance.csv: {cache: false}
       - reports/metrics.json: {cache: false}
     metrics:
       - reports/validation_loss.json: {cache: false}

@@ -84,6 +84,7 @@ methods:
     combine: equal          # member weights: equal, or softmax to learn them
   linear:
     kind: linear
+    logarithmic: false      # whether effects on a positive target multiply
   forest:
     kind: forest
     trees: 100
@@ -94,16 +95,20 @@ methods:
     lr: 0.04
     leaves: auto            # of each tree, at most
     extra_trees: auto       # split at random thresholds; auto tries both ways
+    logarithmic: false      # whether effects on a positive target multiply
 
 blend:
   enabled: true             # adds a row that mixes the best methods
 
 evaluation:
+  quantiles: []             # levels, for columns such as q_0.99
+  exceeds: []               # values, for columns such as p_above_10
   coverage: 0.9             # of intervals and prediction sets
   coverage_by: class        # class or a column: a guarantee within each
   report_by: []             # columns to break the results down by
-  costs: {}                 # {true class: {decision: cost}}
+  costs: {}                 # {true class: {decision: cost}}, or {under: cost, over: cost}
   min_recall: {}            # {class: the share of its rows to find}
+  metrics: {}               # {name: {function: mine.py:score, better: higher}}
   max_error: null           # allowed among accepted rows; sets the reject threshold
   max_latency_ms: null      # for one row; limits the recommendation
   tolerance: 0.01           # the cheapest within this share of the best loss ships

@@ -53,7 +53,7 @@ def test_no_planted_value_is_shared(study, table):
     assert {"card.json", "report.md", "report.html"} <= {file.name for file in files}
     assert not [file for file in files if planted.search(file.read_bytes())]
     names = {file.name for file in files}
-    assert not names & {"predictions.parquet", "bands.png", "density.png"}
+    assert not names & {"predictions.parquet", "suspect_labels.csv", "bands.png", "density.png"}
 
 
 def test_no_training_target_is_a_knot(study, table):

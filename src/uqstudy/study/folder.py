@@ -47,6 +47,7 @@ ADDED_LINES = {
         "/reports/report.html",
         "/reports/decision.json",
         "/reports/predictions.parquet",
+        "/reports/suspect_labels.csv",
         "/dvc_plots/",
         "/mlflow.db*",
         "/mlruns/",

@@ -14,7 +14,7 @@ from uqstudy.files.hashes import file_hash, hash_of
 from uqstudy.files.storage import read_versioned
 from uqstudy.options import BLEND
 from uqstudy.report.document import page_without_rows
-from uqstudy.study.layout import EXPORT, PAGE, PREDICTIONS, REPORTS, plan_of
+from uqstudy.study.layout import EXPORT, PAGE, PREDICTIONS, REPORTS, SUSPECTS, plan_of
 from uqstudy.training.history import LossCurve
 
 INTERNAL = ("key", "reuses_base", "from_recipe", "candidates", "tune")  # of a plan's config
@@ -39,13 +39,14 @@ class Run:
 
 def describe_runs(results: Results) -> list[Run]:
     exported, report = results.exported, file_hash(PAGE)
-    reports = [path for path in sorted(REPORTS.iterdir()) if path not in (PREDICTIONS, PAGE)]
+    of_rows = [path for path in (PREDICTIONS, SUSPECTS) if path.exists()]
+    reports = [path for path in sorted(REPORTS.iterdir()) if path not in (*of_rows, PAGE)]
     rows, page = read_versioned(plan_of("tracking"))["rows"], PAGE.read_text("utf-8")
     return [
         replace(
             describe_run(key, results),
             current_tags={"recommended": str(key == results.selection.method).lower()},
-            artifacts=[*reports, *([PREDICTIONS] if rows and key == exported else [])],
+            artifacts=[*reports, *(of_rows if rows and key == exported else [])],
             pages={PAGE.as_posix(): page if rows else page_without_rows(page)},
             artifacts_version=f"{report}-{key == exported}-{rows}",
             export_hash=file_hash(EXPORT / "data") if key == exported else None,
