@@ -29,7 +29,9 @@ BASES: dict[str, TrainedMethod] = {}
 def ours(split: Split, method: str = "full_ensemble", **changes: dict[str, Any]) -> Scores:
     """Repeat 0 of the study that `uqstudy init` writes, with a tenth of the rows to validate."""
     files = {"path": str(split.train), "test_path": str(split.test)}
-    raw = from_table(files | {"target": "y", "task": "regression"}).settings.model_dump()
+    # The standard splits are random, so near copies lie on both sides, and must in validation too.
+    options = {"target": "y", "task": "regression", "group": "none"}
+    raw = from_table(files | options).settings.model_dump()
     raw["data"] |= files | {"split": {"validation": 0.1, "calibration": 0.0}}
     raw |= {block: raw[block] | own for block, own in changes.items()}
     settings = parse(Settings, raw | {"repeats": 1})

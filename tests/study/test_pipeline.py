@@ -67,7 +67,7 @@ def test_each_method_is_a_run(study):
     chosen = pd.read_csv(study.folder / "reports/tuning.csv").query("chosen").iloc[0]
     assert float(run.data.params["training.lr"]) == chosen["training.lr"]
     assert runs["base"].data.metrics["tuning_seconds"] > 0
-    assert len(client.list_artifacts(run.info.run_id, "reports/figures")) == 9
+    assert len(client.list_artifacts(run.info.run_id, "reports/figures")) == 10
 
 
 def test_a_second_repro_does_nothing(study):

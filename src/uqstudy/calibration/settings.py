@@ -5,7 +5,7 @@ import re
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from uqstudy.data.tables.table import Table
 from uqstudy.errors import SettingError
@@ -33,6 +33,10 @@ def _as_list(values: Any) -> Any:
 
 
 Cost = Annotated[float, Field(ge=0)]
+Costs = Annotated[  # of one true class's decisions, or of a unit
+    Annotated[dict[Name, Cost], Tag("of a class")] | Annotated[Cost, Tag("of a unit")],
+    Discriminator(lambda own: "of a class" if isinstance(own, dict) else "of a unit"),
+]
 Level = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -63,7 +67,7 @@ class Evaluation(Questions):
     report_by: list[Name] = Field(
         [], max_length=20, description="columns to break the results down by"
     )
-    costs: dict[Name, dict[Name, Cost] | Cost] = Field(
+    costs: dict[Name, Costs] = Field(
         {}, description="{true class: {decision: cost}}, or {under: cost, over: cost}"
     )
     min_recall: dict[Name, Annotated[float, Field(gt=0, lt=1)]] = Field(

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping
 from numbers import Real
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from uqstudy.calibration.settings import OwnMetric
 from uqstudy.errors import SettingError
 from uqstudy.runtime.user_code import call_user_code, import_function
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def imported(metrics: Mapping[str, OwnMetric]) -> dict[str, Callable[..., Any]]:
@@ -17,7 +18,7 @@ def imported(metrics: Mapping[str, OwnMetric]) -> dict[str, Callable[..., Any]]:
 
 
 def own_values(
-    metrics: Mapping[str, OwnMetric], target: "pd.Series[Any]", answers: pd.DataFrame
+    metrics: Mapping[str, OwnMetric], target: "pd.Series[Any]", answers: "pd.DataFrame"
 ) -> dict[str, float]:
     """Each function gets copies, which it may change."""
     found = {}
