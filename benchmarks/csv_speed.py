@@ -19,7 +19,8 @@ from prediction_speed import MANY, TRAINING_ROWS, export_of, table
 from tabulate import tabulate
 
 ROUNDS = 3
-MAIN = "from uqstudy.cli import main; main()"
+# Linux's own count of the peak, as that of `getrusage` starts at the parent's.
+MAIN = "from uqstudy.cli import main; main(); print(open('/proc/self/status').read())"
 WITHOUT_ARROW = f"from uqstudy.data.tables import header; header.MIN_LINES = 1e99; {MAIN}"
 
 
@@ -27,10 +28,8 @@ def predict(program: str, file: str, source: str = "") -> tuple[float, float]:
     """The seconds, start-up included, and the peak memory in MB."""
     command = [sys.executable, "-c", program, "predict", "study/export", file, "-o", "out.csv"]
     start, environment = time.perf_counter(), os.environ | {"PYTHONPATH": source}
-    process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.perf_counter() - start, usage.ru_maxrss / 1000
+    said = subprocess.check_output(command, env=environment, text=True)
+    return time.perf_counter() - start, int(said.split("VmHWM:")[1].split()[0]) / 1000
 
 
 def main() -> None:
