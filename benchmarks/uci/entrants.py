@@ -11,7 +11,7 @@ from scipy.stats import norm
 
 from uqstudy.calibration.settings import Calibrator
 from uqstudy.data.preparing import prepare
-from uqstudy.methods import METHODS
+from uqstudy.study.presets import TUNED_METHODS
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.options import parse
 from uqstudy.study.drafting import from_table
@@ -86,7 +86,7 @@ def ngboost(split: Split) -> Scores:
 Entrants = dict[str, Callable[[Split], Scores]]
 MAIN: Entrants = {"full_ensemble": ours, "2017": deep_ensemble_2017, "ngboost": ngboost}
 OTHER_METHODS: Entrants = {
-    key: partial(ours, method=key) for key in ("base", *METHODS) if key not in MAIN
+    key: partial(ours, method=key) for key in ("base", *TUNED_METHODS) if key not in MAIN
 }
 ABLATIONS: Entrants = {
     "no_periodic": partial(ours, network={"periodic": 0}),
