@@ -17,7 +17,8 @@ from uqstudy.networks.mlp import Mlp
 from uqstudy.options import parse
 from uqstudy.study.settings import Settings
 from uqstudy.study.training import train_all
-from uqstudy.tasks.registry import task_of
+from uqstudy.tasks.classification import Classification
+from uqstudy.tasks.regression import Regression
 from uqstudy.training.optimizers import Training
 
 # By default these choose a setting on all repeats' validation rows together.
@@ -34,15 +35,26 @@ def values(rows=200, seed=0):
     return noise[:, :4], 50 + 10 * noise[:, 0].double() + noise[:, 4]
 
 
+def counts(rows=200, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    x = torch.randn(rows, 4, generator=generator)
+    return x, torch.poisson((2 + x[:, 0].double()).exp(), generator)
+
+
+def problem_for(output):
+    return {"categorical": classes, "count": counts}.get(output, values)
+
+
 def fit(
     method, output="categorical", *, data=None, folds=None, network=None, training=None, **options
 ):
-    make = classes if output == "categorical" else values
+    make = problem_for(output)
+    target_of = Target.of_counts if output == "count" else Target.of_values
     rows, validation = data or (make(), make(60, seed=1))
     spec = ModelSpec(
         method=method,
         output=output,
-        target=Target(classes=3) if output == "categorical" else Target.of_values(rows[1]),
+        target=Target(classes=3) if output == "categorical" else target_of(rows[1]),
         inputs=InputSpec(shape=[4]),
         network=Mlp(**{"hidden": [16, 16], **(network or {})}),
     )
@@ -82,8 +94,9 @@ def held_out(predictive, y, **fields):
 
 
 def task_for(predictive):
-    classes = predictive.classes if isinstance(predictive, ClassPredictive) else 0
-    return task_of([str(code) for code in range(classes)])
+    if isinstance(predictive, ClassPredictive):
+        return Classification([str(code) for code in range(predictive.classes)])
+    return Regression()
 
 
 def answers(rows, calibrator=None):

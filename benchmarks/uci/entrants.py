@@ -11,10 +11,10 @@ from scipy.stats import norm
 
 from uqstudy.calibration.settings import Calibrator
 from uqstudy.data.preparing import prepare
-from uqstudy.study.presets import TUNED_METHODS
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.options import parse
 from uqstudy.study.drafting import from_table
+from uqstudy.study.presets import TUNED_METHODS
 from uqstudy.study.settings import Settings
 from uqstudy.study.training import train, tune
 from uqstudy.tasks.regression import Regression

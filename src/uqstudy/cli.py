@@ -23,7 +23,7 @@ EVALUATION_KEYS = ("coverage", "coverage_by", "max_error", "costs", "min_recall"
 ALERT = 3  # the exit code of `monitor` and `compare`. An error gives 1, and wrong usage 2
 DATA_KEYS = (
     *("path", "test_path", "target", "task", "group", "time", "columns", "hold_out"),
-    *("unfamiliar_path", "encoder", "missing", *PARSE_OPTIONS),
+    *("unfamiliar_path", "encoder", "missing", "weight", "exposure", *PARSE_OPTIONS),
 )
 
 
@@ -81,7 +81,11 @@ def _parser() -> ArgumentParser:
     )
     init.add_argument("--target", metavar="COLUMN", help="the column to predict")
     init.add_argument("--test-data", dest="test_path", metavar="PATH", help="separate test data")
-    init.add_argument("--task", choices=["classification", "regression"], help="else inferred")
+    init.add_argument(
+        "--task", choices=["classification", "regression", "count"], help="else inferred"
+    )
+    init.add_argument("--weight", metavar="COLUMN", help="how much each row counts")
+    init.add_argument("--exposure", metavar="COLUMN", help="a count's mean is proportional to it")
     init.add_argument(
         "--missing",
         action="append",
@@ -227,8 +231,8 @@ def _predict(options: Namespace) -> None:
 
     check_not_an_input(options.output, _code_files(options))
     export, parse_options = _open_export(options)
-    lists = (_numbers(key, getattr(options, key)) for key in ("quantiles", "exceeds"))
-    request = export.request(next(lists), next(lists), options.explain)
+    quantiles, exceeds = (_numbers(key, getattr(options, key)) for key in ("quantiles", "exceeds"))
+    request = export.request(quantiles, exceeds, options.explain)
     print(*score_file(export, options.input, options.output, parse_options, request), sep="\n")
 
 

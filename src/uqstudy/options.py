@@ -27,7 +27,7 @@ BLEND = "blend"  # reserved only in a study that enables the blend
 HELD_OUT, UNFAMILIAR = "held_out", "unfamiliar"
 KEY_PATTERN = r"[A-Za-z][A-Za-z0-9_-]{0,39}"  # of a name that becomes part of a path or a metric
 
-TaskName = Literal["classification", "regression"]
+TaskName = Literal["classification", "regression", "count"]
 
 
 class Options(BaseModel):

@@ -3,8 +3,9 @@ import pytest
 import torch
 from problems import answers, held_out, task_for
 
-from uqstudy import ClassPredictive, RealPredictive
+from uqstudy import ClassPredictive
 from uqstudy.calibration.fitting import Validation
+from uqstudy.distributions.density import DensityPredictive
 from uqstudy.distributions.outputs.gaussian import Point
 from uqstudy.evaluation.selection import MAX_PARTS, blend_weights
 
@@ -13,7 +14,7 @@ ONE = torch.ones(1).double()
 
 def gaussian(mean, sd, rows=4000):
     params = torch.tensor([mean, sd]).double().expand(1, rows, 2)
-    return RealPredictive.of(params, ONE, Point())
+    return DensityPredictive.of(params, ONE, Point())
 
 
 def loss_of(parts, y):
@@ -29,7 +30,7 @@ def weights_of(parts, y):
 def test_the_loss_of_weights_is_that_of_the_real_mixture():
     weights, y = np.array([0.2, 0.5, 0.3]), torch.randn(4000).double()
     parts = [gaussian(-1, 0.5), gaussian(0.3, 1), gaussian(1, 2)]
-    mixed = RealPredictive.mix(parts, weights)
+    mixed = DensityPredictive.mix(parts, weights)
     expected = (mixed.crps(y).mean() + (mixed.mean - y).square().mean().sqrt() / 2).item()
     assert loss_of(parts, y)(weights) == pytest.approx(expected, rel=2e-3)
     parts, y = (
@@ -48,7 +49,7 @@ def test_the_weights_recover_a_mixture():
 
 def test_a_spike_on_tied_values_earns_no_more_than_their_share():
     y = torch.randn(4000).double() * (torch.rand(4000) > 0.1)
-    spiked = RealPredictive.mix([gaussian(0, 1e-30), gaussian(3, 1)], [0.2, 0.8])
+    spiked = DensityPredictive.mix([gaussian(0, 1e-30), gaussian(3, 1)], [0.2, 0.8])
     honest = gaussian(0, 1)
     assert spiked.log_prob(y).mean() > honest.log_prob(y).mean()
     assert weights_of([spiked, honest], y)[1] > 0.9

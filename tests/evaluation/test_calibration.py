@@ -6,11 +6,12 @@ import torch
 from problems import answers, held_out, task_for
 from scipy import stats
 
-from uqstudy import ClassPredictive, RealPredictive
+from uqstudy import ClassPredictive
 from uqstudy.calibration import fitting
 from uqstudy.calibration.fitting import Validation
 from uqstudy.calibration.guarantees import Outcomes, bound, certified_threshold, recall_threshold
 from uqstudy.calibration.settings import Calibrator, Evaluation
+from uqstudy.distributions.density import DensityPredictive
 from uqstudy.distributions.outputs.gaussian import Point
 
 ONE = torch.ones(1).double()
@@ -31,7 +32,9 @@ def overconfident_classes(rows):
 def overconfident_values(rows, noise=torch.randn, **fields):
     mean, sd = torch.randn(rows).double(), torch.rand(rows).double() + 0.1
     params = torch.stack([mean, sd], 1)[None]
-    return held_out(RealPredictive.of(params, ONE, Point()), mean + 3 * sd * noise(rows), **fields)
+    return held_out(
+        DensityPredictive.of(params, ONE, Point()), mean + 3 * sd * noise(rows), **fields
+    )
 
 
 @pytest.mark.parametrize("make", [overconfident_classes, overconfident_values])

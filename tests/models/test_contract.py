@@ -7,7 +7,7 @@ from operator import attrgetter
 
 import pytest
 import torch
-from problems import UNPOOLED, classes, fit, same_weights, values
+from problems import UNPOOLED, classes, fit, problem_for, same_weights
 from safetensors.torch import load_file
 
 from uqstudy.distributions.outputs import OUTPUTS
@@ -35,7 +35,7 @@ def small(kind):
 
 
 def held_out(output):
-    return (classes if output == "categorical" else values)(100, seed=2)
+    return problem_for(output)(100, seed=2)
 
 
 def answers(predictive):
@@ -61,7 +61,7 @@ def reloaded(models, tmp_path_factory):
 class TestEveryPair:
     def test_learns(self, models, kind, output):
         x, y = held_out(output)
-        guessing = 1.1 if output == "categorical" else 3.7
+        guessing = {"categorical": 1.1, "count": 3.5}.get(output, 3.7)
         assert -models[kind, output].predict(x).log_prob(y).mean() < guessing - 0.4
 
     def test_members_differ_and_one_network_has_no_epistemic_part(self, models, kind, output):

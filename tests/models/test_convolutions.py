@@ -79,7 +79,7 @@ def test_the_trunk_stays_frozen_with_and_without_the_cache(cache_mb):
 
 def test_cached_and_live_features_are_the_same_with_both_flips():
     trunks = Stack.of([CNN.build(INPUTS, 3)[:2] for _ in range(2)]).eval()
-    rows = AugmentedImages(TRAIN[0][None], TRAIN[1], flip=True, shift=0)
+    rows = AugmentedImages(TRAIN[0][None], TRAIN[1].view(1, -1, 1), flip=True, shift=0)
     first, second = (rows.order(torch.Generator().manual_seed(seed), 0) for seed in (0, 1))
     sources = (
         cached_features(trunks, rows, [torch.clone, lambda x: x.flip(-1)]),
@@ -92,7 +92,7 @@ def test_cached_and_live_features_are_the_same_with_both_flips():
 def test_augmentation_mirrors_in_turn_and_moves_within_the_limit():
     x = torch.zeros(1, 400, 1, 7, 7, dtype=torch.uint8)
     x[..., 3, 1] = 255
-    rows = AugmentedImages(x, torch.arange(400), flip=True, shift=1)
+    rows = AugmentedImages(x, torch.arange(400).view(1, -1, 1), flip=True, shift=1)
     generator, mirrored = torch.Generator(), torch.zeros(400)
     for epoch in range(2):
         ((images, labels),) = rows.batches([rows.order(generator, epoch)], 400)

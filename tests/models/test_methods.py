@@ -125,7 +125,7 @@ def test_bnn_loss_is_mean_nll_plus_kl_over_all_rows(batch):
         layer.mean.fill_(math.sqrt(500))  # two weights at the prior's sd: a KL of 500
         layer.scaled_log_sd.zero_()
         layer.plain.bias.copy_(torch.tensor([math.exp(-0.7), 1 - math.exp(-0.7)]).log())
-    rows = BatchSource(torch.zeros(1, 1000, 1), torch.zeros(1000, dtype=torch.long))
+    rows = BatchSource(torch.zeros(1, 1000, 1), torch.zeros(1, 1000, 1, dtype=torch.long))
     method = Bnn(beta=1, prior_sd=1)
     objective = Objective(
         Categorical(), rows, rows, Training(), penalty=lambda s: method.penalty(s, 1000)
@@ -145,4 +145,6 @@ def test_bnn_kl_agrees_with_torch():
 def test_learned_weights_recover_a_mixture():
     y = torch.randn(20_000) + 6 * (torch.rand(20_000) < 0.25)
     log_probs = -((y - torch.tensor([[0.0], [6], [20]])) ** 2) / 2
-    assert mixture_weights(log_probs).tolist() == pytest.approx([0.75, 0.25, 0], abs=0.01)
+    assert mixture_weights(log_probs, torch.ones(log_probs.shape[1])).tolist() == pytest.approx(
+        [0.75, 0.25, 0], abs=0.01
+    )

@@ -7,7 +7,8 @@ import torch
 from problems import fit, values
 from scipy import stats
 
-from uqstudy import ClassPredictive, RealPredictive, entropy_split, variance_split
+from uqstudy import ClassPredictive, entropy_split, variance_split
+from uqstudy.distributions.density import DensityPredictive
 from uqstudy.distributions.outputs import OUTPUTS
 from uqstudy.distributions.outputs.binned import Binned
 from uqstudy.distributions.outputs.gaussian import Point
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("float64")
 def mixture(output, params, shift=0.0, scale=1.0):
     params = torch.as_tensor(params, dtype=torch.float64)
     weights = torch.full((len(params),), 1 / len(params))
-    return RealPredictive.of(params, weights, output, shift, scale)
+    return DensityPredictive.of(params, weights, output, shift, scale)
 
 
 def gaussians(*members):
@@ -66,7 +67,7 @@ def test_crps_of_a_gaussian(z):
 def test_a_mixture_of_families_in_different_units_is_the_weighted_sum_of_its_parts():
     flow = random_members("flow", 3)[1]
     bins = mixture(Binned(), [[[-9, 0, 0, -9, 0, 1, 3]] * 3], 4.0, 0.5).tempered(1.5)
-    mixed, y = RealPredictive.mix([flow, bins], [0.3, 0.7]), torch.tensor([3.9, 4.4, 8])
+    mixed, y = DensityPredictive.mix([flow, bins], [0.3, 0.7]), torch.tensor([3.9, 4.4, 8])
     for value in (lambda p: p.cdf(y), lambda p: p.log_prob(y).exp(), lambda p: p.mean):
         torch.testing.assert_close(value(mixed), 0.3 * value(flow) + 0.7 * value(bins))
     between = 0.3 * 0.7 * (flow.mean - bins.mean) ** 2
@@ -75,7 +76,7 @@ def test_a_mixture_of_families_in_different_units_is_the_weighted_sum_of_its_par
     assert mixed.cdf(mixed.quantile(0.2)) == pytest.approx(0.2, abs=1e-6)
     draws = mixed.sample(20_000, torch.Generator().manual_seed(0))
     assert (draws < y).double().mean(0).tolist() == pytest.approx(mixed.cdf(y).tolist(), abs=0.015)
-    nested = RealPredictive.mix([flow, mixed.tempered(2)], [0.5, 0.5])
+    nested = DensityPredictive.mix([flow, mixed.tempered(2)], [0.5, 0.5])
     torch.testing.assert_close(nested.cdf(y), (flow.cdf(y) + mixed.tempered(2).cdf(y)) / 2)
 
 

@@ -10,8 +10,8 @@ from problems import fit
 from uqstudy.data.audit import ties
 from uqstudy.data.rows import Rows
 from uqstudy.data.ties import step_between
+from uqstudy.distributions.density import DensityPredictive
 from uqstudy.distributions.outputs.gaussian import Gaussian
-from uqstudy.distributions.real import RealPredictive
 from uqstudy.networks.mlp import Periodic
 from uqstudy.networks.stack import Stack
 from uqstudy.study.presets import REAL_OUTPUTS
@@ -58,7 +58,7 @@ def test_ties_are_found_and_told(y, step, note):
 
 def test_a_tied_targets_likelihood_is_its_ranges_mass_over_its_width():
     params = torch.tensor([[[0.0, math.log(math.expm1(0.999))]] * 2], dtype=torch.float64)
-    predictive = RealPredictive.of(params, torch.ones(1).double(), Gaussian(), step=2.0)
+    predictive = DensityPredictive.of(params, torch.ones(1).double(), Gaussian(), step=2.0)
     near, far = predictive.log_prob(torch.tensor([0.0, 50])).tolist()
     assert near == pytest.approx(math.log(0.682689 / 2))
     assert far == pytest.approx(-1250.919)

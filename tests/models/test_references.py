@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from scipy.sparse import csr_array
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
 
@@ -97,7 +98,7 @@ def test_the_stored_forest_predicts_as_scikit_learns(sampled):
     forest = ExtraTreesClassifier(20, min_samples_leaf=3, bootstrap=sampled, random_state=0).fit(
         x, y
     )
-    ours = mean_histograms(as_arrays(forest, x, y, 3), new)
+    ours = mean_histograms(as_arrays(forest, x, csr_array(np.eye(3)[y]), np.ones(len(y))), new)
     np.testing.assert_allclose(ours, forest.predict_proba(new), atol=1e-6)
 
 

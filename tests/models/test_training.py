@@ -57,7 +57,7 @@ def test_batched_training_gives_the_weights_of_torch_optim_on_each_member(norm, 
     settings = Training(epochs=3, batch_size=50, clip=0.3, weight_decay=0.1, keep="last")
     layers = lambda: (nn.Linear(4, 8), norm(8), nn.ReLU(), nn.Linear(8, 3))  # noqa: E731
     networks = [nn.Sequential(*layers()) for _ in range(3)]
-    rows = BatchSource(x[None], y)
+    rows = BatchSource(x[None], y.view(1, -1, 1))
     stack = descend(Objective(Categorical(), rows, rows, settings), networks, [5, 6, 7])
     for member, network in enumerate(networks):
         expected = train_alone(deepcopy(network), x, y, settings, 5 + member).state_dict()
@@ -106,7 +106,7 @@ def test_members_at_minus_and_plus_one_have_a_squared_loss_of_one():
     members = [nn.Sequential(nn.Linear(1, 1), Point().last_layer(None)) for _ in range(2)]
     for member, mean in zip(members, (-1, 1), strict=True):
         nn.init.constant_(member[0].bias, mean)
-    rows = BatchSource(torch.zeros(1, 4, 1), torch.zeros(4))
+    rows = BatchSource(torch.zeros(1, 4, 1), torch.zeros(1, 4, 1))
     nll = Objective(Point(), rows, rows, Training()).validation_loss(Stack.of(members))
     squared = 2 * nll - torch.tensor(2 * torch.pi).log()
     assert squared.tolist() == pytest.approx([1, 1], abs=1e-6)
@@ -123,9 +123,9 @@ def test_a_short_last_batch_trains(rows, batch_norm):
 @pytest.mark.parametrize("size", [3, 8, 16, 32, 100, 128, 512])
 def test_batches_hold_each_row_once_and_are_neither_too_large_nor_single(size):
     for count in [*range(2, 70), 129, 513, 2400]:
-        rows = BatchSource(torch.zeros(1, count, 1), torch.arange(count))
+        rows = BatchSource(torch.zeros(1, count, 1), torch.arange(count).view(1, -1, 1))
         batches = [y.flatten() for _, y in rows.batches([torch.arange(count)], size)]
-        assert torch.equal(torch.cat(batches), rows.y)
+        assert torch.equal(torch.cat(batches), rows.y.flatten())
         assert len(batches) == math.ceil(count / size)
         assert all(2 <= len(batch) <= size for batch in batches)
     assert size < 128 or all(len(batch) % 16 == 0 for batch in batches)

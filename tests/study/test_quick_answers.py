@@ -8,9 +8,9 @@ from customers import customers, save_clean
 from studies import Study
 
 from uqstudy import load_export
+from uqstudy.distributions.density import DensityPredictive
 from uqstudy.distributions.families import MemberFamily
 from uqstudy.distributions.outputs.gaussian import Mixture
-from uqstudy.distributions.real import RealPredictive
 
 
 @pytest.fixture(scope="module", params=["churned", "amount"])
@@ -49,7 +49,7 @@ def test_the_models_time_is_a_part_of_the_whole(study):
 def spiky_mixtures():
     """Far-apart modes, with sds from 0.001 to about 10."""
     params = torch.randn(3, 200, 15, dtype=torch.float64) * 6
-    return RealPredictive.of(params, torch.full((3,), 1 / 3, dtype=torch.float64), Mixture())
+    return DensityPredictive.of(params, torch.full((3,), 1 / 3, dtype=torch.float64), Mixture())
 
 
 @pytest.mark.parametrize("level", [1e-12, 0.001, 0.05, 0.5, 0.9, 1 - 1e-9])

@@ -115,7 +115,7 @@ def test_methods_start_from_the_recipe_and_a_written_number_stays():
 def test_the_calibrated_validation_loss_is_the_nll_at_the_best_temperature():
     x, y = torch.randn(1, 500, 3), torch.randint(3, (500,))
     x[0, torch.arange(500), y] += 1
-    rows, factors = BatchSource(3 * x, y), torch.linspace(1, 6, 500)
+    rows, factors = BatchSource(3 * x, y.view(1, -1, 1)), torch.linspace(1, 6, 500)
     objective = Objective(Categorical(), rows, rows, Training())
     lowest = min(torch.nn.functional.cross_entropy(3 * x[0] / own, y) for own in factors)
     identity = Stack.of([torch.nn.Sequential(torch.nn.Identity())])

@@ -23,6 +23,7 @@ from uqstudy.data.tables.frames import from_frame
 from uqstudy.data.tables.labelled import LabelledTable, describe_columns
 from uqstudy.data.tables.table import cell_text, rows_named, text_cells
 from uqstudy.data.tables.totals import without_totals
+from uqstudy.data.tables.weights import without_weightless
 from uqstudy.errors import SettingError, UserError
 from uqstudy.evaluation.comparison import compare
 from uqstudy.evaluation.shipment import Shipment, ship
@@ -36,9 +37,8 @@ from uqstudy.study.memory import memory_to_spare
 from uqstudy.study.planning import check_study
 from uqstudy.study.run_config import shape_of
 from uqstudy.study.settings import Settings
-from uqstudy.study.structure import with_structure
+from uqstudy.study.structure import with_counts, with_structure
 from uqstudy.study.training import train_all
-from uqstudy.tasks.registry import task_of
 
 MIN_ROWS = 6
 KINDS = [BLEND, *METHODS, *(kind for kind in REFERENCES if kind != "estimator")]
@@ -58,6 +58,9 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         columns: Mapping[str, str] | None = None,
         group: str | None = AUTO,
         time: str | None = AUTO,
+        weight: str | None = None,
+        exposure: str | None = None,
+        task: str = AUTO,
         target_range: list[float | None] | str | None = AUTO,
         network: Changes = None,
         training: Changes = None,
@@ -69,6 +72,7 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         self.folds, self.calibration = folds, calibration
         self.columns, self.network, self.training = columns, network, training
         self.group, self.time, self.target_range = group, time, target_range
+        self.weight, self.exposure, self.task = weight, exposure, task
         self.tune, self.evaluation, self.random_state = tune, evaluation, random_state
 
     def predict_details(self, X: Any) -> pd.DataFrame:
@@ -101,30 +105,44 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         plain = not isinstance(X, pd.DataFrame)
         roles = {n: "number" for n, dtype in frame.dtypes.items() if plain and dtype.kind in "iuf"}
         structure = {"group": self.group, "time": self.time}
-        columns, task = roles | dict(self.columns or {}), task_of(classes).name
         requested = parse(
             DataSettings,
             {
                 "source": "table",
                 "path": "X",
                 "target": target,
-                "task": task,
-                "columns": columns,
+                "task": self._task(classes),
+                "columns": roles | dict(self.columns or {}),
+                "weight": self.weight,
+                "exposure": self.exposure,
                 **{key: own for key, own in structure.items() if own != AUTO},
             },
         )
-        source = describe_columns(
-            without_totals(table, target, not classes, None), target, classes, requested
-        )
+        table = without_totals(table, target, not classes, None)
+        table = without_weightless(table, target, self.weight, self.exposure, None)
+        source = describe_columns(table, target, classes, requested)
 
         turned_off = [key for key, own in structure.items() if own is None]
         source, requested, reasons = with_structure(source, requested, turned_off)
+        source, _ = with_counts(source, requested)
         settings, notes = self._settings(source, requested)
+        if source.task == "count" and not requested.known_task():
+            notes.append("y is taken for a count. To undo that, pass task='regression'.")
         notes += [f"{own} To undo that, pass {key}=None." for key, own in reasons.items()]
         self.export_, more = _study_in_memory(settings, source)
         for note in dict.fromkeys([*_unused_columns(source), *notes, *more]):
             warnings.warn(note, stacklevel=3)
         return self
+
+    def _task(self, classes: list[str] | None) -> str:
+        """A `network.output` settles whether y is a count."""
+        if self.task not in (AUTO, *(["classification"] if classes else ["regression", "count"])):
+            raise SettingError("task", f"{self.task!r} does not suit a {type(self).__name__}.")
+        method = {} if isinstance(self.method, str) else self.method
+        output = method.get("output", (self.network or {}).get("output", AUTO))
+        if classes or self.task != AUTO or output == AUTO:
+            return "classification" if classes else self.task
+        return "count" if output == "count" else "regression"
 
     def _settings(
         self, source: LabelledTable, requested: DataSettings
@@ -261,5 +279,6 @@ def _unused_columns(source: LabelledTable) -> list[str]:
         f"as in columns={ {name: 'number'} }."
         for name, own in source.inferred_roles.items()
         if own.role in ("identifier", "ignored")
-        and own.reason not in ("", "constant", "splits the rows")
+        and own.reason
+        not in ("", "constant", "splits the rows", "is the weight", "is the exposure")
     ]

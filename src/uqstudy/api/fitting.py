@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from uqstudy.api.examples import Examples, SplitExamples, classes_of, read_rows
 from uqstudy.distributions.outputs import AnyOutput, output_for
+from uqstudy.distributions.outputs.count import Count
 from uqstudy.distributions.outputs.gaussian import Point
 from uqstudy.distributions.target import Target
 from uqstudy.errors import SettingError, UserError
@@ -66,8 +67,11 @@ def fit(
     chosen = _choices(method, output, training, head)
     with all_seeded(seed):
         rows = _read(data, validation, seed, chosen.training)
-        real = chosen.output.task == "regression" if chosen.output else rows.y.is_floating_point()
-        target = Target.of_values(rows.y) if real else classes_of(rows, chosen.output is None)
+        real = (
+            chosen.output.task != "classification" if chosen.output else rows.y.is_floating_point()
+        )
+        of_numbers = Target.of_counts if isinstance(chosen.output, Count) else Target.of_values
+        target = of_numbers(rows.y) if real else classes_of(rows, chosen.output is None)
         form = output_for(target.task, chosen.output or (Point() if real and loss else None))
         if real and loss and not isinstance(form, Point):
             raise SettingError("loss", "trains only a mean, so it needs output='point'.")

@@ -20,12 +20,18 @@ from uqstudy.calibration.guarantees import (
     rows_needed,
     rows_needed_for_recall,
 )
-from uqstudy.calibration.settings import UNFAMILIAR_SHARE, Calibrator, Evaluation, RecallThreshold
+from uqstudy.calibration.settings import (
+    UNFAMILIAR_SHARE,
+    Calibrator,
+    Evaluation,
+    RecallThreshold,
+    Zeros,
+)
 from uqstudy.data.rows import Rows
 from uqstudy.data.splitting import Index
 from uqstudy.distributions.predictive import ClassPredictive, Predictive
 from uqstudy.tasks.regression import RealAnswers
-from uqstudy.tasks.statistics import Values, independent_units
+from uqstudy.tasks.statistics import Values, Weights, independent_units
 from uqstudy.tasks.task import Answers, Task, collected
 
 PRIOR_SD = 0.5  # of the factor's log; without it, a few error-free rows would drive it to zero
@@ -34,6 +40,7 @@ LOG_RANGE = 4.0
 MAX_OUT_OF_FOLD_ROWS = 20_000  # more would cost time and change no choice
 # The share of ordinary rows that the model itself finds unfamiliar, by `unfamiliar_by`.
 FLAGGED_SHARES = {"disagreement": 0.005, "uncertainty": UNFAMILIAR_SHARE}
+LEAST_ZEROS, SHARE_OF_ZEROS = 10, 0.05
 STEADY_GROUPS = 30  # fewer among the calibration rows give way to the folds
 MORE_ROWS = "Raise data.split.calibration"
 
@@ -60,6 +67,8 @@ class Validation:
         from scipy.optimize import minimize_scalar
 
         targets = [torch.from_numpy(rows.y) for _, rows in self.parts]
+        usual = np.concatenate([rows.weights for _, rows in self.parts]).mean()
+        weights = [torch.from_numpy(rows.weights / usual) for _, rows in self.parts]
 
         predictives = [
             own.pooled() if isinstance(own, ClassPredictive) else own for own, _ in self.parts
@@ -67,11 +76,11 @@ class Validation:
 
         def loss(log_factor: float) -> float:
             log_prob = 0.0
-            for predictive, y in zip(predictives, targets, strict=True):
+            for predictive, y, weight in zip(predictives, targets, weights, strict=True):
                 own = predictive.tempered(math.exp(log_factor))
-                log_prob += float(own.log_prob(y).sum())
+                log_prob += float(own.log_prob(y) @ weight)
                 if isinstance(own, ClassPredictive):
-                    log_prob += float(own.wrong_label_log_prob(y).sum()) / sum(map(len, targets))
+                    log_prob += float(own.wrong_label_log_prob(y) @ weight) / sum(map(len, targets))
             if self.known:  # Student's t, whose tails let a real change through
                 return (
                     2 * math.log1p(((log_factor - math.log(self.known)) / KNOWN_SD) ** 2) - log_prob
@@ -120,6 +129,9 @@ def fit_calibrator(
         answers = Validation(bounding).answers(task, calibrator)
         calibrator = _stretched(calibrator, answers, validation.in_time)
 
+    zeros = _fit_zeros(validation.answers(task, calibrator), start.zeros)
+    calibrator = calibrator.model_copy(update={"zeros": zeros})
+
     ordinary = Validation([own]) if (own := familiar or calibration) else validation
     measure = start.unfamiliar_by
     values = collected(ordinary.answers(task, calibrator), measure)
@@ -149,7 +161,7 @@ def _stretched(calibrator: Calibrator, answers: list[Answers[Any]], in_time: boo
 
     A conformal bound far in the tails would cover, and leave `sd` contradicting the interval.
     """
-    if not isinstance(answers[0], RealAnswers):
+    if answers[0].task.name != "regression":
         return calibrator
     from scipy.special import bdtr
 
@@ -163,6 +175,23 @@ def _stretched(calibrator: Calibrator, answers: list[Answers[Any]], in_time: boo
         return calibrator
     stretch = float(np.quantile(collected(answers, "stretch_needed"), calibrator.coverage))
     return calibrator.model_copy(update={"factor": calibrator.factor * (stretch or 1.0)})
+
+
+def _fit_zeros(answers: list[Answers[Any]], known: Zeros | None) -> Zeros | None:
+    """Gives an amount that is often exactly 0, such as rain, a chance of that (Platt scaling)."""
+    lowest = (answers[0].calibrator.target_range or [None])[0]
+    real = [own for own in answers if isinstance(own, RealAnswers) and not own.has_ties]
+    if lowest != 0 or not real:
+        return None
+    y, weights = collected(real, "y"), np.concatenate([own.rows.weights for own in real])
+    if min((y == 0).sum(), (y > 0).sum()) < LEAST_ZEROS or (y == 0).mean() < SHARE_OF_ZEROS:
+        return known
+    from sklearn.linear_model import LogisticRegression
+
+    below = float(np.quantile(y[y > 0], 0.01)) / 2
+    odds = torch.cat([own.chance_near_zero(below) for own in real]).logit().numpy()
+    line = LogisticRegression().fit(odds[:, None], y == 0, weights / weights.mean())
+    return Zeros(below=below, slope=float(line.coef_[0, 0]), shift=float(line.intercept_[0]))
 
 
 def _fit_coverage(rows: _HeldOut, settings: Evaluation, more_rows: str) -> Fitted:
@@ -197,10 +226,9 @@ def _fit_rejection(rows: _HeldOut, settings: Evaluation, more_rows: str) -> Fitt
 
     def outcomes(answers: list[Answers[Any]], familiar_only: bool = True) -> Outcomes:
         kept = ~collected(answers, "unfamiliar") | (not familiar_only)
-        groups = Rows.joined([own.rows for own in answers]).take(kept).group
-        return Outcomes(
-            collected(answers, "doubt")[kept], collected(answers, "wrong")[kept], groups
-        )
+        own = Rows.joined([own.rows for own in answers]).take(kept)
+        doubt, wrong = (collected(answers, name)[kept] for name in ("doubt", "wrong"))
+        return Outcomes(doubt, wrong, own.group, own.weight)
 
     rate = rows.tuning[0].task.allowed_error_rate(rows.tuning[0].calibrator)
     named = f"evaluation.max_error of {settings.max_error:g}"
@@ -229,13 +257,16 @@ def _fit_recall(rows: _HeldOut, settings: Evaluation, more_rows: str) -> Fitted:
         return {}, []
     (wanted,) = settings.min_recall.values()
 
-    def of_class(answers: list[Answers[Any]]) -> tuple[Values, Index | None]:
+    def of_class(answers: list[Answers[Any]]) -> tuple[Values, Index | None, Weights]:
         own = Rows.joined([own.rows for own in answers])
         probabilities = np.concatenate([own.predictive.probs[:, code] for own in answers])
-        return probabilities[own.y == code], own.take(own.y == code).group
+        chosen = own.take(own.y == code)
+        return probabilities[own.y == code], chosen.group, chosen.weight
 
-    probabilities, groups = of_class(rows.testing) if rows.testing else (np.empty(0), None)
-    if (probability := recall_threshold(probabilities, wanted, groups)) is not None:
+    probabilities, groups, weights = (
+        of_class(rows.testing) if rows.testing else (np.empty(0), None, None)
+    )
+    if (probability := recall_threshold(probabilities, wanted, groups, weights)) is not None:
         return {"recall": RecallThreshold(code=code, probability=probability)}, []
     found = len(probabilities if groups is None else np.unique(groups))
     note = (
@@ -244,7 +275,7 @@ def _fit_recall(rows: _HeldOut, settings: Evaluation, more_rows: str) -> Fitted:
         f"{'rows' if groups is None else 'groups'} of the class '{classes[code]}', and there are "
         f"{found:,}. {more_rows}."
     )
-    probabilities, groups = of_class(rows.tuning + rows.testing)
+    probabilities, groups, weights = of_class(rows.tuning + rows.testing)
     lowest = float(probabilities.min(initial=1.0)) * (1 - ROUNDING) * bool(len(probabilities))
-    probability = recall_threshold(probabilities, wanted, groups) or lowest
+    probability = recall_threshold(probabilities, wanted, groups, weights) or lowest
     return {"recall": RecallThreshold(code=code, probability=probability, certified=False)}, [note]

@@ -11,7 +11,14 @@ from numpy.typing import NDArray
 from uqstudy.calibration.settings import BY_CLASS, Evaluation
 from uqstudy.data.rows import Rows, segments_of
 from uqstudy.data.splitting import Index
-from uqstudy.tasks.statistics import Values, effective_rows, independent_units
+from uqstudy.tasks.statistics import (
+    Values,
+    Weights,
+    effective_rows,
+    independent_units,
+    of_rows,
+    weight_below,
+)
 from uqstudy.tasks.task import Answers, collected
 
 ROUNDING = 1e-5  # added to a bound, so that a row that ties with it is covered in any batch
@@ -22,24 +29,29 @@ RISK = 0.05  # that the certificate is wrong
 CANDIDATES = 100
 
 
-def bound(scores: Values, coverage: float, groups: Index | None = None) -> float:
+def bound(
+    scores: Values, coverage: float, groups: Index | None = None, weights: Weights = None
+) -> float:
     """Returns the ceil((n + 1) × coverage)th smallest of n scores, or infinity if n is too small.
 
-    A new row's score is at most this bound with probability `coverage` or more. With groups, the
-    new row counts for as many rows as an independent one is worth.
+    A new row's score is at most this bound with probability `coverage` or more. With groups or
+    weights, the new row counts for as many rows as an independent one is worth.
     """
-    worth = len(scores) / evidence(scores, coverage, groups) if len(scores) else 1.0
-    rank = math.ceil(round((len(scores) + worth) * coverage, 9))
-    if groups is not None and len(scores) >= rows_for_a_bound(coverage):
-        rank = min(rank, len(scores))
-    return float(np.partition(scores, rank - 1)[rank - 1]) if rank <= len(scores) else math.inf
+    if len(scores) < rows_for_a_bound(coverage):
+        return math.inf
+    worth, order = len(scores) / evidence(scores, coverage, groups, weights), scores.argsort()
+    ranks = (
+        np.arange(len(scores)) + 1
+        if weights is None
+        else (weights / weights.mean())[order].cumsum()
+    )
+    place = np.searchsorted(ranks, round((len(scores) + worth) * coverage, 9))
+    return float(scores[order[min(int(place), len(scores) - 1)]])
 
 
-def evidence(scores: Values, coverage: float, groups: Index | None) -> float:
+def evidence(scores: Values, coverage: float, groups: Index | None, weights: Weights) -> float:
     """How many independent rows these scores are worth, for a bound."""
-    if groups is None or not len(scores):
-        return len(scores)
-    return effective_rows((scores > np.quantile(scores, coverage)) * 1.0, groups)
+    return effective_rows((scores > np.quantile(scores, coverage)) * 1.0, groups, weights)
 
 
 def rows_for_a_bound(coverage: float) -> int:
@@ -58,7 +70,7 @@ def fit_bounds(
     """
     task, rows = answers[0].task, Rows.joined([own.rows for own in answers])
     scores, coverage = _scores(answers), settings.coverage
-    overall, needed = bound(scores, coverage, rows.group), rows_for_a_bound(coverage)
+    overall, needed = bound(scores, coverage, rows.group, rows.weight), rows_for_a_bound(coverage)
     if overall > task.widest_bound:
         reason = "too many targets lie far outside the predicted distribution. Try output mixture"
         if math.isinf(overall):
@@ -76,7 +88,7 @@ def fit_bounds(
     ) -> tuple[dict[str, float], dict[str, float]]:
         """Returns the bound of each part that has a finite one, and the evidence for each."""
         each = {
-            n: (values[p], coverage, None if own.group is None else own.group[p])
+            n: (values[p], coverage, of_rows(own.group, p), of_rows(own.weight, p))
             for n, p in parts.items()
         }
         bounds = {n: kept(found) for n, a in each.items() if math.isfinite(found := bound(*a))}
@@ -102,7 +114,9 @@ def fit_bounds(
         places = np.split(index.argsort(kind="stable"), np.bincount(index).cumsum()[:-1])
         bounds, counts = within(dict(zip(segments, places, strict=True)), rows, scores)
         # A small or unseen segment gets the widest bound, or one that halves the overall misses.
-        stricter = kept(min(bound(scores, (1 + coverage) / 2), float(scores.max())))
+        stricter = kept(
+            min(bound(scores, (1 + coverage) / 2, None, rows.weight), float(scores.max()))
+        )
         fields = {
             "bound": max([stricter, *bounds.values()]),
             "segment_bounds": bounds,
@@ -113,7 +127,7 @@ def fit_bounds(
                 f"These values of '{column}' have under {needed} rows to calibrate on: "
                 f"{_named(small)}. Like unseen values, they get a cautious bound and no guarantee."
             )
-    counts[""] = evidence(scores, coverage, rows.group)
+    counts[""] = evidence(scores, coverage, rows.group, rows.weight)
     return fields | {"evidence": counts}, notes
 
 
@@ -124,7 +138,7 @@ def _scores(answers: Sequence[Answers[Any]]) -> Values:
     and a bound in their midst could miss them all.
     """
     scores, rows = collected(answers, "nonconformity"), Rows.joined([own.rows for own in answers])
-    if len(answers) == 1 or rows.time is not None:
+    if len(answers) == 1 or rows.time is not None or answers[0].has_ties:
         return scores
     keys = [hash((x.tobytes(), y)) for x, y in zip(rows.x, rows.y, strict=True)]
     index, highest = np.unique(keys, return_inverse=True)[1], np.zeros(len(keys))
@@ -142,15 +156,21 @@ class Outcomes:
     doubt: NDArray[np.float64]
     wrong: NDArray[np.bool_]
     group: Index | None = None
+    weight: Weights = None
 
     def under(self, thresholds: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[Any]]:
         """How many rows each threshold accepts, and how many are wrong. A group counts as one."""
-        accepted = np.searchsorted(np.sort(self.doubt), thresholds, side="right")
-        wrong = np.searchsorted(np.sort(self.doubt[self.wrong]), thresholds, side="right")
-        if self.group is None:
+        accepted = weight_below(self.doubt, self.weight, thresholds, "right")
+        wrong = weight_below(
+            self.doubt[self.wrong], of_rows(self.weight, self.wrong), thresholds, "right"
+        )
+        if self.group is None and self.weight is None:
             return accepted, wrong
-        units = np.array([independent_units(self.group[self.doubt <= own]) for own in thresholds])
-        return units, wrong * units / accepted.clip(min=1)
+        each = (self.doubt <= own for own in thresholds)
+        units = np.array(
+            [independent_units(of_rows(self.group, n), of_rows(self.weight, n)) for n in each]
+        )
+        return units, wrong * units / accepted.clip(min=1e-300)
 
 
 def certified_threshold(validation: Outcomes, calibration: Outcomes, rate: float) -> float | None:
@@ -207,7 +227,7 @@ def binomial_p_values(rows: Any, errors: Any, rate: float) -> Any:
 
 
 def recall_threshold(
-    probabilities: Values, recall: float, groups: Index | None = None
+    probabilities: Values, recall: float, groups: Index | None = None, weights: Weights = None
 ) -> float | None:
     """Takes the class's probability in each of its own calibration rows. None if they are too few.
 
@@ -215,9 +235,10 @@ def recall_threshold(
     only if Binomial(n, 1 - recall) came out at k or less, so k is the largest for which that has a
     chance of at most 5% (a distribution-free tolerance bound, Wilks 1941).
     """
-    rows = len(probabilities)
-    units = rows if groups is None else independent_units(groups)  # a group counts as one row
-    missed = np.arange(rows) * units / max(rows, 1)
+    weights = np.ones(len(probabilities)) if weights is None else weights
+    units = independent_units(groups, weights)  # a group counts as one row
+    ranked = weights[probabilities.argsort()]
+    missed = (ranked.cumsum() - ranked) * units / (ranked.sum() or 1)
     allowed = int((binomial_p_values(units, missed, 1 - recall) <= RISK).sum())
     # The margin keeps rounding from dropping rows that tie with the threshold.
     return float(np.sort(probabilities)[allowed - 1]) * (1 - ROUNDING) if allowed else None

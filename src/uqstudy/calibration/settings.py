@@ -196,6 +196,14 @@ class RecallThreshold(Options):
     certified: bool = True  # at 95% confidence, on calibration rows
 
 
+class Zeros(Options):
+    """The log-odds of exactly 0 are linear in those of the model's chance of at most `below`."""
+
+    below: float
+    slope: float
+    shift: float
+
+
 class Calibrator(Options):
     """A task's `Answers` apply these. With the defaults, they are the model's own."""
 
@@ -220,6 +228,7 @@ class Calibrator(Options):
     target_range: list[float | None] | None = None
     costs: list[list[float]] | None = None  # [true class][decision]
     unit_costs: UnitCosts | None = None
+    zeros: Zeros | None = None
     recall: RecallThreshold | None = None
     notes: list[str] = []  # what a user must know of this calibration
 
@@ -234,5 +243,5 @@ class Calibrator(Options):
 
     def uncalibrated(self) -> "Calibrator":
         """Returns the rules that use the model's probabilities as they are."""
-        unset = {"factor": 1.0, "bound": None, "class_bounds": None, "recall": None}
+        unset = {"factor": 1.0} | dict.fromkeys(["bound", "class_bounds", "recall", "zeros"])
         return self.model_copy(update=unset)

@@ -42,7 +42,8 @@ def audit_table(
         *islice(wild, MAX_COLUMNS_NAMED),
         *leaking,
         *repeated_rows(data, "remove them, or split by data.group", table, tested),
-        *(rare_classes(data, classes) if classes else ties(data.train, schema.target)),
+        *(rare_classes(data, classes) if classes else []),
+        *(ties(data.train, schema.target) if schema.task == "regression" else []),
     ]
 
 
@@ -52,7 +53,7 @@ def repeated_rows(
     """Warns of held-out rows that equal a training row."""
 
     def hashes(part: Rows, source: Table | None) -> list[int]:
-        cells: list[Any] = [map(np.ndarray.tobytes, part.x), part.y.tolist()]
+        cells: list[Any] = [map(np.ndarray.tobytes, part.x), part.y.tolist(), part.exposures]
         if source is not None:  # rare levels share a code, so only their text tells them apart
             rows = np.searchsorted(source.lines, part.number)
             rare = (part.status == Status.RARE_LEVEL).T

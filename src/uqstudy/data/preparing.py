@@ -34,6 +34,7 @@ from uqstudy.data.tables.reading import read_table
 from uqstudy.data.tables.roles import InferredRole, holds_dates, parse_ordered
 from uqstudy.data.tables.schema import Schema, fit_columns
 from uqstudy.data.tables.table import Table, as_text, distinct
+from uqstudy.data.tables.weights import without_weightless
 from uqstudy.errors import SettingError, UserError
 from uqstudy.options import HELD_OUT
 
@@ -56,6 +57,7 @@ def prepare(settings: DataSettings, seed: int, source: LabelledTable | None = No
         )
     schema = _fit_schema(source, index["train"], settings, cache.encoder if cache else None)
     rows = replace(schema.read(table, source.parse_options), y=y, cells={}, **keys)
+    rows = schema.weighted(rows, table, source.parse_options)
     parts = {name: rows.take(own) for name, own in splitting.pooled(index).items()}
     notes = source.notes + cut_text_notes(schema, rows.status)
     novel = {HELD_OUT: schema.read(source.held_out, source.parse_options).x}
@@ -66,7 +68,7 @@ def prepare(settings: DataSettings, seed: int, source: LabelledTable | None = No
         how += ", with a separate test file"
         notes += [f"{Path(settings.test_path).name}: {note}" for note in tested.notes]
     for name, path in settings.unfamiliar_paths.items():
-        other = read_other(Path(path), schema.roles, settings)
+        other = read_other(Path(path), schema.required, settings)
         novel[name] = schema.read(*schema.with_formats(other, settings)).x
 
     built_in, true_nll = BUILT_IN.get(settings.source), None
@@ -169,16 +171,21 @@ def split_table(
 def find_copies(
     source: LabelledTable, y: NDArray[Any], settings: DataSettings
 ) -> splitting.Index | None:
-    """Texts are compared as they are written, so that no encoder has to run."""
     if not settings.group_copies or settings.source != "table":
         return None
+    x, categories = plain_inputs(source, settings)
+    return copies_among(x, y, categories)
+
+
+def plain_inputs(source: LabelledTable, settings: DataSettings) -> tuple[NDArray[Any], int]:
+    """All rows' inputs, and how many are codes. Texts are codes too, so no encoder has to run."""
     roles = {n: "category" if role == "text" else role for n, role in source.roles.items()}
     plain = replace(source, inferred_roles={n: InferredRole(own) for n, own in roles.items()})
-    schema = _fit_schema(plain, np.arange(len(y)), settings, None)
+    schema = _fit_schema(plain, np.arange(len(source.table)), settings, None)
     x = schema.read(source.table, source.parse_options).x
     for column in schema.categories:  # rare levels share a code
         x[:, schema.places[column.name].start] = distinct(source.table[column.name])[1]
-    return copies_among(x, y, len(schema.categories))
+    return x, len(schema.categories)
 
 
 def _times(table: Table, name: str, parse_options: ParseOptions) -> NDArray[np.float64]:
@@ -200,6 +207,9 @@ def _fit_schema(
     return Schema(
         target=source.target,
         classes=source.classes,
+        counts=source.task == "count",
+        weight=settings.weight and source.table.find(settings.weight),
+        exposure=settings.exposure and source.table.find(settings.exposure),
         columns=columns,
         encoder=encoder,
         identifiers=[name for name, role in source.roles.items() if role == "identifier"],
@@ -216,11 +226,14 @@ def _read_test_file(
 ) -> tuple[Rows, NDArray[Any], Table]:
     """Returns the test rows, the inputs of held-out classes, and the test rows as written."""
     path = Path(settings.test_path or "")
-    whole = read_other(path, [*schema.roles, source.target], settings)
+    whole = read_other(path, [*schema.required, source.target], settings)
     whole = without_placeholders(whole, source.target, settings.missing)
     known = {*(source.classes or ()), *settings.hold_out}
     gaps = {text for text in distinct(whole[source.target])[0] if is_missing(text)} - known
     labelled = with_target(whole, source.target, source.task, settings.decimal, gaps)
+    labelled = without_weightless(
+        labelled, source.target, schema.weight, schema.exposure, settings.decimal
+    )
     table, held_out = split_off_classes(labelled, source.target, settings.hold_out)
     if len(table) < 2:
         raise UserError(f"{path} needs at least two rows with a value in '{source.target}'.")
@@ -228,6 +241,7 @@ def _read_test_file(
     y = source.labels(table, options, settings.target_range)
     time = _times(table, settings.time, options) if settings.time else None
     rows = replace(schema.read(table, options), y=y, time=time, cells={})
+    rows = schema.weighted(rows, table, options)
     if settings.group and settings.group in table:  # numbered apart from the training file's
         rows = replace(rows, group=len(source.table) + distinct(table[settings.group])[1])
     return rows, schema.read(held_out, options).x, table

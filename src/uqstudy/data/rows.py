@@ -24,6 +24,8 @@ class Rows:
     status: NDArray[np.int8]  # of each cell (rows, columns); see `columns.Status`
     group: NDArray[np.intp] | None = None  # rows of one group stay in one part and one fold
     time: NDArray[np.float64] | None = None  # a number, or days since 1970
+    weight: NDArray[np.float64] | None = None  # positive. Only their ratios matter
+    exposure: NDArray[np.float64] | None = None  # to which a count's mean is proportional
     novelty: NDArray[np.float64] | None = None  # of the inputs; see `NoveltyDetector.score`
     skipped: NDArray[np.bool_] | None = None  # totals and units, which get no answer
     # Columns as they were written, by name: identifiers, and those that the settings name.
@@ -58,6 +60,14 @@ class Rows:
     @property
     def labelled(self) -> NDArray[np.bool_]:
         return ~np.isnan(self.y) if self.y.dtype.kind == "f" else self.y != NO_CLASS
+
+    @property
+    def weights(self) -> NDArray[np.float64]:
+        return np.ones(len(self)) if self.weight is None else self.weight
+
+    @property
+    def exposures(self) -> NDArray[np.float64]:
+        return np.ones(len(self)) if self.exposure is None else self.exposure
 
     @property
     def units(self) -> NDArray[np.intp] | None:

@@ -8,7 +8,16 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from uqstudy.data.builtin import BUILT_IN
-from uqstudy.options import HELD_OUT, KEY_PATTERN, UNFAMILIAR, Options, key_error, listed, suggest
+from uqstudy.options import (
+    HELD_OUT,
+    KEY_PATTERN,
+    UNFAMILIAR,
+    Options,
+    TaskName,
+    key_error,
+    listed,
+    suggest,
+)
 
 Role = Literal["number", "category", "date", "text", "identifier", "ignored"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
@@ -26,6 +35,8 @@ KEYS_OF_SOURCE = {
         "group",
         "group_copies",
         "time",
+        "weight",
+        "exposure",
         "columns",
         "encoding",
         "decimal",
@@ -93,8 +104,8 @@ class DataSettings(ParseOptions):
     path: str = Field("data/raw", description="your file or folder; built-in sets leave it unused")
     test_path: str | None = Field(None, description="separate test data, in place of split.test")
     target: str | None = None
-    task: Literal["auto", "classification", "regression"] = Field(
-        "auto", description="classification or regression"
+    task: Literal["auto", TaskName] = Field(
+        "auto", description="classification, regression or count"
     )
     target_range: list[float | None] | None = Field(
         None, min_length=2, max_length=2, description="bounds of a real target, such as [0, null]"
@@ -105,6 +116,8 @@ class DataSettings(ParseOptions):
     group: str | None = Field(None, description="a column whose values stay within one split")
     group_copies: bool = Field(True, description="copies of a row stay within one split too")
     time: str | None = Field(None, description="a column to split by: the latest rows test")
+    weight: str | None = Field(None, description="a column of row weights")
+    exposure: str | None = Field(None, description="a count's mean is proportional to this column")
     columns: dict[str, Role] = Field(
         {}, description="number, category, date, text, identifier or ignored"
     )
@@ -170,14 +183,18 @@ class DataSettings(ParseOptions):
                 raise key_error(key, f"does not apply to the source {self.source}. Remove it.")
         if self.source == "table" and self.target is None:
             raise key_error("target", "is needed: name the column to predict.")
+        if self.exposure and self.task not in ("auto", "count"):
+            raise key_error("task", "should be count, because only a count has an exposure.")
         if self.task != "auto" and self.known_task() not in (None, self.task):
             raise key_error("task", f"should be auto or {self.known_task()} for {self.source}.")
         return self
 
-    def known_task(self) -> Literal["classification", "regression"] | None:
+    def known_task(self) -> TaskName | None:
         """The task, if it is known without reading the data."""
         if self.source in BUILT_IN:
             return BUILT_IN[self.source].task
+        if self.exposure:
+            return "count"
         return "classification" if self.of_images else None if self.task == "auto" else self.task
 
     @property

@@ -1,75 +1,22 @@
-"""Predicted real targets, in the target's units."""
+"""What every predicted distribution of a real target or a count provides."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Self
+from abc import abstractmethod
 
 import torch
 from torch import Tensor
 
-from uqstudy.distributions.families import MemberFamily, merged
-from uqstudy.distributions.numerics import StandardisedRows
-from uqstudy.distributions.outputs.output import RealOutput
-from uqstudy.distributions.predictive import (
-    Predictive,
-    Uncertainty,
-    member_mean,
-    mixed_weights,
-    one_per_row,
-    variance_split,
-)
+from uqstudy.distributions.predictive import Predictive, one_per_row
 from uqstudy.errors import UserError
 
 
-@dataclass(frozen=True)
 class RealPredictive(Predictive):
-    """A distribution of a real target for each row.
-
-    The members predict a standardised value z, and the target is `_shift + _scale * z`.
-    """
-
-    _standardised: StandardisedRows  # the distribution of z
-    _shift: Tensor  # (rows,)
-    _scale: float
-    _step: float = 0.0  # the gap between the values of a target that has few; see `data.ties`
-    weights: Tensor = field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "weights", self._standardised.weights)
-
-    @classmethod
-    def of(
-        cls,
-        params: Tensor,
-        weights: Tensor,
-        output: RealOutput,
-        shift: float = 0.0,
-        scale: float = 1.0,
-        step: float = 0.0,
-    ) -> Self:
-        """Builds it from members of one output, with `params` (members, rows, width)."""
-        standardised = StandardisedRows([MemberFamily(params, output)], weights)
-        return cls(standardised, params.new_full(params.shape[1:2], shift), scale, step)
-
-    @classmethod
-    def mix(cls, parts: Sequence[Self], weights: Sequence[float]) -> Self:
-        first = parts[0]  # whose standardised units all parts are brought into
-        families = [
-            family.rescaled((part._shift - first._shift) / first._scale, part._scale / first._scale)
-            for part in parts
-            for family in part._standardised.families
-        ]
-        standardised = StandardisedRows(*merged(families, mixed_weights(parts, weights)))
-        return cls(standardised, first._shift, first._scale, first._step)
+    """A distribution of a number for each row, in the target's units."""
 
     @property
-    def params_per_row(self) -> int:
-        return sum(family.params[:, 0].numel() for family in self._standardised.families)
-
-    @property
-    def mean(self) -> Tensor:
-        return self._shift + self._scale * member_mean(self._standardised.moments[0], self.weights)
+    @abstractmethod
+    def step(self) -> float:
+        """The gap between the values of a target that has few, or else 0."""
 
     @property
     def variance(self) -> Tensor:
@@ -79,15 +26,19 @@ class RealPredictive(Predictive):
     def sd(self) -> Tensor:
         return self.variance.sqrt()
 
-    def member_log_prob(self, y: Tensor) -> Tensor:
-        z, step = self._standardise(y), self._step / self._scale
-        return self._standardised.member_log_prob(z, step) - math.log(self._scale)
-
+    @abstractmethod
     def cdf(self, y: Tensor) -> Tensor:
-        z = self._standardise(y)
-        return self._standardised.by_chunks(
-            lambda mixture, rows: mixture.cdf(z[rows, None]).squeeze(-1)
-        )
+        """The chance of a target of at most `y`."""
+
+    def chance_below(self, y: Tensor) -> Tensor:
+        """The chance of a target under `y`. It differs from the CDF where `y` itself has one."""
+        return self.cdf(y)
+
+    def chance_above(self, value: float) -> Tensor:
+        """Where each value of the target stands for a range, all of its own range is not above."""
+        if self.step:
+            value = (math.floor(round(value / self.step, 6)) + 0.5) * self.step
+        return 1 - self.cdf(torch.tensor(value, dtype=torch.float64))
 
     def quantile(self, level: float | Tensor) -> Tensor:
         """`level` is one for all rows, or one for each."""
@@ -98,38 +49,22 @@ class RealPredictive(Predictive):
         lower, upper = self._quantiles((1 - coverage) / 2, (1 + coverage) / 2)
         return lower, upper
 
+    @abstractmethod
     def crps(self, y: Tensor) -> Tensor:
         """The continuous ranked probability score of each row, in the target's units."""
-        return self._scale * self._standardised.cdf_grid.crps(self._standardise(y))
-
-    def quantile_grid(self, points: int) -> Tensor:
-        """Approximate quantiles (rows, points), each of which stands for an equal probability."""
-        levels = (torch.arange(points, dtype=torch.float64) + 0.5) / points
-        return self._shift[:, None] + self._scale * self._standardised.cdf_grid.quantiles(levels)
 
     def sample(self, draws: int, generator: torch.Generator | None = None) -> Tensor:
         """Draws targets at random: (draws, rows)."""
-        z = self._standardised.by_chunks(lambda mixture, _: mixture.sample(draws, generator).T)
-        return self._shift + self._scale * z
+        levels = torch.rand(draws, len(self.mean), generator=generator, dtype=torch.float64)
+        return self._at_levels(levels.clamp(min=1e-12))
 
-    def entropy_split(self) -> Uncertainty:
-        """The members' mean differential entropy, and the mutual information, in nats."""
-        cdf_grid = self._standardised.cdf_grid
-        return Uncertainty(cdf_grid.entropy + math.log(self._scale), cdf_grid.information)
-
-    def tempered(self, factor: float, each_member: bool = False) -> Self:
-        shift = self.mean + factor * (self._shift - self.mean)
-        return replace(self, _shift=shift, _scale=self._scale * factor)
-
-    def transformed(self, shift: Tensor, scale: Tensor) -> Self:
-        """The distribution of `shift + scale * target`, where both are (rows,)."""
-        families = [own.rescaled(0 * shift, scale) for own in self._standardised.families]
-        standardised = StandardisedRows(families, self.weights)
-        return type(self)(standardised, shift + scale * self._shift, self._scale)
+    @abstractmethod
+    def _at_levels(self, levels: Tensor) -> Tensor:
+        """The quantiles. It takes and returns (levels, rows)."""
 
     def _quantiles(self, *wanted: float | Tensor) -> Tensor:
         """Searches for several at once: (len(wanted), rows)."""
-        rows = len(self._shift)
+        rows = len(self.mean)
         levels = torch.stack(
             [torch.as_tensor(own, dtype=torch.float64).expand(rows) for own in wanted]
         )
@@ -139,20 +74,8 @@ class RealPredictive(Predictive):
             )
         return self._at_levels(levels)
 
-    def _at_levels(self, levels: Tensor) -> Tensor:
-        """Takes and returns (levels, rows)."""
-        z = self._standardised.quantiles(levels.T.contiguous())
-        return self._shift + self._scale * z.T.contiguous()
-
-    def _split(self) -> Uncertainty:
-        means, variances = self._standardised.moments
-        return variance_split(means * self._scale, variances * self._scale**2, self.weights)
-
-    def _standardise(self, y: Tensor) -> Tensor:
-        return (self._targets(y) - self._shift) / self._scale
-
     def _targets(self, y: Tensor) -> Tensor:
         """One number stands for every row, as in `cdf(0)`."""
-        rows = len(self._shift)
+        rows = len(self.mean)
         single = isinstance(y, int | float) or getattr(y, "ndim", None) == 0
         return one_per_row([float(y)] * rows if single else y, rows).double()

@@ -1,8 +1,12 @@
 """What outputs need to know about the training targets."""
 
+from typing import NamedTuple
+
+import numpy as np
 import torch
 from torch import Tensor
 
+from uqstudy.data.rows import Rows
 from uqstudy.data.ties import step_between
 from uqstudy.errors import UserError
 from uqstudy.options import Options, TaskName
@@ -12,10 +16,11 @@ MIN_KNOT_GAP, ROWS_BETWEEN_KNOTS = 1e-5, 5
 
 
 class Target(Options):
-    """The number of classes or, for a real target, how it is standardised and binned."""
+    """The number of classes, a count's overall rate, or how a real target is standardised."""
 
     classes: int | None = None
-    centre: float = 0.0
+    counts: bool = False
+    centre: float = 0.0  # or the rate
     scale: float = 1.0
     knots: list[float] = []  # standardised cut points, with training rows between any two
     step: float = 0.0  # the gap between standardised values, if there are few; see `data.ties`
@@ -32,15 +37,59 @@ class Target(Options):
         z = (y - centre) / scale
         return cls(centre=centre, scale=scale, knots=_knots(z), step=step_between(z.numpy()))
 
+    @classmethod
+    def of_counts(cls, y: Tensor, exposure: Tensor | None = None) -> "Target":
+        if (bad := (y < 0) | (y != y.floor())).any() or not y.any():
+            found = f"One is {y[bad][0]:g}" if bad.any() else "All are 0"
+            raise UserError(f"Counts are whole numbers from 0, and some must be higher. {found}.")
+        return cls(
+            counts=True, centre=float(y.sum() / (len(y) if exposure is None else exposure.sum()))
+        )
+
     @property
     def task(self) -> TaskName:
-        return "classification" if self.classes else "regression"
+        return "classification" if self.classes else "count" if self.counts else "regression"
 
     def standardise(self, y: Tensor) -> Tensor:
         """Works in float64, so that a target far from zero keeps its digits."""
         if self.classes:
             return y.long()
-        return ((y.double() - self.centre) / self.scale).to(torch.get_default_dtype())
+        own = y if self.counts else (y.double() - self.centre) / self.scale
+        return own.to(torch.get_default_dtype())
+
+    def packed(self, y: Tensor) -> Tensor:
+        """Takes targets (rows,) or the result of `pack`, and standardises them for `Targets`."""
+        if y.ndim == 1:
+            return self.standardise(y)[:, None]
+        return torch.column_stack(
+            [self.standardise(y[:, 0]), y[:, 1:].to(torch.get_default_dtype())]
+        )
+
+
+class Targets(NamedTuple):
+    """What a loss needs of each row, all (..., rows, 1). Batches hold them as one tensor."""
+
+    y: Tensor
+    weight: Tensor | None = None  # with a mean of 1
+    exposure: Tensor | None = None
+
+    @classmethod
+    def of(cls, packed: Tensor, task: TaskName) -> "Targets":
+        if packed.shape[-1] == 1:
+            return cls(packed)
+        y, weight, exposure = packed.split(1, -1)
+        return cls(y.long() if task == "classification" else y, weight, exposure)
+
+    def weighted(self, values: Tensor) -> Tensor:
+        return values if self.weight is None else values * self.weight
+
+
+def pack(rows: Rows) -> Tensor:
+    """The targets alone (rows,), or with the weights and the exposures (rows, 3)."""
+    if rows.weight is None and rows.exposure is None:
+        return torch.from_numpy(rows.y)
+    columns = rows.y, rows.weights / rows.weights.mean(), rows.exposures
+    return torch.from_numpy(np.column_stack(columns))
 
 
 def _knots(y: Tensor) -> list[float]:

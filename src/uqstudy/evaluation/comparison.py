@@ -45,7 +45,7 @@ def compare(
     """
     rows = StudyRows.of(data, settings, cache := cache or Cache())
     evaluator, trained = MethodEvaluator(rows, seed, cache, device), dict(trained)
-    task, methods, parts = task_of(data.schema.classes), dict[str, EvaluatedMethod](), []
+    task, methods, parts = task_of(data.schema), dict[str, EvaluatedMethod](), []
     with Progress("evaluation", "method", 1, dict.fromkeys(trained, 0)) as progress:
         for key, own in trained.items():
             methods[key] = evaluator.evaluated(key, own)
@@ -78,7 +78,7 @@ def compare(
         )
 
     by_row = {n: {key: own.by_row[n] for key, own in methods.items()} for n in task.terms.ranked}
-    rank = Differences(by_row, data.scored.units).ranking
+    rank = Differences(by_row, data.scored.units, data.scored.weight).ranking
 
     networks = [key for key in single if trained[key].network]
     results = Results(
@@ -150,7 +150,9 @@ def _described(data: Prepared, shifts: list[str], task: Task) -> DataSummary:
         encoder_seconds=data.originals.seconds if data.originals else 0.0,
         shifts=shifts,
         rows=data.counts,
-        commonest_class=classes[np.bincount(data.train.y).argmax()] if classes else None,
+        commonest_class=classes[np.bincount(data.train.y, data.train.weight).argmax()]
+        if classes
+        else None,
         test_rows_by_class=counts,
         digest=data.digest,
         points=training_points(data),

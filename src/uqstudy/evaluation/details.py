@@ -11,7 +11,6 @@ from uqstudy.calibration.settings import Calibrator
 from uqstudy.data.images.schema import ImageSchema, as_base64
 from uqstudy.data.prepared import PARTS, Prepared
 from uqstudy.data.rows import Rows, segments_of
-from uqstudy.data.splitting import Index
 from uqstudy.data.tables.dates import SECONDS_PER_DAY
 from uqstudy.data.tables.roles import holds_dates, parse_ordered
 from uqstudy.data.tables.schema import Schema
@@ -20,7 +19,7 @@ from uqstudy.errors import UserError
 from uqstudy.evaluation.results import DecisionResults, GalleryRow, Line, Slice, Timeline, line
 from uqstudy.models.trend import seasons_of
 from uqstudy.tasks.metrics import CALIBRATED
-from uqstudy.tasks.statistics import Estimate, Values, effective_rows, margin, share_estimate
+from uqstudy.tasks.statistics import Estimate, Values, effective_rows, margin, mean, share_estimate
 from uqstudy.tasks.task import Scores
 
 MAX_VALUES = 20  # a column with more is cut into ranges, or its rarest values are pooled
@@ -52,7 +51,7 @@ def over_time(scores: Scores, data: Prepared) -> Timeline:
         column=data.summary.time,
         spans=dict(zip(times, _spans(list(times.values()), dated), strict=True)),
         periods=_slices(_ranges(data.scored.time, dated, count), scores, data),
-        error=float(scores["_error" + CALIBRATED].mean()),
+        error=mean(scores["_error" + CALIBRATED], data.scored.weight),
         baselines=_errors_of_repeating(data) if data.test else {},
     )
 
@@ -83,38 +82,37 @@ def _errors_of_repeating(data: Prepared) -> dict[str, float]:
             own = own.reindex(pd.MultiIndex.from_arrays([then, *test.x[:, -codes:].T])).to_numpy()
             guess = np.where(np.isnan(own), guess, own)
         missed = guess.argmax(1) != test.y if data.schema.classes else np.abs(guess[:, 0] - test.y)
-        errors[name] = float(missed.mean())
+        errors[name] = mean(missed, test.weight)
     return errors
 
 
 def _slices(slices: Labelled, scores: Scores, data: Prepared) -> list[Slice]:
     covered, errors = (scores[name + CALIBRATED] for name in ("coverage", "_error"))
 
-    def groups(rows: NDArray[Any]) -> Index | None:
-        return data.scored.take(rows).group
-
     return [
         Slice(
             label=label,
             rows=int(rows.sum()),
-            coverage=_share_of(covered[rows], groups(rows)),
-            error=(_share_of if data.schema.classes else _mean_of)(errors[rows], groups(rows)),
+            coverage=_share_of(covered[rows], data.scored.take(rows)),
+            error=(_share_of if data.schema.classes else _mean_of)(
+                errors[rows], data.scored.take(rows)
+            ),
         )
         for label, rows in slices
         if rows.any()
     ]
 
 
-def _share_of(hits: Values, groups: Index | None) -> Estimate:
-    rows = max(1, round(effective_rows(hits, groups)))
-    return share_estimate(hits.mean() * rows, rows)
+def _share_of(hits: Values, rows: Rows) -> Estimate:
+    worth = max(1, round(effective_rows(hits, rows.group, rows.weight)))
+    return share_estimate(mean(hits, rows.weight) * worth, worth)
 
 
-def _mean_of(errors: Values, groups: Index | None) -> Estimate:
-    mean, half = float(errors.mean()), margin(errors, groups)
+def _mean_of(errors: Values, rows: Rows) -> Estimate:
+    value, half = mean(errors, rows.weight), margin(errors, rows.group, rows.weight)
     if half is None:
-        return Estimate(value=mean, low=None, high=None)
-    return Estimate(value=mean, low=max(0.0, mean - half), high=mean + half)
+        return Estimate(value=value, low=None, high=None)
+    return Estimate(value=value, low=max(0.0, value - half), high=value + half)
 
 
 def _commonest(texts: NDArray[Any]) -> Labelled:
@@ -151,7 +149,7 @@ def describe_decisions(
     y, decided = (scores[name + CALIBRATED].astype(int) for name in ("_target", "_decision"))
     confusion, costs = np.zeros((len(classes), len(classes)), int), calibrator.costs
     np.add.at(confusion, (y, decided), 1)
-    constant = None if costs is None else np.array(costs)[y].mean(0)
+    constant = None if costs is None else np.average(np.array(costs)[y], 0, scores["_weight"])
     return DecisionResults(
         confusion=confusion.tolist(),
         positive=None if positive is None else classes[positive],
@@ -163,7 +161,7 @@ def describe_decisions(
         else decision_threshold(calibrator, positive, len(classes)),
         by_threshold={}
         if positive is None
-        else _by_threshold(scores["_positive" + CALIBRATED], y, positive, costs),
+        else _by_threshold(scores["_positive" + CALIBRATED], y, scores["_weight"], positive, costs),
     )
 
 
@@ -180,19 +178,24 @@ def decision_threshold(calibrator: Calibrator, positive: int, classes: int) -> f
 
 
 def _by_threshold(
-    probability: Values, y: NDArray[Any], positive: int, costs: list[list[float]] | None
+    probability: Values,
+    y: NDArray[Any],
+    weights: Values,
+    positive: int,
+    costs: list[list[float]] | None,
 ) -> dict[str, Line]:
-    thresholds, own = np.unique([*THRESHOLDS, *(1 - THRESHOLDS)]), y == positive
-    hits, alarms = ((probability[rows, None] >= thresholds).sum(0) for rows in (own, ~own))
+    thresholds = np.unique([*THRESHOLDS, *(1 - THRESHOLDS)])
+    own, others = weights * (y == positive), weights * (y != positive)
+    hits, alarms = (rows @ (probability[:, None] >= thresholds) for rows in (own, others))
     with np.errstate(invalid="ignore"):  # `line` drops the thresholds that no row reaches
         curves = {"recall": hits / own.sum(), "precision": hits / (hits + alarms)}
     if costs is not None and len(costs) == 2:
         negative = 1 - positive
         total = costs[positive][positive] * hits + costs[positive][negative] * (own.sum() - hits)
         total += costs[negative][positive] * alarms + costs[negative][negative] * (
-            (~own).sum() - alarms
+            others.sum() - alarms
         )
-        curves["cost"] = total / len(y)
+        curves["cost"] = total / weights.sum()
     return {name: line(thresholds, values) for name, values in curves.items()}
 
 

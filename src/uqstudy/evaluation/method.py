@@ -24,7 +24,14 @@ from uqstudy.options import BLEND, Options
 from uqstudy.runtime.hardware import CPU
 from uqstudy.shipping.export import Export
 from uqstudy.tasks.metrics import CALIBRATED
-from uqstudy.tasks.statistics import StandardError, combined_margin, margin, risks, standard_error
+from uqstudy.tasks.statistics import (
+    StandardError,
+    combined_margin,
+    margin,
+    mean,
+    risks,
+    standard_error,
+)
 from uqstudy.tasks.task import Answers, Scores, Task, collected, joined
 
 # They change no method's results.
@@ -151,7 +158,8 @@ class MethodEvaluator:
         agreeing = fmean(own.epistemic_share for own in repeats) < task.terms.collapsed_below
         detecting = fmean(own.metrics["ood_auroc"] for own in repeats) > USEFUL_AUROC
         nll = np.mean([collected(own, "nll") for own in held_out], 0)
-        gain = task.guessing_nll(self.data.train, collected(held_out[0], "y")) - nll
+        rows = Rows.joined([own.rows for own in held_out[0]])
+        gain = task.guessing_nll(self.data.train, rows) - nll
         return MethodResults(
             kind=trained.kind,
             network=trained.network,
@@ -160,11 +168,8 @@ class MethodEvaluator:
             version=key,
             repeats=[metrics | shared for metrics in measured],
             margins={name: value for name, value in margins.items() if value is not None},
-            validation_nll=float(nll.mean()),
-            beats_guessing=bool(
-                gain.mean()
-                > (margin(gain, Rows.joined([own.rows for own in held_out[0]]).group) or 0)
-            ),
+            validation_nll=mean(nll, rows.weight),
+            beats_guessing=mean(gain, rows.weight) > (margin(gain, rows.group, rows.weight) or 0),
             collapsed=trained.network and members > 1 and agreeing and not detecting,
             calibrators=[own.calibrator for own in repeats],
             class_coverage=_class_coverage(repeats, self.data),
@@ -181,7 +186,9 @@ def _error_over_rows(
 ) -> StandardError | None:
     """How far a metric's mean over the repeats would differ on other test rows."""
     if name in repeats[0].scores:
-        return standard_error(np.mean([own.scores[name] for own in repeats], 0), test.units)
+        return standard_error(
+            np.mean([own.scores[name] for own in repeats], 0), test.units, test.weight
+        )
     if blocks := [own.without_blocks[name] for own in repeats if own.without_blocks.get(name)]:
         return standard_error((len(blocks[0]) - 1) * np.mean(blocks, 0))
     return None
@@ -191,7 +198,7 @@ def _class_coverage(repeats: Sequence[RepeatResult], data: Prepared) -> dict[str
     y, names = data.scored.y, ("coverage", "coverage" + CALIBRATED)
     covered = [np.mean([own.scores[name] for own in repeats], 0) for name in names]
     return {
-        name: [float(rows[y == code].mean()) for rows in covered]
+        name: [mean(rows[y == code], data.scored.weights[y == code]) for rows in covered]
         for code, name in enumerate(data.schema.classes or ())
         if (y == code).any()
     }
@@ -200,9 +207,9 @@ def _class_coverage(repeats: Sequence[RepeatResult], data: Prepared) -> dict[str
 def _lines(repeats: Sequence[RepeatResult], task: Task) -> dict[str, Line]:
     """The numbers behind the figures, over all repeats."""
     lines = {n: line(*np.mean([own.curves[n] for own in repeats], 0)) for n in repeats[0].curves}
-    risk = np.mean([risks(own.scores["_unsure"], own.scores["_error"]) for own in repeats], 0)
-    kept = np.unique(np.ceil(np.linspace(0.02, 1, 99) * len(risk)).astype(int))
-    lines["risk"] = line(kept / len(risk), risk[kept - 1])
+    shares, each = np.linspace(0.02, 1, 99), (own.scores for own in repeats)
+    risk = [risks(own["_unsure"], own["_error"], shares, own["_weight"]) for own in each]
+    lines["risk"] = line(shares, np.mean(risk, 0))
     for name, values in joined([own.uncertainties for own in repeats]).items():
         lines[name] = line(QUANTILES, np.quantile(values, QUANTILES))
     pooled = joined([own.scores for own in repeats])

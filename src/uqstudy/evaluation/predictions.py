@@ -8,7 +8,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import torch
 from pyarrow.parquet import ParquetFile, ParquetWriter, read_table
@@ -104,13 +103,12 @@ def _tables(
 
 
 def _answers(labels: tuple[Any, ...], export: Export, rows: Rows) -> Iterator[pa.Table]:
-    classes = export.task.classes
     for answers in export.answers(rows):
         y, constants = answers.rows.y, zip(LABELS.items(), labels, strict=True)
         columns = {
             **{name: pa.repeat(pa.scalar(own, kind), len(y)) for (name, kind), own in constants},
             "row": answers.rows.number,
-            "target": np.array(classes, dtype=object)[y] if classes else y,
+            "target": export.task.named(y),
             "nll": answers.nll.numpy(),
         }
         yield pa.table(columns | answers.columns())

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from uqstudy.data.images.corruptions import LEVELS, corrupted
 from uqstudy.data.prepared import Prepared
+from uqstudy.data.rows import Rows
 from uqstudy.data.tables.columns.number import NumberColumn
 from uqstudy.data.tables.schema import Schema
 from uqstudy.evaluation.results import Line, PredictionCurve, line
@@ -23,8 +24,7 @@ BEYOND = 0.15  # of the data's range, drawn on each side
 
 @dataclass(frozen=True)
 class Shifted:
-    x: NDArray[Any]
-    y: NDArray[Any]
+    rows: Rows  # the test rows that are shifted
     series: dict[str, dict[float, NDArray[Any]]]  # by kind and level; the last counts as unfamiliar
     shuffled: NDArray[Any] | None = None  # a table's rows with each column in an order of its own
 
@@ -33,9 +33,7 @@ def shift(data: Prepared, seed: int) -> Shifted:
     random, test = torch.Generator().manual_seed(seed), data.scored
     if data.originals and data.corrupted is not None:  # done before the encoder
         rows, copies = test.take(np.array(data.originals.corrupted_rows)), iter(data.corrupted)
-        return Shifted(
-            rows.x, rows.y, {k: {level: next(copies) for level in LEVELS[k]} for k in LEVELS}
-        )
+        return Shifted(rows, {k: {level: next(copies) for level in LEVELS[k]} for k in LEVELS})
 
     images = test.x.ndim == 4
     rows = test.take(
@@ -48,10 +46,10 @@ def shift(data: Prepared, seed: int) -> Shifted:
         for kind, levels in by_kind.items()
     }
     if not isinstance(data.schema, Schema) or len(data.schema.columns) == 1:
-        return Shifted(rows.x, rows.y, series)
+        return Shifted(rows, series)
     columns = (x[:, place] for place in data.schema.places.values())
     shuffled = torch.cat([own[torch.randperm(len(x), generator=random)] for own in columns], 1)
-    return Shifted(rows.x, rows.y, series, shuffled.numpy())
+    return Shifted(rows, series, shuffled.numpy())
 
 
 def rows_to_predict(data: Prepared, seed: int, repeat: int) -> NDArray[np.float32]:
@@ -111,7 +109,7 @@ def prediction_curve(model: Predictor, data: Prepared) -> PredictionCurve | None
 
 
 def _only_input(data: Prepared) -> NumberColumn | None:
-    if data.schema.classes or data.pool.x.shape[1] > 1 or data.plan.origins:
+    if data.schema.task != "regression" or data.pool.x.shape[1] > 1 or data.plan.origins:
         return None
     column = data.schema.columns[0] if isinstance(data.schema, Schema) else None
     return column if isinstance(column, NumberColumn) else None

@@ -8,7 +8,14 @@ import numpy as np
 from uqstudy.data.splitting import Index
 from uqstudy.evaluation.results import Difference, Ranking
 from uqstudy.tasks.metrics import METRICS
-from uqstudy.tasks.statistics import Values, clear_by_holm, combined_margin, p_value, standard_error
+from uqstudy.tasks.statistics import (
+    Values,
+    Weights,
+    clear_by_holm,
+    combined_margin,
+    p_value,
+    standard_error,
+)
 
 ByRow = Mapping[str, Mapping[str, Values]]  # by metric and then by method: (repeats, test rows)
 
@@ -16,18 +23,21 @@ ByRow = Mapping[str, Mapping[str, Values]]  # by metric and then by method: (rep
 class Differences:
     """Tests every pair of methods in every metric, because the best is only known afterwards."""
 
-    def __init__(self, scores: ByRow, units: Index | None = None) -> None:
+    def __init__(self, scores: ByRow, units: Index | None = None, weights: Weights = None) -> None:
         """`units` groups the rows that are not independent of each other."""
         self.means = {
-            n: {k: float(own.mean()) for k, own in by.items()} for n, by in scores.items()
+            n: {k: float(np.average(own.mean(0), weights=weights)) for k, own in by.items()}
+            for n, by in scores.items()
         }
         tests = {}
         for metric, methods in scores.items():
-            means = {key: (own.mean(1), own.mean(0)) for key, own in methods.items()}
+            means = {
+                key: (np.average(own, 1, weights), own.mean(0)) for key, own in methods.items()
+            }
             for one, other in combinations(methods, 2):
                 by_repeat, by_row = map(np.subtract, means[one], means[other])
-                errors = standard_error(by_repeat), standard_error(by_row, units)
-                tests[metric, one, other] = float(by_row.mean()), errors
+                errors = standard_error(by_repeat), standard_error(by_row, units, weights)
+                tests[metric, one, other] = float(np.average(by_row, weights=weights)), errors
         verdicts = clear_by_holm([p_value(mean, *errors) for mean, errors in tests.values()])
         self.pairs: dict[tuple[str, str, str], Difference] = {}
         for ((metric, one, other), (mean, errors)), clear in zip(

@@ -18,7 +18,7 @@ from uqstudy.evaluation.shipment import StudyRows
 from uqstudy.options import Options
 from uqstudy.shipping.export import Export
 from uqstudy.tasks.metrics import CALIBRATED, NOVEL, detection, novel_rows
-from uqstudy.tasks.statistics import Values, auroc
+from uqstudy.tasks.statistics import Values, auroc, mean, of_rows
 from uqstudy.tasks.task import Answers, Scores, collected, joined
 
 FAMILIAR, BLOCKS = "familiar", 10
@@ -34,17 +34,23 @@ class DetectionRows:
     def __init__(self, data: Prepared, detector: NoveltyDetector, seed: int) -> None:
         shifted = shift(data, seed)
 
-        def scored(x: NDArray[Any], y: NDArray[Any] | None = shifted.y) -> Rows:
-            return detector.scored(Rows.of(x, y, status=data.schema.status(x)))
+        def scored(x: NDArray[Any], **fields: Any) -> Rows:
+            return detector.scored(Rows.of(x, status=data.schema.status(x), **fields))
+
+        known = {name: getattr(shifted.rows, name) for name in ("y", "weight", "exposure")}
 
         self.series = {
-            kind: {level: scored(x) for level, x in levels.items()}
+            kind: {level: scored(x, **known) for level, x in levels.items()}
             for kind, levels in shifted.series.items()
         }
         novel = {novel_rows(name, data.novel): x for name, x in data.novel.items()}
-        others = {FAMILIAR: shifted.x, "shuffled": shifted.shuffled, **novel}
-        self.others = {name: scored(x, None) for name, x in others.items() if x is not None}
-        self.others[FAMILIAR] = replace(self.others[FAMILIAR], y=shifted.y)
+        others = {"shuffled": shifted.shuffled, **novel}
+        self.others = {FAMILIAR: scored(shifted.rows.x, **known)}
+        for name, x in others.items():
+            if x is not None:  # with the same exposures, so that those tell no rows apart
+                exposure = of_rows(shifted.rows.exposure, np.arange(len(x)) % len(shifted.rows))
+                self.others[name] = scored(x, exposure=exposure)
+
         highest = [levels[max(levels)] for levels in self.series.values()]
         self.distances = {
             name: np.concatenate([detector.distance(rows.x) for rows in own])
@@ -83,8 +89,9 @@ class ShiftedAnswers:
         """The levels of each shift, with the NLL and the accuracy or RMSE at each: (2, levels)."""
         task, curves = self.sets[FAMILIAR][0].task, {}
         for kind, levels in self.series.items():
-            quality = [task.quality(collected(own, "errors")) for own in levels.values()]
-            nll = [collected(own, "nll").mean() for own in levels.values()]
+            weights = np.concatenate([own.rows.weights for own in levels[0.0]])
+            quality = [task.quality(collected(own, "errors"), weights) for own in levels.values()]
+            nll = [mean(collected(own, "nll"), weights) for own in levels.values()]
             curves[f"shift_{kind}_{task.terms.quality}"] = np.array([list(levels), quality])
             curves[f"shift_{kind}_nll"] = np.array([list(levels), nll])
         return curves
@@ -151,8 +158,8 @@ def evaluate_repeat(export: Export, rows: StudyRows, detection: DetectionRows) -
     for answers in export.answers(test):
         before = answers
         if as_trained is not export:
-            before = replace(answers, uncalibrated=model.predict(answers.rows.x))
-        nll_by_members = nll_by_members + _nll_of_first_members(before) / len(test)
+            before = replace(answers, uncalibrated=model.predict_rows(answers.rows))
+        nll_by_members = nll_by_members + _nll_of_first_members(before) / test.weights.sum()
         chunks[""].append(replace(before, calibrator=variants[""]).scores())
         chunks[CALIBRATED].append(answers.scores())
         columns += [answers.columns()] if own_metrics else []
@@ -169,6 +176,11 @@ def evaluate_repeat(export: Export, rows: StudyRows, detection: DetectionRows) -
         else np.unique(test.units, return_inverse=True)[1]
     )
 
+    target = pd.Series(export.task.named(test.y))
+    frame = pd.DataFrame(joined(columns) if columns else {})
+    if test.weight is not None:
+        frame["weight"] = test.weight
+
     def summaries(without: int | None = None) -> dict[str, float]:
         kept, found = units % BLOCKS != without, dict[str, float]()
         for suffix in variants:
@@ -178,12 +190,10 @@ def evaluate_repeat(export: Export, rows: StudyRows, detection: DetectionRows) -
                 n + suffix: v for n, v in (summary | _aurocs(by_set[suffix], without)).items()
             }
         if own_metrics:
-            classes, frame = export.task.classes, pd.DataFrame(joined(columns))
-            target = pd.Series(np.array(classes, dtype=object)[test.y] if classes else test.y)
             found |= own_values(own_metrics, target[kept], frame[kept])
         if calibrator.max_error is not None:
-            wrong = own["_wrong"][own["_accepted"] > 0]
-            found["accepted_error"] = float(wrong.mean()) if len(wrong) else math.nan
+            accepted = own["_accepted"] * own["_weight"]
+            found["accepted_error"] = mean(own["_wrong"], accepted) if accepted.any() else math.nan
         return {name: value for name, value in found.items() if math.isfinite(value)}
 
     scores = {
@@ -193,7 +203,7 @@ def evaluate_repeat(export: Export, rows: StudyRows, detection: DetectionRows) -
     }
     if calibrator.max_error is not None:
         scores["accepted_share"] = scores["_accepted" + CALIBRATED]
-    metrics = {name: float(own.mean()) for name, own in scores.items() if name[0] != "_"}
+    metrics = {name: mean(own, test.weight) for name, own in scores.items() if name[0] != "_"}
     blocks = list(map(summaries, range(min(BLOCKS, units.max() + 1)))) if units.any() else []
     metrics |= (whole := summaries())
 
@@ -216,4 +226,4 @@ def _nll_of_first_members(answers: Answers[Any]) -> Values:
     """The rows' summed NLL under the first member alone, the first two, and so on."""
     own, weights = answers.uncalibrated, answers.uncalibrated.weights[:, None]
     sums = (own.member_log_prob(answers.y) + weights.log()).logcumsumexp(0)
-    return (weights.cumsum(0).log() - sums).sum(1).numpy()
+    return (weights.cumsum(0).log() - sums).numpy() @ answers.rows.weights

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-import torch
-
 from uqstudy.calibration.fitting import MAX_OUT_OF_FOLD_ROWS, Validation
 from uqstudy.calibration.novelty import NoveltyDetector
 from uqstudy.calibration.settings import Calibrator, Evaluation
@@ -52,7 +50,7 @@ class StudyRows:
             step = 1 + sum(map(len, folds)) // MAX_OUT_OF_FOLD_ROWS
             folds = [rows.take(slice(None, None, step)) for rows in folds]
         pairs = zip(fold_models, folds, strict=True)
-        parts = [(model.predict(torch.from_numpy(rows.x)), rows) for model, rows in pairs]
+        parts = [(model.predict_rows(rows), rows) for model, rows in pairs]
         return Validation(parts, self.data.plan.out_of_fold, in_time=bool(self.data.plan.origins))
 
     def export(self, method: str, model: Predictor, calibrator: Calibrator | None = None) -> Export:

@@ -10,6 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from uqstudy.distributions.target import Targets
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
 from uqstudy.networks.flops import forward_cost
@@ -165,9 +166,12 @@ class _FittedLayer:
             (self.trunk.to(x.device)(x[0].clone()).cpu(), y[0].cpu()) for x, y in rows.in_order(1)
         ]
         features, y = map(torch.cat, zip(*batches, strict=True))
-        members = (self.objective.output.distribution(self.heads(own)(features)) for own in priors)
-        sums = torch.stack([own.log_prob(y)[..., 0].logsumexp(0) for own in members])
-        return math.log(self.samples) - sums
+        targets = Targets.of(y, self.objective.output.task)
+        members = (
+            self.objective.distribution(self.heads(own)(features), targets) for own in priors
+        )
+        sums = torch.stack([own.log_prob(targets.y).logsumexp(0) for own in members])
+        return targets.weighted(math.log(self.samples) - sums)[..., 0]
 
 
 def _lowest_prior_that_fits(layers: list[_FittedLayer]) -> float:
@@ -190,18 +194,21 @@ def _curvature(
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Yields the training rows' features, and the Fisher information of the layer's outputs."""
     layer, rest = head[0], nn.Sequential(*list(head)[1:])
-    for x, _ in objective.train.in_order(1, 256):
+    for x, y in objective.train.in_order(1, 256):
         with torch.no_grad():
             features = trunk.to(x.device)(x[0].clone()).cpu()
             outputs = layer(features).requires_grad_()
         with torch.enable_grad():
-            distribution = objective.output.distribution(rest(outputs))
-            targets, weights = distribution.expectation_points()
+            targets = Targets.of(y[0].cpu(), objective.output.task)
+            distribution = objective.distribution(rest(outputs), targets)
+            points, weights = distribution.expectation_points()
             scores = [
                 torch.autograd.grad(own, outputs, retain_graph=True)[0]
-                for own in distribution.log_prob(targets).sum(0)
+                for own in distribution.log_prob(points).sum(0)
             ]
-        scaled = torch.stack(scores, 2).double() * weights.double().sqrt()[:, None]
+        scaled = (
+            torch.stack(scores, 2).double() * targets.weighted(weights).double().sqrt()[:, None]
+        )
         with_bias = features if layer.bias is None else nn.functional.pad(features, (0, 1), value=1)
         yield with_bias.double(), scaled @ scaled.mT
 

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from uqstudy.data.splitting import SplitPlan
+from uqstudy.distributions.target import Targets
 from uqstudy.errors import Diverged, SettingError, UserError
 from uqstudy.methods import BUILT_IN
 from uqstudy.methods.method import as_members
 from uqstudy.models.network_model import Model, ModelSpec, member_params
-from uqstudy.models.predictor import TrainedMethod
+from uqstudy.models.predictor import TrainedMethod, exposed
 from uqstudy.networks.custom import Custom, Factory
 from uqstudy.networks.layers import replace_layers
 from uqstudy.networks.stack import MemberDropout, Stack
@@ -155,13 +156,13 @@ def _objective(
 
 def _batch_source(data: Batch | LoaderRows, spec: ModelSpec, device: torch.device) -> BatchSource:
     def encode(x: Tensor, y: Tensor) -> Batch:
-        return spec.inputs.cast(x).contiguous(), spec.target.standardise(y)
+        return spec.inputs.cast(x).contiguous(), spec.target.packed(y)
 
     if isinstance(data, LoaderRows):
         x, y = encode(*next(data.read([torch.arange(2)])))
-        return LoaderBatches(x[None], y, data, encode, device=device)
+        return LoaderBatches(x[None], y[None], data, encode, device=device)
     x, y = encode(*data)
-    return BatchSource(x[None], y).of_sources(range(1), device)
+    return BatchSource(x[None], y[None]).of_sources(range(1), device)
 
 
 def _validation_of(repeat: int, train: Batch | LoaderRows, validation: Batch | SplitPlan) -> Batch:
@@ -212,29 +213,33 @@ def check_ensembles(spec: ModelSpec, ensembles: Any, repeats: int, factory: Fact
 def combine_members(spec: ModelSpec, members: nn.Module, x: Tensor, y: Tensor) -> Model:
     """Fits the output's own constants and, with `combine: softmax`, the members' weights."""
     members, x = members.cpu().eval(), spec.inputs.cast(x)
-    z = spec.target.standardise(y)
+    targets = Targets.of(spec.target.packed(y), spec.target.task)
     sample = member_params(members, x[:ROWS_TO_COMPARE])
     count = len(sample)
     own_code = spec.network is None or isinstance(spec.network, Custom)
     if count > 1 and (own_code or spec.method.kind not in BUILT_IN) and (sample == sample[0]).all():
         problem = f"the members of {spec.method.kind} give identical answers."
         raise SettingError("kind", f"{problem} {spec.method.why_identical}")
-    spec.output.fit_on_validation(members, lambda: member_params(members, x), z)
+    spec.output.fit_on_validation(members, lambda: member_params(members, x), targets)
     model = Model(spec, members, torch.full((count,), 1 / count, dtype=torch.float64))
     if spec.method.combine == "softmax":
         # Halfway to equal, or one member could take all the weight and hide their disagreement.
-        fitted = mixture_weights(model.predict(x).member_log_prob(y))
+        exposure = None if targets.exposure is None else targets.exposure[:, 0]
+        log_probs = exposed(model.predict(x), exposure).member_log_prob(
+            y if y.ndim == 1 else y[:, 0]
+        )
+        fitted = mixture_weights(log_probs, targets.weighted(torch.ones(len(y), 1))[:, 0].double())
         return replace(model, weights=(fitted + model.weights) / 2)
     return model
 
 
-def mixture_weights(log_probs: Tensor) -> Tensor:
+def mixture_weights(log_probs: Tensor, row_weights: Tensor) -> Tensor:
     """Returns the weights that maximise the mixture's likelihood, by expectation maximisation.
 
     `log_probs` is (members, rows), and the result is (members,).
     """
     logits = log_probs.new_zeros(len(log_probs))
     for _ in range(500):
-        shares = (log_probs + logits[:, None]).softmax(0).mean(1)
+        shares = (log_probs + logits[:, None]).softmax(0) @ row_weights / row_weights.sum()
         logits = shares.clamp(min=1e-12).log()
     return logits.softmax(0)

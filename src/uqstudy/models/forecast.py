@@ -14,8 +14,9 @@ from uqstudy.data.prepared import Prepared
 from uqstudy.data.rows import Rows
 from uqstudy.data.splitting import Fold, SplitPlan
 from uqstudy.data.tables.schema import Schema
+from uqstudy.distributions.counts import CountPredictive
+from uqstudy.distributions.density import DensityPredictive
 from uqstudy.distributions.predictive import Predictive
-from uqstudy.distributions.real import RealPredictive
 from uqstudy.files.storage import read_model, versioned_bytes
 from uqstudy.models.predictor import SPEC_FILE, Costs, Predictor
 from uqstudy.models.trend import Trend, fit_trends
@@ -38,10 +39,13 @@ class Forecast(Predictor):
     def predict(self, x: Tensor | ArrayLike) -> Predictive:
         rows = self.trend.inputs.as_rows(x).float().numpy()
         predictive = self.part.predict(torch.from_numpy(self.trend.in_periods(rows)))
-        if not isinstance(predictive, RealPredictive):
+        if not self.trend.weights:
             return predictive
         level, unit = map(torch.from_numpy, self.trend.level(rows))
         drift = torch.from_numpy(self.trend.drift * self.trend.horizons(rows))
+        if isinstance(predictive, CountPredictive):
+            return predictive.exposed(level).drifting(drift)
+        assert isinstance(predictive, DensityPredictive)
         stretch = (1 + drift / predictive.variance).sqrt()
         return predictive.transformed(
             level + unit * (1 - stretch) * predictive.mean, unit * stretch
@@ -70,7 +74,8 @@ def detrended(
 ) -> tuple[Prepared, list[Trend | None]]:
     """Returns data with a fold for each repeat and then for each origin, and each fold's trend.
 
-    Every fold has its own copy of its rows, whose targets are the residuals of its own trend.
+    Every fold has its own copy of its rows, whose targets are the residuals of its own trend. A
+    count stays as it is, and the trend multiplies its exposure.
     """
     folds = [*data.plan.folds, *data.plan.origins]
     timed = isinstance(data.schema, Schema) and data.schema.time
@@ -81,8 +86,11 @@ def detrended(
     for fold, trend in zip(folds, trends, strict=True):
         rows = data.pool.take(np.concatenate(fold))
         if trend:
-            y = trend.residuals(rows) if trend.weights else rows.y
-            rows = replace(rows, x=trend.in_periods(rows.x), y=y)
+            if data.schema.task == "count":
+                rows = replace(rows, exposure=rows.exposures * trend.level(rows.x)[0])
+            elif trend.weights:
+                rows = replace(rows, y=trend.residuals(rows))
+            rows = replace(rows, x=trend.in_periods(rows.x))
         copies.append(rows)
         own_folds.append(Fold(*np.split(start + np.arange(len(rows)), [len(fold.train)])))
         start += len(rows)

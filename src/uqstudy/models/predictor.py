@@ -11,10 +11,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from uqstudy.data.rows import Rows
 from uqstudy.data.splitting import SplitPlan
+from uqstudy.distributions.counts import CountPredictive
+from uqstudy.distributions.density import DensityPredictive
+from uqstudy.distributions.outputs.count import Count
 from uqstudy.distributions.outputs.output import Output, RealOutput
 from uqstudy.distributions.predictive import ClassPredictive, Predictive
-from uqstudy.distributions.real import RealPredictive
 from uqstudy.distributions.target import Target
 from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.files.writing import check_overwritable, starts_like, write_together
@@ -37,6 +40,11 @@ class Predictor(ABC):
     @abstractmethod
     def predict(self, x: Tensor | ArrayLike) -> Predictive:
         """Returns the predictive distribution of each row of `x` (rows, features...)."""
+
+    def predict_rows(self, rows: Rows) -> Predictive:
+        """The same at each row's exposure. `predict` gives a count for an exposure of 1."""
+        exposure = None if rows.exposure is None else torch.from_numpy(rows.exposure)
+        return exposed(self.predict(torch.from_numpy(rows.x)), exposure)
 
     @abstractmethod
     def files(self) -> dict[str, bytes]:
@@ -103,8 +111,16 @@ def predictive_of(params: Tensor, weights: Tensor, output: Output, target: Targe
     """Reads the members' `params` (members, rows, width) as a mixture in the target's units."""
     if isinstance(output, RealOutput):
         step = target.step * target.scale
-        return RealPredictive.of(params, weights, output, target.centre, target.scale, step)
+        return DensityPredictive.of(params, weights, output, target.centre, target.scale, step)
+    if isinstance(output, Count):
+        return CountPredictive(output.distribution(params), weights)
     return ClassPredictive(params, weights)
+
+
+def exposed(predictive: Predictive, exposure: Tensor | None) -> Predictive:
+    if exposure is None or not isinstance(predictive, CountPredictive):
+        return predictive
+    return predictive.exposed(exposure)
 
 
 def _is_of_a_model(file: Path) -> bool:

@@ -19,7 +19,7 @@ from uqstudy.data.tables.schema import Schema
 from uqstudy.models.references.reference import one_hot
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import Options
-from uqstudy.tasks.statistics import Values
+from uqstudy.tasks.statistics import Values, rmse
 
 SEASONS = {"year": (365.25, 6), "week": (7.0, 3), "day": (1.0, 4)}  # in days, and their harmonics
 KNOTS, TIMES_PER_KNOT = 50, 4  # of the level, which is a random walk between them
@@ -27,7 +27,7 @@ STIFFNESSES = (1e6, 100.0, 10.0, 1.0)  # the square of how many knots the level 
 BENDS, MAX_CURVED_INPUTS = [-1.0, 0.0, 1.0], 40
 PERIODS = 4
 CLEARLY_BETTER = 1.02  # the factor in error by which each added freedom must pay
-PENALTY, MAX_ROWS = 1.0, 50_000
+PENALTY, MAX_ROWS, POISSON_STEPS = 1.0, 50_000, 6
 LEAST_DRIFT = 0.05  # of the errors' variance, at the longest horizon
 
 
@@ -61,7 +61,7 @@ class Trend(Options):
 
     def residuals(self, rows: Rows) -> Values:
         level, unit = self.level(rows.x)
-        return (rows.y - level) / unit
+        return (rows.y / rows.exposures - level) / unit
 
     def horizons(self, x: NDArray[Any]) -> Values:
         """Grows with the time since `last` as a random walk's variance, then as a wrong slope's."""
@@ -110,24 +110,26 @@ def fit_trends(data: Prepared, inputs: InputSpec, folds: Sequence[Fold]) -> list
     if data.schema.classes:
         return [flat(fold)[0] for fold in folds]
 
+    counts = data.schema.task == "count"
+
     def fitted(fold: Fold, form: Form) -> Trend:
         start, rows = flat(fold)
         times = np.unique(rows.x[:, place])
         knots = int(np.clip(len(times) // TIMES_PER_KNOT, 2, KNOTS))
         shape = {"waves": _waves(times, time), "knots": knots, "bends": BENDS * form.curved}
-        return _fit(start.model_copy(update=shape), rows.sample(MAX_ROWS), form)
+        return _fit(start.model_copy(update=shape), rows.sample(MAX_ROWS), form, counts)
 
     ahead = list(map(data.held_out_rows, range(len(plan.origins))))
-    scales = [False, True] if data.pool.y.min() > 0 else [False]
+    scales = [True] if counts else [False, True] if data.pool.y.min() > 0 else [False]
     curves = [False, True] if inputs.numeric <= MAX_CURVED_INPUTS else [False]
     forms = starmap(Form, product(scales, [False, True], curves, STIFFNESSES))
     trials = {form: [fitted(fold, form) for fold in plan.origins] for form in forms}
 
     def error(form: Form) -> float:
         pairs = zip(trials[form], ahead, strict=True)
-        squares = [np.square(rows.y - own.level(rows.x)[0]).mean() for own, rows in pairs]
+        errors = [rmse(r.y - r.exposures * own.level(r.x)[0], r.weight) for own, r in pairs]
         freedoms = form.logarithmic + form.sloped + form.curved + (form.stiffness < STIFFNESSES[0])
-        return float(np.sqrt(squares).mean() * CLEARLY_BETTER**freedoms)
+        return float(np.mean(errors) * CLEARLY_BETTER**freedoms)
 
     best = min(trials, key=error)
     drift = {"drift": _drift(trials[best], ahead)}
@@ -148,19 +150,31 @@ def _waves(times: NDArray[Any], column: NumberColumn) -> list[float]:
     return [own / column.scale for own in lengths if own > 1.9 * np.median(np.diff(days))]
 
 
-def _fit(start: Trend, rows: Rows, form: Form) -> Trend:
-    """Ridge regression, with a penalty on the level's steps from knot to knot."""
+def _fit(start: Trend, rows: Rows, form: Form, counts: bool) -> Trend:
+    """Ridge or Poisson regression, with a penalty on the level's steps from knot to knot."""
     from scipy.sparse import block_diag, diags_array, eye_array
     from scipy.sparse.linalg import spsolve
 
-    x, y = start.features(rows.x), np.log(rows.y) if form.logarithmic else rows.y
+    x, weights = start.features(rows.x), rows.weights / rows.weights.mean()
     steps = diags_array([-1.0, 1.0], offsets=[0, 1], shape=(start.knots - 1, start.knots))
     penalties = [
-        form.stiffness * len(y) / start.knots * (steps.T @ steps),
+        form.stiffness * len(rows) / start.knots * (steps.T @ steps),
         [[1e-6 if form.sloped else 1e12]],
         PENALTY * eye_array(x.shape[1] - start.knots - 1),
     ]
-    solved = spsolve((x.T @ x + block_diag(penalties)).tocsc(), x.T @ y)
+
+    def solve(y: Values, own: Values) -> Values:
+        weighted = x.T @ diags_array(own)
+        return spsolve((weighted @ x + block_diag(penalties)).tocsc(), weighted @ y)
+
+    if not counts:
+        solved = solve(np.log(rows.y) if form.logarithmic else rows.y, weights)
+    else:  # by iteratively reweighted least squares
+        mean = (rows.y + rows.y.mean() + 1e-3) / 2
+        for _ in range(POISSON_STEPS):
+            working = np.log(mean / rows.exposures) + rows.y / mean - 1
+            solved = solve(working, weights * mean / mean.mean())
+            mean = rows.exposures * np.exp((x @ solved).clip(-30, 30))
     return start.model_copy(update={"logarithmic": form.logarithmic, "weights": solved.tolist()})
 
 

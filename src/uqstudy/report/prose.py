@@ -133,7 +133,7 @@ def rejection(results: Results) -> str | None:
     if model is None or threshold is None or settings.max_error is None:
         return None
     shipped = model.repeats[0]
-    if results.data.task == "regression":
+    if results.data.task != "classification":
         rule = f"an sd of at most {threshold:.4g}"
         promise = f"{1 - settings.coverage:.1%} of them miss by more than {settings.max_error:g}"
     else:

@@ -32,7 +32,7 @@ MAX_SLICES, PERIODS, ROWS_PER_PERIOD = 50, 12, 30
 
 
 class Sums:
-    """Each table holds sums, and the number of rows in its column `rows`."""
+    """Each table holds sums, and the number of rows in `rows`. See `_effective` for weights."""
 
     def __init__(self, export: Export) -> None:
         self.export, self.schema = export, export.metadata.inputs
@@ -60,7 +60,10 @@ class Sums:
         }
         if isinstance(answers, ClassAnswers):
             scores["decided"] = answers.decision == answers.y
-        frame = _as_frame(scores)[labelled]
+        weights = rows.weights
+        frame = (
+            _as_frame(scores).mul(weights, axis=0).assign(squares=weights**2, counted=1.0)[labelled]
+        )
         self.labelled = self.labelled.add(frame.sum(), fill_value=0)
         for name, keys in self._keys(rows.take(labelled)).items():
             self.slices[name] = (
@@ -99,6 +102,11 @@ def _as_frame(scores: dict[str, Tensor]) -> pd.DataFrame:
     return pd.DataFrame({name: own.double().numpy() for name, own in scores.items()}).assign(
         rows=1.0
     )
+
+
+def _effective(tally: Any) -> Any:
+    """Scales the weighted sums of labelled rows to the number of equal rows that they are worth."""
+    return tally * (tally["rows"] / tally["squares"])
 
 
 def column_drift(sums: Sums) -> list[tuple[ColumnDrift, Check]]:
@@ -163,7 +171,8 @@ def unfamiliar_check(sums: Sums) -> Check:
 
 def label_checks(sums: Sums) -> Iterator[Check]:
     """A class or a group is checked only if the export gave it a guarantee of its own."""
-    calibrator, tally, classes = sums.export.metadata.calibrator, sums.labelled, sums.schema.classes
+    calibrator, classes = sums.export.metadata.calibrator, sums.schema.classes
+    tally = _effective(sums.labelled)
     yield _coverage_check("", tally, calibrator, "")
     for (kind, column), table in sums.slices.items():
         for label, own in table.iterrows():
@@ -171,7 +180,9 @@ def label_checks(sums: Sums) -> Iterator[Check]:
             if by_class or (
                 column == calibrator.segment_column and label in calibrator.segment_bounds
             ):
-                yield _coverage_check(f" where '{column}' is '{label}'", own, calibrator, label)
+                yield _coverage_check(
+                    f" where '{column}' is '{label}'", _effective(own), calibrator, label
+                )
     if calibrator.max_error is not None and tally["accepted"]:
         promised = sums.export.task.allowed_error_rate(calibrator)
         rows, wrong = tally[["accepted", "accepted_wrong"]]
@@ -189,7 +200,7 @@ def label_checks(sums: Sums) -> Iterator[Check]:
         name, (recall,) = classes[calibrator.recall.code], settings.min_recall.values()
         table = sums.slices["class", sums.schema.target]
         if name in table.index:
-            rows, found = table.loc[name, ["rows", "decided"]]
+            rows, found = _effective(table.loc[name])[["rows", "decided"]]
             text = f"The recall of '{name}' is {found / rows:.1%}, and {recall:.1%} was promised."
             yield _rate_check("recall", text, rows - found, rows, 1 - recall)
 
@@ -204,14 +215,15 @@ def breakdowns(sums: Sums) -> list[Breakdown]:
 
 
 def labelled_slice(label: str, tally: Any, sums: Sums) -> LabelledSlice:
-    rows, limited = int(tally["rows"]), sums.export.metadata.calibrator.max_error is not None
+    counted, tally = int(tally["counted"]), _effective(tally)
+    rows, limited = tally["rows"], sums.export.metadata.calibrator.max_error is not None
     nll, error = float(tally["nll"] / rows), float(tally["error"] / rows)
     return LabelledSlice(
         label=label,
-        rows=rows,
+        rows=counted,
         nll=nll if math.isfinite(nll) else None,
         error=sums.export.task.overall_error(error),
-        coverage=share_estimate(int(tally["covered"]), rows),
+        coverage=share_estimate(tally["covered"] / rows * round(rows), round(rows)),
         accepted_error=float(tally["accepted_wrong"] / tally["accepted"])
         if limited and tally["accepted"]
         else None,
@@ -220,14 +232,14 @@ def labelled_slice(label: str, tally: Any, sums: Sums) -> LabelledSlice:
 
 def _largest(table: Any) -> Any:
     """Keeps the largest slices, and pools the others."""
-    ranked = table.sort_values("rows", ascending=False, kind="stable")
+    ranked = table.sort_values("counted", ascending=False, kind="stable")
     others = ranked[MAX_SLICES:].sum().to_frame("(all others)").T
     return pd.concat([ranked[:MAX_SLICES], others]) if len(ranked) > MAX_SLICES else ranked
 
 
 def _periods(by_day: Any) -> Any:
     """Pools consecutive days into periods with about equally many rows."""
-    rows = by_day["rows"].to_numpy()
+    rows = by_day["counted"].to_numpy()
     count = np.clip(rows.sum() // ROWS_PER_PERIOD, 1, PERIODS)
     period = (rows.cumsum() - rows) * count // max(1, rows.sum())
     days = by_day.index.to_numpy().astype("int64").astype("datetime64[D]").astype(str)
@@ -252,6 +264,6 @@ def _rate_check(
     name: str, text: str, failures: float, rows: float, usual: float, material: float | None = None
 ) -> Check:
     """An exact binomial test of whether the failures are more frequent than `usual`."""
-    p_value = float(stats.binom.sf(failures - 1, rows, usual))
+    p_value = float(stats.binom.sf(round(failures) - 1, round(rows), usual))
     matters = bool(failures / rows >= (material or MATERIAL_RATIO * usual))
     return Check(name=name, text=text, p_value=p_value, matters=matters)

@@ -43,7 +43,7 @@ from uqstudy.shipping.reading import RowReader
 from uqstudy.shipping.reasons import Shapley
 from uqstudy.shipping.seen_rows import SeenRows
 from uqstudy.tasks.registry import task_of
-from uqstudy.tasks.statistics import Values
+from uqstudy.tasks.statistics import Values, of_rows
 from uqstudy.tasks.task import Answers, Columns, Task, joined, json_lists
 
 NO_DATA = "This row looks like totals or units, so it has no answer"
@@ -98,7 +98,7 @@ class Export:
 
     @cached_property
     def task(self) -> Task:
-        return task_of(self.metadata.inputs.classes)
+        return task_of(self.metadata.inputs)
 
     def predict(
         self,
@@ -155,7 +155,7 @@ class Export:
 
     def held_out(self, rows: Rows) -> HeldOut:
         """Returns the uncalibrated predictions, and the rows with the novelty of their inputs."""
-        predictive = self.model.predict(torch.from_numpy(rows.x))
+        predictive = self.model.predict_rows(rows)
         return predictive, self.detector.scored(rows) if rows.novelty is None else rows
 
     def columns(self, rows: Rows, request: Request = NOTHING_MORE) -> Columns:
@@ -180,7 +180,8 @@ class Export:
         """Each column's effect on the answer and on its doubt: (rows, columns, 2)."""
 
         def values(altered: NDArray[Any], own: Rows) -> Values:
-            plain = Rows.of(altered, novelty=np.zeros(len(altered)))
+            exposure = of_rows(own.exposure, np.arange(len(altered)) % len(own))
+            plain = Rows.of(altered, novelty=np.zeros(len(altered)), exposure=exposure)
             unaltered, *_ = answers = [
                 self.task.answers(self.metadata.calibrator, *self.held_out(part))
                 for part in (own, *plain.chunks(len(own) * max(1, size // len(own))))
@@ -189,7 +190,7 @@ class Export:
             return torch.cat(both).numpy()
 
         size = self._rows_at_once(rows)
-        return shapley.effects(rows, values)
+        return shapley.effects(replace(rows, novelty=np.zeros(len(rows))), values)
 
     def calibrated(
         self,

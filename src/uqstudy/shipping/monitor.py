@@ -23,7 +23,7 @@ def monitor(export: Export, source: Path, given: ParseOptions) -> MonitorFinding
     reader = export.reader(given, labelled=True)
     for answers in chain.from_iterable(map(export.answers, reader.read(source))):
         sums.add(answers)
-    rows, labelled = int(sums.overall["rows"]), int(sums.labelled.get("rows", 0))
+    rows, labelled = int(sums.overall["rows"]), int(sums.labelled.get("counted", 0))
     drifts, enough = column_drift(sums), labelled > 0
     checks = [*(label_checks(sums) if enough else []), unfamiliar_check(sums)]
     checks += [check for _, check in drifts]

@@ -24,6 +24,7 @@ from uqstudy.data.tables.reading import read_chunks
 from uqstudy.data.tables.schema import Schema
 from uqstudy.data.tables.table import Table
 from uqstudy.data.tables.totals import TotalsFinder, without_rows, without_units
+from uqstudy.data.tables.weights import check_counts, without_weightless
 from uqstudy.errors import UserError, existing
 from uqstudy.options import suggest
 from uqstudy.shipping.seen_rows import SeenRows
@@ -70,10 +71,15 @@ class RowReader:
         for chunk, (table, options) in enumerate(read_like(schema, source, self.given)):
             if self.labelled:
                 table = without_rows(table if chunk else without_units(table), totals)
+                weight = self._weight(schema, table)
+                table = without_weightless(
+                    table, schema.target, weight, schema.exposure, options.decimal
+                )
             self.check(table)
             self.notes |= dict.fromkeys(table.notes)
             if self.labelled:
                 rows = schema.read(table, options, self.named)
+                rows = schema.weighted(rows, table, options) if weight else rows
             else:
                 rows = schema.read_new(table, options, self.named, top=not chunk)
             if self.labelled and schema.target in table:
@@ -81,6 +87,14 @@ class RowReader:
             if self.labelled and schema.first_date:
                 rows = replace(rows, time=schema.first_date.numbers(table, options))
             yield rows
+
+    def _weight(self, schema: Schema, table: Table) -> str | None:
+        """The column of weights, if this file has one and targets for it."""
+        if not schema.weight or schema.target not in table:
+            return None
+        if schema.weight not in table:
+            self.notes[f"There is no column '{schema.weight}', so all rows weigh the same."] = None
+        return schema.weight if schema.weight in table else None
 
     def _totals(self, schema: Schema, source: Path) -> NDArray[np.int64]:
         """A totals row may lack a target, and so may the rows that follow it."""
@@ -103,6 +117,8 @@ class RowReader:
                 lambda text: None if is_missing(text) else _unknown(text, classes),
             )
         y = parse_numbers(table, schema.target, options.decimal)
+        if schema.counts:
+            check_counts(table, schema.target, y)
         if (known := ~np.isnan(y)).any() and (
             wild := wild_values(table.take(known), schema.target, y[known])
         ):
@@ -162,7 +178,7 @@ def read_like(
 
 
 def _chunks(schema: Schema, path: Path, given: ParseOptions) -> Iterator[Table]:
-    for chunk in read_chunks(path, schema.roles, given, [_code_page(schema)]):
+    for chunk in read_chunks(path, schema.required, given, [_code_page(schema)]):
         table = chunk if given.header else schema.named_by_position(chunk)
         schema.check_columns(table)
         yield table

@@ -17,6 +17,7 @@ from uqstudy.files.hashes import file_hash
 from uqstudy.options import parse
 from uqstudy.shipping.export import Export, Parent
 from uqstudy.shipping.profile import Profile
+from uqstudy.tasks.statistics import mean
 from uqstudy.tasks.task import collected
 
 MIN_ROWS, MAX_ROWS = 50, 50_000  # of more rows, a random sample is taken
@@ -67,7 +68,7 @@ def recalibrate(
         more_rows="Add labelled rows",
     )
 
-    nll = float(collected(export.answers(testing), "nll").mean())
+    nll = mean(collected(export.answers(testing), "nll"), testing.weight)
     profile = Profile.of(schema, rows).model_copy(
         update={"test_nll": nll if np.isfinite(nll) else None}
     )

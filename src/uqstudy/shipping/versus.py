@@ -15,10 +15,13 @@ from uqstudy.errors import UserError
 from uqstudy.shipping.export import Export
 from uqstudy.shipping.findings import MIN_LABELLED
 from uqstudy.tasks.metrics import CALIBRATED
-from uqstudy.tasks.statistics import margin
+from uqstudy.tasks.statistics import margin, mean
 from uqstudy.tasks.task import Columns, joined
 
-COMPARED = ("nll", "crps", "accuracy", "absolute_error", "coverage", "set_size", "interval_width")
+COMPARED = (
+    *("nll", "crps", "deviance", "accuracy", "absolute_error"),
+    *("coverage", "set_size", "interval_width"),
+)
 
 
 @dataclass(frozen=True)
@@ -61,15 +64,16 @@ def versus(old: Export, new: Export, source: Path, given: ParseOptions) -> Versu
             f"{source} has {count} rows with a value in '{old.metadata.inputs.target}' that "
             f"neither export trained on. A comparison needs {MIN_LABELLED}: add newer rows."
         )
-    units = _units(after, new)
+    units, weights = _units(after, new), after["_weight"]
+    alike = old.task.name == new.task.name  # else one's NLL is of a density, and one's of a count
     changes = {
         name: Change(
-            float(before[name].mean()),
-            float(after[name].mean()),
-            margin(after[name] - before[name], units) or 0.0,
+            mean(before[name], weights),
+            mean(after[name], weights),
+            margin(after[name] - before[name], units, weights) or 0.0,
         )
         for name in COMPARED
-        if name in before
+        if name in before and name in after and (name != "nll" or alike)
     }
     if old.task.classes:
         changed = before["decision"] != after["decision"]
@@ -82,7 +86,7 @@ def versus(old: Export, new: Export, source: Path, given: ParseOptions) -> Versu
         for n in new.metadata.inputs.identifiers
         if f"cell {n}" in after and n not in columns
     }
-    loss = old.task.terms.loss.removesuffix(CALIBRATED)
+    loss = old.task.terms.loss.removesuffix(CALIBRATED) if "nll" in changes else "crps"
 
     return Versus(
         file=source.name,
@@ -97,10 +101,8 @@ def versus(old: Export, new: Export, source: Path, given: ParseOptions) -> Versu
 
 def _check_same_target(old: Export, new: Export) -> None:
     def described(export: Export) -> str:
-        classes = export.task.classes
-        return (
-            f"'{export.metadata.inputs.target}' ({', '.join(classes)[:80] if classes else 'real'})"
-        )
+        kind = ", ".join(export.task.classes or [export.task.name])[:80]
+        return f"'{export.metadata.inputs.target}' ({kind})"
 
     one, other = (
         (header_key(own.metadata.inputs.target), sorted(own.task.classes or ()))
@@ -114,23 +116,20 @@ def _check_same_target(old: Export, new: Export) -> None:
 
 
 def _scored(export: Export, source: Path, given: ParseOptions, notes: dict[str, None]) -> Columns:
-    reader, classes, parts = export.reader(given, labelled=True), export.task.classes, []
-
-    def named(values: NDArray[Any]) -> NDArray[Any]:
-        return np.array(classes, dtype=object)[values] if classes else values
+    reader, task, parts = export.reader(given, labelled=True), export.task, []
 
     for chunk in reader.read(source):
         for answers in export.answers(chunk.take(chunk.labelled)):
             rows, scores = answers.rows, answers.scores()
-            scores |= {} if classes else {"absolute_error": scores["_error"]}
+            scores |= {} if task.classes else {"absolute_error": scores["_error"]}
             parts.append(
-                {name: scores[name] for name in COMPARED if name in scores}
+                {name: scores[name] for name in (*COMPARED, "_weight") if name in scores}
                 | {f"cell {name}": cells for name, cells in rows.cells.items()}
                 | ({} if rows.time is None else {"time": rows.time})
                 | {
                     "row": rows.number if export.metadata.inputs.roles else rows.cells["file"],
-                    "target": named(rows.y),
-                    "decision": named(answers.decision.numpy()),
+                    "target": task.named(rows.y),
+                    "decision": task.named(answers.decision.numpy()),
                     "doubt": answers.doubt.numpy(),
                 }
             )

@@ -26,7 +26,6 @@ from uqstudy.data.preparing import prepare, read_source, split_table, text_colum
 from uqstudy.data.settings import DataSettings, Split
 from uqstudy.data.splitting import MIN_TIMES, most_folds
 from uqstudy.data.tables.labelled import MIN_ROWS, LabelledTable
-from uqstudy.data.tables.numbers import number
 from uqstudy.data.tables.roles import FREE_TEXT, InferredRole, parse_ordered
 from uqstudy.data.tables.table import cell_text, rows_named
 from uqstudy.errors import UserError, existing
@@ -42,12 +41,16 @@ from uqstudy.study.presets import (
     split_for_table,
 )
 from uqstudy.study.settings import Settings
-from uqstudy.study.structure import with_structure
+from uqstudy.study.structure import with_counts, with_structure
 from uqstudy.tasks.statistics import independent_units
 
 MIN_FOLDS = 3  # with two, each model would train on only half of the rows
 STRUCTURE, NONE = ("group", "time"), "none"
-FOR_EACH_CLASS: Raw = {"evaluation": {"coverage_by": BY_CLASS}}
+FOR_TASK: dict[str | None, Raw] = {
+    "classification": {"evaluation": {"coverage_by": BY_CLASS}},
+    # Nearly all of a rare count's loss is noise, so 1% of it may be much of what a model can gain.
+    "count": {"evaluation": {"tolerance": 0.001}},
+}
 COLUMNS_LISTED = 60
 IMAGES_SAMPLED = 100
 LARGEST_CHOSEN = 64  # pixels; larger images are slow on a CPU
@@ -93,6 +96,7 @@ def from_table(given: Raw) -> Draft:
     if NONE not in given.get("missing", []):
         _stop_at_a_placeholder(source)
     source, requested, reasons = with_structure(source, requested, set(given) - set(named))
+    source, of_counts = with_counts(source, requested)
     found, preset, notes, leaks = table_recipe(source, requested)
     _stop_at_a_leak(
         source, [name for name in leaks if name not in map(source.table.find, requested.columns)]
@@ -106,6 +110,7 @@ def from_table(given: Raw) -> Draft:
         preset,
         [
             *_summary(source),
+            *of_counts,
             *(f"{own} To undo that, pass --{key} none." for key, own in reasons.items()),
             *warnings,
         ],
@@ -113,9 +118,7 @@ def from_table(given: Raw) -> Draft:
 
 
 def _stop_at_a_placeholder(source: LabelledTable) -> None:
-    y = source.labels(source.table, source.parse_options)
-    if source.classes:
-        y = np.array([number(name, "point") for name in source.classes], np.float64)[y]
+    y = source.numbers
     if np.isnan(y).any() or not (wild := far_from_the_rest(y)).any():
         return
     value = cell_text(float(y[wild][0]))
@@ -153,20 +156,23 @@ def table_recipe(
     chosen, notes = _split_for(source, y, requested, split or {}, seed)
     if requested.encoder:  # `prepare` would have to wait for the features
         text_columns(source)
-        recipe, notes = for_features(round(0.7 * len(y)), source.classes), notes + source.notes
+        recipe, notes = (
+            for_features(round(0.7 * len(y)), source.classes, source.task),
+            notes + source.notes,
+        )
         leaks = _leaks_beside_text(source, requested.model_copy(update={"split": chosen}), seed)
     else:
         data = prepare(requested.model_copy(update={"split": chosen}), seed, source)
         numbers = data.pool.x.shape[1] - len(data.schema.category_sizes)
-        positive = not (source.classes or requested.time) and data.pool.y.min() > 0
-        recipe = for_table(len(data.plan.folds[0].train), numbers, not source.classes, positive)
+        positive = source.task == "regression" and not requested.time and data.pool.y.min() > 0
+        recipe = for_table(len(data.plan.folds[0].train), numbers, source.task, positive)
         notes, leaks = notes + data.summary.notes, data.summary.leaks
         y = np.append(y, data.test.y)
 
     preset = {
         **recipe,
         **WITH_BLEND,
-        **(FOR_EACH_CLASS if source.classes else {}),
+        **FOR_TASK.get(source.task, {}),
         "repeats": 3 if requested.time else chosen.folds or 3,
         "export": {"refit": not requested.test_path},  # which is there to be kept apart
     }
@@ -279,7 +285,7 @@ def _draft(requested: DataSettings, found: Raw, preset: Raw, summary: list[str])
         place = RAW / (f"{key}_{name}" if RAW / name in copies else name)
         within, _, last = key.rpartition(".")
         (block[within] if within else block)[last], copies[place] = place.as_posix(), source
-    classes = FOR_EACH_CLASS if requested.known_task() == "classification" else {}
+    classes = FOR_TASK.get(requested.known_task(), {})
     return Draft(parse(Settings, classes | preset | {"data": block}), copies, summary)
 
 

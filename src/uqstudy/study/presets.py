@@ -5,7 +5,7 @@ from collections.abc import Sized
 from typing import Any
 
 from uqstudy.distributions.outputs import OUTPUTS
-from uqstudy.options import AUTO
+from uqstudy.options import AUTO, TaskName
 
 Raw = dict[str, Any]
 NETWORK_METHODS: Raw = {
@@ -32,6 +32,7 @@ TUNING_PIXELS = 1e8  # that all candidates together may see, in a network traine
 JUDGING_ROWS = 4000  # tuning takes as many folds as hold so many validation rows
 WITH_BLEND: Raw = {"blend": {"enabled": True}}
 FOLDS: Raw = {"data": {"split": {"folds": 5}}}
+OUTPUT_FOR = {"classification": AUTO, "regression": "mixture", "count": "count"}
 REAL_OUTPUTS = [name for name, output in OUTPUTS.items() if output.task == "regression"]
 
 EXAMPLES: dict[str, Raw] = {
@@ -105,15 +106,18 @@ def split_for_table(rows: int) -> Raw:
     return {"folds": 5 if rows <= 50_000 else 3, "calibration": calibration}
 
 
-def for_table(rows: int, numbers: int, real: bool, positive: bool = False) -> Raw:
+def for_table(rows: int, numbers: int, task: TaskName, positive: bool = False) -> Raw:
     """The network, its tuning and the methods, from the count of training rows and of numbers.
 
     Larger tables get larger batches and a smaller budget, so that a study stays within minutes.
     """
+    real = task == "regression"
     rows_seen = min(1_000_000, 6000 * math.sqrt(rows)) if real else min(400_000, 100 * rows)
     epochs, large = max(8, min(400, round(rows_seen / rows))), rows > 20_000
     periodic = min(12, (128 if large else 256) // max(1, numbers))
-    draws = {"samples": 10 if large else 15} if real else {}  # each is slow to score
+    draws = (
+        {"samples": 10 if large else 15} if task != "classification" else {}
+    )  # each is slow to score
     trees = {"boosted_trees": {"lr": 0.08, "extra_trees": False}} if rows > 50_000 else {}
     # Muon's steps are slower, and reach a much smaller error where there is little noise.
     muon = {"optimizer": {"tune": ["adamw", "muon"]}} if real and rows > 2000 else {}
@@ -123,7 +127,7 @@ def for_table(rows: int, numbers: int, real: bool, positive: bool = False) -> Ra
             **({"periodic": periodic, "periodic_scale": AUTO} if periodic >= 4 else {}),
             "activation": "silu" if real else "relu",
             "dropout": AUTO,
-            "output": "mixture" if real else AUTO,
+            "output": OUTPUT_FOR[task],
         },
         "training": TUNED_TRAINING | muon | {"batch_size": _batch_size(rows, 512)},
         "tune": _budget(rows, epochs, candidates=8 if large else 16),
@@ -167,16 +171,16 @@ def for_images(images: int, size: int) -> Raw:
     }
 
 
-def for_features(rows: int, classes: Sized | None) -> Raw:
+def for_features(rows: int, classes: Sized | None, task: TaskName = "classification") -> Raw:
     """For an encoder's features. Trees are left out: they are slow on hundreds of dense inputs.
 
     A few classes are told apart within a few hundred steps, and then the network overfits.
     """
-    real, quick = classes is None, classes is not None and len(classes) <= 20
+    quick = classes is not None and len(classes) <= 20
     epochs = max(6, min(40, round((40_000 if quick else 100_000) / rows)))
     return {
         **WITH_BLEND,
-        "network": {"hidden": [256, 256], "dropout": AUTO, "output": "mixture" if real else AUTO},
+        "network": {"hidden": [256, 256], "dropout": AUTO, "output": OUTPUT_FOR[task]},
         "training": TUNED_TRAINING | {"batch_size": _batch_size(rows, 256)},
         "tune": _budget(rows, epochs, candidates=8),
         "methods": _with(

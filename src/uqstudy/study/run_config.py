@@ -13,9 +13,10 @@ import torch
 from numpy.random import SeedSequence
 
 from uqstudy.data.prepared import Prepared
+from uqstudy.data.rows import Rows
 from uqstudy.distributions.outputs import AnyOutput, output_for
 from uqstudy.distributions.outputs.gaussian import Point
-from uqstudy.distributions.target import Target
+from uqstudy.distributions.target import Target, pack
 from uqstudy.errors import SettingError
 from uqstudy.evaluation.probes import rows_to_predict
 from uqstudy.methods import AnyMethod
@@ -69,6 +70,8 @@ class RunConfig(Config):
 
     def spec(self, target: Target, inputs: InputSpec) -> ModelSpec:
         output = self.output
+        if self.weights and target.counts:
+            raise SettingError("network.weights", "is for classes or a real target, not a count.")
         if self.weights and not target.classes:
             if not isinstance(output, Point | None):
                 raise SettingError("output", "trained weights give one value. Use point or auto.")
@@ -87,7 +90,7 @@ class RunConfig(Config):
     ) -> TrainedMethod:
         return fit_repeats(
             self.spec(*shape_of(data)),
-            (torch.from_numpy(data.pool.x), torch.from_numpy(data.pool.y)),
+            (torch.from_numpy(data.pool.x), pack(data.pool)),
             data.plan,
             self.training,
             seed=self.seed,
@@ -138,7 +141,7 @@ class ReferenceConfig(Config):
         with Progress(self.method.kind, "repeat", self.repeats, {None: 0}) as progress:
             for repeat in range(self.repeats):
                 training, validation = (
-                    replace(own, y=target.standardise(torch.from_numpy(own.y)).numpy())
+                    _standardised(own, target)
                     for own in (data.training_rows(repeat), data.validation_rows(repeat))
                 )
                 seed = int(SeedSequence(self.seed, spawn_key=[repeat]).generate_state(1)[0])
@@ -153,9 +156,19 @@ class ReferenceConfig(Config):
 MethodConfig = RunConfig | ReferenceConfig
 
 
+def _standardised(rows: Rows, target: Target) -> Rows:
+    weight = None if rows.weight is None else rows.weight / rows.weight.mean()
+    return replace(rows, y=target.standardise(torch.from_numpy(rows.y)).numpy(), weight=weight)
+
+
 def shape_of(data: Prepared) -> tuple[Target, InputSpec]:
-    y, classes = data.train.y, data.schema.classes
-    target = Target(classes=len(classes)) if classes else Target.of_values(torch.tensor(y))
+    train, classes = data.train, data.schema.classes
+    if data.schema.task == "count":
+        target = Target.of_counts(torch.tensor(train.y), torch.tensor(train.exposures))
+    else:
+        target = (
+            Target(classes=len(classes)) if classes else Target.of_values(torch.tensor(train.y))
+        )
     return target, InputSpec(
         shape=list(data.pool.x.shape[1:]), categories=data.schema.category_sizes
     )

@@ -1,4 +1,4 @@
-"""Splits a table by the group or the time that is found in it, and says why."""
+"""Applies what is found in a table (its group, its time, a count as target), and says why."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.data.preparing import find_copies
+from uqstudy.data.counts import looks_like_counts, varies_like_counts
+from uqstudy.data.preparing import find_copies, plain_inputs
 from uqstudy.data.settings import DataSettings
 from uqstudy.data.structure import find_group, find_time
 from uqstudy.data.tables.labelled import LabelledTable, describe_columns
@@ -51,6 +52,23 @@ def with_structure(
             f"{share:.0%} of the rows have a copy or a near copy, which stays in their part."
         )
     return source, requested, reasons
+
+
+def with_counts(source: LabelledTable, requested: DataSettings) -> tuple[LabelledTable, list[str]]:
+    """Takes a real target for a count if it is one, unless the user has named the task.
+
+    A few whole numbers stay classes. The sentence that it returns then names the flag.
+    """
+    y = source.numbers
+    if requested.known_task() or not looks_like_counts(y):
+        return source, []
+    if source.classes:
+        return source, [f"'{source.target}' looks like a count. If it is one, pass --task count."]
+    if not varies_like_counts(plain_inputs(source, requested)[0], y):
+        return source, []
+    return replace(source, task="count"), [
+        f"'{source.target}' is taken for a count. To undo that, pass --task regression."
+    ]
 
 
 def _recurs(table: Table, name: str, times: NDArray[Any]) -> bool:

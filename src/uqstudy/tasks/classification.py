@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from uqstudy.data.rows import Rows
 from uqstudy.distributions.predictive import ClassPredictive
 from uqstudy.tasks import statistics
-from uqstudy.tasks.statistics import Values
+from uqstudy.tasks.statistics import Values, Weights, mean
 from uqstudy.tasks.task import Answers, Columns, MixtureLoss, Scores, Task, json_lists
 
 if TYPE_CHECKING:
@@ -122,8 +121,8 @@ class Classification(Task):
     def allowed_error_rate(self, calibrator: "Calibrator") -> float:
         return calibrator.max_error or 0
 
-    def quality(self, errors: Values) -> float:
-        return 1 - float(errors.mean())
+    def quality(self, errors: Values, weights: Weights) -> float:
+        return 1 - mean(errors, weights)
 
     def overall_error(self, mean_squared_error: float) -> float:
         return mean_squared_error
@@ -132,23 +131,21 @@ class Classification(Task):
         """The class to detect: that of `min_recall` or, of two, the costlier or else the rarer."""
         if settings.min_recall or len(self.classes) != 2:
             return settings.recall_class(self.classes)
-        costs, counts = settings.cost_matrix(self.classes), np.bincount(train.y, minlength=2)
+        costs, counts = settings.cost_matrix(self.classes), np.bincount(train.y, train.weight, 2)
         return max((1, 0), key=lambda code: (costs[code][1 - code] if costs else 0, -counts[code]))
 
     def summarise(self, scores: Scores, train: Rows, settings: "Evaluation") -> dict[str, float]:
         """Recall and its like are of the positive class or, without one, means over the classes."""
-        y, probs, positive = (
-            scores["_target"],
-            scores["_probs"],
-            self.positive_class(train, settings),
-        )
+        y, probs, decided = scores["_target"], scores["_probs"], scores["_decision"]
+        positive = self.positive_class(train, settings)
+        weights = None if train.weight is None else scores["_weight"]
         each = [
-            statistics.one_against_rest(y == code, scores["_decision"] == code, probs[:, int(code)])
+            statistics.one_against_rest(y == code, decided == code, probs[:, int(code)], weights)
             for code in (np.unique(y) if positive is None else [positive])
         ]
         return {name: float(np.mean([own[name] for own in each])) for name in each[0]} | {
-            "ece": statistics.ece(scores["confidence"], scores["accuracy"]),
-            "aurc": statistics.aurc(1 - scores["confidence"], scores["_error"]),
+            "ece": statistics.ece(scores["confidence"], scores["accuracy"], weights),
+            "aurc": statistics.aurc(1 - scores["confidence"], scores["_error"], weights),
         }
 
     def kept_scores(self, scores: Scores, train: Rows, settings: "Evaluation") -> Scores:
@@ -158,17 +155,21 @@ class Classification(Task):
         return kept
 
     def calibration_curves(self, scores: Scores, repeats: int) -> dict[str, tuple[Any, Any]]:
-        claimed, right, counts = statistics.reliability(scores["confidence"], scores["accuracy"])
+        weights = scores["_weight"] / scores["_weight"].mean()
+        claimed, right, counts = statistics.reliability(
+            scores["confidence"], scores["accuracy"], weights
+        )
         enough = counts >= min(ROWS_FOR_A_POINT * repeats, counts.max())
         return {"reliability": (claimed[enough], right[enough])}
 
-    def guessing_nll(self, train: Rows, y: NDArray[Any]) -> Values:
-        counts = np.bincount(train.y, minlength=len(self.classes)) + 0.5
-        return -np.log(counts / counts.sum())[y]
+    def guessing_nll(self, train: Rows, rows: Rows) -> Values:
+        counts = np.bincount(train.y, train.weights / train.weights.mean(), len(self.classes)) + 0.5
+        return -np.log(counts / counts.sum())[rows.y]
 
     def loss_terms(self, answers: ClassAnswers) -> Scores:
         wrong = answers.predictive.wrong_label_log_prob(answers.y)
-        return {"true": (-answers.nll).exp().numpy(), "wrong": wrong.exp().numpy()}
+        terms = {"true": (-answers.nll).exp().numpy(), "wrong": wrong.exp().numpy()}
+        return terms | {"weight": answers.rows.weights}
 
     def mixture_loss(self, methods: Sequence[Scores]) -> MixtureLoss:
         """The mean NLL, counting one more row that has a wrong label.
@@ -176,9 +177,10 @@ class Classification(Task):
         Without that row, the most overconfident model would win where no row is misclassified.
         """
         probs = np.stack([[own["true"], own["wrong"]] for own in methods], -1)
+        shares = methods[0]["weight"] / methods[0]["weight"].sum()
 
         def loss(weights: Values) -> float:
-            true, wrong = -np.log((probs @ weights).clip(1e-300))
-            return float((true.sum() + wrong.mean()) / (len(true) + 1))
+            true, wrong = -np.log((probs @ weights).clip(1e-300)) @ shares
+            return float((len(shares) * true + wrong) / (len(shares) + 1))
 
         return loss

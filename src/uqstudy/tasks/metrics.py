@@ -64,6 +64,9 @@ _OF_PREDICTIONS = [  # each is measured before calibration and after
     Metric("aurc", "AURC", "lower", "sized"),
     Metric("rmse", "RMSE", "lower", "sized"),
     Metric("crps", "CRPS", "lower", "sized"),
+    Metric("deviance", "Poisson deviance", "lower", "sized"),
+    Metric("flat_deviance", "Deviance of a flat rate", None, "sized"),
+    Metric("total_ratio", "Predicted over true total", None),
     Metric("coverage", "Coverage", None, "share"),
     Metric("interval_width", "Width", "lower", "sized"),
     Metric("set_size", "Set size", "lower"),
@@ -171,3 +174,16 @@ TERMS: dict[TaskName, Terms] = {
         collapsed_below=0.001,  # a target with two modes has a very large aleatoric variance
     ),
 }
+
+
+TERMS["count"] = replace(
+    TERMS["regression"],
+    loss="nll_calibrated",
+    ranked=("nll_calibrated", "deviance_calibrated"),
+    headline=("deviance", "nll_calibrated", "total_ratio", "coverage_calibrated"),
+    of_quality=("deviance", "flat_deviance", "total_ratio", "rmse", "nll", "crps"),
+    side_by_side=("deviance", "nll_calibrated", "crps_calibrated"),
+    metrics_explained="NLL is the negative log-probability, and the deviance judges the mean alone",
+    loss_explained="the NLL",
+    collapsed_below=1e-4,  # a rare event's noise dwarfs any doubt about its rate
+)

@@ -3,32 +3,45 @@
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from uqstudy.data.rows import Rows
-from uqstudy.distributions.conformal import ConformalPredictive
+from uqstudy.distributions.density import DensityPredictive
 from uqstudy.distributions.real import RealPredictive
-from uqstudy.tasks.statistics import Values, rmse
+from uqstudy.distributions.reshaped import Conformal, WithZeros
+from uqstudy.options import TaskName
+from uqstudy.tasks.statistics import Values, Weights, mean, rmse
 from uqstudy.tasks.task import Answers, Columns, MixtureLoss, Scores, Task
 
 if TYPE_CHECKING:
     from uqstudy.calibration.settings import Calibrator, Evaluation, Questions
 
 QUANTILES = 32
+GOLDEN = (5**0.5 - 1) / 2  # whose multiples spread most evenly over 0 to 1
 RMSE_WEIGHT = 0.5  # a Gaussian's CRPS is about half of its RMSE, so the two count alike
 
 
 class RealAnswers(Answers[RealPredictive]):
     @cached_property
-    def distribution(self) -> ConformalPredictive:
+    def with_zeros(self) -> RealPredictive:
+        """The tempered distribution, with any chance of exactly 0."""
+        if (zeros := self.calibrator.zeros) is None:
+            return self.predictive
+        low = self.chance_near_zero(zeros.below)
+        return WithZeros(self.predictive, low, (zeros.slope * low.logit() + zeros.shift).sigmoid())
+
+    def chance_near_zero(self, below: float) -> Tensor:
+        return self.predictive.cdf(torch.tensor(below, dtype=torch.float64)).clamp(1e-6, 1 - 1e-6)
+
+    @cached_property
+    def distribution(self) -> Conformal:
         own = self.calibrator
         bound = own.coverage if own.bound is None else self.bounds(own.bound)
-        return ConformalPredictive.around(self.predictive, own.coverage, bound, own.target_range)
+        return Conformal.around(self.with_zeros, own.coverage, bound, own.target_range)
 
     @cached_property
     def interval(self) -> tuple[Tensor, Tensor]:
@@ -50,9 +63,25 @@ class RealAnswers(Answers[RealPredictive]):
         return self.predictive.sd
 
     @property
+    def has_ties(self) -> bool:
+        return self.calibrator.zeros is not None
+
+    @cached_property
+    def pit(self) -> Tensor:
+        """The CDF at each target, which is uniform if the distribution is right.
+
+        Where it jumps at the target, the rows take turns over the jump (Czado et al. 2009).
+        """
+        upto = self.with_zeros.cdf(self.y)
+        if not self.has_ties:
+            return upto
+        turns = (torch.arange(len(upto), dtype=torch.float64) * GOLDEN + 0.5) % 1
+        return self.with_zeros.chance_below(self.y).lerp(upto, turns)
+
+    @property
     def nonconformity(self) -> Tensor:
         """The coverage of the narrowest central interval that holds the target."""
-        return (2 * self.predictive.cdf(self.y) - 1).abs()
+        return (2 * self.pit - 1).abs()
 
     @property
     def covered(self) -> Tensor:
@@ -73,10 +102,10 @@ class RealAnswers(Answers[RealPredictive]):
     @property
     def stretch_needed(self) -> Tensor:
         """How far each distribution must stretch for its own interval to hold the target."""
-        mean = self.predictive.mean
-        (lower, upper) = self.predictive.interval(self.calibrator.coverage)
-        reach = torch.where(self.y > mean, upper - mean, mean - lower)
-        return (self.y - mean).abs() / reach.clamp(min=0.1 * self.predictive.sd)
+        centre = self.predictive.mean
+        lower, upper = self.predictive.interval(self.calibrator.coverage)
+        reach = torch.where(self.y > centre, upper - centre, centre - lower)
+        return (self.y - centre).abs() / reach.clamp(min=0.1 * self.predictive.sd)
 
     def explained(self, own: Self) -> Tensor:
         return self.mean
@@ -107,7 +136,7 @@ class RealAnswers(Answers[RealPredictive]):
             "epistemic_entropy": None if own.epistemic is None else entropy.epistemic,
             "cost": self._cost_of(self.decision),
             "cost_of_mean": self._cost_of(self.mean),
-            "_pit": own.cdf(self.y),
+            "_pit": self.pit,
         }
 
     def _cost_of(self, decided: Tensor) -> Tensor | None:
@@ -117,7 +146,8 @@ class RealAnswers(Answers[RealPredictive]):
 
 
 class Regression(Task):
-    name, answers_type = "regression", RealAnswers
+    name: ClassVar[TaskName] = "regression"
+    answers_type = RealAnswers
     flops_per_output = 4000
     widest_bound = 1 - 1e-12  # the widest central interval that float64 tells from the whole line
 
@@ -125,33 +155,41 @@ class Regression(Task):
         """No sample bounds the mean of an unbounded error, so a share `coverage` must be near."""
         return 1 - calibrator.coverage
 
-    def quality(self, errors: Values) -> float:
-        return rmse(errors)
+    def quality(self, errors: Values, weights: Weights) -> float:
+        return rmse(errors, weights)
 
     def overall_error(self, mean_squared_error: float) -> float:
         return float(np.sqrt(mean_squared_error))
 
     def summarise(self, scores: Scores, train: Rows, settings: "Evaluation") -> dict[str, float]:
-        return {"rmse": rmse(scores["_error"])}
+        return {"rmse": rmse(scores["_error"], scores["_weight"])}
 
     def calibration_curves(self, scores: Scores, repeats: int) -> dict[str, tuple[Any, Any]]:
         pit, sd, error = scores["_pit"], np.sqrt(scores["_unsure"]), scores["_error"]
-        density, edges = np.histogram(pit.clip(0, 1), 10, (0, 1), density=True)
+        weights = scores["_weight"]
+        density, edges = np.histogram(pit.clip(0, 1), 10, (0, 1), density=True, weights=weights)
         levels, bins = np.linspace(0, 1, 21)[1:-1], np.array_split(sd.argsort(), min(8, len(sd)))
         return {
             "pit": (edges[:-1], density),
-            "coverage": (levels, [(np.abs(2 * pit - 1) <= level).mean() for level in levels]),
-            "spread": ([rmse(sd[own]) for own in bins], [rmse(error[own]) for own in bins]),
+            "coverage": (levels, [mean(np.abs(2 * pit - 1) <= level, weights) for level in levels]),
+            "spread": (
+                [rmse(sd[n], weights[n]) for n in bins],
+                [rmse(error[n], weights[n]) for n in bins],
+            ),
         }
 
-    def guessing_nll(self, train: Rows, y: NDArray[Any]) -> Values:
-        z = (y - train.y.mean()) / train.y.std()
-        return z**2 / 2 + np.log(train.y.std() * np.sqrt(2 * np.pi))
+    def guessing_nll(self, train: Rows, rows: Rows) -> Values:
+        centre = mean(train.y, train.weight)
+        sd = rmse(train.y - centre, train.weight)
+        return ((rows.y - centre) / sd) ** 2 / 2 + np.log(sd * np.sqrt(2 * np.pi))
 
     def loss_terms(self, answers: RealAnswers) -> Scores:
         own, y = answers.predictive, answers.y
+        assert isinstance(own, DensityPredictive)
         terms = {"crps": own.crps(y), "errors": own.mean - y, "grid": own.quantile_grid(QUANTILES)}
-        return {name: values.numpy() for name, values in terms.items()}
+        return {name: values.numpy() for name, values in terms.items()} | {
+            "weight": answers.rows.weights
+        }
 
     def mixture_loss(self, methods: Sequence[Scores]) -> MixtureLoss:
         """The mean CRPS plus half the RMSE. Unlike the NLL, neither rewards spikes on tied values.
@@ -159,21 +197,24 @@ class Regression(Task):
         The CRPS alone would hardly notice a mean that is far off in a few rows. A mixture's CRPS is
         `sum_i w_i CRPS_i - sum_{i<j} w_i w_j D_ij`, where D holds the Cramér distances.
         """
-        crps = np.array([own["crps"].mean() for own in methods])
+        of_rows = methods[0]["weight"]
+        crps = np.array([mean(own["crps"], of_rows) for own in methods])
         errors = np.stack([own["errors"] for own in methods], -1)
         distances = np.zeros((len(methods), len(methods)))
         for i, j in combinations(range(len(methods)), 2):
-            distances[i, j] = _cramer_distance(methods[i]["grid"], methods[j]["grid"])
+            distances[i, j] = mean(
+                _cramer_distances(methods[i]["grid"], methods[j]["grid"]), of_rows
+            )
 
         def loss(weights: Values) -> float:
             mixed = weights @ crps - weights @ distances @ weights
-            return float(mixed + RMSE_WEIGHT * rmse(errors @ weights))
+            return float(mixed + RMSE_WEIGHT * rmse(errors @ weights, of_rows))
 
         return loss
 
 
-def _cramer_distance(one: Values, other: Values) -> float:
-    """The mean over rows of the integral of (F - G)², where the quantiles make each CDF's steps."""
+def _cramer_distances(one: Values, other: Values) -> Values:
+    """Each row's integral of (F - G)², where the quantiles make each CDF's steps."""
     points, order = torch.from_numpy(np.hstack([one, other])).sort()
     gap = torch.where(order < QUANTILES, 1, -1).cumsum(1)[:, :-1] / QUANTILES
-    return float((gap.square() * points.diff()).sum(1).mean())
+    return (gap.square() * points.diff()).sum(1).numpy()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,72 +10,122 @@ from numpy.typing import NDArray
 from uqstudy.options import Options
 
 Values = NDArray[np.float64]
+Weights = Values | None  # of the rows. A row of weight 2 counts as that row twice
+Side = Literal["left", "right"]
 CONFIDENCE_BINS = 10
 FAR_TAIL = 0.9999  # about where a test decides, once it is corrected for a study's comparisons
 
 
-def reliability(confidence: Values, right: Values) -> tuple[Values, Values, Values]:
-    """Mean confidence, accuracy and row count of each bin (0, 0.1], ..., (0.9, 1] that has rows."""
+def mean(values: NDArray[Any], weights: Weights = None) -> float:
+    return float(np.average(values, weights=weights))
+
+
+def rmse(errors: Values, weights: Weights = None) -> float:
+    return math.sqrt(mean(np.square(errors), weights))
+
+
+def reliability(
+    confidence: Values, right: Values, weights: Weights = None
+) -> tuple[Values, Values, Values]:
+    """Mean confidence, accuracy and weight of each bin (0, 0.1], ..., (0.9, 1] that has rows."""
     bins = np.searchsorted(np.linspace(0, 1, CONFIDENCE_BINS + 1)[1:-1], confidence)
-    _, bins, counts = np.unique(bins, return_inverse=True, return_counts=True)
-    return (
-        np.bincount(bins, confidence) / counts,
-        np.bincount(bins, right) / counts,
-        counts.astype(float),
-    )
+    bins, weights = np.unique(bins, return_inverse=True)[1], _or_ones(weights, bins)
+    sizes, claimed, hits = (np.bincount(bins, weights * own) for own in (1, confidence, right))
+    return claimed / sizes, hits / sizes, sizes.astype(np.float64)
 
 
-def ece(confidence: Values, right: Values) -> float:
-    claimed, accuracy, counts = reliability(confidence, right)
-    return float(np.average(np.abs(claimed - accuracy), weights=counts))
+def ece(confidence: Values, right: Values, weights: Weights = None) -> float:
+    claimed, accuracy, sizes = reliability(confidence, right, weights)
+    return mean(np.abs(claimed - accuracy), sizes)
 
 
-def risks(doubt: Values, errors: Values) -> Values:
-    """The mean error of the surest row, the surest two, and so on. Tied rows share their errors."""
-    _, groups, sizes = np.unique(doubt, return_inverse=True, return_counts=True)
-    shared = np.repeat(np.bincount(groups, errors) / sizes, sizes)
-    risk: Values = shared.cumsum() / np.arange(1, len(shared) + 1)
+def risks(doubt: Values, errors: Values, shares: Values, weights: Weights = None) -> Values:
+    """The mean error of these shares of the rows, the surest first. Ties share their errors."""
+    rows, wrong = _surest_first(doubt, errors, _or_ones(weights, doubt))
+    risk: Values = np.interp(shares * rows[-1], rows, wrong) / (shares * rows[-1])
     return risk
 
 
-def aurc(doubt: Values, errors: Values) -> float:
-    return float(risks(doubt, errors).mean())
+def aurc(doubt: Values, errors: Values, weights: Weights = None) -> float:
+    """The mean of the risks of the surest row, the surest two, and so on."""
+    from scipy.special import digamma
+
+    weights = _or_ones(weights, doubt)
+    rows, wrong = _surest_first(doubt, errors, weights / min(1, weights.min()))
+    rates = np.diff(wrong) / np.diff(rows).clip(min=1)
+    # Among tied rows the risks form a harmonic series, whose sum is a difference of digammas.
+    harmonic = (wrong[:-1] - rates * rows[:-1]) @ np.diff(digamma(rows + 1))
+    return float((wrong[-1] + harmonic) / rows[-1])
 
 
-def auroc(familiar: Values, unfamiliar: Values) -> float:
+def _surest_first(doubt: Values, errors: Values, weights: Values) -> tuple[Values, Values]:
+    """The running sums of the rows and of their errors, from 0 and after each distinct doubt."""
+    index = np.unique(doubt, return_inverse=True)[1] + 1
+    rows, wrong = (
+        np.bincount(index, own).cumsum(dtype=float) for own in (weights, weights * errors)
+    )
+    return rows, wrong
+
+
+def weight_below(values: Values, weights: Weights, limits: Values, side: Side = "left") -> Values:
+    """The rows, or their weight, under each limit. The side "right" includes the limit itself."""
+    if weights is None:
+        return np.searchsorted(np.sort(values), limits, side).astype(np.float64)
+    order = values.argsort()
+    return np.append(0, weights[order].cumsum())[np.searchsorted(values[order], limits, side)]
+
+
+def auroc(
+    familiar: Values, unfamiliar: Values, weights: tuple[Weights, Weights] = (None, None)
+) -> float:
     """The chance that an unfamiliar row scores above a familiar one. A tie counts half.
 
     A study takes thousands of these, and scikit-learn's checks would double its evaluation.
     """
-    ranked = np.sort(familiar)
-    below, not_above = (np.searchsorted(ranked, unfamiliar, side) for side in ("left", "right"))
-    return float((below + not_above).mean() / (2 * len(ranked)))
+    limits = np.append(unfamiliar, np.inf)
+    halves = weight_below(familiar, weights[0], limits) + weight_below(
+        familiar, weights[0], limits, "right"
+    )
+    return mean(halves[:-1], weights[1]) / (2 * float(_or_ones(weights[0], familiar).sum()))
 
 
-def average_precision(positive: NDArray[np.bool_], scores: Values) -> float:
+def average_precision(
+    positive: NDArray[np.bool_], scores: Values, weights: Weights = None
+) -> float:
     """The area under the precision-recall curve: the mean precision at each positive's score."""
-    ranked, own = np.sort(scores), np.sort(scores[positive])
-    found, flagged = (len(rows) - np.searchsorted(rows, own) for rows in (own, ranked))
-    return float((found / flagged).mean())
+    own, of_positives = -scores[positive], of_rows(weights, positive)
+    found = weight_below(own, of_positives, own, "right")
+    return mean(found / weight_below(-scores, weights, own, "right"), of_positives)
 
 
 def one_against_rest(
-    positive: NDArray[np.bool_], decided: NDArray[np.bool_], probability: Values
+    positive: NDArray[np.bool_],
+    decided: NDArray[np.bool_],
+    probability: Values,
+    weights: Weights = None,
 ) -> dict[str, float]:
     """The metrics of detecting one class. They are NaN unless rows of both kinds occur."""
     if positive.all() or not positive.any():
         return dict.fromkeys(("recall", "precision", "roc_auc", "pr_auc"), np.nan)
-    hits = int((positive & decided).sum())
+    hits, split = (
+        mean(positive & decided, weights),
+        (of_rows(weights, ~positive), of_rows(weights, positive)),
+    )
     return {
-        "recall": hits / int(positive.sum()),
-        "precision": hits / max(1, int(decided.sum())),
-        "roc_auc": auroc(probability[~positive], probability[positive]),
-        "pr_auc": average_precision(positive, probability),
+        "recall": hits / mean(positive, weights),
+        "precision": hits and hits / mean(decided, weights),
+        "roc_auc": auroc(probability[~positive], probability[positive], split),
+        "pr_auc": average_precision(positive, probability, weights),
     }
 
 
-def rmse(errors: Values) -> float:
-    return float(np.sqrt(np.square(errors).mean()))
+def of_rows(values: NDArray[Any] | None, rows: NDArray[Any]) -> NDArray[Any] | None:
+    """The weights or the groups of some of the rows, if there are any."""
+    return None if values is None else values[rows]
+
+
+def _or_ones(weights: Weights, rows: NDArray[Any]) -> Values:
+    return np.ones(len(rows)) if weights is None else weights
 
 
 class Estimate(Options):
@@ -92,19 +142,22 @@ class StandardError(NamedTuple):
 
 
 def standard_error(
-    values: Sequence[float] | Values, groups: NDArray[Any] | None = None
+    values: Sequence[float] | Values, groups: NDArray[Any] | None = None, weights: Weights = None
 ) -> StandardError | None:
     """Of the mean, with any groups as its units. None for fewer than two."""
     index = np.arange(len(values)) if groups is None else np.unique(groups, return_inverse=True)[1]
     if (units := int(index.max(initial=0)) + 1) < 2:
         return None
-    sums = np.bincount(index, np.asarray(values) - np.mean(values))
-    return StandardError(float(np.sqrt(sums @ sums * units / (units - 1)) / len(values)), units - 1)
+    own, weights = np.asarray(values), _or_ones(weights, index)
+    sums = np.bincount(index, weights * (own - mean(own, weights))) / weights.sum()
+    return StandardError(math.sqrt(sums @ sums * units / (units - 1)), units - 1)
 
 
-def margin(values: Sequence[float] | Values, groups: NDArray[Any] | None = None) -> float | None:
+def margin(
+    values: Sequence[float] | Values, groups: NDArray[Any] | None = None, weights: Weights = None
+) -> float | None:
     """The half-width of Student's 95% interval of the mean, with any groups as its units."""
-    return combined_margin(standard_error(values, groups))
+    return combined_margin(standard_error(values, groups, weights))
 
 
 def combined_margin(*errors: StandardError | None) -> float | None:
@@ -115,13 +168,13 @@ def combined_margin(*errors: StandardError | None) -> float | None:
     return float(stdtrit(total[1], 0.975) * total[0]) if total else None
 
 
-def p_value(mean: float, *errors: StandardError | None) -> float:
+def p_value(estimate: float, *errors: StandardError | None) -> float:
     """Of the two-sided t-test that the true mean is 0."""
     from scipy.special import stdtr
 
-    if (total := _combined(errors, FAR_TAIL)) is None or not mean:
+    if (total := _combined(errors, FAR_TAIL)) is None or not estimate:
         return 1.0
-    return float(2 * stdtr(total[1], -abs(mean) / total[0])) if total[0] else 0.0
+    return float(2 * stdtr(total[1], -abs(estimate) / total[0])) if total[0] else 0.0
 
 
 def _combined(errors: Sequence[StandardError | None], level: float) -> tuple[float, float] | None:
@@ -147,22 +200,28 @@ def clear_by_holm(p_values: Sequence[float]) -> list[bool]:
     return np.logical_and.accumulate(passed)[order.argsort()].tolist()
 
 
-def effective_rows(values: NDArray[Any], groups: NDArray[Any] | None) -> float:
-    """How many independent rows would tell the values' mean as well as these grouped ones do."""
+def effective_rows(
+    values: NDArray[Any], groups: NDArray[Any] | None, weights: Weights = None
+) -> float:
+    """How many independent rows would tell the values' mean as well as these rows do."""
+    most = independent_units(None, _or_ones(weights, values))
     if groups is None:
-        return len(values)
-    index = np.unique(groups, return_inverse=True)[1]
-    sums, units = np.bincount(index, values - values.mean()), independent_units(groups)
-    if len(sums) < 2 or not sums.any():
+        return most
+    error, units = standard_error(values, groups, weights), independent_units(groups, weights)
+    if not (error and error.size):
         return units
-    variance_of_mean = sums @ sums * len(sums) / (len(sums) - 1) / len(values) ** 2
-    return float(np.clip(values.var() / variance_of_mean, units, len(values)))
+    variance = mean(np.square(values - mean(values, weights)), weights)
+    return float(np.clip(variance / error.size**2, units, most))
 
 
-def independent_units(groups: NDArray[Any]) -> float:
-    """The number of groups, or fewer where their sizes differ (Kish's effective sample size)."""
-    sizes = np.unique(groups, return_counts=True)[1]
-    return float(sizes.sum() ** 2 / (sizes @ sizes)) if len(sizes) else 0.0
+def independent_units(groups: NDArray[Any] | None, weights: Weights = None) -> float:
+    """The number of groups or rows, or fewer where they differ in weight (Kish's sample size)."""
+    sizes = (
+        weights
+        if groups is None
+        else np.bincount(np.unique(groups, return_inverse=True)[1], weights)
+    )
+    return float(sizes.sum() ** 2 / (sizes @ sizes)) if sizes is not None and len(sizes) else 0.0
 
 
 def share_estimate(count: float, rows: int) -> Estimate:

@@ -16,7 +16,7 @@ from uqstudy.data.rows import Rows, segments_of
 from uqstudy.distributions.predictive import Predictive
 from uqstudy.options import TaskName
 from uqstudy.tasks.metrics import TERMS, Terms
-from uqstudy.tasks.statistics import Values
+from uqstudy.tasks.statistics import Values, Weights
 
 if TYPE_CHECKING:
     from uqstudy.calibration.settings import Calibrator, Evaluation, Questions
@@ -93,6 +93,11 @@ class Answers(ABC, Generic[P]):
         return sure & (own.accepts_unfamiliar | ~self.unfamiliar)
 
     @property
+    def has_ties(self) -> bool:
+        """Whether single values of a number have a chance, so `nonconformity` must break ties."""
+        return False
+
+    @property
     @abstractmethod
     def doubt(self) -> Tensor:
         """How unsure each row is, which the reject threshold limits."""
@@ -156,6 +161,7 @@ class Answers(ABC, Generic[P]):
             "_error": self.errors,
             "_accepted": self.accepted,
             "_wrong": self.wrong,
+            "_weight": torch.from_numpy(self.rows.weights),
         }
         return {name: own.double().numpy() for name, own in scores.items() if own is not None}
 
@@ -192,12 +198,16 @@ class Task(ABC):
     def answers(self, calibrator: "Calibrator", predictive: Predictive, rows: Rows) -> Answers[Any]:
         return self.answers_type(self, calibrator, predictive, rows)
 
+    def named(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Targets or decisions as users write them."""
+        return np.array(self.classes, dtype=object)[values] if self.classes else values
+
     @abstractmethod
     def allowed_error_rate(self, calibrator: "Calibrator") -> float:
         """The share of accepted rows that may be `wrong`."""
 
     @abstractmethod
-    def quality(self, errors: Values) -> float:
+    def quality(self, errors: Values, weights: Weights) -> float:
         """The accuracy, or the RMSE."""
 
     @abstractmethod
@@ -217,8 +227,8 @@ class Task(ABC):
         """The x and y of the lines in the figures of calibration, from all repeats' scores."""
 
     @abstractmethod
-    def guessing_nll(self, train: Rows, y: NDArray[Any]) -> Values:
-        """The NLL of these targets under a guess from the training targets alone."""
+    def guessing_nll(self, train: Rows, rows: Rows) -> Values:
+        """The NLL of these rows under a guess from the training targets alone."""
 
     @abstractmethod
     def loss_terms(self, answers: Any) -> Scores:

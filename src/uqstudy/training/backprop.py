@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from uqstudy.distributions.outputs.binned import Bins
 from uqstudy.distributions.outputs.categorical import Categorical
 from uqstudy.distributions.outputs.gaussian import LOG_ROOT_TWO_PI, Mixture, initial_offsets
-from uqstudy.distributions.outputs.output import AppendConstants, Output, positive
+from uqstudy.distributions.outputs.output import AppendConstants, positive
+from uqstudy.distributions.target import Targets
 from uqstudy.networks.mlp import CategoryEmbedding, Periodic
 from uqstudy.networks.rank_one import RankOneLinear
 from uqstudy.networks.stack import (
@@ -28,6 +29,7 @@ from uqstudy.networks.stack import (
     dropout_mask,
     has_hooks,
 )
+from uqstudy.training.objective import Objective
 
 Backward = Callable[[Tensor, bool], list[Tensor]]
 
@@ -145,19 +147,18 @@ RULES: dict[type, Callable[[Any, Tensor, MemberRng], Pass]] = {
 }
 
 
-def nll_and_grad(output: Output, params: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """Takes `params` (members, width, rows) and `y` (members, 1, rows).
+def nll_and_grad(objective: Objective, params: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
+    """Takes `params` (members, width, rows), and returns each row's NLL and their gradient.
 
-    The NLL is shaped like `y`, and the gradient like `params`. An output without a rule of its
-    own uses autograd for this last step only.
+    An output without a rule of its own uses autograd for this last step only.
     """
-    if type(output) is Categorical:
-        return _categorical(params, y)
-    if type(output) is Mixture:
-        return _gaussian_mixture(params, y)
+    rule = {Categorical: _categorical, Mixture: _gaussian_mixture}.get(type(objective.output))
+    if rule:
+        nll, grad = rule(params, targets.y.mT)
+        return targets.weighted(nll.mT), targets.weighted(grad.mT).mT
     with torch.enable_grad():
         params = params.detach().requires_grad_()
-        nll = -output.distribution(params.mT).log_prob(y.mT).mT
+        nll = objective.row_nll(params.mT, targets)
     return nll.detach(), torch.autograd.grad(nll, params, torch.ones_like(nll))[0]
 
 

@@ -19,11 +19,11 @@ Batch = tuple[Tensor, Tensor]  # inputs and targets; in training, with a leading
 
 @dataclass(frozen=True)
 class BatchSource:
-    """Inputs `x` (sources, views × rows, features...) and targets `y` (rows,).
+    """Inputs `x` (sources, views × rows, features...) and `Targets` `y` (sources, rows, 1 or 3).
 
     A stack's members are divided equally among the sources, in order. There is one source, unless
     repeats read different rows or different trunks' features. Then there is one for each repeat,
-    `y` may be (sources, rows), and `x` may still be a single copy that all of them share.
+    though `x` and `y` may still be single copies that all of them share.
 
     A view is one version of a row, such as its mirror image.
     """
@@ -39,7 +39,7 @@ class BatchSource:
 
     def __len__(self) -> int:
         """The number of rows that a member reads in one epoch."""
-        return (self.y if self.subsets is None else self.subsets).shape[-1]
+        return (self.y if self.subsets is None else self.subsets).shape[1]
 
     @property
     def sources(self) -> int:
@@ -47,13 +47,13 @@ class BatchSource:
 
     @property
     def views(self) -> int:
-        return self.x.shape[1] // self.y.shape[-1]
+        return self.x.shape[1] // self.y.shape[1]
 
     def of_sources(self, sources: Sequence[int], device: torch.device) -> Self:
         """Returns only these sources, with their batches on the device."""
         chosen = slice(sources.start, sources.stop) if isinstance(sources, range) else list(sources)
         x = self.x if len(self.x) == 1 else self.x[chosen]
-        y = self.y if self.y.ndim == 1 else self.y[chosen]
+        y = self.y if len(self.y) == 1 else self.y[chosen]
         stored = device_for_rows(x, device)
         subsets = None if self.subsets is None else self.subsets[chosen].to(stored)
         return replace(self, x=x.to(stored), y=y.to(stored), subsets=subsets, device=device)
@@ -96,7 +96,7 @@ class BatchSource:
         for run in even_ranges(0, len(self), count):
             own = slice(run.start, run.stop)
             if self.subsets is None:
-                x, y = self.x[:, own], torch.atleast_2d(self.y)[:, own, None]
+                x, y = self.x[:, own], self.y[:, own]
             else:
                 x, y = _gather(self.x, self.subsets[:, own]), self._targets(self.subsets[:, own])
             x, y = self._on_device(x, y)
@@ -109,10 +109,10 @@ class BatchSource:
         return positions if self.subsets is None else _gather(self.subsets, positions)
 
     def _inputs(self, rows: Tensor, views: Tensor) -> Tensor:
-        return _gather(self.x, rows + self.y.shape[-1] * views)
+        return _gather(self.x, rows + self.y.shape[1] * views)
 
     def _targets(self, rows: Tensor) -> Tensor:
-        return _gather(torch.atleast_2d(self.y), rows).unsqueeze(-1)
+        return _gather(self.y, rows)
 
 
 def _gather(values: Tensor, index: Tensor) -> Tensor:
@@ -186,14 +186,14 @@ def cached_features(
     Each of the `views` gives a version of the inputs, and none is shifted.
     """
     total, done = len(views) * len(rows), 0
-    targets = rows.y.new_empty(trunks.size, total, device=rows.device)
+    targets = rows.y.new_empty(trunks.size, total, rows.y.shape[2], device=rows.device)
     for view in views:
         for x, y in rows.in_order(trunks.size):
             features = trunks.forward_per_member(view(x))
             if not done:
                 cache = features.new_empty(trunks.size, total, *features.shape[2:])
             cache[:, done : done + x.shape[1]] = features
-            targets[:, done : done + x.shape[1]] = y.squeeze(-1)
+            targets[:, done : done + x.shape[1]] = y
             done += x.shape[1]
     return BatchSource(cache, targets[:, : len(rows)].contiguous(), device=rows.device)
 

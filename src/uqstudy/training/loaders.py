@@ -109,10 +109,7 @@ class LoaderBatches(BatchSource):
         for batch in self.rows.read(parts[skip:]):
             check_finite(batch[0], "A batch of the DataLoader")
             x, y = (part.to(self.device)[None] for part in self.encode(*batch))
-            yield (
-                for_each_member(network_input(x), len(orders)),
-                for_each_member(y[..., None], len(orders)),
-            )
+            yield (for_each_member(network_input(x), len(orders)), for_each_member(y, len(orders)))
 
     def in_order(self, members: int, size: int | None = None) -> Iterator[Batch]:
         order = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))

@@ -12,7 +12,7 @@ from torch import Tensor
 from uqstudy.networks.stack import MemberRng, Stack, tensors
 from uqstudy.training.backprop import Backprop, nll_and_grad
 from uqstudy.training.batches import Batch
-from uqstudy.training.objective import Objective, repeated_for
+from uqstudy.training.objective import Objective
 from uqstudy.training.optimizers import (
     OPTIMIZERS,
     OnePerCandidate,
@@ -55,9 +55,8 @@ def _by_hand(objective: Objective, stack: Stack, backprop: Backprop, x: Tensor, 
     with torch.no_grad():
         y = objective.jittered(y, stack.rng)
         params = backprop.forward(x.mT)
-        rows = params.shape[2]
-        nll, grad = nll_and_grad(objective.output, params, repeated_for(rows, y).mT)
-        return nll.mean((1, 2)), backprop.backward(grad.div_(rows))
+        nll, grad = nll_and_grad(objective, params, objective.targets(params.mT, y))
+        return nll.mean((1, 2)), backprop.backward(grad.div_(params.shape[2]))
 
 
 def _member_by_member(members: list[GradientFunction], x: Tensor, y: Tensor) -> Step:

@@ -7,8 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from uqstudy.distributions.outputs.output import Output
-from uqstudy.distributions.target import Target
+from uqstudy.distributions.outputs.output import Distribution, Output
+from uqstudy.distributions.target import Target, Targets
 from uqstudy.errors import SettingError
 from uqstudy.networks.stack import MemberRng, Stack
 from uqstudy.runtime.user_code import call_user_code
@@ -86,17 +86,30 @@ class Objective:
         sums, factors = [], 2 ** LOG_FACTORS.to(self.validation.device)
         for x, y in self.validation.in_order(stack.size):
             params = stack.eval().forward_per_member(x)
-            y, distribution = repeated_for(params.shape[1], y), self.output.distribution(params)
-            sums.append(-distribution.tempered_log_prob(y, factors).mean(1) * x.shape[1])
+            targets = self.targets(params, y)
+            log_prob = self.distribution(params, targets).tempered_log_prob(targets.y, factors)
+            sums.append(-targets.weighted(log_prob).mean(1) * x.shape[1])
         return _minimum(torch.stack(sums).sum(0) / len(self.validation))
+
+    def targets(self, params: Tensor, y: Tensor) -> Targets:
+        """Unpacks a batch's `y`, for a network that may have repeated its rows (`RepeatRows`)."""
+        times = params.shape[-2] // y.shape[-2]
+        return Targets.of(y if times == 1 else y.repeat(1, times, 1), self.output.task)
+
+    def distribution(self, params: Tensor, targets: Targets) -> Distribution:
+        own = self.output.distribution(params)
+        return own if targets.exposure is None else own.exposed(targets.exposure)
+
+    def row_nll(self, params: Tensor, targets: Targets) -> Tensor:
+        return -targets.weighted(self.distribution(params, targets).log_prob(targets.y))
 
     def nll(self, stack: Stack, x: Tensor, y: Tensor) -> Tensor:
         """Each member's mean NLL on its own batch: (members,)."""
         params = stack.forward_per_member(x)
-        y = repeated_for(params.shape[1], y)
+        targets = self.targets(params, y)
         if self.criterion:
-            return torch.stack(list(map(self.criterion, params, y)))
-        return -self.output.distribution(params).log_prob(y).mean((1, 2))
+            return torch.stack(list(map(self.criterion, params, targets.y)))
+        return self.row_nll(params, targets).mean((1, 2))
 
     @torch.no_grad()
     def fit_constants(self, stack: Stack) -> None:
@@ -104,8 +117,8 @@ class Objective:
         for index, member in enumerate(stack.eval().views()):
             source = index * self.validation.sources // stack.size
             rows = self.validation.of_sources([source], self.validation.device)
-            y = torch.cat([y.flatten() for _, y in rows.in_order(1)])
-            self.output.fit_on_validation(member, partial(_outputs, member, rows), y)
+            targets = Targets.of(torch.cat([y[0] for _, y in rows.in_order(1)]), self.output.task)
+            self.output.fit_on_validation(member, partial(_outputs, member, rows), targets)
 
     def loss(self, stack: Stack, x: Tensor, y: Tensor) -> Tensor:
         """The training loss (members,): the NLL of the jittered targets, plus any penalty."""
@@ -123,7 +136,10 @@ class Objective:
 
     def jittered(self, y: Tensor, rng: MemberRng) -> Tensor:
         """Adds uniform noise to tied targets, so that a density gains nothing by spiking."""
-        return y + self.jitter * (rng.like(y, torch.rand) - 0.5) if self.jitter else y
+        if not self.jitter:
+            return y
+        values, rest = y.tensor_split([1], -1)
+        return torch.cat([values + self.jitter * (rng.like(values, torch.rand) - 0.5), rest], -1)
 
 
 def _minimum(losses: Tensor) -> Tensor:
@@ -137,8 +153,3 @@ def _minimum(losses: Tensor) -> Tensor:
 
 def _outputs(stack: Stack, rows: BatchSource) -> Tensor:
     return torch.cat([stack.forward_per_member(x) for x, _ in rows.in_order(stack.size)], 1)
-
-
-def repeated_for(rows: int, y: Tensor) -> Tensor:
-    """Repeats the targets to `rows`, for a network that repeats its batch (`RepeatRows`)."""
-    return y if rows == y.shape[1] else y.repeat(1, rows // y.shape[1], 1)

@@ -14,7 +14,7 @@ from uqstudy.data.encoders.encoder import Encoder, Scaling
 from uqstudy.data.images.decoding import Pixels, as_image, opened, pixels_of, rgb_pixels
 from uqstudy.data.rows import Rows
 from uqstudy.errors import UserError
-from uqstudy.options import Options
+from uqstudy.options import Options, TaskName
 
 COLUMN = "image"
 
@@ -27,6 +27,10 @@ class ImageSchema(Options):
     encoder: Encoder | None = None  # with one, a row is its scaled features and not the pixels
     scaling: Scaling | None = None
     intensities: list[float] | None = None  # see `intensity_range`
+
+    @property
+    def task(self) -> TaskName:
+        return "classification"
 
     @property
     def target(self) -> str:

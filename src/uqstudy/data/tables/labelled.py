@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,8 +26,9 @@ from uqstudy.data.tables.table import (
     text_cells,
 )
 from uqstudy.data.tables.totals import without_totals
+from uqstudy.data.tables.weights import check_counts, without_weightless
 from uqstudy.errors import SettingError, UserError
-from uqstudy.options import suggest
+from uqstudy.options import TaskName, suggest
 
 MIN_ROWS = 30
 NEVER_A_CLASS = {"", "nan", "nat", "<na>", "#n/a", "null", "\\n"}
@@ -39,7 +40,7 @@ MAX_LETTERS_MERGED = 4  # more single letters that come in both cases are an alp
 class LabelledTable:
     table: Table  # only the rows that have a target
     target: str
-    task: Literal["classification", "regression"]
+    task: TaskName
     classes: list[str] | None
     inferred_roles: dict[str, InferredRole]
     parse_options: ParseOptions
@@ -58,6 +59,16 @@ class LabelledTable:
         )
         return [*self.table.notes, *unused, *filter(None, [header])]
 
+    @property
+    def numbers(self) -> NDArray[np.float64]:
+        """The targets as numbers, with NaN for a class that is none."""
+        y = self.labels(self.table, self.parse_options)
+        return (
+            np.array([number(n, "point") for n in self.classes], np.float64)[y]
+            if self.classes
+            else y
+        )
+
     def labels(
         self, table: Table, options: ParseOptions, within: list[float | None] | None = None
     ) -> NDArray[Any]:
@@ -66,6 +77,8 @@ class LabelledTable:
             problem = "is a class that the training file lacks. Correct it or remove the row."
             return class_codes(table, self.target, self.classes, lambda _: problem)
         y = parse_numbers(table, self.target, options.decimal)
+        if self.task == "count":
+            check_counts(table, self.target, y)
         if (outside := y != y.clip(*within or (None, None))).any():
             problem = "is outside data.target_range. Correct the cell, or widen the range."
             raise table.fault(self.target, int(outside.argmax()), problem)
@@ -77,12 +90,15 @@ def label(table: Table, settings: DataSettings) -> LabelledTable:
     assert settings.target
     by_position = settings.target.isdecimal() and not settings.header
     target = table.find(f"column {settings.target}" if by_position else settings.target)
-    table, task = without_placeholders(table, target, settings.missing), settings.task
-    if task == "auto":
+    table, task = without_placeholders(table, target, settings.missing), settings.known_task()
+    if task is None:
         task = "classification" if target in table.categorical else infer_task(table[target])
     as_written = target in map(table.find, settings.columns)
     gaps = set() if as_written else _words_for_gaps(table, target)
     labelled = with_target(table, target, task, settings.decimal, gaps)
+    labelled = without_weightless(
+        labelled, target, settings.weight, settings.exposure, settings.decimal
+    )
     if task == "classification" and len(labelled) and not as_written:
         labelled, merged = merge_spellings(labelled, target)
         labelled = replace(labelled, notes=[*labelled.notes, *merged])
@@ -105,6 +121,13 @@ def describe_columns(
     given = {table.find(name): InferredRole(role) for name, role in settings.columns.items()}
     if settings.group:  # held-out groups are all unseen, so their names cannot help
         given[table.find(settings.group)] = InferredRole("identifier", "splits the rows")
+    measures = {
+        key: table.find(n) for key in ("weight", "exposure") if (n := getattr(settings, key))
+    }
+    for key, name in measures.items():
+        if name == target:
+            raise SettingError(f"data.{key}", f"'{name}' is the target. Name another column.")
+        given[name] = InferredRole("ignored", f"is the {key}")
     inferred_roles = {
         name: given.get(name)
         or (
@@ -122,11 +145,16 @@ def describe_columns(
         texts = (name for name, guess in inferred_roles.items() if guess.reason == FREE_TEXT)
         inferred_roles |= dict.fromkeys(texts, InferredRole("text", FREE_TEXT))
     roles: dict[str, Role] = {name: guess.role for name, guess in inferred_roles.items()}
+    roles |= dict.fromkeys(measures.values(), "number")
     roles[target] = "category" if classes else "number"
     return LabelledTable(
         table=table,
         target=target,
-        task="classification" if classes else "regression",
+        task="classification"
+        if classes
+        else "count"
+        if settings.known_task() == "count"
+        else "regression",
         classes=classes,
         inferred_roles=inferred_roles,
         parse_options=infer_parse_options(table, roles, settings),
@@ -137,7 +165,7 @@ def describe_columns(
 def _check_keys_of_task(settings: DataSettings, task: str, classes: list[str]) -> None:
     if settings.target_range and task == "classification":
         raise SettingError("data.target_range", "applies to a real target only. Set it to null.")
-    if settings.hold_out and task == "regression":
+    if settings.hold_out and task != "classification":
         problem = "a real target has no classes. Name a file of other rows in unfamiliar_path."
         raise SettingError("data.hold_out", problem)
     for name in settings.hold_out:
@@ -192,7 +220,7 @@ def with_target(
     if not present.all():
         lines, table = table.lines[~present], table.take(present)
         notes.append(f"Rows without a target are left out ({len(lines):,}): {rows_named(lines)}.")
-    return without_totals(replace(table, notes=notes), target, task == "regression", decimal)
+    return without_totals(replace(table, notes=notes), target, task != "classification", decimal)
 
 
 def _classes(table: Table, target: str) -> list[str]:

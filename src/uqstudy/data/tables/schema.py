@@ -23,8 +23,9 @@ from uqstudy.data.tables.frames import from_frame
 from uqstudy.data.tables.numbers import UNSURE, infer_decimal_mark
 from uqstudy.data.tables.table import Table, distinct, is_text
 from uqstudy.data.tables.totals import names_a_total, starts_with_units
+from uqstudy.data.tables.weights import amounts
 from uqstudy.errors import UserError
-from uqstudy.options import Options
+from uqstudy.options import Options, TaskName
 
 VALUES_AT_ONCE = 2**16  # so a long table goes a column at a time, which bounds the memory
 
@@ -76,6 +77,9 @@ class Schema(Options):
     kind: Literal["table"] = "table"
     target: str
     classes: list[str] | None
+    counts: bool = False
+    weight: str | None = None  # the names of these two columns, which are no inputs
+    exposure: str | None = None
     columns: list[AnyColumn]  # categories last, where the network looks for codes
     identifiers: list[str]
     target_range: list[float | None] | None = None
@@ -84,6 +88,15 @@ class Schema(Options):
     parse_options: ParseOptions  # of the training file
     file_columns: list[str] = []  # of the training file, in order, for new ones without a header
     encoder: Encoder | None = None  # of the text columns
+
+    @property
+    def task(self) -> TaskName:
+        return "classification" if self.classes else "count" if self.counts else "regression"
+
+    @cached_property
+    def required(self) -> list[str]:
+        """The columns that a row needs for an answer."""
+        return [*self.roles, *filter(None, [self.exposure])]
 
     @property
     def categories(self) -> list[CategoryColumn]:
@@ -136,10 +149,10 @@ class Schema(Options):
                 skipped |= names_a_total(cells, column.levels)
             elif not place or isinstance(column, DateColumn):
                 skipped |= names_a_total(cells)
-        for name in inputs if skipped.any() else ():
-            cells = table[name]
+        for name in self.required if skipped.any() else ():
+            cells, (text, value) = table[name], ("1", 1) if name == self.exposure else ("", np.nan)
             table = table.with_column(
-                name, np.where(skipped, "" if is_text(cells) else np.nan, cells)
+                name, np.where(skipped, text if is_text(cells) else value, cells)
             )
         rows = self.read(table, parse_options, named)
         # A customer may be called Total, but then the row's other cells are ordinary.
@@ -159,7 +172,18 @@ class Schema(Options):
             x[:, self.places[column.name]], status[:, position] = read
         kept = (n for n in (*self.identifiers, *named) if n in table)
         cells = {n: table.as_given(n) for n in kept if table.find(n) not in table.repeated}
-        return Rows.of(x, number=table.lines, status=status, cells=cells)
+        rows = Rows.of(x, number=table.lines, status=status, cells=cells)
+        if not self.exposure:
+            return rows
+        return replace(
+            rows, exposure=amounts(table, self.exposure, parse_options.decimal, "an exposure")
+        )
+
+    def weighted(self, rows: Rows, table: Table, parse_options: ParseOptions) -> Rows:
+        """Gives the table's rows their weights, which only labelled rows need."""
+        if not self.weight:
+            return rows
+        return replace(rows, weight=amounts(table, self.weight, parse_options.decimal, "a weight"))
 
     def proven_formats(self, table: Table, skip: Collection[str] = ()) -> dict[str, str]:
         """The decimal mark or date order of each column whose cells can be read in one way only."""
@@ -210,9 +234,11 @@ class Schema(Options):
         return None if ";" in separators else stored
 
     def check_columns(self, table: Table) -> None:
-        exact = self.roles.keys() & table.columns.keys()
+        exact = table.columns.keys() & self.required
         absent = [
-            n for n in self.roles if n not in exact and (n not in table or table.find(n) in exact)
+            n
+            for n in self.required
+            if n not in exact and (n not in table or table.find(n) in exact)
         ]
         if absent:
             listing = ", ".join(f"'{name}'" for name in absent[:10])
@@ -239,7 +265,8 @@ class Schema(Options):
         return np.stack([column.status(x[:, place]) for column, place in pairs], 1).astype(np.int8)
 
     def example(self) -> dict[str, float | str]:
-        return {column.name: column.example() for column in self.columns}
+        exposure: dict[str, float | str] = {self.exposure: 1.0} if self.exposure else {}
+        return {column.name: column.example() for column in self.columns} | exposure
 
     @cached_property
     def _numbers(self) -> NumberEncoder:

@@ -15,7 +15,7 @@ from uqstudy.distributions.outputs.output import (
     RealOutput,
     positive,
 )
-from uqstudy.distributions.target import Target
+from uqstudy.distributions.target import Target, Targets
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
@@ -73,14 +73,16 @@ class Point(RealOutput):
         return Normal(*params.split(1, -1))
 
     def fit_on_validation(
-        self, members: nn.Module, params: Callable[[], Tensor], y: Tensor
+        self, members: nn.Module, params: Callable[[], Tensor], targets: Targets
     ) -> None:
         """Sets the noise scale that maximises the mixture's likelihood, by EM."""
-        errors = (params()[..., 0].double() - y).square()
+        errors = (params()[..., 0].double() - targets.y[:, 0]).square()
+        weights = targets.weighted(torch.ones_like(errors[0, :, None]))[:, 0]
         variance = errors.mean()
         for _ in range(100):
             variance = variance.clamp(min=MIN_SCALE**2)
-            variance = ((-errors / (2 * variance)).softmax(0) * errors).sum(0).mean()
+            expected = ((-errors / (2 * variance)).softmax(0) * errors).sum(0)
+            variance = expected @ weights / weights.sum()
         for layer in members.modules():
             if isinstance(layer, AppendConstants):
                 layer.constants.fill_(max(float(variance.sqrt()), MIN_SCALE))

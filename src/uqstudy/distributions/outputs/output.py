@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from uqstudy.distributions.target import Target
+from uqstudy.distributions.target import Target, Targets
 from uqstudy.networks.stack import MemberRng, StackableLayer
 from uqstudy.options import Options, TaskName
 
@@ -31,6 +31,10 @@ class Distribution(ABC):
     @abstractmethod
     def expectation_points(self) -> tuple[Tensor, Tensor]:
         """Targets and their weights, each (rows, points), to compute expectations with."""
+
+    def exposed(self, exposure: Tensor) -> "Distribution":
+        """Multiplies each row's mean. Only a count has an exposure."""
+        return self
 
 
 class RealDistribution(Distribution):
@@ -74,12 +78,11 @@ class Output(Options, ABC):
     def distribution(self, params: Tensor) -> Distribution: ...
 
     def fit_on_validation(
-        self, members: nn.Module, params: Callable[[], Tensor], y: Tensor
+        self, members: nn.Module, params: Callable[[], Tensor], targets: Targets
     ) -> None:
         """Fits any constants that training leaves open, and stores them in `members`.
 
-        `params()` returns the members' output on the validation rows, whose standardised targets
-        are `y`.
+        `params()` returns the members' output on the validation rows, which have these `targets`.
         """
 
 

@@ -12,6 +12,7 @@ from uqstudy.data.rows import Rows
 from uqstudy.distributions.outputs.output import MIN_SCALE
 from uqstudy.distributions.target import Target
 from uqstudy.models.predictor import Costs
+from uqstudy.models.references.counts import count_params, fit_shape, flat_means
 from uqstudy.models.references.reference import (
     FLOPS_PER_COMPARISON,
     Array,
@@ -59,6 +60,10 @@ class BoostedTrees(Reference):
             many = {"objective": "multiclass", "num_class": classes}
             loss = many if classes > 2 else {"objective": "binary"}
             boosters = {"logits": self._boost(train, validation, problem, loss)}
+        elif problem.target.counts:
+            mean = self._boost(train, validation, problem, {"objective": "poisson"})
+            boosters = {"mean": mean}
+            arrays["shape"] = fit_shape(_raw(mean, validation.x), validation, problem.target)
         else:
             boosters, arrays = self._fit_real(problem)
         arrays |= {
@@ -76,11 +81,13 @@ class BoostedTrees(Reference):
     def forward(self, arrays: Arrays, target: Target, inputs: InputSpec) -> Forward:
         from lightgbm import Booster
 
-        names = ["logits"] if target.classes else ["mean", "scale"]
+        names = [name for name in ("logits", "mean", "scale") if name in arrays]
         first, *rest = (Booster(model_str=arrays[name].tobytes().decode()) for name in names)
 
         def params(x: Array) -> Array:
             values = _raw(first, x)
+            if target.counts:
+                return count_params(values, arrays["shape"], target)
             if not target.classes:
                 mean, unit = Link.stored(arrays, target).mean_and_unit(values)
                 return mixture_params(arrays["residuals"], mean, unit * _scale(rest[0], x, values))
@@ -100,7 +107,9 @@ class BoostedTrees(Reference):
             rows = rows.sample(MAX_ROWS_FOR_SCALE)
             predicted = _raw(mean, rows.x)
             sizes = np.abs(link.errors(rows.y, predicted)) + MIN_SCALE
-            return Rows.of(np.column_stack([rows.x, predicted]), sizes / sizes.mean())
+            return Rows.of(
+                np.column_stack([rows.x, predicted]), sizes / sizes.mean(), weight=rows.weight
+            )
 
         options = {
             "objective": "gamma",
@@ -113,7 +122,8 @@ class BoostedTrees(Reference):
         scale = self._boost(train, validation, problem, options)
         x, y = problem.validation.x, problem.validation.y
         predicted = _raw(mean, x)
-        residuals = fit_residuals(link.errors(y, predicted) / _scale(scale, x, predicted))
+        errors = link.errors(y, predicted) / _scale(scale, x, predicted)
+        residuals = fit_residuals(errors, problem.validation.weight)
         return {"mean": mean, "scale": scale}, {"residuals": residuals} | link.arrays
 
     def _boost(
@@ -137,11 +147,16 @@ class BoostedTrees(Reference):
         codes = list(range(problem.inputs.numeric, problem.inputs.shape[0]))
         choices = [options.get("extra_trees", self.extra_trees)]
         boosters = []
+
+        def fields(rows: Rows) -> dict[str, Any]:
+            offset = np.log(flat_means(rows, problem.target)) if problem.target.counts else None
+            return {"data": rows.x, "label": rows.y, "weight": rows.weight, "init_score": offset}
+
         for extra_trees in (True, False) if choices == ["auto"] else choices:
-            rows = lightgbm.Dataset(train.x, train.y, categorical_feature=codes)
+            rows = lightgbm.Dataset(**fields(train), categorical_feature=codes)
             own = parameters | options | {"extra_trees": extra_trees}
             stop = lightgbm.early_stopping(PATIENCE, verbose=False)
-            valid = [rows.create_valid(validation.x, validation.y)]
+            valid = [rows.create_valid(**fields(validation))]
             boosters.append(lightgbm.train(own, rows, self.rounds, valid, callbacks=[stop]))
         return min(boosters, key=lambda booster: min(booster.best_score["valid_0"].values()))
 

@@ -5,6 +5,7 @@ stored at all. Straight after training it predicts every row that evaluation wil
 those predictions are what is saved.
 """
 
+from functools import partial
 from hashlib import blake2b
 from pathlib import Path
 from statistics import median
@@ -17,6 +18,7 @@ from pydantic import Field
 from uqstudy.distributions.target import Target
 from uqstudy.errors import SettingError, UserError
 from uqstudy.models.predictor import Costs
+from uqstudy.models.references.counts import count_params, fit_shape
 from uqstudy.models.references.reference import (
     ABSENT_LOGIT,
     Array,
@@ -33,6 +35,7 @@ from uqstudy.networks.inputs import InputSpec
 from uqstudy.runtime.user_code import FUNCTION_NAME, call_user_code, file_of, import_function
 
 KEY = "factory"
+LEAST_MULTIPLE = 0.01  # of the overall rate, as a regressor may predict a negative count
 LEVELS_SHOWN = 100  # of each category, so that the dense one-hot matrix stays small
 
 
@@ -78,9 +81,11 @@ class Estimator(Reference):
         estimator.set_params(**dict.fromkeys(unseeded, problem.seed % 2**31))
         x, y = problem.train.x, problem.train.y
         present, codes = np.unique(y, return_inverse=True)  # XGBoost needs codes without gaps
-        call_user_code(
-            KEY, "fit", estimator.fit, _dense(x, problem.inputs), codes if classes else y
-        )
+        weights, held = problem.train.weight, problem.validation
+        if (exposure := problem.train.exposure) is not None:  # then it learns the rate
+            y, weights = y / exposure, exposure * problem.train.weights
+        fit = estimator.fit if weights is None else partial(estimator.fit, sample_weight=weights)
+        call_user_code(KEY, "fit", fit, _dense(x, problem.inputs), codes if classes else y)
 
         def predict(rows: Array) -> Array:
             name = "predict_proba" if classes else "predict"
@@ -97,8 +102,16 @@ class Estimator(Reference):
         if classes:
             logits = np.log(predict(queries).clip(np.exp(ABSENT_LOGIT)))
             params = for_all_classes(logits, present, classes, ABSENT_LOGIT)
+        elif problem.target.counts:
+            of_held, of_queries = (
+                np.log((predict(own) / problem.target.centre).clip(LEAST_MULTIPLE))
+                for own in (held.x, queries)
+            )
+            params = count_params(
+                of_queries, fit_shape(of_held, held, problem.target), problem.target
+            )
         else:
-            residuals = fit_residuals(problem.validation.y - predict(problem.validation.x))
+            residuals = fit_residuals(held.y - predict(held.x), held.weight)
             params = mixture_params(residuals, predict(queries))
         keys, first = np.unique(_hashes(queries), return_index=True)
         seconds = median(repeat(lambda: predict(x[:1]), number=1, repeat=9))

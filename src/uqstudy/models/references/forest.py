@@ -1,7 +1,8 @@
 """Extremely randomised trees (Geurts et al. 2006), whose leaves hold histograms of the target.
 
 For classes, a histogram counts the classes. For a real target it counts bins, which makes this a
-quantile regression forest (Meinshausen 2006) that stores no training target.
+quantile regression forest (Meinshausen 2006) that stores no training target. For a count it
+holds the counts that occurred, and those that the overall rate expects.
 """
 
 import math
@@ -12,11 +13,12 @@ import numpy as np
 import torch
 from pydantic import Field
 
+from uqstudy.data.rows import Rows
 from uqstudy.distributions.outputs.binned import Binned
-from uqstudy.distributions.outputs.categorical import Categorical
 from uqstudy.distributions.outputs.output import Output
 from uqstudy.distributions.target import Target
 from uqstudy.models.predictor import Costs
+from uqstudy.models.references.counts import count_params, fit_shape, flat_means, poisson_loss
 from uqstudy.models.references.reference import (
     FLOPS_PER_COMPARISON,
     Array,
@@ -34,7 +36,8 @@ ROWS_PER_PASS = 512
 
 
 BINNED = Binned(bins=64)
-LEAF_SIZES = (1, 4, 16)
+LEAF_SIZES, LEAF_SIZES_FOR_COUNTS = (1, 4, 16), (5, 20, 80)
+SHRINKAGES = (0.001, 0.03, 0.1, 0.3, 0.6)
 MAX_ROWS_PER_TREE, MAX_LEAVES = 32_000, 4000  # these bound the time and the model's size
 MAX_INPUTS = 64  # of which `input_share` is taken
 BLUR_SDS = (0.3, 1.0, 2.0, 4.0)  # in bins
@@ -52,25 +55,27 @@ class Forest(Reference):
     )
 
     def output(self, target: Target) -> Output:
-        return Categorical() if target.classes else BINNED
+        return BINNED if target.task == "regression" else super().output(target)
 
     def fit(self, problem: Problem) -> tuple[Arrays, Costs]:
-        target, means = problem.target, level_means(problem.train, problem.inputs)
-        x, held_x = (
-            with_level_means(rows.x, means, problem.inputs)
-            for rows in (problem.train, problem.validation)
-        )
-        bins, held_bins = (_bins_of(rows.y, target) for rows in (problem.train, problem.validation))
-        counts = np.bincount(bins, minlength=self.output(target).width(target)) + 0.5
+        target, train, held = problem.target, problem.train, problem.validation
+        means = level_means(train, problem.inputs)
+        x, held_x = (with_level_means(rows.x, means, problem.inputs) for rows in (train, held))
+        masses = _masses(train, target)
         smallest = math.ceil(min(len(x), MAX_ROWS_PER_TREE) / MAX_LEAVES)
-        lowest = math.inf
-        for leaf_size in sorted({max(size, smallest) for size in LEAF_SIZES}, reverse=True):
+        lowest, sizes = math.inf, LEAF_SIZES_FOR_COUNTS if target.counts else LEAF_SIZES
+        for leaf_size in sorted({max(size, smallest) for size in sizes}, reverse=True):
             forest = self._grow(x, problem, leaf_size)
-            trees = as_arrays(forest, x, bins, len(counts))
-            loss, smoothing = _smoothing(mean_histograms(trees, held_x), held_bins, counts, target)
+            trees = as_arrays(forest, x, masses, train.weights)
+            histograms = mean_histograms(trees, held_x)
+            loss, fitted = (
+                _shrinkage(histograms, held, target)
+                if target.counts
+                else _smoothing(histograms, held, masses.sum(0) + 0.5, target)
+            )
             if loss >= lowest:
                 break
-            lowest, best = loss, trees | {"smoothing": smoothing, "level_means": means}
+            lowest, best = loss, trees | fitted | {"level_means": means}
             sample = held_x[:256]
             comparisons = forest.decision_path(sample)[0].nnz // len(sample)
         return best, Costs(comparisons, len(best["features"]))
@@ -78,18 +83,25 @@ class Forest(Reference):
     def forward(self, arrays: Arrays, target: Target, inputs: InputSpec) -> Forward:
         def params(x: Array) -> Array:
             histograms = mean_histograms(arrays, with_level_means(x, arrays["level_means"], inputs))
+            if target.counts:
+                return count_params(
+                    _log_multiples(histograms, arrays["shrinkage"]), arrays["shape"], target
+                )
             logits = np.log(histograms @ arrays["smoothing"])
             if target.classes:
                 return logits
             return np.hstack([logits, np.tile(edges, (len(x), 1))])
 
-        edges = np.empty(0) if target.classes else _edges(target)
+        edges = _edges(target) if target.knots else np.empty(0)
         return params
 
     def _grow(self, x: Array, problem: Problem, leaf_size: int) -> Any:
         from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 
-        sampled = len(x) > MAX_ROWS_PER_TREE
+        sampled, y, weights = len(x) > MAX_ROWS_PER_TREE, problem.train.y, problem.train.weight
+        if problem.target.counts:
+            flat = flat_means(problem.train, problem.target)
+            y, weights = y / flat, flat * problem.train.weights / flat.mean()
         return (ExtraTreesClassifier if problem.target.classes else ExtraTreesRegressor)(
             self.trees,
             min_samples_leaf=leaf_size,
@@ -100,7 +112,7 @@ class Forest(Reference):
             max_samples=MAX_ROWS_PER_TREE if sampled else None,
             n_jobs=torch.get_num_threads(),
             random_state=problem.seed,
-        ).fit(x, problem.train.y)
+        ).fit(x, y, weights)
 
 
 def _edges(target: Target) -> Array:
@@ -111,15 +123,41 @@ def _bins_of(y: Array, target: Target) -> Array:
     return y if target.classes else np.searchsorted(_edges(target), y, "right")
 
 
+def _masses(rows: Rows, target: Target) -> Any:
+    """What each row adds to a histogram, sparsely: its bin, or its count and its flat mean."""
+    from scipy.sparse import csr_array
+
+    if target.counts:
+        return csr_array(
+            np.column_stack([rows.y, flat_means(rows, target)]) * rows.weights[:, None]
+        )
+    shape = len(rows), target.classes or BINNED.width(target)
+    return csr_array((rows.weights, (np.arange(len(rows)), _bins_of(rows.y, target))), shape)
+
+
+def _log_multiples(histograms: Array, shrinkage: Array | float) -> Array:
+    """A leaf's counts over those that the overall rate expects, moved part of the way to 1."""
+    return np.log(shrinkage + (1 - shrinkage) * histograms[:, 0] / histograms[:, 1])
+
+
+def _shrinkage(histograms: Array, held: Rows, target: Target) -> tuple[float, Arrays]:
+    """Returns a count's lowest validation loss, and the arrays that give it."""
+    loss, best = min(
+        (poisson_loss(_log_multiples(histograms, own), held, target), own) for own in SHRINKAGES
+    )
+    shape = fit_shape(_log_multiples(histograms, best), held, target)
+    return loss, {"shrinkage": np.array([best]), "shape": shape}
+
+
 def _smoothing(
-    histograms: Array, bins: Array, counts: Array, target: Target
-) -> tuple[float, Array]:
+    histograms: Array, held: Rows, counts: Array, target: Target
+) -> tuple[float, Arrays]:
     """Returns the lowest validation loss, and the matrix (bins, bins) that smooths to give it.
 
     The matrix blurs a real target's bins into their neighbours, and mixes in a share of the
     training rows' overall histogram, so that no outcome has a probability of 0.
     """
-    places, found = np.arange(len(counts)), []
+    places, bins, found = np.arange(len(counts)), _bins_of(held.y, target), []
     for sd, share in product([1e-3] if target.classes else BLUR_SDS, PRIOR_SHARES):
         blur = np.exp(-(((places - places[:, None]) / sd) ** 2) / 2)
         blur *= np.minimum(counts / counts[:, None], 1)  # so that it does not fill the thin tails
@@ -128,11 +166,12 @@ def _smoothing(
         # Class logits get a temperature later, so they are compared at about their best one.
         for sharpness in (1.0, 1.5, 2.0) if target.classes else (1.0,):
             log_probs = torch.from_numpy(sharpness * logits).log_softmax(1)
-            found.append((-float(log_probs[np.arange(len(bins)), bins].mean()), matrix))
+            own = log_probs.numpy()[np.arange(len(bins)), bins]
+            found.append((-float(np.average(own, weights=held.weight)), {"smoothing": matrix}))
     return min(found, key=lambda pair: pair[0])
 
 
-def as_arrays(forest: Any, x: Array, bins: Array, width: int) -> Arrays:
+def as_arrays(forest: Any, x: Array, masses: Any, weights: Array) -> Arrays:
     """Lays all trees' nodes end to end, with the leaves' histograms as one sparse matrix."""
     from scipy.sparse import csr_array, vstack
 
@@ -141,8 +180,8 @@ def as_arrays(forest: Any, x: Array, bins: Array, width: int) -> Arrays:
     histograms = []
     for tree, rows in zip(trees, forest.estimators_samples_, strict=True):
         leaves = tree.apply(x[rows])
-        shares = (1 / np.bincount(leaves)[leaves]).astype(np.float32)
-        histograms.append(csr_array((shares, (leaves, bins[rows])), (tree.node_count, width)))
+        shares = 1 / np.bincount(leaves, weights[rows])[leaves]
+        histograms.append(csr_array((shares, (leaves, rows)), (tree.node_count, len(x))) @ masses)
     matrix = vstack(histograms, "csr")
     children = [np.stack([tree.children_left, tree.children_right], 1) for tree in trees]
     exact = np.concatenate([tree.threshold for tree in trees])
@@ -152,10 +191,10 @@ def as_arrays(forest: Any, x: Array, bins: Array, width: int) -> Arrays:
         "features": np.concatenate([tree.feature for tree in trees]).astype(np.int32),
         "thresholds": np.where(rounded > exact, np.nextafter(rounded, -np.inf), rounded),
         "children": np.vstack(list(map(np.add, children, roots))).astype(np.int32),
-        "shares": matrix.data,
+        "shares": matrix.data.astype(np.float32),
         "bins": matrix.indices.astype(np.int16),
         "leaf_starts": matrix.indptr.astype(np.int32),
-        "width": np.array([width]),
+        "width": np.array([masses.shape[1]]),
     }
 
 

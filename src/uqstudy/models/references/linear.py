@@ -1,13 +1,16 @@
-"""Logistic or ridge regression, on the numeric inputs and one-hot categories."""
+"""Logistic, ridge or Poisson regression, on the numeric inputs and one-hot categories."""
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from uqstudy.data.rows import Rows
 from uqstudy.distributions.target import Target
 from uqstudy.models.predictor import Costs
+from uqstudy.models.references.counts import count_params, fit_shape, flat_means, poisson_loss
 from uqstudy.models.references.reference import (
     ABSENT_LOGIT,
     Array,
@@ -35,19 +38,25 @@ class Linear(Reference):
     logarithmic: Logarithmic = False
 
     def fit(self, problem: Problem) -> tuple[Arrays, Costs]:
-        x, y = one_hot(problem.validation.x, problem.inputs), problem.validation.y
-        best, lowest, link = {}, np.inf, Link.of(problem, self.logarithmic)
-        fits = _logistic(problem) if problem.target.classes else _ridge(problem, link)
+        held, target = problem.validation, problem.target
+        x, link = one_hot(held.x, problem.inputs), Link.of(problem, self.logarithmic)
+        fitters = {"classification": _logistic, "count": _poisson}
+        fits = fitters.get(target.task, partial(_ridge, link=link))(problem)
+        best, lowest = {}, np.inf
         # NumPy and SciPy each have BLAS threads, which take turns in L-BFGS and slow each other.
         with threadpool_limits(1, "blas"):
             for weights, bias in fits:
-                loss = _loss(x @ weights + bias, y, link)
+                loss = _loss(x @ weights + bias, held, link)
                 if loss >= lowest:
                     break
                 best, lowest = {"weights": weights, "bias": bias}, loss
-        if not problem.target.classes:
-            errors = link.errors(y, (x @ best["weights"] + best["bias"])[:, 0])
-            best |= {"residuals": fit_residuals(errors)} | link.arrays
+        values = (x @ best["weights"] + best["bias"])[:, 0]
+        if target.counts:
+            best["shape"] = fit_shape(values, held, target)
+        elif not target.classes:
+            best |= {
+                "residuals": fit_residuals(link.errors(held.y, values), held.weight)
+            } | link.arrays
         flops = 2 * problem.inputs.shape[0] * len(best["bias"])
         return best, Costs(flops, best["weights"].size + best["bias"].size)
 
@@ -56,6 +65,8 @@ class Linear(Reference):
             values = one_hot(x, inputs) @ arrays["weights"] + arrays["bias"]
             if target.classes:
                 return values
+            if target.counts:
+                return count_params(values[:, 0], arrays["shape"], target)
             return mixture_params(
                 arrays["residuals"], *Link.stored(arrays, target).mean_and_unit(values[:, 0])
             )
@@ -79,7 +90,7 @@ def _logistic(problem: Problem) -> Iterator[tuple[Array, Array]]:
     model = LogisticRegression(max_iter=300, warm_start=True)
     for penalty in PENALTIES:
         with warnings.catch_warnings(action="ignore"):  # the next penalty continues the descent
-            model.set_params(C=1 / penalty).fit(x, problem.train.y)
+            model.set_params(C=1 / penalty).fit(x, problem.train.y, problem.train.weight)
         weights, bias = model.coef_.T, model.intercept_
         if len(bias) == 1:  # with two classes, scikit-learn gives only the second one's logit
             weights, bias = weights * [0, 1], bias * [0, 1]
@@ -95,13 +106,30 @@ def _ridge(problem: Problem, link: Link) -> Iterator[tuple[Array, Array]]:
     x = one_hot(problem.train.x, problem.inputs)
     y = np.log(link.multiples(problem.train.y)) if link.logarithmic else problem.train.y
     for penalty in PENALTIES:
-        model = Ridge(penalty, tol=1e-6).fit(x, y)
+        model = Ridge(penalty, tol=1e-6).fit(x, y, problem.train.weight)
         # The mean of a log is below the log of the mean, so the difference is added.
-        shortfall = np.log(np.exp(y - model.predict(x)).mean()) if link.logarithmic else 0.0
+        ratios = np.exp(y - model.predict(x)) if link.logarithmic else np.ones(len(y))
+        shortfall = np.log(np.average(ratios, weights=problem.train.weight))
         yield model.coef_[:, None], np.array([model.intercept_ + shortfall])
 
 
-def _loss(values: Array, y: Array, link: Link) -> float:
-    if y.dtype.kind == "f":
-        return float(np.square(link.mean_and_unit(values[:, 0])[0] - y).mean())
-    return float((np.logaddexp.reduce(values, 1) - values[np.arange(len(y)), y]).mean())
+def _poisson(problem: Problem) -> Iterator[tuple[Array, Array]]:
+    from sklearn.linear_model import PoissonRegressor
+
+    train, model = problem.train, PoissonRegressor(max_iter=300, tol=1e-5, warm_start=True)
+    x, flat = one_hot(train.x, problem.inputs), flat_means(train, problem.target)
+    for penalty in PENALTIES:
+        with warnings.catch_warnings(action="ignore"):  # the next penalty continues the descent
+            model.set_params(alpha=penalty / (flat @ train.weights))
+            model.fit(x, train.y / flat, flat * train.weights)
+        yield model.coef_[:, None].copy(), np.array([model.intercept_])
+
+
+def _loss(values: Array, rows: Rows, link: Link) -> float:
+    if link.target.counts:
+        return poisson_loss(values[:, 0], rows, link.target)
+    if link.target.classes:
+        losses = np.logaddexp.reduce(values, 1) - values[np.arange(len(rows)), rows.y]
+    else:
+        losses = np.square(link.mean_and_unit(values[:, 0])[0] - rows.y)
+    return float(np.average(losses, weights=rows.weight))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from uqstudy.data.rows import Rows
-from uqstudy.distributions.outputs.categorical import Categorical
+from uqstudy.distributions.outputs import output_for
 from uqstudy.distributions.outputs.gaussian import Mixture, initial_offsets
 from uqstudy.distributions.outputs.output import MIN_SCALE, Output
 from uqstudy.distributions.target import Target
@@ -27,13 +27,16 @@ Array = NDArray[Any]
 PRIOR_ROWS = 10  # with which a level's mean target is shrunk towards the overall one
 
 
-def fit_residuals(errors: NDArray[Any]) -> NDArray[np.float64]:
+def fit_residuals(errors: NDArray[Any], row_weights: Array | None = None) -> NDArray[np.float64]:
     """Returns the weights, means and sds (3, COMPONENTS) of a mixture whose mean is 0.
 
     It gives a model of the mean a full distribution, from its validation errors.
     """
     from sklearn.mixture import GaussianMixture
 
+    if row_weights is not None:  # `GaussianMixture` takes none, so rows are drawn by them
+        levels = (np.arange(len(errors)) + 0.5) / len(errors)
+        errors = np.quantile(errors, levels, weights=row_weights, method="inverted_cdf")
     errors = errors[:: 1 + len(errors) // MAX_ROWS, None].astype(np.float64)
     floor = max((0.2 * np.abs(errors).mean()) ** 2, MIN_SCALE**2)  # no spike on tied errors
     counts = range(1, 1 + min(COMPONENTS, max(1, len(errors) // ROWS_PER_COMPONENT)))
@@ -71,7 +74,7 @@ ABSENT_LOGIT = -12.0  # of a class that no training row has
 class Problem:
     """What one repeat of a reference method learns from."""
 
-    train: Rows  # with class codes, or standardised targets
+    train: Rows  # with class codes, counts or standardised targets. Weights average about 1
     validation: Rows  # chooses its settings, as it chooses a network's epoch
     target: Target
     inputs: InputSpec
@@ -94,7 +97,7 @@ class Link(NamedTuple):
     def of(cls, problem: Problem, wanted: bool) -> "Link":
         link, y = cls(problem.target, True), np.append(problem.train.y, problem.validation.y)
         positive = (
-            not problem.target.classes
+            problem.target.task == "regression"
             and problem.target.centre > 0
             and link.multiples(y).min() > 1e-4
         )
@@ -136,7 +139,9 @@ class Reference(Options, ABC):
 
     def output(self, target: Target) -> Output:
         """Says what the values that `forward` returns mean."""
-        return Categorical() if target.classes else Mixture(components=COMPONENTS)
+        return output_for(
+            target.task, Mixture(components=COMPONENTS) if target.task == "regression" else None
+        )
 
     @abstractmethod
     def fit(self, problem: Problem) -> tuple[Arrays, Costs]:

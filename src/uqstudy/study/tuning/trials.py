@@ -14,6 +14,7 @@ import torch
 from uqstudy.calibration.fitting import MAX_OUT_OF_FOLD_ROWS, Validation
 from uqstudy.calibration.settings import Calibrator
 from uqstudy.data.prepared import Prepared
+from uqstudy.distributions.target import pack
 from uqstudy.errors import Diverged, SettingError
 from uqstudy.files.cache import Cache
 from uqstudy.files.hashes import hash_of
@@ -121,7 +122,7 @@ class Tuner:
         first, shape, pool = networks[0], shape_of(self.data), self.data.pool
         return fit_candidates(
             [(own.spec(*shape), own.training) for own in networks],
-            (torch.from_numpy(pool.x), torch.from_numpy(pool.y)),
+            (torch.from_numpy(pool.x), pack(pool)),
             self.data.plan,
             seed=first.seed,
             repeats=first.repeats,
@@ -139,10 +140,10 @@ def _fitted(fit: Fit, config: MethodConfig, executor: Executor) -> TrainedMethod
 
 def calibrated_loss(models: Sequence[Predictor], data: Prepared) -> float | None:
     """The validation loss that also chooses what ships, or None if it is not finite."""
-    task, most = task_of(data.schema.classes), MAX_OUT_OF_FOLD_ROWS // len(models)
+    task, most = task_of(data.schema), MAX_OUT_OF_FOLD_ROWS // len(models)
     folds = (data.validation_rows(repeat).sample(most) for repeat in range(len(models)))
     validation = Validation(
-        [(m.predict(rows.x), rows) for m, rows in zip(models, folds, strict=True)]
+        [(m.predict_rows(rows), rows) for m, rows in zip(models, folds, strict=True)]
     )
     if not all(own.aleatoric.isfinite().all() for own, _ in validation.parts):
         return None

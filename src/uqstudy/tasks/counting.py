@@ -1,0 +1,72 @@
+"""Predicting a count: whole-numbered intervals, probabilities as scores, and the deviance."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uqstudy.data.rows import Rows
+from uqstudy.distributions.outputs.count import InflatedNegativeBinomial
+from uqstudy.distributions.predictive import TINY
+from uqstudy.tasks.regression import RealAnswers, Regression
+from uqstudy.tasks.statistics import Values, mean
+from uqstudy.tasks.task import MixtureLoss, Scores
+
+if TYPE_CHECKING:
+    from uqstudy.calibration.settings import Evaluation
+
+
+def deviance(y: Tensor, expected: Tensor) -> Tensor:
+    """Each row's Poisson deviance: twice the log-likelihood that a mean of `y` would gain."""
+    return 2 * (y.xlogy(y / expected.clamp(min=TINY)) - y + expected)
+
+
+class CountAnswers(RealAnswers):
+    negligible = TINY  # a row without exposure has no variance at all
+
+    @property
+    def has_ties(self) -> bool:
+        return True
+
+    def _own_scores(self) -> dict[str, Tensor | None]:
+        return super()._own_scores() | {
+            "deviance": deviance(self.y, self.mean),
+            "_target": self.y,
+            "_mean": self.mean,
+            "_exposure": torch.from_numpy(self.rows.exposures),
+        }
+
+
+class Counting(Regression):
+    name, answers_type = "count", CountAnswers
+
+    def summarise(self, scores: Scores, train: Rows, settings: "Evaluation") -> dict[str, float]:
+        y, weights = scores["_target"], scores["_weight"]
+        flat = deviance(torch.from_numpy(y), torch.from_numpy(_rate(train) * scores["_exposure"]))
+        return super().summarise(scores, train, settings) | {
+            "flat_deviance": mean(flat.numpy(), weights),
+            "total_ratio": mean(scores["_mean"], weights) / (mean(y, weights) or np.nan),
+        }
+
+    def guessing_nll(self, train: Rows, rows: Rows) -> Values:
+        """Of one rate for all rows, with the training rows' overdispersion."""
+        expected = _rate(train) * train.exposures
+        excess = mean((train.y - expected) ** 2 - expected, train.weight)
+        dispersion = torch.tensor(max(0.0, excess / mean(expected**2, train.weight))).double()
+        means = torch.from_numpy(_rate(train) * rows.exposures)
+        guess = InflatedNegativeBinomial(means, dispersion, torch.zeros_like(dispersion))
+        return -guess.log_prob(torch.from_numpy(rows.y)).numpy()
+
+    def loss_terms(self, answers: RealAnswers) -> Scores:
+        return {"true": (-answers.nll).exp().numpy(), "weight": answers.rows.weights}
+
+    def mixture_loss(self, methods: Sequence[Scores]) -> MixtureLoss:
+        """The mean NLL. A count's is that of a probability, so no spike can lower it."""
+        probs = np.stack([own["true"] for own in methods], -1)
+        return lambda weights: mean(-np.log((probs @ weights).clip(TINY)), methods[0]["weight"])
+
+
+def _rate(rows: Rows) -> float:
+    return mean(rows.y, rows.weight) / mean(rows.exposures, rows.weight)

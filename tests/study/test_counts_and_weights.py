@@ -1,0 +1,233 @@
+"""Counts with an exposure, amounts that are often 0, and row weights."""
+
+import re
+import shlex
+from contextlib import chdir
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from customers import save_clean
+from scipy import stats
+from sklearn.metrics import mean_poisson_deviance, roc_auc_score
+from studies import Study
+
+import uqstudy
+from uqstudy import UQClassifier, UQRegressor, UserError
+from uqstudy.calibration.guarantees import bound
+from uqstudy.calibration.settings import Calibrator, Evaluation
+from uqstudy.cli import main
+from uqstudy.data.rows import Rows
+from uqstudy.distributions.counts import CountPredictive
+from uqstudy.distributions.outputs.categorical import Categorical
+from uqstudy.distributions.outputs.count import InflatedNegativeBinomial
+from uqstudy.distributions.predictive import ClassPredictive
+from uqstudy.distributions.target import Target, pack
+from uqstudy.networks.stack import Stack
+from uqstudy.tasks.classification import Classification
+from uqstudy.tasks.counting import Counting
+from uqstudy.tasks.statistics import mean
+from uqstudy.training.batches import BatchSource
+from uqstudy.training.objective import Objective
+from uqstudy.training.optimizers import Training
+
+GUIDE = (Path(__file__).parents[2] / "docs/counts-and-weights.md").read_text("utf-8")
+QUICK = {"folds": 2, "training": {"epochs": 20}, "tune": {"candidates": 2, "folds": 2}}
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def policies(rows, seed):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.normal(size=(rows, 2)).round(3), columns=["power", "age"])
+    frame["years"] = random.uniform(0.2, 3, rows).round(3)
+    expected = frame["years"] * np.exp(0.3 + 0.7 * frame["power"])
+    return frame.assign(claims=random.poisson(expected * random.gamma(4, 1 / 4, rows))), expected
+
+
+NEW, EXPECTED = policies(3000, 1)
+
+
+def one_member(means, dispersion=0.0, zero=0.0):
+    means = torch.tensor(means, dtype=torch.float64).view(1, -1, 1)
+    shape = (torch.full_like(means, own) for own in (dispersion, zero))
+    return CountPredictive(InflatedNegativeBinomial(means, *shape), torch.ones(1).double())
+
+
+def test_a_rate_of_two_over_half_a_year():
+    own = one_member([2.0]).exposed(torch.tensor([0.5]))
+    assert own.mean.item() == 1
+    assert own.log_prob(0).exp().item() == pytest.approx(0.368, abs=5e-4)
+
+
+@pytest.mark.parametrize("size", [0.05, 4.0, 900.0])
+def test_the_distribution_is_scipys_with_excess_zeros(size):
+    own, theirs = one_member([0.8 * size], 0.5, 0.2), stats.nbinom(2, 2 / (2 + size))
+    y, seen = np.arange(30 * size + 50), round(size)
+    masses = 0.8 * theirs.pmf(y) + 0.2 * (y == 0)
+    assert own.log_prob(seen).exp().item() == pytest.approx(masses[seen], rel=1e-6)
+    assert own.variance.item() == pytest.approx(masses @ y**2 - (masses @ y) ** 2, rel=1e-6)
+    crps = np.square(masses.cumsum() - (y >= seen)).sum()
+    assert own.crps(seen).item() == pytest.approx(crps, rel=0.01)
+    for level in (0.1, 0.5, 0.99):
+        assert own.quantile(level).item() == np.searchsorted(masses.cumsum(), level)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    root = tmp_path_factory.mktemp("policies")
+    save_clean(policies(2000, 0)[0], root / "policies.csv")
+    with chdir(root):
+        _, _, name, *flags = shlex.split(re.search(r"uqstudy init .*--exposure.*", GUIDE)[0])
+        study = Study(root / name, *flags)
+    methods = {"sub_ensemble": {"heads": 2}, "linear": {}, "forest": {}, "boosted_trees": {}}
+    study.set(repeats=2, data__split__folds=2, training__epochs=20, methods=methods)
+    study.set(export__method="blend", export__refit=False)
+    trainings = (f"train {key}" for key in ("base", *methods))
+    study.stages("check", "prepare", "tune", *trainings, "evaluate", "plot", "export")
+    return study
+
+
+def test_every_model_beats_a_flat_rate_and_the_deviance_is_scikit_learns(study):
+    rows = pd.read_parquet(study.folder / "reports/predictions.parquet").query("split == 'test'")
+    for key, own in rows.groupby("method", observed=True):
+        found = study.json("reports/metrics.json")[key]
+        assert found["deviance"] == pytest.approx(mean_poisson_deviance(own["target"], own["mean"]))
+        assert found["deviance"] < 0.7 * found["flat_deviance"]
+    assert "flat rate" in study.text("reports/report.md")
+
+
+def test_an_export_of_counts(study):
+    export = uqstudy.load_export(study.folder / "export")
+    own = export.predict(NEW.drop(columns="claims"), quantiles=[0.99], exceeds=[0])
+    assert (own[["lower", "median", "upper", "q_0.99"]] % 1 == 0).all(axis=None)
+    assert 0.9 <= NEW["claims"].between(own["lower"], own["upper"]).mean() < 0.985
+    assert own["mean"].sum() == pytest.approx(EXPECTED.sum(), rel=0.08)
+    assert own["p_above_0"].mean() == pytest.approx((NEW["claims"] > 0).mean(), abs=0.03)
+    served = mlflow.pyfunc.load_model(str(study.folder / "export"))
+    doubled = served.predict(NEW.assign(years=2 * NEW["years"]))
+    np.testing.assert_allclose(doubled["mean"], 2 * own["mean"], rtol=1e-6)
+    nothing = export.predict(NEW[:1].assign(years=0)).iloc[0]
+    assert nothing[["mean", "upper"]].tolist() == [0, 0]
+    with pytest.raises(UserError, match="years"):
+        export.predict(NEW.drop(columns="years"))
+
+
+def test_an_export_of_counts_is_monitored_and_recalibrated(study, tmp_path, capsys):
+    export, file = str(study.folder / "export"), str(save_clean(NEW, tmp_path / "new.csv"))
+    main(["monitor", export, file, "-o", str(tmp_path / "check")])
+    assert "All is well" in capsys.readouterr().out
+    main(["recalibrate", export, file, "-o", str(tmp_path / "new")])
+    later = policies(2000, 2)[0]
+    own = uqstudy.load_export(tmp_path / "new").predict(later)
+    assert 0.9 <= later["claims"].between(own["lower"], own["upper"]).mean() < 0.985
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "message"),
+    [
+        ("claims", -1, "is not a count"),
+        ("claims", 1.5, "is not a count"),
+        ("years", 0, "cannot be counted where 'years' is 0"),
+        ("years", -2, "is not an exposure"),
+        ("share", -1, "is not a weight"),
+    ],
+)
+def test_a_bad_cell_is_named(tmp_path, column, cell, message):
+    frame = policies(200, 0)[0].assign(share=1, claims=lambda own: own["claims"] + 1).astype(object)
+    frame.loc[7, column] = cell
+    flags = ["--target", "claims", "--exposure", "years", "--weight", "share"]
+    with pytest.raises(SystemExit, match=rf"[Rr]ow 9\b.*{message}"):
+        Study(tmp_path / "s", "--data", save_clean(frame, tmp_path / "t.csv"), *flags)
+
+
+@pytest.mark.parametrize(
+    ("target", "task", "said"),
+    [
+        (lambda random, x: random.poisson(np.exp(2 + 0.7 * x)), "count", "--task regression"),
+        (lambda random, x: random.poisson(np.exp(x / 4)), "classification", "--task count"),
+        (lambda random, x: np.exp(2 + 0.7 * x).round(), "regression", ""),
+        (lambda random, x: random.normal(40 + 5 * x, 8).round(), "regression", ""),
+    ],
+)
+def test_init_tells_a_count_from_other_whole_numbers(tmp_path, capsys, target, task, said):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(900, 2)).round(3), columns=["a", "b"])
+    file = save_clean(frame.assign(y=target(random, frame["a"])), tmp_path / "t.csv")
+    study = Study(tmp_path / "s", "--data", file, "--target", "y", "--column", "a=number")
+    assert f"task: {task} " in study.text("params.yaml")
+    assert said in capsys.readouterr().out
+
+
+def test_an_amount_that_is_often_zero_gets_a_chance_of_that():
+    random = np.random.default_rng(0)
+    x = pd.DataFrame(random.normal(size=(6000, 2)), columns=["cloud", "wind"])
+    wet = 1 / (1 + np.exp(0.5 - 1.5 * x["cloud"]))
+    rain = (random.random(6000) < wet) * random.gamma(2, 3, 6000)
+    export = UQRegressor("base", **QUICK).fit(x[:3000], rain[:3000]).export_
+    own, rain = export.predict(x[3000:], exceeds=[0]), rain[3000:]
+    assert (own["p_above_0"] - wet[3000:]).abs().mean() < 0.06
+    assert ((own["median"] == 0) == (own["p_above_0"] <= 0.5)).all()
+    assert rain.between(own["lower"], own["upper"]).mean() >= 0.89
+
+
+def weighted_and_repeated(y):
+    """The same rows, once with weights and once with as many copies."""
+    weight = np.arange(len(y)) % 3 + 1.0
+    copies = np.repeat(np.arange(len(y)), weight.astype(int))
+    x = np.random.default_rng(0).normal(size=(len(y), 2)).astype(np.float32)
+    return Rows.of(x, y, weight=weight), Rows.of(x, y).take(copies)
+
+
+def test_a_weight_of_two_is_the_row_twice_in_the_loss():
+    stack, losses = Stack.of([torch.nn.Sequential(torch.nn.Linear(2, 2))]), []
+    for rows in weighted_and_repeated(np.arange(30) % 2):
+        y = Target(classes=2).packed(pack(rows))
+        source = BatchSource(torch.from_numpy(rows.x)[None], y[None])
+        objective = Objective(Categorical(), source, source, Training())
+        losses.append(objective.loss(stack, *next(source.in_order(1))).item())
+    assert losses[0] == pytest.approx(losses[1], rel=1e-5)
+
+
+@pytest.mark.parametrize("task", [Classification(["a", "b"]), Counting()])
+def test_a_weight_of_two_is_the_row_twice_in_the_metrics(task):
+    found = []
+    for rows in weighted_and_repeated(
+        (np.arange(90) % 5 < 2).astype(int if task.classes else float)
+    ):
+        own = one_member(np.exp(rows.x[:, 0]), 0.3)
+        if task.classes:
+            own = ClassPredictive(torch.from_numpy(rows.x)[None].double(), torch.ones(1).double())
+        scores = task.answers(Calibrator(coverage=0.9), own, rows).scores()
+        means = {name: mean(own, rows.weight) for name, own in scores.items() if own.ndim == 1}
+        named = {name: own for name, own in means.items() if name[0] != "_"}
+        found.append(named | task.summarise(scores, rows, Evaluation()))
+    assert found[0] == pytest.approx(found[1], rel=1e-6)
+    if task.classes:
+        expected = roc_auc_score(rows.y, rows.x[:, 1] - rows.x[:, 0])
+        assert found[0]["roc_auc"] == pytest.approx(expected)
+
+
+def test_a_weighted_bound_covers_the_weighted_population():
+    """Scores are uniform and weigh as much as they are large, so a bound b covers b squared."""
+    random = np.random.default_rng(0)
+    bounds = np.array([bound(own, 0.9, None, own) for own in random.random((400, 300))])
+    assert 0.9 <= np.square(bounds).mean() < 0.915
+
+
+@pytest.mark.parametrize("method", ["base", "laplace", "linear", "forest", "boosted_trees"])
+def test_weights_move_what_a_model_learns(method):
+    """Half of the rows are of each class, and one class weighs four times as much."""
+    y = np.arange(1200) % 2
+    x = pd.DataFrame({"noise": np.random.default_rng(0).normal(size=1200), "share": 1 + 3 * y})
+    model = UQClassifier(method, weight="share", **QUICK).fit(x, y)
+    assert model.predict_proba(x[["noise"]])[:, 1].mean() == pytest.approx(0.8, abs=0.04)
+
+
+def test_the_guides_estimator(study):
+    names = {}
+    with chdir(study.folder.parent):
+        exec(re.search(r"```python\n(.*?)```", GUIDE, re.DOTALL)[1], names)
+    assert names["model"].predict(NEW).sum() == pytest.approx(EXPECTED.sum(), rel=0.08)
