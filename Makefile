@@ -17,6 +17,8 @@ test: $(READY)
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports" --no-cache
 	"$(BIN)/pytest" -n 2 --dist loadfile
+	@(command -v chromium || command -v chromium-browser || command -v google-chrome) > /dev/null \
+		|| echo "The browser tests were skipped: install chromium to run them."
 
 ui: $(READY)
 	@echo "Runs: http://127.0.0.1:$(PORT)/#/experiments/1/runs?workflowType=machine_learning"

@@ -19,6 +19,7 @@ from uqstudy.errors import UserError
 T = TypeVar("T")
 # Names with a fixed meaning, which no method may take as its key in `params.yaml`.
 BASE = "base"  # the network that every method is compared with
+EXPORTED = "export"  # in the results, beside the methods, so no method may have this key
 AUTO = "auto"
 BLEND = "blend"  # reserved only in a study that enables the blend
 

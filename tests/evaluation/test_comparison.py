@@ -15,9 +15,9 @@ from uqstudy.evaluation.results import Candidate
 from uqstudy.evaluation.selection import select
 from uqstudy.evaluation.shipment import Shipment, ship
 from uqstudy.evaluation.warnings import all_warnings
-from uqstudy.report.document import Heading
+from uqstudy.report.document import Folded
+from uqstudy.report.first_screen import quality
 from uqstudy.report.outline import outline
-from uqstudy.report.prose import best_method
 from uqstudy.tasks.task import collected
 
 SYNTHETIC = {"data": {"source": "synthetic", "rows": 1500}, "network": {"hidden": [16, 16]}}
@@ -127,7 +127,7 @@ def test_on_digits_every_method_is_accurate_and_the_shipped_one_most():
     means = {key: method.means for key, method in results.methods.items()}
     assert min(own["accuracy"] for own in means.values()) > 0.93
     assert results.shipped.means["accuracy"] >= 0.975
-    assert "Always guessing" in best_method(results)
+    assert "for always guessing" in quality(results)
     assert means["full_ensemble"]["nll"] < means["base"]["nll"]
     assert means["full_ensemble"]["ood_auroc"] > 0.75
     assert "epistemic" not in means["base"]
@@ -187,5 +187,5 @@ def test_each_set_of_unfamiliar_rows_has_its_own_auroc(tmp_path):
     results = results_of(data=data, repeats=1, training={"epochs": 2})
     found = {n: results.shipped.means[f"novel{n}_auroc_distance"] for n in ("_far", "_alike", "")}
     assert found["_far"] == 1 and 0.35 < found["_alike"] == found[""] < 0.65
-    titles = [own.text for own in outline(results, {}, False) if isinstance(own, Heading)]
-    assert {"Novel rows: far", "Novel rows: alike"} <= set(titles)
+    titles = [own.title for own in outline(results, {}, False) if isinstance(own, Folded)]
+    assert {"AUROC for novel rows (far)", "AUROC for novel rows (alike)"} <= set(titles)

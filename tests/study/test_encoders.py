@@ -6,9 +6,9 @@ from contextlib import chdir
 import numpy as np
 import pandas as pd
 import pytest
-import transformers
 from PIL import Image
 from studies import Study
+from tiny_encoders import reviews, save_encoders
 
 import uqstudy
 from uqstudy import UserError
@@ -20,41 +20,14 @@ from uqstudy.data.settings import DataSettings
 from uqstudy.files import hashes
 from uqstudy.runtime.quiet_mlflow import mlflow
 from uqstudy.study.stored import planned_data
-from uqstudy.training.context import seeded
 
-TINY = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-GOOD, BAD, FILLER = ["good", "fine"], ["bad", "poor"], ["the", "a", "was", "it", "very", "so"]
 SMALL = {"repeats": 2, "network__hidden": [32, 32], "training__epochs": 25, "training__lr": 0.01}
 SCORING = ("evaluate", "plot", "export")
 
 
 @pytest.fixture(scope="module")
 def encoders(tmp_path_factory):
-    root = tmp_path_factory.mktemp("encoders")
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *GOOD, *BAD, *FILLER]
-    with seeded(0):
-        config = transformers.BertConfig(vocab_size=len(words), intermediate_size=32, **TINY)
-        transformers.BertModel(config).save_pretrained(root / "text")
-        config = transformers.Dinov2Config(image_size=28, **TINY)
-        transformers.Dinov2Model(config).save_pretrained(root / "images")
-    vocabulary = {word: code for code, word in enumerate(words)}
-    transformers.BertTokenizer(vocabulary, model_max_length=16).save_pretrained(root / "text")
-    size = {"size": {"shortest_edge": 28}, "crop_size": 28}
-    transformers.BitImageProcessorPil(**size).save_pretrained(root / "images")
-    return root
-
-
-def reviews(rows=600, seed=0):
-    """The class is yes if the text is good or the price is low, but not both."""
-    random = np.random.default_rng(seed)
-    good, price = random.random(rows) < 0.5, random.uniform(0, 10, rows).round(2)
-    texts = [
-        " ".join([*random.choice(FILLER, 5), *random.choice(GOOD if own else BAD, 2)])
-        for own in good
-    ]
-    return pd.DataFrame(
-        {"review": texts, "price": price, "y": np.where(good ^ (price < 5), "yes", "no")}
-    )
+    return save_encoders(tmp_path_factory.mktemp("encoders"))
 
 
 def add_photos(root, count, seed):
@@ -89,7 +62,7 @@ def test_text_beside_a_number_beats_either_alone_and_ships_with_its_encoder(enco
     study.stages("plot", "export")
     report = study.text("reports/report.html")
     assert "1 texts in &#x27;review&#x27; are too long" in report
-    assert "Test texts: least certain" in report
+    assert "Least certain test texts" in report
     assert "All methods share the frozen encoder" in report
 
     export = shutil.move(study.folder / "export", tmp_path / "export")

@@ -54,7 +54,7 @@ def test_each_method_is_a_run(study):
         {run.info.run_name: run for run in study.runs()},
         study.json("reports/metrics.json"),
     )
-    assert set(runs) == set(metrics) == {"base", "sub_ensemble", "wide"}
+    assert set(runs) == set(metrics) - {"export"} == {"base", "sub_ensemble", "wide"}
     run, client = runs["sub_ensemble"], study.client()
     assert metrics["sub_ensemble"].items() <= run.data.metrics.items()
     assert run.data.params["method.heads"] == "3"
@@ -67,7 +67,8 @@ def test_each_method_is_a_run(study):
     chosen = pd.read_csv(study.folder / "reports/tuning.csv").query("chosen").iloc[0]
     assert float(run.data.params["training.lr"]) == chosen["training.lr"]
     assert runs["base"].data.metrics["tuning_seconds"] > 0
-    assert len(client.list_artifacts(run.info.run_id, "reports/figures")) == 10
+    assert len(client.list_artifacts(run.info.run_id, "reports/figures")) == 11
+    assert not {"data.image_size", "data.rows", "training.flip"} & set(run.data.params)
 
 
 def test_a_second_repro_does_nothing(study):

@@ -32,7 +32,7 @@ def test_class_and_column_names_stay_text(tmp_path):
     study.stages(*STAGES)
     page, markdown = study.text("reports/report.html"), study.text("reports/report.md")
     assert "<td>&lt;b&gt;x&lt;/b&gt;</td>" in page
-    assert not re.search(r"<i>|<u>|<script|(src|href)=\"(?!data:)", page)
+    assert not re.search(r"<i>|<u>|<script|(src|href)=\"(?!data:|#)", page)
     assert r"| \*a\*\|\[b\](c) |" in markdown
     assert r"| \$\\1\$ |" in markdown
     assert "did not clearly beat a guess" in markdown
@@ -103,8 +103,7 @@ def test_compare_ranks_by_each_metrics_direction_and_rounding_splits_no_tie(tmp_
     assert ranks.loc[higher + lower].to_numpy().tolist() == [[2, 1]] * 7
     assert ranks.loc["accuracy"].tolist() == [1.5, 1.5]
     assert ranks.loc["coverage"].isna().all()
-    latex = (tmp_path / "out/compare.tex").read_text()
-    assert (latex.count(r"best & \textbf"), latex.count(r"base & \textbf")) == (8, 1)
+    assert "textbf" not in (tmp_path / "out/compare.tex").read_text()  # no paired test is known
 
 
 def test_a_breakdown_counts_every_row_where_its_ranges_would_print_alike(tmp_path):
@@ -143,4 +142,4 @@ def test_a_method_that_trains_nothing_costs_nothing_to_train(tmp_path):
     network = {"kind": "custom", "factory": "mine.py:build", "weights": "w.safetensors"}
     study.set(repeats=1, network=network, methods={"a_b": {"kind": "mc_dropout"}})
     study.stages(*STAGES)
-    assert [own["train_flops"] for own in study.json("reports/metrics.json").values()] == [0, 0]
+    assert [own["train_flops"] for own in study.json("reports/metrics.json").values()] == [0, 0, 0]

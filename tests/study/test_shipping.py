@@ -21,6 +21,12 @@ from uqstudy.runtime.quiet_mlflow import mlflow
 NEW = customers(300, seed=1)
 TEXT = dict.fromkeys(["customer_id", "prediction"], str)
 assert NEW["income"][:20].isna().any()
+BY_RUN = """
+runs = mlflow.search_runs(experiment_names=["uqstudy"])
+run_id = next(run for run in runs.run_id if mlflow.MlflowClient().list_artifacts(run, "export"))
+mlflow.register_model(f"runs:/{run_id}/export", "mine")
+mine = mlflow.pyfunc.load_model("models:/mine/1").predict(rows)
+"""
 
 
 def exported(root, target):
@@ -102,11 +108,12 @@ def test_the_docs_example_loads_and_registers_the_export(churn):
     churn.run("python", "pipeline/track.py")
     save_clean(NEW[:5], churn.folder / "new.csv")
     page = Path(__file__).parents[2].joinpath("docs/shipping.md").read_text("utf-8")
-    script = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
-    script += "print([own['p_yes'].tolist() for own in (scored, through_mlflow, registered)])"
+    script = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace("churn@", "study@")
+    script += BY_RUN
+    script += "print([own['p_yes'].tolist() for own in (scored, through_mlflow, registered, mine)])"
     answers = json.loads(churn.run("python", "-c", script).splitlines()[-1])
     expected = uqstudy.load_export(churn.export).predict(NEW[:5])["p_yes"].tolist()
-    assert answers == [pytest.approx(expected)] * 3
+    assert answers == [pytest.approx(expected)] * 4
 
 
 def test_served_over_http(churn, tmp_path):

@@ -1,14 +1,18 @@
 """The MLflow store belongs to the user too."""
 
 import shutil
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from threading import Thread
 
 import pytest
-from studies import Study
+from customers import customers, save_clean
+from studies import Study, mlflow_server
 
+import uqstudy
 from uqstudy.files.hashes import file_hash
+from uqstudy.runtime.quiet_mlflow import mlflow
 
 SCORING = ("check", "evaluate", "plot", "export")
 REGISTER = """
@@ -60,10 +64,64 @@ def test_a_registered_version_outlives_a_new_export_and_a_move(study):
     study.folder = Path(shutil.move(study.folder, study.folder.with_name("moved")))
     track(study)
     assert registered_answer(study) == study.registered
+    study.run("python", "-c", ANSWER.replace("gap@prod", "study@current"))
     track(study, MLFLOW_EXPERIMENT_NAME="mine")
     client = study.client()
     now = client.get_experiment_by_name("mine").artifact_location
     assert (now, client.search_runs([mine.experiment_id])[-1].info.artifact_uri) == paths
+
+
+@pytest.mark.parametrize("served", [False, True])
+def test_one_model_is_current_after_a_change_and_its_undoing(tmp_path, served):
+    frame = customers().assign(
+        churned=lambda own: own["churned"].map({"yes": ">50K", "no": "<=50K"})
+    )
+    table = save_clean(frame, tmp_path / "t.csv")
+    study = Study(tmp_path / "it's: 100%", "--data", table, "--target", "churned")
+    study.set(repeats=2, data__split__folds=2, training__epochs=3, methods={"linear": {}})
+    study.set(blend__enabled=False, export__refit=False, evaluation__costs={">50K": {"<=50K": 5}})
+    study.stages("check", "prepare", "tune", "train base", "train linear")
+    server = mlflow_server(tmp_path, "server", "--workers", "1")
+    with (
+        server
+        if served
+        else nullcontext(f"sqlite:///{study.folder}/mlflow.db".replace("%", "%25")) as address
+    ):
+        client, environment = (
+            mlflow.MlflowClient(address),
+            {"MLFLOW_TRACKING_URI": address if served else ""},
+        )
+        shipped = []
+        for tolerance in (0.0, 0.99, 0.0):  # under which the best ships, and then the cheapest
+            study.set(
+                evaluation__tolerance=tolerance, export__method="auto" if tolerance else "base"
+            )
+            study.stages(*SCORING)
+            output = track(study, **environment)
+            assert "Model: models:/it-s- 100-@current" in output
+            assert (
+                f"Runs: {address if served else 'http://127.0.0.1:5000'}/#/experiments/1/runs?"
+                in output
+            )
+            version = client.get_model_version_by_alias("it-s- 100-", "current")
+            assert version.tags["uqstudy.export"] == file_hash(study.folder / "export/data")
+            runs = client.search_runs(["1"])
+            (recommended,) = (run for run in runs if run.data.tags["recommended"] == "true")
+            assert recommended.info.run_name == study.json("reports/decision.json")["method"]
+            shipped.append(
+                (int(version.version), len(runs), len(client.search_logged_models(["1"])))
+            )
+        assert shipped == [(1, 2, 1), (2, 2, 2), (1, 2, 2)]
+        run, own = client.get_run(version.run_id), study.json("reports/metrics.json")
+        assert run.data.metrics["export/nll_calibrated"] == own["export"]["nll_calibrated"]
+        assert ">50K" in run.data.params["evaluation.costs"]
+        assert "income, größe, joined, city" in version.description
+        rows = frame[:3].astype(str).to_dict("list")
+        model = "mlflow.pyfunc.load_model('models:/it-s- 100-@current')"
+        script = f"import mlflow; print({model}.predict({rows})['p_>50K'][0])"
+        loaded = study.run("python", "-c", script, **environment)
+    expected = uqstudy.load_export(study.folder / "export").predict(rows)["p_>50K"][0]
+    assert float(loaded.splitlines()[-1]) == pytest.approx(expected)
 
 
 def test_a_folder_whose_name_looks_like_an_escape(study, tmp_path):
@@ -99,6 +157,7 @@ def test_removing_the_only_method_leaves_the_base_and_a_temporary_report_is_expl
     changes = ("-S", "~methods.full_ensemble", "-S", "repeats=1", "-S", "training.epochs=2")
     output = study.run("dvc", "exp", "run", "--temp", "-n", "alone", *changes)
     assert "train@" not in output
+    assert not study.client().search_registered_models()  # the study itself ships nothing yet
     assert f"Report: {study.folder}/reports/report.html, after `dvc exp apply alone`" in output
     study.run("dvc", "exp", "apply", "alone")
     assert (study.folder / "reports/report.html").is_file()

@@ -27,7 +27,7 @@ from uqstudy.data.tables.weights import without_weightless
 from uqstudy.errors import SettingError, UserError
 from uqstudy.evaluation.comparison import compare
 from uqstudy.evaluation.shipment import Shipment, ship
-from uqstudy.evaluation.warnings import too_slow
+from uqstudy.evaluation.warnings import method_warnings, too_slow
 from uqstudy.methods import METHODS
 from uqstudy.models.references import REFERENCES
 from uqstudy.options import AUTO, BASE, BLEND, parse, suggest
@@ -269,7 +269,7 @@ def _study_in_memory(settings: Settings, source: LabelledTable) -> tuple[Export,
         trained, data, evaluation, seed=settings.seed, blend=wanted == BLEND, export=wanted
     )
     export = ship(Shipment.of(results), trained, data)
-    return export, [*notes, *export.warnings, *too_slow(results)]
+    return export, [*notes, *export.warnings, *too_slow(results), *method_warnings(results)]
 
 
 def _unused_columns(source: LabelledTable) -> list[str]:

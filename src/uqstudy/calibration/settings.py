@@ -61,6 +61,10 @@ class OwnMetric(Options):
     better: Literal["higher", "lower"]
 
 
+# These keys of `Evaluation` change no method's results.
+FOR_THE_EXPORT = {"tolerance", "max_latency_ms", "report_by", "quantiles", "exceeds"}
+
+
 class Evaluation(Questions):
     coverage: float = Field(0.9, gt=0, lt=1, description="of intervals and prediction sets")
     coverage_by: Name | None = Field(None, description="class or a column: a guarantee within each")

@@ -148,7 +148,8 @@ class DataSettings(ParseOptions):
     def unused_keys(self) -> set[str]:
         """The keys that do not apply to this source."""
         used = KEYS_OF_SOURCE.get(self.source, {"rows"} if self._generated() else set())
-        return {"rows"}.union(*KEYS_OF_SOURCE.values()) - used
+        unused = {"rows"}.union(*KEYS_OF_SOURCE.values()) - used
+        return unused | {"image_size", "channels"} if self.encoder else unused
 
     @property
     def text_columns(self) -> list[str]:

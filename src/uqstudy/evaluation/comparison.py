@@ -9,7 +9,7 @@ import torch
 
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.data.prepared import Prepared
-from uqstudy.evaluation.details import by_values, describe_decisions, gallery, over_time
+from uqstudy.evaluation.details import by_values, describe_decisions, gallery, over_time, share_of
 from uqstudy.evaluation.method import EvaluatedMethod, MethodEvaluator
 from uqstudy.evaluation.probes import training_points
 from uqstudy.evaluation.ranking import Differences
@@ -23,6 +23,7 @@ from uqstudy.options import AUTO, BLEND
 from uqstudy.runtime.hardware import CPU
 from uqstudy.runtime.progress import Progress
 from uqstudy.tasks.classification import Classification
+from uqstudy.tasks.metrics import CALIBRATED
 from uqstudy.tasks.registry import task_of
 from uqstudy.tasks.task import Task
 
@@ -129,6 +130,7 @@ def _with_shipped(
     details = {
         "shipped": own.model_copy(update={"repeats": [metrics]}),
         "breakdowns": {name: by_values(name, scores, data) for name in settings.named_columns},
+        "coverage": share_of(scores["coverage" + CALIBRATED], data.scored),
         "timeline": over_time(scores, data) if data.summary.time else None,
     }
     if isinstance(task, Classification):
@@ -153,6 +155,7 @@ def _described(data: Prepared, shifts: list[str], task: Task) -> DataSummary:
         commonest_class=classes[np.bincount(data.train.y, data.train.weight).argmax()]
         if classes
         else None,
+        guessing_quality=task.guessing_quality(data.train, data.scored),
         test_rows_by_class=counts,
         digest=data.digest,
         points=training_points(data),

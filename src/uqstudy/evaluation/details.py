@@ -93,8 +93,8 @@ def _slices(slices: Labelled, scores: Scores, data: Prepared) -> list[Slice]:
         Slice(
             label=label,
             rows=int(rows.sum()),
-            coverage=_share_of(covered[rows], data.scored.take(rows)),
-            error=(_share_of if data.schema.classes else _mean_of)(
+            coverage=share_of(covered[rows], data.scored.take(rows)),
+            error=(share_of if data.schema.classes else _mean_of)(
                 errors[rows], data.scored.take(rows)
             ),
         )
@@ -103,7 +103,7 @@ def _slices(slices: Labelled, scores: Scores, data: Prepared) -> list[Slice]:
     ]
 
 
-def _share_of(hits: Values, rows: Rows) -> Estimate:
+def share_of(hits: Values, rows: Rows) -> Estimate:
     worth = max(1, round(effective_rows(hits, rows.group, rows.weight)))
     return share_estimate(mean(hits, rows.weight) * worth, worth)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from uqstudy.calibration.settings import FOR_THE_EXPORT
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.rows import Rows
 from uqstudy.evaluation.costs import PredictionTimer, fixed_costs, predict_cost
@@ -34,8 +35,6 @@ from uqstudy.tasks.statistics import (
 )
 from uqstudy.tasks.task import Answers, Scores, Task, collected, joined
 
-# They change no method's results.
-FOR_THE_EXPORT = {"tolerance", "max_latency_ms", "report_by", "quantiles", "exceeds"}
 USEFUL_AUROC = 0.6  # of a disagreement that, however small, still detects shifted rows
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 

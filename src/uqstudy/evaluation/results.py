@@ -8,7 +8,7 @@ import numpy as np
 from uqstudy.calibration.settings import Calibrator, Evaluation
 from uqstudy.data.encoders.encoder import Encoder
 from uqstudy.data.prepared import Summary
-from uqstudy.options import BASE, Options, TaskName
+from uqstudy.options import BASE, EXPORTED, Options, TaskName
 from uqstudy.tasks.metrics import TERMS, Terms, metric_named
 from uqstudy.tasks.statistics import Estimate
 from uqstudy.training.history import LossCurve, Trial
@@ -169,6 +169,7 @@ class DataSummary(Summary):
     inputs: list[str]
     rows: dict[str, int]
     commonest_class: str | None  # of the training rows
+    guessing_quality: float  # see `Task.guessing_quality`
     test_rows_by_class: dict[str, int]
     image_shape: list[int] | None  # None with an encoder
     encoder: Encoder | None
@@ -225,9 +226,20 @@ class Results(Scoreboard):
     shipped: MethodResults | None = None
     decisions: DecisionResults | None = None
     breakdowns: dict[str, list[Slice]] = {}  # by the name of the column
+    coverage: Estimate | None = None
     timeline: Timeline | None = None
     importance: list[Importance] = []
     after_refit: Calibrator | None = None  # the export's own, where it has thresholds to report
+
+    @property
+    def with_export(self) -> dict[str, MethodResults]:
+        """The methods and, unless it is one of those rows already, the export."""
+        if (
+            self.shipped is None
+            or self.shipped.version == self.methods[self.exported or ""].version
+        ):
+            return self.methods
+        return self.methods | {EXPORTED: self.shipped}
 
     @property
     def calibrator(self) -> Calibrator | None:

@@ -11,6 +11,7 @@ from uqstudy.files.hashes import hash_of
 from uqstudy.models.blend import Blend, BlendSpec
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.options import BLEND
+from uqstudy.tasks.metrics import multiple
 from uqstudy.tasks.statistics import Values
 from uqstudy.tasks.task import MixtureLoss
 from uqstudy.training.history import History
@@ -108,9 +109,9 @@ def _given_up(winner: Candidate, other: Candidate, name: str) -> str:
     gap = other.loss / max(winner.loss, 1e-300) - 1
     return (
         f"The runner-up, {name}, has a loss {abs(gap):.1%} {'higher' if gap > 0 else 'lower'}, for "
-        f"{other.predict_cost / max(winner.predict_cost, 1):.3g}× the cost of a prediction."
+        f"{multiple(other.predict_cost / max(winner.predict_cost, 1))} the cost of a prediction."
     )
 
 
 def _shown(loss: float) -> str:
-    return f"{loss:,.0f}" if loss >= 1000 else f"{loss:.4g}"
+    return f"{loss:,.0f}" if loss >= 1000 else f"{loss:.3g}"

@@ -101,7 +101,7 @@ class Shipment(Options):
             blend=blend,
             models=results.candidates[key].models,
             settings=results.settings,
-            warnings=model_warnings(results, [key, *(part.method for part in blend)]),
+            warnings=model_warnings(results),
             calibration_warnings=coverage_warnings(results),
             test_nll=shipped.means.get("nll_calibrated") if results.data.rows["test"] else None,
             version=shipped.version,

@@ -16,18 +16,29 @@ def all_warnings(results: Results) -> list[str]:
 
 def study_warnings(results: Results) -> list[str]:
     """Returns all warnings but the calibrator's own notes, which a refit renews."""
-    shown = [key for key, own in results.methods.items() if own.network or key == results.exported]
-    return model_warnings(results, shown) + coverage_warnings(results) + too_slow(results)
+    of_export = model_warnings(results) + coverage_warnings(results) + too_slow(results)
+    return of_export + method_warnings(results)
 
 
-def model_warnings(results: Results, keys: list[str]) -> list[str]:
-    """The warnings about the data and about these methods, which hold under any calibration."""
-    methods = {key: results.methods[key] for key in keys}
-    judged = {key: own for key, own in methods.items() if own.network or key == results.exported}
+def export_warnings(results: Results) -> list[str]:
+    """The warnings that bear on whether to use what ships."""
+    of_methods = method_warnings(results)
+    return [own for own in all_warnings(results) if own not in of_methods]
+
+
+def model_warnings(results: Results) -> list[str]:
+    """The warnings about the data and the exported model, which hold under any calibration."""
+    exported = {results.exported: results.methods[results.exported]} if results.exported else {}
+    return results.data.notes + _guessing(exported) + _undetected(results)
+
+
+def method_warnings(results: Results) -> list[str]:
+    """Advice on training, and what is wrong with methods that do not ship. No export holds it."""
+    networks = results.networks
     # What a trend leaves over is often mere noise, on which any network overfits at once.
-    early = [] if results.data.time and results.data.folds else _early_overfitting(methods)
-    of_methods = _collapsed(methods) + early + _guessing(judged)
-    return results.data.notes + of_methods + _undetected(results)
+    early = [] if results.data.time and results.data.folds else _early_overfitting(networks)
+    others = {key: own for key, own in networks.items() if key != results.exported}
+    return _collapsed(networks) + early + _guessing(others)
 
 
 def coverage_warnings(results: Results) -> list[str]:
@@ -76,7 +87,7 @@ def _guessing(methods: dict[str, MethodResults]) -> list[str]:
         return []
     return [
         f"On validation rows, {listed(poor)} did not clearly beat a guess that ignores the inputs. "
-        "Check the columns, add rows, or change training.epochs or training.lr."
+        "The columns may say too little, or the rows be too few."
     ]
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -65,3 +66,9 @@ def _cell(value: Any) -> Any:
     if isinstance(value, str):
         return f"'{value}" if _FORMULA.match(value) else value
     return None if value != value else value
+
+
+def csv_bytes(columns: Mapping[str, Any]) -> bytes:
+    with TemporaryDirectory() as scratch:
+        write_csv(file := Path(scratch, "table.csv"), [columns])
+        return file.read_bytes()

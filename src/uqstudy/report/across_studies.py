@@ -2,30 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pandas as pd
-from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from uqstudy.errors import UserError, existing
-from uqstudy.files.csv_writer import write_csv
+from uqstudy.files.csv_writer import csv_bytes
 from uqstudy.files.storage import damaged
 from uqstudy.files.writing import write_together
-from uqstudy.options import BASE, suggest
+from uqstudy.options import BASE, BLEND, listed, suggest
 from uqstudy.report.document import (
     Block,
     Heading,
     Paragraph,
-    Picture,
     Table,
+    note,
     page_start,
     to_html,
     to_markdown,
 )
 from uqstudy.report.figures import style
 from uqstudy.report.folders import check_page_folder
-from uqstudy.report.tables import UNDEFINED, latex_table
+from uqstudy.report.tables import BEST, UNDEFINED, latex_table
 from uqstudy.tasks.metrics import metric_named
 from uqstudy.tasks.statistics import margin
 
@@ -49,34 +47,52 @@ def compare_studies(folders: Sequence[Path], metrics: Sequence[str], output: Pat
     metrics = _checked_metrics(studies, metrics)
     summary = pd.concat([_summarise(studies, methods, name) for name in metrics])
     tables = {name: _table(own, name) for name, own in summary.groupby("metric", sort=False)}
+    conclusion = _conclusion(summary)
     blocks: list[Block] = [
         Heading("Methods over data sets", 1),
-        Paragraph(
-            "Means on test rows, with each study's 95% intervals over reruns and test rows. Bold "
-            "marks the best mean of a data set, and those whose interval overlaps its own. Rank 1 "
-            "is the best."
+        *([Paragraph(conclusion, "lead")] if conclusion else []),
+        note(
+            "Means on test rows, with each study's 95% intervals over reruns and test rows. Rank 1 "
+            "is the best. As in a report, a blend is not ranked, and only the metrics that a study "
+            "tests have bold."
         ),
-        *(Paragraph(note, "note") for note in notes),
+        *map(note, notes),
     ]
     for name, table in tables.items():
         blocks += [Heading(metric_named(name).label), table]
-    with TemporaryDirectory() as scratch, rc_context(style.SETTINGS):
-        draft = Path(scratch)
-        if summary["rank"].notna().any():
-            _rank_figure(summary).savefig(draft / FIGURE, dpi=150)
-            caption = "A small dot for each data set, and a large one for their mean."
-            blocks.append(Picture(draft / FIGURE, "Ranks", caption))
-        texts = {
-            PAGE: to_html(blocks),
-            "compare.md": to_markdown(blocks, draft),
-            "compare.tex": "\n".join(f"% {n}\n{latex_table(own)}" for n, own in tables.items()),
-        }
-        write_csv(draft / "compare.csv", [summary.to_dict("list")])
-        files = {file.name: file.read_bytes() for file in draft.iterdir()}
+    files = {"compare.csv": csv_bytes(summary.drop(columns="best").to_dict("list"))}
+    if conclusion:
+        caption = "A small dot for each data set, and a large one for their mean."
+        blocks.append(
+            picture := style.picture(lambda: _rank_figure(summary), "Ranks", caption, FIGURE)
+        )
+        files[FIGURE] = picture.wide
+    texts = {
+        PAGE: to_html(blocks),
+        "compare.md": to_markdown(blocks),
+        "compare.tex": "\n".join(f"% {n}\n{latex_table(own)}" for n, own in tables.items()),
+    }
     write_together(output, files | {name: text.encode() for name, text in texts.items()})
     if FIGURE not in files:
         (output / FIGURE).unlink(missing_ok=True)
-    return notes
+    return [conclusion, *notes] if conclusion else notes
+
+
+def _conclusion(summary: pd.DataFrame) -> str | None:
+    """Names the winner by the first metric that is ranked."""
+    if (ranked := summary.dropna(subset="rank")).empty:
+        return None
+    own = ranked[ranked["metric"] == (metric := ranked["metric"].iloc[0])]
+    best = own[own["mean_rank"] == own["mean_rank"].min()]
+    winners, studies = list(best["method"].unique()), own["study"].nunique()
+    text = (
+        f"By {metric_named(metric).label}, the best mean rank is that of {listed(winners)}: "
+        f"{best['mean_rank'].iloc[0]:.2f} among {own['method'].nunique()} methods."
+    )
+    if not own["best"].any():
+        return text
+    clear = int((own.groupby("study")["best"].sum() == 1).sum())
+    return f"{text} Of the {studies} data sets, {clear or 'none'} had a clear winner."
 
 
 def _names(folders: Sequence[Path]) -> list[str]:
@@ -96,7 +112,7 @@ def _read(folder: Path) -> pd.DataFrame:
     repeats = _numbers(folder / RESULTS).drop(columns="repeat", errors="ignore")
     by_method = repeats.groupby(level=0, sort=False)
     if (folder / MARGINS).is_file():
-        return by_method.mean().join(_numbers(folder / MARGINS).filter(like="_ci95"))
+        return by_method.mean().join(_numbers(folder / MARGINS).filter(regex=f"(_ci95|{BEST})$"))
     over_reruns = by_method.agg(lambda own: margin(own.dropna().to_numpy()))
     return by_method.mean().join(over_reruns.astype(float).add_suffix("_ci95"))
 
@@ -132,29 +148,41 @@ def _shared_methods(studies: Studies) -> tuple[list[str], list[str]]:
 def _checked_metrics(studies: Studies, metrics: Sequence[str]) -> list[str]:
     frames = list(studies.values())
     known = [
-        n for n in frames[0] if all(n in frame for frame in frames) and not n.endswith("_ci95")
+        n
+        for n in frames[0]
+        if all(n in frame for frame in frames) and not n.endswith(("_ci95", BEST))
     ]
     wanted = [name.strip() for own in metrics for name in own.split(",")]
     for name in wanted:
         if name not in known:
             raise UserError(f"--metric: not every study has '{name}'. {suggest(name, known)}")
-    return list(dict.fromkeys(wanted)) or ["nll", "rmse" if "rmse" in known else "accuracy"]
+    tested = [name.removesuffix(BEST) for name in frames[0] if name.endswith(BEST)]
+    usual = [
+        *(own for own in tested[:1] if own in known),
+        "nll",
+        "rmse" if "rmse" in known else "accuracy",
+    ]
+    return list(dict.fromkeys(wanted or usual))
 
 
 def _summarise(studies: Studies, methods: list[str], metric: str) -> pd.DataFrame:
     """A row for each study and method. Only methods with a value in every study are ranked."""
     rows = [
-        (metric, name, key, frame.loc[key, metric], frame.loc[key].get(f"{metric}_ci95"))
+        (metric, name, key, *(frame.loc[key].get(metric + end) for end in ("", "_ci95", BEST)))
         for name, frame in studies.items()
         for key in methods
     ]
-    summary = pd.DataFrame(rows, columns=["metric", "study", "method", "mean", "ci95"])
+    summary = pd.DataFrame(rows, columns=["metric", "study", "method", "mean", "ci95", "best"])
     better = metric_named(metric).better
     ranked = summary["mean"].notna().groupby(summary["method"]).transform("all")
-    means = summary["mean"].where(ranked & (better is not None)).map(_without_noise)
+    means = (
+        summary["mean"]
+        .where(ranked & (summary["method"] != BLEND) & (better is not None))
+        .map(_without_noise)
+    )
     summary["rank"] = means.groupby(summary["study"]).rank(ascending=better == "lower")
     summary["mean_rank"] = summary.groupby("method")["rank"].transform("mean")
-    return summary.astype({"ci95": float})
+    return summary.astype({"ci95": float}).assign(best=summary["best"] == 1)
 
 
 def _table(summary: pd.DataFrame, metric: str) -> Table:
@@ -162,26 +190,22 @@ def _table(summary: pd.DataFrame, metric: str) -> Table:
     rows = [[key] for key, _ in by_method]
     bold = set()
     for column, (_, study) in enumerate(summary.groupby("study", sort=False), 1):
-        best, margins = study.sort_values("rank").index[0], study["ci95"].fillna(0)
-        means = study["mean"].map(_without_noise)
-        tied = (means - means[best]).abs() <= margins + margins[best]
         for row, own in enumerate(study.itertuples()):
             rows[row].append(_cell(metric, own.mean, own.ci95))
-            if tied[own.Index] and pd.notna(own.rank):
+            if own.best:
                 bold.add((row, column))
     header = ["Method", *summary["study"].unique()]
     if summary["rank"].notna().any():
         header.append("Mean rank")
         for cells, rank in zip(rows, by_method["mean_rank"].first(), strict=True):
             cells.append(UNDEFINED if pd.isna(rank) else f"{rank:.2f}")
-    return Table(header, rows, frozenset(bold))
+    return Table(header, rows, [metric], frozenset(bold))
 
 
 def _cell(metric: str, mean: float, ci95: float) -> str:
     if pd.isna(mean):
         return UNDEFINED
-    written = metric_named(metric).written
-    return written(mean) + ("" if pd.isna(ci95) else f" ± {written(ci95, mean)}")
+    return metric_named(metric).with_margin(mean, None if pd.isna(ci95) else ci95)
 
 
 def _without_noise(mean: float) -> float:
@@ -190,7 +214,7 @@ def _without_noise(mean: float) -> float:
 
 
 def _rank_figure(summary: pd.DataFrame) -> Figure:
-    methods = list(summary["method"].unique())
+    methods = list(summary.dropna(subset="rank")["method"].unique())
     by_metric = summary.dropna(subset="rank").groupby("metric", sort=False)
     figure, panels = style.side_by_side(len(by_metric), 1.1 + 0.3 * len(methods), sharey=True)
     for axes, (metric, own) in zip(panels, by_metric, strict=True):

@@ -1,19 +1,25 @@
 """Writes `monitor.html` and `monitor.json`."""
 
-import math
-import warnings
-from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
 from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.files.storage import versioned_bytes
 from uqstudy.files.writing import check_overwritable, starts_like, write_together
-from uqstudy.report.document import Block, Heading, Paragraph, Picture, Table, page_start, to_html
+from uqstudy.report.document import (
+    Block,
+    Folded,
+    Heading,
+    Paragraph,
+    Table,
+    note,
+    page_start,
+    to_html,
+)
 from uqstudy.report.figures import style
 from uqstudy.report.tables import UNDEFINED, with_interval
 from uqstudy.shipping.findings import (
@@ -34,7 +40,6 @@ STARTS = {
     SUMMARY: r'\{\s*"format_version": \d+,\s*"alert"',
 }
 COLUMNS_LISTED, COLUMNS_DRAWN = 50, 6
-Draw = Callable[[Figure, str, str], Picture]
 
 
 def check_findings_folder(folder: Path) -> None:
@@ -44,18 +49,7 @@ def check_findings_folder(folder: Path) -> None:
 
 def write_findings(found: MonitorFindings, folder: Path) -> None:
     """Replaces both files or, if anything fails, neither."""
-    with (
-        TemporaryDirectory() as scratch,
-        matplotlib.rc_context(style.SETTINGS),
-        warnings.catch_warnings(),
-    ):
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-
-        def draw(figure: Figure, title: str, caption: str) -> Picture:
-            figure.savefig(path := Path(scratch, f"{title}.png"), dpi=130)
-            return Picture(path, title, caption)
-
-        page = to_html([*_opening(found), *_with_labels(found, draw), *_inputs(found, draw)])
+    page = to_html([*_opening(found), *_with_labels(found), *_inputs(found)])
     write_together(folder, {PAGE: page.encode(), SUMMARY: versioned_bytes(found.model_dump())})
 
 
@@ -73,28 +67,29 @@ def _opening(found: MonitorFindings) -> list[Block]:
     else:
         expected = f"an RMSE of {METRICS['rmse'].written(found.expected_error)}"
     accepted = f" and {found.accepted_share:.1%} are accepted" if found.max_error else ""
-    more = len(found.alerts) - ALERTS_SHOWN
     summary = (
         f"The export of {found.method} scored {found.rows:,} rows. Of those, "
         f"{found.unfamiliar_share:.1%} are unfamiliar{accepted}. "
         f"It expects {expected}, which holds only if the rows are like its training rows."
     )
-    remedy = (
-        "If the data is wrong, correct it at its source. If the world has changed, "
-        "`uqstudy recalibrate` restores the coverage from labelled rows, and only a new study "
-        "restores the accuracy."
-    )
+    origin = f"Checked on {found.checked_at}: {found.export}, hash {found.export_hash[:12]}."
+    alerts: list[list[Block]] = [
+        [Paragraph(own.text, "warning"), Paragraph(own.remedy), Paragraph(own.command, "command")]
+        for own in found.checks
+        if own.alert
+    ]
+    more = list(chain(*alerts[ALERTS_SHOWN:]))
     return [
         Heading(verdict(found), 1),
-        *(Paragraph(text, "warning") for text in found.alerts[:ALERTS_SHOWN]),
-        *([Paragraph(f"{more} more checks failed. monitor.json lists them all.")] * (more > 0)),
+        note(origin),
         Paragraph(summary, "lead"),
-        *([Paragraph(remedy)] if found.alert else []),
-        *(Paragraph(text, "note") for text in found.notes),
+        *chain(*alerts[:ALERTS_SHOWN]),
+        *([Folded(more, f"{len(alerts) - ALERTS_SHOWN} more checks failed")] if more else []),
+        *map(note, found.notes),
     ]
 
 
-def _with_labels(found: MonitorFindings, draw: Draw) -> list[Block]:
+def _with_labels(found: MonitorFindings) -> list[Block]:
     if found.labelled is None:
         return []
     promise = f"The export promised {100 * found.promised_coverage:g}% coverage."
@@ -108,9 +103,8 @@ def _with_labels(found: MonitorFindings, draw: Draw) -> list[Block]:
         blocks.append(Heading("Over time" if own.kind == "day" else f"By {own.column}", 3))
         if own.kind == "day":
             caption = "Bars are 95% intervals, and the dashed line is the promise."
-            blocks.append(
-                draw(_over_time(own, found.promised_coverage), "Coverage over time", caption)
-            )
+            draw = partial(_over_time, own, found.promised_coverage)
+            blocks.append(style.picture(draw, "Coverage over time", caption))
         blocks.append(_slices_table(own.column, own.slices, found))
     return blocks
 
@@ -128,10 +122,13 @@ def _slices_table(title: str, slices: list[LabelledSlice], found: MonitorFinding
         ]
         for own in slices
     ]
-    return Table([title, "Labelled rows", "NLL", error, "Coverage", "Error when accepted"], rows)
+    header = [title, "Labelled rows", "NLL", error, "Coverage", "Error when accepted"]
+    if found.max_error is None:
+        header, rows = header[:-1], [row[:-1] for row in rows]
+    return Table(header, rows, ["nll", "coverage", *["rmse"] * (name == "rmse")])
 
 
-def _inputs(found: MonitorFindings, draw: Draw) -> list[Block]:
+def _inputs(found: MonitorFindings) -> list[Block]:
     if not found.columns:
         return []
     shown = found.columns[:COLUMNS_LISTED]
@@ -139,37 +136,40 @@ def _inputs(found: MonitorFindings, draw: Draw) -> list[Block]:
         [
             own.name,
             f"{own.size:.3f}",
-            _number(own.mean_shift, "+.2f"),
+            _number(own.mean_shift, "+z.2f"),
             *(f"{share:.1%}" for share in (own.empty, own.unseen, own.far_off)),
         ]
         for own in shown
     ]
     header = ["Column", "PSI", "Mean, in training sds", "Empty", "Rare or unseen", "Far off"]
-    note = (
+    legend = (
         f"The most changed columns first, up to {COLUMNS_LISTED}. PSI is the population stability "
-        f"index. A column alerts, in bold, if that is at least {MATERIAL_PSI} and more than chance "
+        f"index. A column alerts (⚠) if that is at least {MATERIAL_PSI} and more than chance "
         "would give. A date that is merely later does not count."
     )
-    bold = frozenset((row, 0) for row, own in enumerate(shown) if own.alert)
+    flagged = frozenset((row, 0) for row, own in enumerate(shown) if own.alert)
     blocks: list[Block] = [
         Heading("Drift in the inputs"),
-        Table(header, rows, bold),
-        Paragraph(note, "note"),
+        Table(header, rows, flagged=flagged),
+        note(legend),
     ]
     caption = "Shares of the rows that the export saw (grey) and of this file (colour)."
-    return [*blocks, draw(_histograms(found), "The most changed columns", caption)]
+    return [
+        *blocks,
+        style.picture(partial(_histograms, found), "The most changed columns", caption),
+    ]
 
 
 def _histograms(found: MonitorFindings) -> Figure:
     columns = found.columns[:COLUMNS_DRAWN]
-    lines = math.ceil(len(columns) / 3)
-    figure = Figure((style.WIDTH, 3.4 * lines), layout="constrained")
-    for place, own in enumerate(columns, 1):
-        axes, bins = figure.add_subplot(lines, 3, place), np.arange(len(own.labels))
+    height = 1 + 0.18 * max(len(own.labels) for own in columns)
+    figure, panels = style.grid(len(columns), 1 if style.is_narrow() else 3, height)
+    for axes, own in zip(panels, columns, strict=True):
+        bins = np.arange(len(own.labels))
         axes.barh(bins - 0.2, own.before, 0.4, color="#bbbbbb")
         axes.barh(bins + 0.2, own.now, 0.4, color=style.COLOURS[2 if own.alert else 1])
-        axes.set_yticks(bins, [label[:22] for label in own.labels], fontsize=8)
-        axes.set(title=own.name[:35], ylim=(len(bins) - 0.4, -0.6))
+        axes.set_yticks(bins, [label[:22] for label in own.labels])
+        axes.set(title=style.shortened(own.name, 25), ylim=(len(bins) - 0.4, -0.6))
     return figure
 
 

@@ -3,18 +3,16 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from matplotlib import rc_context
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
 from uqstudy.evaluation.results import MethodResults, Results
-from uqstudy.files.csv_writer import write_csv
+from uqstudy.files.csv_writer import csv_bytes
 from uqstudy.files.writing import write_together
 from uqstudy.options import BASE
-from uqstudy.report.document import Block, Heading, Paragraph, Picture, Table, page_start, to_html
+from uqstudy.report.document import Block, Heading, Paragraph, Table, note, page_start, to_html
 from uqstudy.report.figures import style
 from uqstudy.report.folders import check_page_folder
 from uqstudy.report.tables import estimate
@@ -54,37 +52,29 @@ def write_sweep(key: str, points: Sequence[SweepPoint], folder: Path) -> tuple[s
     value, method, best = min(rows, key=lambda row: row[2].means[LOSS])
     names = dict.fromkeys([LOSS, *(name for own in points for name in own.results.metric_names)])
     means = [{"value": value, "method": method} | own.means for value, method, own in rows]
-    with TemporaryDirectory() as scratch, rc_context(style.SETTINGS):
-        draft = Path(scratch)
-        _figure(key, points).savefig(draft / FIGURE, dpi=130)
-        blocks: list[Block] = [
-            Heading(f"Sweep of {key} on {points[0].results.data.description}", 1),
-            Paragraph(
-                f"The validation loss is lowest at {value}: {estimate(best, LOSS)} for {method}. "
-                f"{_cheapest(rows, points[0].results.settings.tolerance)}",
-                "lead",
-            ),
-            Picture(
-                draft / FIGURE,
-                "Quality against the setting and its cost",
-                "Lower and further left is better.",
-            ),
-            Table(header, cells),
-            Paragraph(
-                f"Choose by the validation loss, which is {terms.loss_explained}. The next two "
-                "columns are on test rows, with 95% intervals over reruns and test rows. Where "
-                "smaller ensembles are read off the largest, their training time is their share "
-                "of its time.",
-                "note",
-            ),
-        ]
-        write_csv(
-            draft / TABLE, [{n: [own.get(n) for own in means] for n in ("value", "method", *names)}]
-        )
-        files = {SWEEP_PAGE: (page := to_html(blocks)).encode()} | {
-            n: (draft / n).read_bytes() for n in (FIGURE, TABLE)
-        }
-    write_together(folder, files)
+    title = "Quality against the setting and its cost"
+    picture = style.picture(
+        lambda: _figure(key, points), title, "Lower and further left is better."
+    )
+    blocks: list[Block] = [
+        Heading(f"Sweep of {key} on {points[0].results.data.description}", 1),
+        Paragraph(
+            f"The validation loss is lowest at {value}: {estimate(best, LOSS)} for {method}. "
+            f"{_cheapest(rows, points[0].results.settings.tolerance)}",
+            "lead",
+        ),
+        picture,
+        Table(header, cells, shown),
+        note(
+            f"Choose by the validation loss, which is {terms.loss_explained}. The next two "
+            "columns are on test rows, with 95% intervals over reruns and test rows. Where "
+            "smaller ensembles are read off the largest, their training time is their share "
+            "of its time."
+        ),
+    ]
+    columns = {name: [own.get(name) for own in means] for name in ("value", "method", *names)}
+    files = {SWEEP_PAGE: (page := to_html(blocks)).encode(), FIGURE: picture.wide}
+    write_together(folder, files | {TABLE: csv_bytes(columns)})
     return page, tabulate(cells, header, disable_numparse=True)
 
 
@@ -126,5 +116,7 @@ def _figure(key: str, points: Sequence[SweepPoint]) -> Figure:
         axes.set_xlabel(METRICS[cost].label)
         if len(swept) > 1:
             style.use_log_scale(axes.xaxis)
+    if len(swept) > 1:
+        style.keep_outliers_at_the_edge(panels, "y")
     panels[2].xaxis.set_major_formatter(lambda value, _: count(max(0, value)))
     return style.with_legend(figure, board)

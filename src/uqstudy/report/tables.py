@@ -1,18 +1,22 @@
 """The report's tables, also in the forms that go into a paper or a spreadsheet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import permutations
 from typing import Any
 
 from uqstudy.evaluation.results import DecisionResults, Difference, MethodResults, Results, Slice
 from uqstudy.options import BASE
-from uqstudy.report.document import Block, Heading, Table
+from uqstudy.report.document import BOLD_RULE, NARROW_COLUMNS, Block, Table
 from uqstudy.tasks.metrics import CALIBRATED, METRICS, detection, metric_named
 from uqstudy.tasks.statistics import Estimate
 
 UNDEFINED = "n/a"
+BEST = "_best"  # in `table.csv`: 1 for the best method in a metric, and for those tied with it
 COSTS = ["train_seconds", "train_flops", "predict_flops", "predict_cost", "parameters"]
 SPEEDS = ["latency_ms", "model_ms", "rows_per_second", "model_share"]
-CLASSES_SHOWN = 20
+CLASSES_SHOWN, MISTAKES_SHOWN = 20, 10
+Methods = Mapping[str, MethodResults]
 _LATEX = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -32,77 +36,68 @@ _LATEX = str.maketrans(
 
 
 def estimate(method: MethodResults, name: str, interval: bool = True) -> str:
-    metric, mean, margin = metric_named(name), method.mean(name), method.margins.get(name)
+    metric, mean = metric_named(name), method.mean(name)
     if mean is None:
         return UNDEFINED
-    if margin is None or not interval:
-        return metric.written(mean)
-    if metric.form == "share" and not margin <= mean <= 1 - margin:  # ± would reach outside 0 to 1
-        return f"{mean:.3f} ({max(0, mean - margin):.3f} to {min(1, mean + margin):.3f})"
-    return f"{metric.written(mean)} ± {metric.written(margin, mean)}"
+    return metric.with_margin(mean, method.margins.get(name) if interval else None)
 
 
 def gap(name: str, difference: Difference, like: float) -> str:
-    written, margin = METRICS[name].written, difference.margin
-    mean = ("+" if difference.mean >= 0 else "") + written(difference.mean, like)
-    return mean if margin is None else f"{mean} ± {written(margin, like)}"
+    text = METRICS[name].with_margin(difference.mean, difference.margin, like)
+    return text if text.startswith("-") or not text.split()[0].strip("0.") else f"+{text}"
 
 
 def with_interval(name: str, own: Estimate) -> str:
     if own.low is None or own.high is None:
         return METRICS[name].written(own.value)
-    low, high = (METRICS[name].written(end, own.value) for end in (own.low, own.high))
-    return f"{METRICS[name].written(own.value)} ({low} to {high})"
+    return METRICS[name].with_ends(own.value, own.low, own.high)
 
 
-def metric_table(results: Results, names: Sequence[str], intervals: bool = True) -> Table:
-    """In a ranked column, the best method and those tied with it are bold."""
-    keys = list(results.methods)
+def metric_table(
+    results: Results, names: Sequence[str], methods: Methods | None = None, intervals: bool = True
+) -> Table:
+    """By default the export has a row too."""
+    methods = methods or results.with_export
     rows = [
-        [
-            key,
-            *(
-                estimate(method, name, intervals and metric_named(name).form != "time")
-                for name in names
-            ),
-        ]
-        for key, method in results.methods.items()
+        [key, *(estimate(own, n, intervals and metric_named(n).form != "time") for n in names)]
+        for key, own in methods.items()
     ]
     bold = frozenset(
-        (keys.index(key), 1 + names.index(name))
+        (list(methods).index(key), 1 + names.index(name))
         for name, ranking in results.rankings.items()
         for key in (ranking.best, *ranking.tied)
         if name in names
     )
-    return Table(["Method", *map(results.label, names)], rows, bold)
+    return Table(["Method", *map(results.label, names)], rows, names, bold)
 
 
-def main_table(results: Results, intervals: bool = True) -> Table:
+def main_table(results: Results, methods: Methods | None = None, intervals: bool = True) -> Table:
     aurocs = [detection("ood", score).name for score in ("total", "epistemic")]
     names = [*results.terms.headline, *results.own_metrics, *aurocs, "train_seconds", "latency_ms"]
-    return metric_table(results, names, intervals)
+    return metric_table(results, names, methods, intervals)
 
 
 def detection_table(results: Results, rows: str) -> Table:
     """`rows` is the kind of unfamiliar row: ood, shuffled or novel."""
-    own = results.terms.total_and_epistemic
-    names = [detection(rows, score).name for score in ("total", "epistemic", "distance")]
+    names = [detection(rows, score).name for score in ("total", "epistemic")]
     names.append(detection(rows, "shipped").calibrated.name)
-    cells = [
-        [key, *(estimate(method, name) for name in names)]
-        for key, method in results.methods.items()
-    ]
-    return Table(["Method", *own, "Distance", "Novelty, as shipped"], cells)
+    header = ["Method", *results.terms.total_and_epistemic, "Novelty"]
+    return replace(metric_table(results, names), header=header)
 
 
 def confusion_table(results: Results, decisions: DecisionResults) -> Table:
-    """With many classes, it shows those with the most mistakes."""
+    """With more than a few classes, it lists the commonest mistakes."""
     classes, counts = list(results.data.test_rows_by_class), decisions.confusion
-    by_mistakes = sorted(range(len(classes)), key=lambda c: counts[c][c] - sum(counts[c]))
-    shown = sorted(by_mistakes[:CLASSES_SHOWN])
-    rows = [[classes[true], *(f"{counts[true][c]:,}" for c in shown)] for true in shown]
-    diagonal = frozenset((place, place + 1) for place in range(len(shown)))
-    return Table(["True class", *(f"Decided {classes[c]}" for c in shown)], rows, diagonal)
+    if len(classes) < NARROW_COLUMNS:
+        rows = [[name, *map("{:,}".format, own)] for name, own in zip(classes, counts, strict=True)]
+        return Table(["True class", *(f"Decided {name}" for name in classes)], rows)
+    pairs = sorted(permutations(range(len(classes)), 2), key=lambda own: -counts[own[0]][own[1]])
+    rows = [
+        [classes[true], classes[decided], f"{counts[true][decided]:,}"]
+        for true, decided in pairs[:MISTAKES_SHOWN]
+        if counts[true][decided]
+    ]
+    return Table(["True class", "Mistaken for", "Test rows"], rows)
 
 
 def slices_table(results: Results, column: str, slices: list[Slice]) -> Table:
@@ -118,7 +113,7 @@ def slices_table(results: Results, column: str, slices: list[Slice]) -> Table:
     ]
     wanted = results.settings.coverage
     short = frozenset((r, 2) for r, own in enumerate(slices) if own.covers_less_than(wanted))
-    return Table([column, "Test rows", "Coverage", label], rows, short)
+    return Table([column, "Test rows", "Coverage", label], rows, ["coverage"], flagged=short)
 
 
 def differences_table(results: Results, name: str) -> Table:
@@ -146,30 +141,29 @@ def calibration_table(results: Results) -> Table:
                 for name in names
             ),
         ]
-        for key, method in results.methods.items()
+        for key, method in results.with_export.items()
     ]
     factor = results.terms.factor.capitalize()
-    return Table(["Method", factor, *(METRICS[name].label for name in names)], rows)
+    return Table(["Method", factor, *(METRICS[name].label for name in names)], rows, names)
 
 
-def class_table(results: Results) -> Table:
-    """The classes that lose most coverage come first."""
-    coverages = [method.class_coverage for method in results.methods.values()]
-    worst_first = sorted(coverages[0], key=lambda name: min(own[name][1] for own in coverages))
+def class_table(results: Results, method: MethodResults) -> Table:
+    """The least covered classes come first."""
+    worst_first = sorted(method.class_coverage.items(), key=lambda item: item[1][1])
     counts = results.data.test_rows_by_class
     rows = [
-        [name, f"{counts[name]:,}", *("{:.2f} → {:.2f}".format(*own[name]) for own in coverages)]
-        for name in worst_first[:CLASSES_SHOWN]
+        [name, f"{counts[name]:,}", *(f"{share:.2f}" for share in shares)]
+        for name, shares in worst_first[:CLASSES_SHOWN]
     ]
-    return Table(["Class", "Test rows", *results.methods], rows)
+    return Table(["Class", "Test rows", "Before calibration", "After"], rows)
 
 
 def selection_table(results: Results) -> Table:
-    loss, lowest = results.terms.loss, min(own.loss for own in results.candidates.values())
+    lowest = min(own.loss for own in results.candidates.values())
     rows = [
         [
-            key,
-            METRICS[loss].written(own.loss),
+            key + " (chosen)" * (key == results.selection.method),
+            METRICS["validation_loss"].written(own.loss),
             f"{own.loss / max(lowest, 1e-300) - 1:+.1%}",
             str(own.models),
             METRICS["latency_ms"].written(own.latency_ms),
@@ -177,10 +171,10 @@ def selection_table(results: Results) -> Table:
         ]
         for key, own in results.candidates.items()
     ]
-    bold = frozenset((r, 0) for r, row in enumerate(rows) if row[0] == results.selection.method)
     losses = [f"{'Out-of-fold' if results.data.folds else 'Validation'} loss", "Over the lowest"]
-    costs = ["Models averaged", METRICS["latency_ms"].label, METRICS["predict_cost"].label]
-    return Table(["Candidate", *losses, *costs], rows, bold)
+    costs = ["latency_ms", "predict_cost"]
+    header = ["Candidate", *losses, "Models averaged", *(METRICS[name].label for name in costs)]
+    return Table(header, rows, costs)
 
 
 def blend_table(results: Results) -> Table:
@@ -194,8 +188,7 @@ def text_gallery(results: Results) -> Iterator[Block]:
     for title, own in results.gallery.items():
         rows = [[row.content, row.prediction, f"{row.confidence:.2f}", row.truth] for row in own]
         if rows:
-            yield Heading(f"Test texts: {title.lower()}", 3)
-            yield Table(["Text", "Answer", "Confidence", "True class"], rows)
+            yield Table([f"{title} test texts", "Answer", "Confidence", "True class"], rows)
 
 
 def latex_table(table: Table) -> str:
@@ -207,7 +200,7 @@ def latex_table(table: Table) -> str:
     lines = [
         r"% Needs \usepackage{booktabs}. Means on test rows, with 95% intervals.",
         "% Those cover reruns and other test rows.",
-        "% Bold: the best, and methods tied with it.",
+        f"% {BOLD_RULE}",
         rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
         r"\toprule",
         line(table.header, -1),
@@ -220,7 +213,7 @@ def latex_table(table: Table) -> str:
 
 
 def summary_columns(results: Results) -> dict[str, list[Any]]:
-    """Every metric's mean, and beside it the half-width of its 95% interval."""
+    """Every metric's mean, the half-width of its 95% interval, and any mark of the best."""
     methods = results.methods.values()
     means = [method.means for method in methods]
     columns: dict[str, list[Any]] = {"method": list(results.methods)}
@@ -228,4 +221,7 @@ def summary_columns(results: Results) -> dict[str, list[Any]]:
         columns[name] = [own.get(name) for own in means]
         if any(name in method.margins for method in methods):
             columns[f"{name}_ci95"] = [method.margins.get(name) for method in methods]
+    for name in sorted(results.rankings, key=results.terms.loss.__ne__):  # the loss first
+        own = results.rankings[name]
+        columns[name + BEST] = [int(key in (own.best, *own.tied)) for key in results.methods]
     return columns

@@ -3,8 +3,8 @@
 from typing import Any
 
 from uqstudy.evaluation.results import Results
-from uqstudy.options import BASE
-from uqstudy.report.document import Block, Heading, Paragraph, Table
+from uqstudy.options import BASE, listed
+from uqstudy.report.document import Block, Folded, Heading, Paragraph, Table, note
 from uqstudy.report.tables import UNDEFINED
 from uqstudy.tasks.metrics import METRICS
 from uqstudy.training.history import best_trial
@@ -23,37 +23,33 @@ def tuning_section(results: Results) -> list[Block]:
         ]
         for key, own in searched.items()
     ]
+    trials = sum(len(own.trials) for own in searched.values())
+    seconds = sum(own.tuning_seconds for own in searched.values())
+    effort = f" That took {trials} trials and {seconds:,.0f} s, which no training time includes."
     blocks: list[Block] = [
         Heading("Tuning"),
         Paragraph(
-            "Each choice has the lowest calibrated loss on validation rows, pooled over the folds. "
-            "Every network starts from what was chosen for the base. No method's training time "
-            "includes these trials, and reports/tuning.csv lists them all."
+            f"The settings of {listed(list(searched))} were chosen by the calibrated loss on "
+            f"validation rows.{effort if trials else ''} Every network starts from the base's."
         ),
-        Table(["Method", "Chosen", "Trials", "Tuning (s)"], rows),
+        Folded([Table(["Method", "Chosen", "Trials", "Tuning (s)"], rows)], "The chosen settings"),
     ]
-    own_trials = [(k, t, own) for k, own in searched.items() if k != BASE for t in own.trials]
-    if not own_trials:
-        return blocks
     loss, flops = METRICS["validation_loss"], METRICS["predict_flops"]
     rows = [
         [
             key,
-            _written(trial.values),
+            _written(trial.values) + " (chosen)" * (trial == best_trial(own.trials)),
             "diverged" if trial.loss is None else loss.written(trial.loss),
             UNDEFINED if trial.predict_flops is None else flops.written(trial.predict_flops),
         ]
-        for key, trial, _ in own_trials
+        for key, own in searched.items()
+        for trial in (own.trials if key != BASE else ())
     ]
-    bold = {(row, 1) for row, (_, t, own) in enumerate(own_trials) if t == best_trial(own.trials)}
-    return [
-        *blocks,
-        Heading("What each method's settings buy", 3),
-        Table(["Method", "Candidate", loss.label, flops.label], rows, frozenset(bold)),
-        Paragraph(
-            "Bold marks the choice. Trials have a method's default number of members.", "note"
-        ),
+    tried: list[Block] = [
+        Table(["Method", "Candidate", loss.label, flops.label], rows),
+        note("Trials have a method's default number of members. reports/tuning.csv lists all."),
     ]
+    return [*blocks, Folded(tried, "What each method's settings buy")] if rows else blocks
 
 
 def tuning_columns(results: Results) -> dict[str, list[Any]]:

@@ -38,9 +38,11 @@ def write_versus(found: Versus, folder: Path) -> None:
     title, *lead = summary(found)
     rows = []
     for name, own in found.changes.items():
-        values = own.old, own.new, own.new - own.old, own.margin
-        old, new, change, margin = (METRICS[name].written(value, own.old) for value in values)
-        rows.append([METRICS[name].label, old, new, f"{change} ± {margin}"])
+        metric = METRICS[name]
+        change = metric.with_margin(own.new - own.old, own.margin, own.old)
+        rows.append(
+            [metric.label, metric.written(own.old), metric.written(own.new, own.old), change]
+        )
     first = zip(*(own[:ROWS_SHOWN] for own in found.changed_rows.values()), strict=True)
     changed = [
         [f"{own:.6g}" if isinstance(own, float) else str(own) for own in row] for row in first
@@ -49,7 +51,7 @@ def write_versus(found: Versus, folder: Path) -> None:
         Heading(title, 1),
         *(Paragraph(text, "lead") for text in lead),
         *(Paragraph(text, "note") for text in found.notes),
-        Table(["Metric", "Old", "New", "New minus old"], rows),
+        Table(["Metric", "Old", "New", "New minus old"], rows, list(found.changes)),
         Paragraph(
             "± is the 95% interval of the difference on the same rows. The verdict is clear if "
             f"that of the {METRICS[found.loss].label} leaves out 0.",

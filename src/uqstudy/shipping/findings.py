@@ -17,6 +17,8 @@ class Check(Options):
     p_value: float
     matters: bool  # whether the difference is large enough to act on
     alert: bool = False
+    remedy: str = ""  # for an alert: what to do, and the command that does it
+    command: str = ""
 
 
 class ColumnDrift(Options):
@@ -65,3 +67,6 @@ class MonitorFindings(Options):
     labelled: LabelledSlice | None
     breakdowns: list[Breakdown]
     checks: list[Check]
+    export: str = ""  # its folder, and the hash of its contents
+    export_hash: str = ""
+    checked_at: str = ""

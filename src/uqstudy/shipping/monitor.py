@@ -68,6 +68,6 @@ def _notes(export: Export, source: Path, labelled: int) -> list[str]:
     if schema.roles and not export.metadata.profile.histograms:
         notes.append(
             "This export has no histograms of its columns, so their drift was not checked. "
-            "Recalibrate it first: `uqstudy recalibrate` makes an export that has them."
+            "Recalibrate it first, which makes an export that has them."
         )
     return notes

@@ -121,7 +121,6 @@ def _scored(export: Export, source: Path, given: ParseOptions, notes: dict[str, 
     for chunk in reader.read(source):
         for answers in export.answers(chunk.take(chunk.labelled)):
             rows, scores = answers.rows, answers.scores()
-            scores |= {} if task.classes else {"absolute_error": scores["_error"]}
             parts.append(
                 {name: scores[name] for name in (*COMPARED, "_weight") if name in scores}
                 | {f"cell {name}": cells for name, cells in rows.cells.items()}

@@ -119,8 +119,6 @@ def commented(options: Options, indent: int = 0) -> CommentedMap:
     block, fields = CommentedMap(), type(options).model_fields
     searched = options.searched if isinstance(options, Searchable) else {}
     unused = options.unused_keys() if isinstance(options, DataSettings | Split) else set()
-    if isinstance(options, DataSettings) and options.encoder:
-        unused |= {"image_size", "channels"}
     for key in sorted((key for key in fields if key not in unused), key=_sort_key):
         value = searched.get(key, getattr(options, key))
         if isinstance(options, Overrides) and key in ("output", "training") and not value:

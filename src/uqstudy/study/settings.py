@@ -22,6 +22,7 @@ from uqstudy.options import (
     AUTO,
     BASE,
     BLEND,
+    EXPORTED,
     KEY_PATTERN,
     Options,
     by_kind,
@@ -104,7 +105,7 @@ class Settings(Options):
     def _name_the_kinds(cls, blocks: Any) -> Any:
         if not isinstance(blocks, dict):
             return {} if blocks is None else blocks
-        taken = {BASE, AUTO}  # compared without case, as some file systems do
+        taken = {BASE, AUTO, EXPORTED}  # compared without case, as some file systems do
         for key, block in blocks.items():
             if not isinstance(key, str) or not re.fullmatch(KEY_PATTERN, key):
                 raise key_error(key, "a key is a letter and up to 39 letters, digits, _ or -.")

@@ -165,7 +165,7 @@ def _run(key: str, label: str, method: str, results: Results, commit: str) -> Ru
 
 
 def _logged(runs: list[Run], page: str) -> str:
-    from uqstudy.study.tracking.store import log_runs
+    from uqstudy.study.tracking.logging import log_runs
 
     files: dict[str, Any] = {"pages": {SWEEP_PAGE: page}, "artifacts_version": hash_of(page)}
     try:

@@ -162,6 +162,9 @@ class Classification(Task):
         enough = counts >= min(ROWS_FOR_A_POINT * repeats, counts.max())
         return {"reliability": (claimed[enough], right[enough])}
 
+    def guessing_quality(self, train: Rows, rows: Rows) -> float:
+        return mean(rows.y == np.bincount(train.y, train.weight).argmax(), rows.weight)
+
     def guessing_nll(self, train: Rows, rows: Rows) -> Values:
         counts = np.bincount(train.y, train.weights / train.weights.mean(), len(self.classes)) + 0.5
         return -np.log(counts / counts.sum())[rows.y]

@@ -44,11 +44,13 @@ class Counting(Regression):
 
     def summarise(self, scores: Scores, train: Rows, settings: "Evaluation") -> dict[str, float]:
         y, weights = scores["_target"], scores["_weight"]
-        flat = deviance(torch.from_numpy(y), torch.from_numpy(_rate(train) * scores["_exposure"]))
         return super().summarise(scores, train, settings) | {
-            "flat_deviance": mean(flat.numpy(), weights),
+            "flat_deviance": _flat_deviance(train, y, scores["_exposure"], weights),
             "total_ratio": mean(scores["_mean"], weights) / (mean(y, weights) or np.nan),
         }
+
+    def guessing_quality(self, train: Rows, rows: Rows) -> float:
+        return _flat_deviance(train, rows.y, rows.exposures, rows.weights)
 
     def guessing_nll(self, train: Rows, rows: Rows) -> Values:
         """Of one rate for all rows, with the training rows' overdispersion."""
@@ -66,6 +68,11 @@ class Counting(Regression):
         """The mean NLL. A count's is that of a probability, so no spike can lower it."""
         probs = np.stack([own["true"] for own in methods], -1)
         return lambda weights: mean(-np.log((probs @ weights).clip(TINY)), methods[0]["weight"])
+
+
+def _flat_deviance(train: Rows, y: Values, exposure: Values, weights: Values) -> float:
+    own = deviance(torch.from_numpy(y), torch.from_numpy(_rate(train) * exposure))
+    return mean(own.numpy(), weights)
 
 
 def _rate(rows: Rows) -> float:

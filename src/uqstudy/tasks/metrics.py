@@ -32,11 +32,31 @@ class Metric:
             return count(value) if self.form == "count" else f"{value:.0%}"
         size, sized = abs(value if like is None else like), self.form == "sized"
         if size and not 1e-4 <= size < 1e7 and (sized or size > 1):
-            return f"{value:.2e}"
+            return f"{value:z.2e}"
         places = 2 if self.form == "time" else 3
         if sized and size:
             places = max(0, (3 if size >= 1 else 2) - math.floor(math.log10(size)))
-        return f"{value:,.{places}f}"
+        return f"{value:z,.{places}f}"
+
+    def with_margin(self, value: float, margin: float | None, like: float | None = None) -> str:
+        """Leaves out a margin too small to show. `like` marks the value as a difference."""
+        size = abs(value if like is None else like)
+        if not margin or margin < size / 2000 or not self.written(margin, size).strip("0."):
+            return self.written(value, like)
+        if self.form == "share" and like is None and not margin <= value <= 1 - margin:
+            return self.with_ends(value, max(0, value - margin), min(1, value + margin))
+        return f"{self.written(value, like)} ± {self.written(margin, size)}"
+
+    def with_ends(self, value: float, low: float, high: float) -> str:
+        shown, first, last = (self.written(own, value) for own in (value, low, high))
+        return shown if first == last else f"{shown} ({first} to {last})"
+
+
+def multiple(ratio: float) -> str:
+    """Goes before a noun: "4.0×" its time, or "4% of" its time."""
+    if ratio >= 0.95:
+        return f"{ratio:,.{1 if ratio < 10 else 0}f}×"
+    return f"{ratio:.0%} of" if ratio >= 0.01 else "under 1% of"
 
 
 def count(value: float) -> str:
@@ -63,6 +83,7 @@ _OF_PREDICTIONS = [  # each is measured before calibration and after
     Metric("ece", "ECE", "lower"),
     Metric("aurc", "AURC", "lower", "sized"),
     Metric("rmse", "RMSE", "lower", "sized"),
+    Metric("absolute_error", "Mean absolute error", "lower", "sized"),
     Metric("crps", "CRPS", "lower", "sized"),
     Metric("deviance", "Poisson deviance", "lower", "sized"),
     Metric("flat_deviance", "Deviance of a flat rate", None, "sized"),
@@ -85,7 +106,6 @@ _OF_PREDICTIONS = [  # each is measured before calibration and after
 ]
 _OTHERS = [
     Metric("validation_loss", "Validation loss", "lower", "sized"),
-    Metric("absolute_error", "Mean absolute error", "lower", "sized"),
     Metric("accepted_share", "Share accepted", "higher", "share"),
     Metric("accepted_error", "Error when accepted", "lower", "share"),
     Metric("train_seconds", "Training (s)", "lower", "time"),
@@ -114,7 +134,8 @@ def metric_named(name: str) -> Metric:
 @dataclass(frozen=True)
 class Terms:
     loss: str  # the metric that the report leads with
-    quality: str  # the plainest metric, of the prediction alone
+    quality: str  # of the prediction alone
+    plainest: str  # the metric in which the export is set beside a guess
     ranked: tuple[str, ...]  # the metrics with a value for each row, for paired differences
     # The columns of the report's tables, and the panels of its figure of the methods.
     headline: tuple[str, ...]
@@ -128,7 +149,6 @@ class Terms:
     error: str  # the mean of `Answers.errors`
     unit: str  # of the aleatoric and epistemic parts
     total_and_epistemic: tuple[str, str]
-    metrics_explained: str
     loss_explained: str  # the validation loss
     # Members have collapsed if the epistemic share of their uncertainty stays below this.
     collapsed_below: float
@@ -138,6 +158,7 @@ TERMS: dict[TaskName, Terms] = {
     "classification": Terms(
         loss="nll_calibrated",
         quality="accuracy",
+        plainest="accuracy",
         ranked=("nll_calibrated", "accuracy"),
         headline=("accuracy", "nll", "nll_calibrated", "ece_calibrated"),
         of_quality=("accuracy", "confidence", "nll", "brier", "ece", "aurc"),
@@ -150,13 +171,13 @@ TERMS: dict[TaskName, Terms] = {
         error="Error rate",
         unit="nats",
         total_and_epistemic=("Entropy", "Mutual information"),
-        metrics_explained="NLL is the negative log-likelihood, and ECE the calibration error",
         loss_explained="the NLL, with one wrongly labelled row added to penalise overconfidence",
         collapsed_below=0.04,  # linear heads, which do collapse, reach 0.03
     ),
     "regression": Terms(
         loss="crps_calibrated",  # unlike the NLL, it gains nothing from spikes
         quality="rmse",
+        plainest="rmse",
         ranked=("nll_calibrated", "crps_calibrated"),
         headline=("rmse", "nll_calibrated", "crps_calibrated", "coverage_calibrated"),
         of_quality=("rmse", "nll", "crps", "coverage", "interval_width"),
@@ -169,7 +190,6 @@ TERMS: dict[TaskName, Terms] = {
         error="Mean absolute error",
         unit="squared units of the target",
         total_and_epistemic=("Variance", "Epistemic variance"),
-        metrics_explained="CRPS is an error in the target's units, NLL the negative log-likelihood",
         loss_explained="the CRPS plus half the RMSE",
         collapsed_below=0.001,  # a target with two modes has a very large aleatoric variance
     ),
@@ -179,11 +199,11 @@ TERMS: dict[TaskName, Terms] = {
 TERMS["count"] = replace(
     TERMS["regression"],
     loss="nll_calibrated",
+    plainest="deviance",
     ranked=("nll_calibrated", "deviance_calibrated"),
     headline=("deviance", "nll_calibrated", "total_ratio", "coverage_calibrated"),
     of_quality=("deviance", "flat_deviance", "total_ratio", "rmse", "nll", "crps"),
     side_by_side=("deviance", "nll_calibrated", "crps_calibrated"),
-    metrics_explained="NLL is the negative log-probability, and the deviance judges the mean alone",
     loss_explained="the NLL",
     collapsed_below=1e-4,  # a rare event's noise dwarfs any doubt about its rate
 )

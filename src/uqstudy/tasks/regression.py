@@ -131,6 +131,7 @@ class RealAnswers(Answers[RealPredictive]):
         own, entropy = self.predictive, self.predictive.entropy_split()
         return {
             "crps": own.crps(self.y),
+            "absolute_error": self.errors,
             "interval_width": self.interval[1] - self.interval[0],
             "aleatoric_entropy": entropy.aleatoric,
             "epistemic_entropy": None if own.epistemic is None else entropy.epistemic,
@@ -177,6 +178,9 @@ class Regression(Task):
                 [rmse(error[n], weights[n]) for n in bins],
             ),
         }
+
+    def guessing_quality(self, train: Rows, rows: Rows) -> float:
+        return rmse(rows.y - mean(train.y, train.weight), rows.weight)
 
     def guessing_nll(self, train: Rows, rows: Rows) -> Values:
         centre = mean(train.y, train.weight)

@@ -227,6 +227,10 @@ class Task(ABC):
         """The x and y of the lines in the figures of calibration, from all repeats' scores."""
 
     @abstractmethod
+    def guessing_quality(self, train: Rows, rows: Rows) -> float:
+        """`Terms.plainest` for these rows, of a guess from the training targets alone."""
+
+    @abstractmethod
     def guessing_nll(self, train: Rows, rows: Rows) -> Values:
         """The NLL of these rows under a guess from the training targets alone."""
 

@@ -2,10 +2,8 @@
 
 import multiprocessing
 import os
-import shutil
 import sys
 import threading
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
@@ -14,14 +12,20 @@ from inspect import cleandoc
 from pathlib import Path
 from typing import Any
 
-import matplotlib
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from uqstudy.evaluation.results import Results, Scoreboard
 from uqstudy.files.cache import memo
 from uqstudy.report.document import Block, OfRows, Picture
-from uqstudy.report.figures import calibration, columns, comparison, novelty, one_input, style
+from uqstudy.report.figures import (
+    calibration,
+    columns,
+    comparison,
+    export,
+    novelty,
+    one_input,
+    style,
+)
 
 Draw = Callable[[Any], Figure]
 FOR_ALL: list[Draw] = [
@@ -29,7 +33,7 @@ FOR_ALL: list[Draw] = [
     *(calibration.risk_coverage, novelty.unfamiliar, novelty.shift),
 ]
 OF_ROWS = novelty.gallery, one_input.density, one_input.bands  # which show the rows themselves
-FILE = "figure.png"
+WIDTHS = {"wide.png": style.WIDE, "narrow.png": style.NARROW}
 
 
 def draw_figures(results: Results, folder: Path, cache: Path, code: str) -> dict[str, Block]:
@@ -37,6 +41,7 @@ def draw_figures(results: Results, folder: Path, cache: Path, code: str) -> dict
     of_methods = FOR_ALL + [getattr(calibration, name) for name in results.terms.figures]
     of_methods += [one_input.density, one_input.bands] if results.data.points else []
     of_export: dict[Draw, Any] = {
+        export.summary: results.shipped,
         novelty.gallery: results.gallery and not results.data.of_text,
         calibration.threshold: results.decisions and results.decisions.by_threshold,
         calibration.over_time: results.timeline,
@@ -61,20 +66,23 @@ def draw_figures(results: Results, folder: Path, cache: Path, code: str) -> dict
 
     folder.mkdir(parents=True, exist_ok=True)
     pictures: dict[str, Block] = {}
-    for draw, file in zip(given, files, strict=True):
-        private = draw in OF_ROWS and not results.data.public
-        path = file if private else shutil.copyfile(file, folder / f"{draw.__name__}.png")
+    for draw, drawn in zip(given, files, strict=True):
+        wide, narrow = ((drawn / name).read_bytes() for name in WIDTHS)
         title, _, caption = cleandoc(draw.__doc__ or "").partition(".\n\n")
-        picture = Picture(path, title, " ".join(caption.split()))
-        pictures[draw.__name__] = OfRows([picture]) if private else picture
+        file = f"{folder.name}/{draw.__name__}.png"
+        picture = pictures[draw.__name__] = Picture(
+            file, title, " ".join(caption.split()), wide, narrow
+        )
+        if draw in OF_ROWS and not results.data.public:
+            pictures[draw.__name__] = OfRows([picture])
+        else:
+            (folder.parent / file).write_bytes(narrow if draw is export.summary else wide)
     return pictures
 
 
 def _drawn(cache: Path, code: str, draw: Draw, results: Scoreboard) -> Path:
     def save(folder: Path) -> None:
-        with matplotlib.rc_context(style.SETTINGS), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            # `savefig` would draw it twice.
-            FigureCanvasAgg(draw(results)).print_png(folder / FILE, metadata={"Software": None})
+        for name, width in WIDTHS.items():
+            (folder / name).write_bytes(style.png(partial(draw, results), width))
 
-    return memo(cache / draw.__name__, [code, results], save) / FILE
+    return memo(cache / draw.__name__, [code, results], save)

@@ -51,6 +51,7 @@ def risk_coverage(results: Scoreboard) -> Figure:
     """
     figure, (axes,) = style.side_by_side(1)
     style.draw_lines(axes, results, "risk", markevery=0.1)
+    style.keep_outliers_at_the_edge([axes], "y")
     axes.set(xlabel="Share of rows accepted", ylabel=results.terms.error)
     return style.with_legend(figure, results)
 
@@ -65,8 +66,7 @@ def _against_diagonal(results: Scoreboard, name: str, x: str, y: str) -> Figure:
     ]
     for axes, title in ((before, "As trained"), (after, "Calibrated")):
         axes.plot(ends, ends, **style.GUIDE)
-        axes.set(title=title, xlabel=x)
-    before.set_ylabel(y)
+        axes.set(title=title, xlabel=x, ylabel=y)
     return style.with_legend(figure, results)
 
 

@@ -21,10 +21,10 @@ def importance(results: Results) -> Figure:
     figure, panels = style.side_by_side(2, 1.2 + 0.22 * len(shown), sharey=True)
     labels = ["the mean", "the standard deviation"]
     if results.data.task == "classification":
-        labels = ["the predicted class's log-odds", "the confidence"]
+        labels = ["the log-odds", "the confidence"]
     places = range(len(shown))
     for axes, name, label in zip(panels, ("importance", "uncertainty"), labels, strict=True):
         axes.barh(places, [getattr(own, name) for own in shown], color=style.COLOURS[1])
         axes.set_xlabel(f"Effect on {label}")
-    panels[0].set_yticks(places, [own.column[:35] for own in shown])
+    panels[0].set_yticks(places, [style.shortened(own.column, 22) for own in shown])
     return figure

@@ -1,6 +1,7 @@
 """Figures of quality, cost and training."""
 
 from math import nan
+from statistics import median
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -10,29 +11,31 @@ from uqstudy.evaluation.results import Scoreboard
 from uqstudy.options import BLEND
 from uqstudy.report.figures import style
 from uqstudy.tasks.metrics import METRICS, count
+from uqstudy.tasks.statistics import margin
 
 
 def quality_cost(results: Scoreboard) -> Figure:
     """Quality against cost.
 
-    Lower and further left is better; bars are 95% intervals over reruns and test rows.
+    Lower and further left is better. All methods share the test rows, so the bars are 95%
+    intervals over reruns alone.
     """
+    loss = results.terms.loss
+    bars = {
+        key: margin([own[loss] for own in method.repeats if loss in own])
+        for key, method in results.methods.items()
+    }
     figure, panels = style.side_by_side(3, sharey=True)
     for axes, cost in zip(panels, ("train_seconds", "latency_ms", "predict_cost"), strict=True):
-        for _, method, line_style in style.methods(results):
-            means, margin = method.means, method.margins.get("nll_calibrated")
-            axes.errorbar(
-                means.get(cost, nan),
-                means.get("nll_calibrated", nan),
-                margin,
-                markersize=8,
-                **line_style,
-            )
+        for key, method, line_style in style.methods(results):
+            x, y = (method.means.get(name, nan) for name in (cost, loss))
+            axes.errorbar(x, y, bars[key], markersize=8, **line_style)
         axes.set_xlabel(METRICS[cost].label)
-        _mark_truth(axes, results)
+        if axes is panels[0] or style.is_narrow():
+            axes.set_ylabel(METRICS[loss].label)
         style.use_log_scale(axes.xaxis)
     panels[2].xaxis.set_major_formatter(lambda value, _: count(value))
-    panels[0].set_ylabel("Test NLL, calibrated")
+    style.keep_outliers_at_the_edge(panels, "y", median(own or 0 for own in bars.values()))
     return style.with_legend(figure, results)
 
 
@@ -42,7 +45,7 @@ def by_method(results: Scoreboard) -> Figure:
     Bars are 95% intervals over reruns and test rows.
     """
     names = [*results.terms.side_by_side, *list(results.own_metrics)[:2], "train_seconds"]
-    figure, panels = style.side_by_side(len(names), 1.1 + 0.3 * len(results.methods), sharey=True)
+    figure, panels = style.side_by_side(len(names), 1.0 + 0.25 * len(results.methods), sharey=True)
     for axes, name in zip(panels, names, strict=True):
         for row, (_, method, line_style) in enumerate(style.methods(results)):
             mean = method.means.get(name, nan)
@@ -50,7 +53,9 @@ def by_method(results: Scoreboard) -> Figure:
                 axes.barh(row, mean, 0.6, color=line_style["color"])
             else:
                 axes.errorbar(mean, row, xerr=method.margins.get(name), markersize=7, **line_style)
-        axes.set_title(results.label(name))
+        usual = median(own.margins.get(name, 0.0) for own in results.methods.values())
+        style.keep_outliers_at_the_edge([axes], "x", usual)
+        axes.set_title(style.shortened(results.label(name), 28))
         axes.xaxis.set_major_locator(MaxNLocator(4))
     if results.data.true_nll is not None:
         panels[2].axvline(results.data.true_nll, **style.GUIDE)
@@ -71,15 +76,16 @@ def members(results: Scoreboard) -> Figure:
     style.use_log_scale(axes.xaxis)
     axes.set(xlabel="Members, heads or draws", ylabel="Test NLL, uncalibrated")
     _mark_truth(axes, results)
+    style.keep_outliers_at_the_edge([axes], "y")
     return style.with_legend(figure, results)
 
 
 def learning(results: Scoreboard) -> Figure:
     """Learning curves.
 
-    Members' mean loss on validation rows (solid) and in training (dotted), phase after phase.
-    A circle marks the epoch that the median member kept. Where training.keep is calibrated, the
-    validation loss is at each member's best temperature.
+    Members' mean loss on validation rows (solid) and in training (dotted). A dashed line starts a
+    new phase, with new members or another optimizer. A circle marks the epoch that the median
+    member kept. With training.keep calibrated, the validation loss is at the best temperature.
     """
     figure, panels = style.panel_for_each(results.networks)
     networks = (entry for entry in style.methods(results) if entry[1].network)

@@ -1,5 +1,6 @@
 """Figures of inputs unlike the training rows."""
 
+import math
 from base64 import b64decode
 from io import BytesIO
 from itertools import product
@@ -24,7 +25,7 @@ SHIFTS = {
 def unfamiliar(results: Scoreboard) -> Figure:
     """Uncertainty on familiar and unfamiliar rows.
 
-    The median, the middle half, and 5% to 95%.
+    The epistemic part, or a single model's whole: its median, its middle half, and 5% to 95%.
     """
     figure, (axes,) = style.side_by_side(1, 1.3 + 0.45 * len(results.methods))
     top = max(max(method.lines["unfamiliar"].y, default=0) for method in results.methods.values())
@@ -42,7 +43,7 @@ def unfamiliar(results: Scoreboard) -> Figure:
             axes.plot(levels[2], place, "o", color=colour, markerfacecolor=face, markersize=8)
     style.use_log_scale(axes.xaxis)
     style.name_rows(axes, results)
-    axes.set_xlabel(f"Epistemic uncertainty, or a single model's whole ({results.terms.unit})")
+    axes.set_xlabel("Uncertainty")
     handles = [
         Line2D([], [], marker="o", color="#555555", markerfacecolor=face, label=name)
         for name, face in (("test rows", "white"), ("unfamiliar rows", None))
@@ -60,14 +61,11 @@ def shift(results: Scoreboard) -> Figure:
     if len(kinds) == 1:
         figure, panels = style.side_by_side(2)
     else:
-        figure = Figure((style.WIDTH, 5.6), layout="constrained")
-        panels = list(figure.subplots(2, len(kinds), sharey="row").flat)
+        figure, panels = style.grid(2 * len(kinds), 1 if style.is_narrow() else len(kinds), 2.8)
     for axes, (name, kind) in zip(panels, product(names, kinds), strict=True):
         style.draw_lines(axes, results, f"shift_{kind}_{name}")
         axes.set(xlabel=SHIFTS[kind], ylabel=METRICS[name].label)
-        if name == "nll" and axes.dataLim.height > 30:
-            axes.set_yscale("symlog", linthresh=10)
-            axes.yaxis.set_major_formatter("{x:g}")
+        style.keep_outliers_at_the_edge([axes], "y")
     return style.with_legend(figure, results)
 
 
@@ -77,15 +75,16 @@ def gallery(results: Results) -> Figure:
     Under each is the shipped model's answer and its calibrated confidence, then the true class
     if that differs.
     """
-    figure = Figure((style.WIDTH, 6.4), layout="constrained")
-    width = max(map(len, results.gallery.values()))
+    lines = 1 + style.is_narrow()
+    figure = style.blank(1.2 + 4.8 * lines)
+    width = math.ceil(max(map(len, results.gallery.values())) / lines)
     rows = figure.subfigures(len(results.gallery), 1, squeeze=False).flat
     for row, (title, images) in zip(rows, results.gallery.items(), strict=True):
         row.suptitle(title if images else f"{title}: none", x=0.005, ha="left", fontsize=11)
         for place, image in enumerate(images, 1):
-            axes, wrong = row.add_subplot(1, width, place), image.truth != image.prediction
+            axes, wrong = row.add_subplot(lines, width, place), image.truth != image.prediction
             axes.imshow(Image.open(BytesIO(b64decode(image.content))).convert("RGB"))
-            truth = f"is {image.truth[:14]}" if wrong else " "
-            axes.set_xlabel(f"{image.prediction[:12]} {image.confidence:.2f}\n{truth}", size=9)
+            truth = f"is {image.truth[:10]}" if wrong else " "
+            axes.set_xlabel(f"{image.prediction[:12]}\n{image.confidence:.2f}\n{truth}")
             axes.set(xticks=[], yticks=[], frame_on=False)
     return figure

@@ -1,16 +1,23 @@
 """One look for all figures, and one colour for each method."""
 
+import itertools
 import math
-from collections.abc import Collection, Iterator
+import warnings
+from collections.abc import Callable, Collection, Iterator, Sequence
+from io import BytesIO
 from typing import Any
 
+import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator
 
 from uqstudy.evaluation.results import MethodResults, Scoreboard
-from uqstudy.options import BLEND
+from uqstudy.options import BASE, BLEND
+from uqstudy.report.document import Picture
 from uqstudy.tasks.statistics import Estimate
 
 # For colour-blind readers: a grey for the base, Okabe and Ito's hues, and four of Paul Tol's.
@@ -19,13 +26,20 @@ COLOURS = [
     *("#882255", "#999933", "#332288", "#44AA99"),
 ]
 MARKERS = "osD^vPX<>ph8d"
-WIDTH = 10.5
+# The methods that `init` writes keep their place among those on every page.
+USUAL = [
+    *(BASE, "full_ensemble", "sub_ensemble", "batch_ensemble", "swag", "mc_dropout", "bnn"),
+    *("laplace", "linear", "forest", "boosted_trees"),
+]
+WIDE, NARROW = 10.5, 4.6  # inches. On a page, text of 10 points is then at least 11 pixels high
+FAR = 6  # times the other methods' spread, from which a value is drawn at the edge
 GUIDE: dict[str, Any] = {"color": "#888888", "linestyle": "--", "linewidth": 1, "zorder": 0}
 SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,  # a column may be called $1$
     "figure.dpi": 130,
     "font.size": 10,
     "axes.titlesize": 10.5,
+    "figure.labelsize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -37,49 +51,114 @@ SETTINGS: dict[Any, Any] = {
 LineStyle = dict[str, Any]
 
 
+def png(draw: Callable[[], Figure], width: float) -> bytes:
+    """The layouts below follow the width, and on a phone stack their panels."""
+    settings: dict[Any, Any] = SETTINGS | {"figure.figsize": (width, width)}
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        # `savefig` would draw it twice.
+        FigureCanvasAgg(draw()).print_png(file := BytesIO(), metadata={"Software": None})
+    return file.getvalue()
+
+
+def picture(draw: Callable[[], Figure], title: str, caption: str, file: str = "") -> Picture:
+    return Picture(file, title, caption, png(draw, WIDE), png(draw, NARROW))
+
+
+def is_narrow() -> bool:
+    return bool(matplotlib.rcParams["figure.figsize"][0] == NARROW)
+
+
 def methods(results: Scoreboard) -> Iterator[tuple[str, MethodResults, LineStyle]]:
-    for place, (key, method) in enumerate(results.methods.items()):
-        line_style = {
-            "color": COLOURS[place % len(COLOURS)],
-            "marker": MARKERS[place % len(MARKERS)],
-        }
-        yield key, method, {"color": "black", "marker": "*"} if method.kind == BLEND else line_style
+    free = (n for n in itertools.count() if n >= len(USUAL) or USUAL[n] not in results.methods)
+    for key, method in results.methods.items():
+        if method.kind == BLEND:
+            yield key, method, {"color": "black", "marker": "*"}
+            continue
+        place = USUAL.index(key) if key in USUAL else next(free)
+        colour, marker = COLOURS[place % len(COLOURS)], MARKERS[place % len(MARKERS)]
+        yield key, method, {"color": colour, "marker": marker}
+
+
+def blank(height: float) -> Figure:
+    return Figure((NARROW if is_narrow() else WIDE, height), layout="constrained")
+
+
+def grid(count: int, columns: int, height: float, **sharing: Any) -> tuple[Figure, list[Axes]]:
+    """Panels of this height, in rows of at most so many."""
+    rows = math.ceil(count / columns)
+    figure = blank(height * rows)
+    panels = figure.subplots(rows, math.ceil(count / rows), squeeze=False, **sharing).flat
+    for axes in panels[count:]:
+        axes.remove()
+    for axes in panels[:count]:
+        axes.tick_params(labelbottom=True)
+    return figure, list(panels[:count])
 
 
 def side_by_side(count: int, height: float = 3.5, **sharing: Any) -> tuple[Figure, list[Axes]]:
-    figure = Figure((WIDTH, height), layout="constrained")
-    return figure, list(figure.subplots(1, count, squeeze=False, **sharing)[0])
+    return grid(count, 1 if is_narrow() else count, height, **sharing)
 
 
 def panel_for_each(keys: Collection[str], height: float = 2.3) -> tuple[Figure, list[Axes]]:
     """Panels on shared axes, titled with the keys."""
-    count = len(keys)
-    rows = math.ceil(count / 4)
-    figure = Figure((WIDTH, 0.5 + height * rows), layout="constrained")
-    grid = figure.subplots(
-        rows, max(2, math.ceil(count / rows)), squeeze=False, sharex=True, sharey=True
-    )
-    for axes in grid.flat[count:]:
-        axes.remove()
-    for axes, key in zip(grid.flat, keys, strict=False):
-        axes.set_title(key)
-        axes.tick_params(labelbottom=True)
-    return figure, list(grid.flat[:count])
+    figure, panels = grid(len(keys), 2 if is_narrow() else 4, height, sharex=True, sharey=True)
+    figure.set_figheight(figure.get_figheight() + 0.5)
+    for axes, key in zip(panels, keys, strict=True):
+        axes.set_title(shortened(key, 22))
+    return figure, panels
 
 
 def label_panels(figure: Figure, x: str, y: str) -> Figure:
-    figure.supxlabel(shortened(x), fontsize=10)
-    figure.supylabel(shortened(y), fontsize=10)
+    figure.supxlabel(shortened(x))
+    figure.supylabel(shortened(y))
     return figure
 
 
 def with_legend(figure: Figure, results: Scoreboard) -> Figure:
     handles = [Line2D([], [], label=key, **line_style) for key, _, line_style in methods(results)]
-    rows = math.ceil(len(handles) / min(7, 110 // (max(map(len, results.methods)) + 1)))
+    letters = 12 * figure.get_figwidth()  # that fit in a line
+    rows = math.ceil(len(handles) / max(1, letters // (max(map(len, results.methods)) + 6)))
     columns = math.ceil(len(handles) / rows)
     figure.legend(handles=handles, loc="outside lower center", ncols=columns, columnspacing=1.2)
     figure.set_figheight(figure.get_figheight() + 0.25 * rows)
     return figure
+
+
+def keep_outliers_at_the_edge(panels: Sequence[Axes], axis: str, margin: float = 0.0) -> None:
+    """Fits the shared axis to all but the lines that would flatten the rest, and labels those.
+
+    `margin` is the usual length of an error bar.
+    """
+    along = "xy".index(axis)
+    lines = [
+        (axes, own, points)
+        for axes in panels
+        for own in axes.lines
+        if own.get_transform() == axes.transData
+        and len(points := np.ma.compress_rows(np.ma.masked_invalid(own.get_xydata())))
+    ]
+    if len(lines) < 3 * len(panels):
+        return
+    ends = np.array([[points[:, along].min(), points[:, along].max()] for *_, points in lines])
+    low, high = middle = np.median(ends, 0)
+    spread = max(high - low + np.median(abs(ends - middle)) + 2 * margin, 0.02 * abs(high))
+    far = (ends[:, 0] < low - FAR * spread) | (ends[:, 1] > high + FAR * spread)
+    if not (spread and far.any()) or far.all():
+        return
+    room = margin + 0.3 * spread + 0.1 * np.ptp(ends[~far])
+    limits = ends[~far].min() - room, ends[~far].max() + room
+    panels[0].set(**{f"{axis}lim": limits})
+    for axes, own, points in itertools.compress(lines, far):
+        point = points[abs(points[:, along] - middle.mean()).argmax()].copy()
+        value, above = point[along], bool(point[along] > high)
+        point[along] = limits[above]
+        where: dict[str, Any] = {"ha": "center", "va": "top" if above else "bottom"}
+        if axis == "x":
+            where = {"ha": "right" if above else "left", "va": "center"}
+        text = f"{('←→', '↓↑')[along][above]} {value:.3g}"
+        box = {"color": "white", "pad": 1}
+        axes.annotate(text, tuple(point), color=own.get_color(), bbox=box, **where)
 
 
 def draw_lines(axes: Axes, results: Scoreboard, name: str, **options: Any) -> None:
@@ -89,7 +168,7 @@ def draw_lines(axes: Axes, results: Scoreboard, name: str, **options: Any) -> No
 
 def name_rows(axes: Axes, results: Scoreboard) -> None:
     """For a figure with a row for each method, the first at the top."""
-    axes.set_yticks(range(len(results.methods)), list(results.methods))
+    axes.set_yticks(range(len(results.methods)), [shortened(k, 22) for k in results.methods])
     axes.set_ylim(len(results.methods) - 0.5, -0.5)
 
 
@@ -105,8 +184,8 @@ def use_log_scale(axis: Any) -> None:
     axis.set_minor_formatter("")
 
 
-def shortened(text: str) -> str:
-    return text if len(text) <= 70 else text[:69] + "…"
+def shortened(text: str, most: int = 45) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def draw_periods(

@@ -6,7 +6,7 @@ from uqstudy.evaluation.results import Importance, Results
 from uqstudy.evaluation.shipment import Shipment, with_refit
 from uqstudy.files.csv_writer import write_csv
 from uqstudy.files.storage import write_json, write_versioned
-from uqstudy.options import BASE, listed
+from uqstudy.options import BASE, EXPORTED, listed
 from uqstudy.study.comparing import PlannedComparison
 from uqstudy.study.exporting import shipped
 from uqstudy.study.layout import (
@@ -59,7 +59,8 @@ def _write_results(results: Results) -> None:
     write_csv(IMPORTANCE, [columns])
     write_versioned(RESULTS, results.model_dump())
     write_versioned(REPORTS / "decision.json", results.selection.model_dump())
-    write_json(REPORTS / "metrics.json", {key: m.means for key, m in results.methods.items()})
+    rows = results.methods | ({EXPORTED: results.shipped} if results.shipped else {})
+    write_json(REPORTS / "metrics.json", {key: own.means for key, own in rows.items()})
     losses = {key: round(m.means["validation_loss"], 5) for key, m in results.methods.items()}
     write_json(REPORTS / "validation_loss.json", losses)
     repeats = [

@@ -20,8 +20,8 @@ def main() -> None:
     blocks = outline(results, pictures, plan["refit"])
     texts = {
         "report.html": to_html(blocks),
-        "report.md": to_markdown(blocks, REPORTS),
-        "table.tex": latex_table(main_table(results)),
+        "report.md": to_markdown(blocks),
+        "table.tex": latex_table(main_table(results, results.methods)),
     }
     write_together(REPORTS, {name: text.encode() for name, text in texts.items()})
     write_csv(REPORTS / "table.csv", [summary_columns(results)])

@@ -1,14 +1,13 @@
 """Logs the finished study to MLflow, and prints its result."""
 
 import os
-from pathlib import Path
 
 from uqstudy.files.cache import LastRun
 from uqstudy.files.hashes import file_hash
 from uqstudy.files.storage import read_model, read_versioned
 from uqstudy.files.writing import remove
 from uqstudy.runtime.memory import without_garbage_collection
-from uqstudy.study.layout import CACHE, CHECKPOINTS, EXPORT, PLAN, REPORTS, RESULTS, plan_of
+from uqstudy.study.layout import CACHE, CHECKPOINTS, EXPORT, PAGE, PLAN, REPORTS, RESULTS, plan_of
 from uqstudy.study.tracking import location
 
 
@@ -20,36 +19,40 @@ def main() -> None:
     last = LastRun(CACHE / "track.json", key)
     # Only a server itself can say whether it still has the runs.
     print((not location.on_server() and last.result()) or _log(last))
-    report = f"Report: {root / REPORTS / 'report.html'}"
-    if root != Path.cwd().resolve():  # DVC is about to delete this temporary copy
-        report += f", after `dvc exp apply {os.environ.get('DVC_EXP_NAME', 'EXPERIMENT')}`"
-    print(report)
 
 
 def _log(last: LastRun) -> str:
     """Returns the text to print. If MLflow fails, that is only a warning."""
     with without_garbage_collection():
         from uqstudy.evaluation.results import Results
-        from uqstudy.report.prose import console_summary
+        from uqstudy.report.terminal import terminal_summary
+        from uqstudy.study.tracking.logging import log_runs
+        from uqstudy.study.tracking.registry import ALIAS
         from uqstudy.study.tracking.runs import describe_runs
-        from uqstudy.study.tracking.store import log_runs
 
-    results = read_model(RESULTS, Results)
-    runs = describe_runs(results)
-    summary = console_summary(results, read_versioned(plan_of("export"))["refit"])
+    results, root = read_model(RESULTS, Results), location.study_root()
+    runs, current = describe_runs(results), not location.in_a_copy()
+    report = f"Report: {root / PAGE}"
+    if not current:  # DVC is about to delete this copy
+        report += f", after `dvc exp apply {os.environ.get('DVC_EXP_NAME', 'EXPERIMENT')}`"
+
+    def summary(*lines: str) -> str:
+        refit = read_versioned(plan_of("export"))["refit"]
+        return terminal_summary(results, refit, [*lines, report])
+
     try:
         with without_garbage_collection():  # the client imports much more
-            added, experiment = log_runs(runs)
+            added, experiment = log_runs(runs, current)
     except Exception as error:  # each kind of store and artifact backend raises its own
-        return (
+        return summary(
             f"Warning: {location.failure(error)} The models and the report are kept. Once that is "
-            f"mended, run `dvc repro` again, which trains nothing.\n\n{summary}"
+            "mended, run `dvc repro` again, which trains nothing and logs what is missing."
         )
-    text = (
-        f"new of {len(runs)} runs in {location.store_name()}. With `mlflow ui`, they are at "
-        f"/#/experiments/{experiment}/runs?workflowType=machine_learning\n\n{summary}"
-    )
+    lines = [f"Runs: {location.runs_address(experiment)}"]
+    if current and results.exported:
+        lines.append(f"Model: models:/{location.model_name()}@{ALIAS}")
+    logged = f"new of {len(runs)} runs in {location.store_name()}."
     if not location.on_server():
-        store = location.study_root() / location.STORE
-        last.save(last.watch([store, RESULTS, REPORTS, EXPORT]), f"MLflow: 0 {text}")
-    return f"MLflow: {added} {text}"
+        watched = last.watch([root / location.STORE, RESULTS, REPORTS, EXPORT])
+        last.save(watched, summary(f"MLflow: 0 {logged}", *lines))
+    return summary(f"MLflow: {added} {logged}", *lines)

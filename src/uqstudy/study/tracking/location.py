@@ -16,6 +16,24 @@ def study_root() -> Path:
     return Path(os.environ.get("DVC_ROOT", ".")).resolve()
 
 
+def in_a_copy() -> bool:
+    """Whether this is an experiment with `--temp` or `--queue`, which leaves the study as it is."""
+    return study_root() != Path.cwd().resolve()
+
+
+def model_name() -> str:
+    """The study folder's name, without what MLflow refuses in a name or misreads in an address."""
+    return re.sub(r"[^\w. -]", "-", study_root().name).strip(". ")[:200] or "study"
+
+
+def runs_address(experiment: str) -> str:
+    """The plain address opens on MLflow's view of traces, which is empty."""
+    path = f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
+    if on_server() and store_name().startswith("http"):
+        return store_name().rstrip("/") + path
+    return f"http://127.0.0.1:5000{path}, after `mlflow ui`"
+
+
 def on_server() -> bool:
     return bool(os.environ.get(SERVER))
 

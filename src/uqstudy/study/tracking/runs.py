@@ -1,14 +1,17 @@
 """What each method's run holds, from the study's finished files."""
 
 import os
+import re
 import subprocess
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
+from uqstudy.calibration.settings import FOR_THE_EXPORT
+from uqstudy.data.settings import DataSettings
 from uqstudy.evaluation.results import Results
 from uqstudy.files.hashes import file_hash, hash_of
 from uqstudy.files.storage import read_versioned
@@ -18,7 +21,18 @@ from uqstudy.study.layout import EXPORT, PAGE, PREDICTIONS, REPORTS, SUSPECTS, p
 from uqstudy.training.history import LossCurve
 
 INTERNAL = ("key", "reuses_base", "from_recipe", "candidates", "tune")  # of a plan's config
+# These stay whole in one value, because MLflow allows few characters in a key.
+KEYED_BY_USERS = ("columns", "costs", "min_recall", "unfamiliar_path")
 MAX_VALUE = 6000  # MLflow's limit on a parameter
+
+
+@dataclass(frozen=True)
+class Shipped:
+    """The export, as a logged model."""
+
+    hash: str
+    params: dict[str, str]
+    metrics: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -30,11 +44,11 @@ class Run:
     metrics: dict[str, float]
     curves: dict[str, list[float]]
     settings: str  # as YAML
-    current_tags: dict[str, str] = field(default_factory=dict)  # they follow the latest comparison
     artifacts: list[Path] = field(default_factory=list)  # logged under their paths in the study
     pages: dict[str, str] = field(default_factory=dict)  # likewise
     artifacts_version: str = ""  # changes whenever the report or the export does
-    export_hash: str | None = None  # None unless this method is the exported one
+    recommended: bool = False
+    export: Shipped | None = None  # None unless this method is the exported one
 
 
 def describe_runs(results: Results) -> list[Run]:
@@ -45,26 +59,44 @@ def describe_runs(results: Results) -> list[Run]:
     return [
         replace(
             describe_run(key, results),
-            current_tags={"recommended": str(key == results.selection.method).lower()},
+            recommended=key == results.selection.method,
             artifacts=[*reports, *(of_rows if rows and key == exported else [])],
             pages={PAGE.as_posix(): page if rows else page_without_rows(page)},
             artifacts_version=f"{report}-{key == exported}-{rows}",
-            export_hash=file_hash(EXPORT / "data") if key == exported else None,
+            export=_shipped(results) if key == exported else None,
         )
         for key in results.methods
     ]
 
 
+def _shipped(results: Results) -> Shipped:
+    assert results.shipped and results.exported
+    settings = {
+        "method": results.exported,
+        "models_averaged": results.candidates[results.exported].models,
+        "refit": read_versioned(plan_of("export"))["refit"],
+        "target": results.data.target,
+        "input_columns": ", ".join(results.data.inputs),
+        "evaluation": results.settings.model_dump(),
+    }
+    return Shipped(file_hash(EXPORT / "data"), _flattened(settings), results.shipped.means)
+
+
 def describe_run(key: str, results: Results) -> Run:
-    """One method's settings and results, without any files."""
+    """One method's results and the settings that bear on them, without any files."""
     data, evaluation = (read_versioned(plan_of(stage)) for stage in ("prepare", "evaluate"))
     method, training = results.methods[key], _training_plan(key, results)
     settings = {n: deepcopy(own) for n, own in training["config"].items() if n not in INTERNAL}
     for name, value in method.tuned.items():
         block, _, last = name.rpartition(".")
         (settings[block] if block else settings)[last] = value
-    settings |= {"data": data["data"], "evaluation": evaluation["evaluation"]}
+    source = DataSettings(**data["data"])
+    unused = dict.fromkeys(source.unused_keys(), True) | {"split": source.split.unused_keys()}
+    settings["data"] = source.model_dump(mode="json", exclude=cast(Any, unused))
+    settings["evaluation"] = results.settings.model_dump(exclude=FOR_THE_EXPORT)
     settings["output"] = settings.get("output") or {"kind": method.output}
+    for name in ("flip", "shift") if not results.data.image_shape else ():
+        settings.get("training", {}).pop(name, None)
     decisive = results.data.digest, training, evaluation["code"], evaluation["files"]
     tuning = {"tuning_seconds": method.tuning_seconds} if method.trials else {}
     return Run(
@@ -117,9 +149,8 @@ def _curves(phases: list[LossCurve]) -> dict[str, list[float]]:
 def _flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, str]:
     flat: dict[str, str] = {}
     for key, value in settings.items():
-        # Column names stay in a value: MLflow allows few characters in a key.
-        if isinstance(value, dict) and key != "columns":
+        if isinstance(value, dict) and key not in KEYED_BY_USERS:
             flat |= _flattened(value, f"{prefix}{key}.")
-        elif value not in (None, {}):
-            flat[prefix + key] = str(value)[:MAX_VALUE]
+        elif value not in (None, {}, []):
+            flat[re.sub(r"[^\w. -]", "_", prefix + str(key))] = str(value)[:MAX_VALUE]
     return flat

@@ -1,0 +1,204 @@
+"""What each subcommand does. Each imports what it needs, so that --help is quick."""
+
+import os
+import shlex
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from uqstudy.errors import UserError, existing
+from uqstudy.files.writing import check_not_an_input
+from uqstudy.runtime.user_code import file_of
+
+if TYPE_CHECKING:
+    from uqstudy.data.settings import ParseOptions
+    from uqstudy.shipping.export import Export
+
+PARSE_OPTIONS = ("encoding", "decimal", "date_order", "header", "sheet")
+EVALUATION_KEYS = ("coverage", "coverage_by", "max_error", "costs", "min_recall")
+ALERT = 3  # the exit code of `monitor` and `compare`. An error gives 1, and wrong usage 2
+DATA_KEYS = (
+    *("path", "test_path", "target", "task", "group", "time", "columns", "hold_out"),
+    *("unfamiliar_path", "encoder", "missing", "weight", "exposure", *PARSE_OPTIONS),
+)
+
+
+def run_init(options: Namespace) -> None:
+    from uqstudy.data.tables.parquet import parquet_files
+    from uqstudy.study import drafting, folder
+
+    given = {key: getattr(options, key) for key in DATA_KEYS if getattr(options, key) is not None}
+    if options.columns:
+        pairs = dict.fromkeys(pair.rpartition("=")[::2] for pair in options.columns)
+        given["columns"] = roles = dict(iter(pairs))
+        for name in (name for name, role in pairs if roles[name] != role):
+            raise UserError(f"--column gives '{name}' two roles. Keep one.")
+    if options.unfamiliar_path:
+        given["unfamiliar_path"] = drafting.named_by_stem(options.unfamiliar_path)
+    folder.check_folder_is_free(options.folder)
+    if options.example or not given:
+        draft = drafting.from_example(options.example or "digits", given)
+    elif options.path is None:
+        raise UserError("These options describe your own data. Name it with --data.")
+    elif existing(options.path).is_dir() and not (
+        options.target and parquet_files(Path(options.path))
+    ):
+        draft = drafting.from_images(given)
+    elif options.target is None:
+        raise UserError("--target is needed with a table: name the column to predict.")
+    else:
+        draft = drafting.from_table(given)
+    committed = folder.create(options.folder, draft)
+    print(*draft.summary, f"Made a study in {options.folder}.", sep="\n")
+    if not committed:
+        print("Commit it to Git before any `dvc exp run`.")
+    print(f"Next: cd {shlex.quote(str(options.folder))} && dvc repro")
+
+
+def run_upgrade(options: Namespace) -> None:
+    from uqstudy.study.upgrade import upgrade
+
+    changes = upgrade(options.study)
+    print(*changes, "Next: dvc repro" if changes else "The study is up to date.", sep="\n")
+
+
+def run_sweep(options: Namespace) -> None:
+    from uqstudy.study.sweep import sweep
+
+    print(sweep(options.setting, options.output))
+
+
+def run_predict(options: Namespace) -> None:
+    from uqstudy.shipping.scoring import score_file
+
+    check_not_an_input(options.output, _code_files(options))
+    export, parse_options = _open_export(options)
+    quantiles, exceeds = (_numbers(key, getattr(options, key)) for key in ("quantiles", "exceeds"))
+    request = export.request(quantiles, exceeds, options.explain)
+    print(*score_file(export, options.input, options.output, parse_options, request), sep="\n")
+
+
+def run_monitor(options: Namespace) -> None:
+    from uqstudy.report.monitor_page import (
+        PAGE,
+        SUMMARY,
+        check_findings_folder,
+        verdict,
+        write_findings,
+    )
+    from uqstudy.shipping.monitor import monitor
+    from uqstudy.shipping.remedies import Invocation, with_remedies
+
+    check_findings_folder(options.output)
+    export, parse_options = _open_export(options)
+    folder, source, output = (p.resolve() for p in (options.export, options.input, options.output))
+    network = ["--network", str(Path(options.network).resolve())] if options.network else []
+    call = Invocation(folder, source, output, _reading_flags(options), network)
+    found = with_remedies(monitor(export, options.input, parse_options), export, call)
+    write_findings(found, options.output)
+    notes = (f"Note: {note}" for note in found.notes)
+    print(f"{verdict(found)}.", *found.alerts, *notes, f"Page: {options.output / PAGE}", sep="\n")
+    if options.mlflow:
+        from uqstudy.study.tracking.logging import log_findings
+
+        print(log_findings(found, [options.output / name for name in (PAGE, SUMMARY)]))
+    if found.alert:
+        sys.exit(ALERT)
+
+
+def run_recalibrate(options: Namespace) -> None:
+    from uqstudy.shipping.flavor import save_export
+    from uqstudy.shipping.recalibration import check_destination, recalibrate
+
+    given = {key: getattr(options, key) for key in EVALUATION_KEYS}
+    changes = {key: _yaml_value(key, text) for key, text in given.items() if text is not None}
+    check_destination(options.export, options.output)
+    old, parse_options = _open_export(options)
+    new, notes = recalibrate(old, options.export, options.input, parse_options, changes)
+    save_export(new, options.output)
+    before, after = (own.metadata.calibrator.factor for own in (old, new))
+    assert new.metadata.parent
+    print(
+        f"Wrote {options.output} from {new.metadata.parent.rows:,} labelled rows. The calibration "
+        f"factor went from {before:.2f} to {after:.2f}; higher is less sure.",
+        *(f"Note: {note}" for note in notes + new.metadata.calibrator.notes),
+        sep="\n",
+    )
+
+
+def run_compare(options: Namespace) -> None:
+    from uqstudy.files.export_folder import CONTENTS
+    from uqstudy.report.across_studies import PAGE, compare_studies
+
+    if options.data or all((own / CONTENTS).is_dir() for own in options.studies):
+        _compare_exports(options)
+    else:
+        notes = compare_studies(options.studies, options.metric, options.output)
+        print(*notes, f"Page: {options.output / PAGE}", sep="\n")
+
+
+def _compare_exports(options: Namespace) -> None:
+    from uqstudy.report.versus_page import CHANGED, PAGE, check_versus_folder, summary, write_versus
+    from uqstudy.shipping.versus import versus
+
+    if len(options.studies) != 2 or not options.data or options.metric:
+        raise UserError("To compare exports, run: uqstudy compare OLD NEW --data FILE -o FOLDER")
+    check_versus_folder(options.output)
+    check_not_an_input(options.output / CHANGED, [options.data])
+    (old, parse_options), (new, _) = (_open_export(options, own) for own in options.studies)
+    found = versus(old, new, options.data, parse_options)
+    write_versus(found, options.output)
+    title, *lines = summary(found)
+    notes = (f"Note: {note}" for note in found.notes)
+    print(f"{title}.", *lines, *notes, f"Page: {options.output / PAGE}", sep="\n")
+    if found.verdict == "worse":
+        sys.exit(ALERT)
+
+
+def _open_export(options: Namespace, folder: Path | None = None) -> tuple["Export", "ParseOptions"]:
+    from uqstudy.data.settings import ParseOptions
+    from uqstudy.networks.custom import import_factory
+    from uqstudy.options import parse
+    from uqstudy.shipping.export import load_export
+
+    given = {key: getattr(options, key) for key in PARSE_OPTIONS}
+    parse_options = parse(ParseOptions, {key: own for key, own in given.items() if own is not None})
+    network = import_factory(options.network, Path.cwd()) if options.network else None
+    return load_export(folder or options.export, network), parse_options
+
+
+def _reading_flags(options: Namespace) -> list[str]:
+    """The parse options, as they were given."""
+    given = {key: own for key in PARSE_OPTIONS if (own := getattr(options, key)) is not None}
+    return [
+        "--no-header" if key == "header" else f"--{key.replace('_', '-')}={own}"
+        for key, own in given.items()
+    ]
+
+
+def _code_files(options: Namespace) -> list[Path]:
+    """The user's own files that opening the export may run."""
+    names = [options.network, *os.environ.get("UQSTUDY_METHOD", "").split(",")]
+    return [file_of(name) for name in names if name]
+
+
+def _numbers(key: str, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else list(map(float, text.split(",")))
+    except ValueError:
+        raise UserError(
+            f"--{key}: '{text}' should be numbers between commas, as in 0.5,0.9."
+        ) from None
+
+
+def _yaml_value(key: str, text: str) -> Any:
+    """Reads a flag's value as `params.yaml` would."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError:
+        flag = f"--{key.replace('_', '-')}"
+        raise UserError(f"{flag}: {text!r} is not YAML. Write it as in params.yaml.") from None

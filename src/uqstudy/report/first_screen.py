@@ -1,0 +1,188 @@
+"""What a reader needs to approve the export: the report's first lines, and the terminal's last."""
+
+from uqstudy.evaluation.results import Results
+from uqstudy.evaluation.warnings import export_warnings
+from uqstudy.options import BASE, BLEND, listed
+from uqstudy.report.document import Paragraph
+from uqstudy.tasks.metrics import CALIBRATED, METRICS, multiple
+
+
+def first_screen(results: Results, refit: bool) -> list[Paragraph]:
+    """Every figure of the export is its own, from the test rows."""
+    answers = {"What ships?": what_ships(results, refit)}
+    if results.shipped:
+        answers |= {
+            "How good is it?": f"{quality(results)} {against_repeating(results)}".strip(),
+            "Does its promise hold?": promise(results),
+            "What does it decide?": " ".join(
+                filter(None, [*decisions(results), rejection(results)])
+            ),
+            "What does it cost?": running_cost(results),
+        }
+    answers["Which uncertainty method is best?"] = best_method(results)
+    return [
+        *(Paragraph(text, "lead", question) for question, text in answers.items() if text),
+        *(Paragraph(text, "warning") for text in export_warnings(results)),
+    ]
+
+
+def what_ships(results: Results, refit: bool) -> str:
+    if (key := results.exported) is None:
+        return f"Nothing. No method is recommended. {results.selection.reason}"
+    name, models = key, results.candidates[key].models
+    if results.methods[key].kind == BLEND:
+        name = f"the blend of {listed([f'{p.method} ({p.weight:.0%})' for p in results.blend])}"
+    text = f"The export is {name}" + (f", averaged over {models} folds." if models > 1 else ".")
+    if key != results.selection.method:
+        text += (
+            f" export.method names it; the study recommends {results.selection.method or 'none'}."
+        )
+    if refit:
+        text += (
+            " It is then trained again with the test rows added, so all its test results here are "
+            "from before that refit."
+        )
+    return text
+
+
+def quality(results: Results) -> str:
+    assert results.shipped
+    data, means, metric = results.data, results.shipped.means, METRICS[results.terms.plainest]
+    own, guess = means[metric.name + CALIBRATED], data.guessing_quality
+    rows = f"On {data.rows['test']:,} test rows"
+    if data.commonest_class is not None:
+        return (
+            f"{rows} it is right for {own:.1%}, against {guess:.1%} for always guessing "
+            f"'{data.commonest_class}'."
+        )
+    against = f"{metric.written(own)}, against {metric.written(guess)} for"
+    if data.task != "count":
+        return f"{rows} its typical error in '{data.target}' (RMSE) is {against} guessing the mean."
+    text = f"{rows} its Poisson deviance, the error of a count, is {against} a flat rate."
+    total = means.get("total_ratio" + CALIBRATED)
+    return text if total is None else f"{text} It predicts {total:.0%} of the true total."
+
+
+def against_repeating(results: Results) -> str:
+    if not (results.timeline and results.timeline.baselines):
+        return ""
+    own = results.timeline
+    written = "{:.1%}".format if results.data.commonest_class else METRICS["rmse"].written
+    others = [f"{written(error)} for repeating the last {n}" for n, error in own.baselines.items()]
+    return f"Its {results.terms.error.lower()} is {written(own.error)}, against {listed(others)}."
+
+
+def promise(results: Results) -> str:
+    assert results.shipped and results.coverage
+    wanted, own, means = results.settings.coverage, results.coverage, results.shipped.means
+    verdict = (
+        "No." if (own.high or 0) < wanted else "Yes." if own.value >= wanted else "Within chance."
+    )
+    if size := means.get("set_size" + CALIBRATED):
+        holds, extent = "sets should hold the true class", f"A set has {size:.2f} classes"
+    else:
+        width = METRICS["interval_width"].written(means["interval_width" + CALIBRATED])
+        holds, extent = "intervals should hold the true value", f"An interval is {width} wide"
+    return (
+        f"{verdict} Its {holds} for {100 * wanted:g}% of rows, and their measured coverage is "
+        f"{own.value:.1%} (95% interval {own.low:.1%} to {own.high:.1%}). {extent} on average."
+    )
+
+
+def running_cost(results: Results) -> str:
+    assert results.shipped
+    means = results.shipped.means
+    one = f"One row takes {means['latency_ms']:.1f} ms on this CPU"
+    if results.data.encoder:
+        return f"{one}, with its encoder."
+    rate = float(f"{means['rows_per_second']:.3g}")
+    return f"{one}, and a batch runs at {rate:,.0f} rows a second."
+
+
+def best_method(results: Results) -> str:
+    ranking, loss = results.network_ranking, results.terms.loss
+    best, base = (results.methods[key].means for key in (ranking.best, BASE))
+    label, written = METRICS[loss.removesuffix(CALIBRATED)].label, METRICS[loss].written
+    if len(ranking.ranked) == 1:
+        return (
+            f"The base is the only network. Its calibrated test {label} is {written(base[loss])}."
+        )
+    text = f"Of the networks, {ranking.best} has the lowest test loss (calibrated {label}): "
+    text += written(best[loss])
+    if ranking.best != BASE:
+        seconds, flops = (multiple(best[n] / base[n]) for n in ("train_seconds", "predict_flops"))
+        text += (
+            f" against the base's {written(base[loss])}, for {seconds} the training time and "
+            f"{flops} the FLOPs at prediction"
+        )
+    if not ranking.tied:
+        return f"{text}. Its lead over every other network is clear."
+    everyone = len(ranking.tied) + 1 == len(ranking.ranked) > 2
+    others = "any other" if everyone else listed(ranking.tied)
+    return f"{text}. These rows cannot tell it from {others}."
+
+
+def rejection(results: Results) -> str | None:
+    """What the shipped model's reject threshold promises, and how it did."""
+    model, settings = results.shipped, results.settings
+    threshold = results.calibrator.threshold if results.calibrator else None
+    if model is None or threshold is None or settings.max_error is None:
+        return None
+    shipped = model.repeats[0]
+    if results.data.task != "classification":
+        rule = f"an sd of at most {threshold:.4g}"
+        promise = f"{1 - settings.coverage:.1%} of them miss by more than {settings.max_error:g}"
+    else:
+        rule = f"a confidence of at least {1 - threshold:.4f}"
+        promise = f"{settings.max_error:.2%} of them are wrong"
+    text = (
+        f"The model accepts {'every row' if threshold > 1e300 else f'rows with {rule}'}. With 95% "
+        f"confidence, at most {promise}. "
+    )
+    if results.after_refit:
+        return f"{text}That is the export's own threshold, from after its refit."
+    text += f"Of the test rows it accepts {shipped['accepted_share']:.1%}"
+    error = shipped.get("accepted_error")
+    return text + ("." if error is None else f", and there that share is {error:.2%}.")
+
+
+def decisions(results: Results) -> list[str]:
+    """Says what the shipped model's `decision` column is, and how it did on the test rows."""
+    own, shipped, settings = results.decisions, results.shipped, results.settings
+    if shipped and (costs := settings.unit_costs):
+        ours, of_mean = (shipped.means[f"{name}_calibrated"] for name in ("cost", "cost_of_mean"))
+        written = METRICS["cost"].written
+        change = "saves" if ours <= of_mean else "adds"
+        return [
+            f"The decision is the {100 * costs.under / (costs.under + costs.over):.3g}% quantile. "
+            f"On the test rows it costs {written(ours)} a row, and acting on the mean would cost "
+            f"{written(of_mean)}: it {change} {abs(1 - ours / of_mean) if of_mean else 0:.0%}."
+        ]
+    if own is None or shipped is None:
+        return []
+    means, sentences = shipped.means, []
+    if own.constant_costs:
+        constant = min(own.constant_costs, key=own.constant_costs.__getitem__)
+        sentences.append(
+            f"On the test rows, the export's decision costs {means['cost_calibrated']:.3g} a row. "
+            f"The best constant decision, always '{constant}', costs "
+            f"{own.constant_costs[constant]:.3g}."
+        )
+    if results.calibrator and (rule := results.calibrator.recall):
+        (recall,) = settings.min_recall.values()
+        sure = "With 95% confidence" if rule.certified else "Approximately"
+        sentences.append(
+            f"{sure}, the decision finds at least {100 * recall:g}% of the rows of "
+            f"'{own.positive}'."
+        )
+    if not sentences:
+        return []
+    if own.threshold is not None:
+        when = ", after the refit" if results.after_refit else ""
+        sentences.append(f"It is '{own.positive}' from a probability of {own.threshold:.3g}{when}.")
+    if own.positive and "recall_calibrated" in means:
+        sentences.append(
+            f"Its test recall is {means['recall_calibrated']:.1%}, at a precision of "
+            f"{means['precision_calibrated']:.1%}."
+        )
+    return sentences

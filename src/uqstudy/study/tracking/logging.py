@@ -1,0 +1,136 @@
+"""Logs runs to MLflow. Logging twice adds nothing."""
+
+import time
+from pathlib import Path
+
+from uqstudy.runtime.quiet_mlflow import mlflow
+from uqstudy.shipping.findings import MonitorFindings
+from uqstudy.study.tracking.location import failure, model_name, on_server, store_name
+from uqstudy.study.tracking.registry import log_export, set_current
+from uqstudy.study.tracking.runs import Run
+from uqstudy.study.tracking.store import EXPORT_HASH, IDENTITY, opened
+
+ARTIFACTS_VERSION, RECOMMENDED, STUDY = "uqstudy.edition", "recommended", "uqstudy.study"
+POINTS_PER_CURVE = 1000
+SECONDS_TO_LOG = 3600  # at the very most
+
+
+def log_runs(runs: list[Run], as_current: bool = False) -> tuple[int, str]:
+    """Returns how many of the runs are new, and the id of their experiment.
+
+    `as_current` says that they are the study's own, so that the tag `recommended` and the alias of
+    its model move to them.
+    """
+    with opened() as (client, experiment):
+        _clear_unfinished(client, experiment, runs)
+        added, recommended, model = 0, None, None
+        for run in runs:
+            stored = _stored(client, experiment, run)
+            run_id = stored.info.run_id if stored else _start(client, experiment, run)
+            if not stored or stored.data.tags.get(ARTIFACTS_VERSION) != run.artifacts_version:
+                _log_results(client, run_id, run)
+            if run.export:
+                model = log_export(client, experiment, run_id, run.export)
+            if not stored:
+                client.set_terminated(run_id)
+            added, recommended = added + (not stored), run_id if run.recommended else recommended
+        if as_current:
+            _recommend(client, experiment, recommended)
+            set_current(client, model)
+        return added, experiment
+
+
+def _recommend(client: mlflow.MlflowClient, experiment: str, run_id: str | None) -> None:
+    """Spares the runs of other studies that share the experiment."""
+    tagged = client.search_runs([experiment], f"tags.{RECOMMENDED} = 'true'")
+    for own in tagged:
+        ours = not on_server() or own.data.tags.get(STUDY, model_name()) == model_name()
+        if ours and IDENTITY in own.data.tags and own.info.run_id != run_id:
+            client.set_tag(own.info.run_id, RECOMMENDED, "false")
+    if run_id and run_id not in (own.info.run_id for own in tagged):
+        client.set_tag(run_id, RECOMMENDED, "true")
+
+
+def _clear_unfinished(client: mlflow.MlflowClient, experiment: str, runs: list[Run]) -> None:
+    """Deletes runs that an interruption left open.
+
+    On a server it spares other studies' recent runs, which a colleague may be logging right now.
+    """
+    own = {run.identity for run in runs}
+    query = f"tags.`{IDENTITY}` LIKE '%' AND attributes.status != 'FINISHED'"
+    for found in client.search_runs([experiment], query):
+        abandoned = time.time() - found.info.start_time / 1000 > SECONDS_TO_LOG
+        if found.data.tags[IDENTITY] in own or abandoned or not on_server():
+            client.set_terminated(found.info.run_id, "KILLED")
+            client.delete_run(found.info.run_id)
+
+
+def _stored(client: mlflow.MlflowClient, experiment: str, run: Run) -> mlflow.entities.Run | None:
+    """Users address a model by its run, so a run has one export, and another gets a new run."""
+    found = client.search_runs([experiment], f"tags.`{IDENTITY}` = '{run.identity}'")
+    if not run.export:
+        return next(iter(found), None)
+    by_export = {own.data.tags.get(EXPORT_HASH): own for own in found}
+    return by_export.get(run.export.hash) or by_export.get(None)
+
+
+def _start(client: mlflow.MlflowClient, experiment: str, run: Run) -> str:
+    tags = run.origin | {IDENTITY: run.identity, STUDY: model_name(), RECOMMENDED: "false"}
+    run_id: str = client.create_run(experiment, tags=tags, run_name=run.name).info.run_id
+    points = [
+        _metric(name, losses[epoch], epoch + 1)
+        for name, losses in run.curves.items()
+        for epoch in range(0, len(losses), 1 + len(losses) // POINTS_PER_CURVE)
+    ]
+    params = [mlflow.entities.Param(name, value) for name, value in run.params.items()]
+    client.log_batch(run_id, points, params)
+    data = mlflow.entities.Dataset(run.origin["data"], run.origin["data_hash"], "local", "{}")
+    client.log_inputs(run_id, [mlflow.entities.DatasetInput(data)])
+    client.log_text(run_id, run.settings, "settings.yaml")
+    return run_id
+
+
+def _log_results(client: mlflow.MlflowClient, run_id: str, run: Run) -> None:
+    for name, page in run.pages.items():
+        client.log_text(run_id, page, name)
+    for path in run.artifacts:
+        if path.is_dir():
+            client.log_artifacts(run_id, str(path), path.as_posix())
+        else:
+            client.log_artifact(run_id, str(path), path.parent.as_posix())
+    # A second value would turn a metric's bar chart into a line, so the first stays.
+    known = client.get_run(run_id).data.metrics
+    metrics = [_metric(name, value) for name, value in run.metrics.items() if name not in known]
+    version = mlflow.entities.RunTag(ARTIFACTS_VERSION, run.artifacts_version)
+    client.log_batch(run_id, metrics, tags=[version])
+
+
+def _metric(name: str, value: float, step: int = 0) -> mlflow.entities.Metric:
+    return mlflow.entities.Metric(name, value, int(1000 * time.time()), step)
+
+
+def log_findings(found: MonitorFindings, files: list[Path]) -> str:
+    """Returns a line for the user. If MLflow fails, that is only a warning."""
+    metrics = {
+        "alert": float(found.alert),
+        "rows": found.rows,
+        "unfamiliar_share": found.unfamiliar_share,
+        "expected_error": found.expected_error,
+        "largest_psi": found.columns[0].size if found.columns else None,
+    }
+    if own := found.labelled:
+        metrics |= {"nll": own.nll, "error": own.error, "coverage": own.coverage.value}
+    try:
+        with opened() as (client, experiment):
+            tags = {IDENTITY: "monitor", "file": found.file, "method": found.method}
+            tags["export_hash"] = found.export_hash
+            run = client.create_run(experiment, tags=tags, run_name="monitor").info.run_id
+            for name, value in metrics.items():
+                if value is not None:
+                    client.log_metric(run, f"monitor/{name}", value)  # apart from the methods'
+            for file in files:
+                client.log_artifact(run, str(file))
+            client.set_terminated(run)
+    except Exception as error:  # each kind of store and artifact backend raises its own
+        return f"Warning: {failure(error)}"
+    return f"MLflow: logged the run {run} in {store_name()}."
