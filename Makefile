@@ -29,6 +29,7 @@ bench: $(READY)
 	"$(BIN)/pip" install --quiet --no-deps torchensemble==0.2.0 tabm==0.0.3 rtdl_num_embeddings
 	"$(BIN)/python" benchmarks/edit_loop.py
 	"$(BIN)/python" benchmarks/prediction_speed.py
+	"$(BIN)/python" benchmarks/serving.py
 	"$(BIN)/python" benchmarks/training_speed.py
 	GOMP_SPINCOUNT=1000 "$(BIN)/python" benchmarks/speed_limits.py
 

@@ -77,10 +77,13 @@ def trained_study(**raw):
 
 def results_of(**raw):
     settings, data, trained = trained_study(**raw)
-    blend, export = settings.blend.enabled, settings.export.method
-    return compare(
-        trained, data, settings.evaluation, seed=settings.seed, blend=blend, export=export
-    )
+    return compared(settings, data, trained)
+
+
+def compared(settings, data, trained):
+    export = {"export": settings.export.method, "student": settings.export.student}
+    blend = settings.blend.enabled
+    return compare(trained, data, settings.evaluation, seed=settings.seed, blend=blend, **export)
 
 
 def same_weights(one, other, tolerance=0.0):

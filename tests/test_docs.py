@@ -17,6 +17,7 @@ from uqstudy.study.settings import Settings, read_settings
 from uqstudy.tasks import metrics
 
 ROOT = Path(__file__).parents[1]
+RUN_IN_A_STUDY = ("shipping.md", "questions.md", "counts-and-weights.md", "serving.md")
 PAGES = {
     path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
@@ -45,9 +46,7 @@ def example(page):
 
 
 # `tests/study/` runs the blocks that need a finished study.
-@pytest.mark.parametrize(
-    "code", [own for own in blocks("python") if own.id not in ("shipping.md", "questions.md")]
-)
+@pytest.mark.parametrize("code", [own for own in blocks("python") if own.id not in RUN_IN_A_STUDY])
 def test_python_examples_run(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x, y = classes()

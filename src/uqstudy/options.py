@@ -22,6 +22,7 @@ BASE = "base"  # the network that every method is compared with
 EXPORTED = "export"  # in the results, beside the methods, so no method may have this key
 AUTO = "auto"
 BLEND = "blend"  # reserved only in a study that enables the blend
+STUDENT = "student"  # likewise, with `export.student`
 
 
 # The sets of novel rows that the user does not name: `data.hold_out`, and a lone `unfamiliar_path`.

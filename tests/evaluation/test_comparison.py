@@ -36,7 +36,7 @@ def test_the_cheapest_candidate_within_the_tolerance_ships(tolerance, winner):
     decision = decided({"base": (1.02, 1), "mid": (1.005, 2), "big": (1, 6)}, tolerance=tolerance)
     assert decision.method == winner
     if winner == "mid":
-        assert "big, has a loss 0.5% lower, for 3× the cost" in decision.given_up
+        assert "big, has a loss 0.5% lower, for 3.0× the cost" in decision.given_up
 
 
 def test_the_latency_limit():

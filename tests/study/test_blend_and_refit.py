@@ -48,7 +48,7 @@ def rows_of(answers):
 
 def test_the_predictions_file_has_each_answer_behind_the_metrics(study):
     metrics = study.json("reports/metrics.json")
-    assert set(study.answers["method"]) == set(metrics) == {*KEYS, "blend"}
+    assert set(study.answers["method"]) == set(metrics) - {"export"} == {*KEYS, "blend"}
     assert study.answers["target"].tolist() == pytest.approx(
         rows_of(study.answers)[study.target].tolist()
     )

@@ -68,7 +68,7 @@ def test_only_the_changed_method_is_evaluated_and_the_results_are_a_fresh_runs(s
     ],
 )
 def test_a_setting_redoes_what_depends_on_it(study, change, said, redrawn, capsys):
-    (figure,) = study.folder.glob("build/cache/figures/members/*/*.png")
+    (figure,) = study.folder.glob("build/cache/figures/members/*/wide.png")
     shutil.rmtree(study.folder / "reports")  # as DVC does
     study.set(**change)
     study.stages("check", "evaluate", "plot")
@@ -86,7 +86,7 @@ def test_a_damaged_cache_is_done_again(study, capsys):
     ):
         (file,) = study.folder.glob(f"build/cache/{pattern}")
         file.write_bytes(file.read_bytes()[:-9])
-    (file,) = study.folder.glob("build/cache/figures/members/*/*.png")
+    (file,) = study.folder.glob("build/cache/figures/members/*/wide.png")
     file.write_bytes(figure[:99])
     study.stages("plot")
     assert (study.folder / "reports/figures/members.png").read_bytes() == figure

@@ -141,7 +141,9 @@ def test_it_logs_to_mlflow_when_asked(exports, tmp_path, monkeypatch):
     assert command("monitor", exports / "y", sales(200, 1), tmp_path, "--mlflow") == 0
     client = mlflow.MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
     (run,) = client.search_runs([client.get_experiment_by_name("uqstudy").experiment_id])
-    assert run.data.metrics["coverage"] == findings(tmp_path)["labelled"]["coverage"]["value"]
+    assert (
+        run.data.metrics["monitor/coverage"] == findings(tmp_path)["labelled"]["coverage"]["value"]
+    )
     assert len(client.list_artifacts(run.info.run_id)) == 2
 
 

@@ -93,8 +93,9 @@ def test_compare(tmp_path, capsys):
     )
     assert table.loc["accuracy", "'=sum"]["mean_rank"].tolist() == [2, 1.5, 2.5]
     markdown = (tmp_path / "out/compare.md").read_text("utf-8")
-    assert "| base | 0.510 ± 0.025 | **0.210 ± 0.025** | 2.00 |" in markdown
-    assert "| swag | **0.310 ± 0.025** | **0.220 ± 0.025** | 1.50 |" in markdown
+    assert "| base | 0.510 ± 0.025 | 0.210 ± 0.025 | 2.00 |" in markdown
+    assert "| swag | 0.310 ± 0.025 | 0.220 ± 0.025 | 1.50 |" in markdown
+    assert "By NLL, the best mean rank is that of swag: 1.50 among 3 methods" in markdown
     assert "R&amp;D_&lt;b&gt;50%" in (tmp_path / "out/compare.html").read_text("utf-8")
     assert r"R\&D\_\textless{}b\textgreater{}50\%" in (tmp_path / "out/compare.tex").read_text(
         "utf-8"

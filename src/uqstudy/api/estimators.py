@@ -30,12 +30,12 @@ from uqstudy.evaluation.shipment import Shipment, ship
 from uqstudy.evaluation.warnings import method_warnings, too_slow
 from uqstudy.methods import METHODS
 from uqstudy.models.references import REFERENCES
+from uqstudy.models.shapes import shape_of
 from uqstudy.options import AUTO, BASE, BLEND, parse, suggest
 from uqstudy.shipping.export import Export
 from uqstudy.study.drafting import table_recipe
 from uqstudy.study.memory import memory_to_spare
 from uqstudy.study.planning import check_study
-from uqstudy.study.run_config import shape_of
 from uqstudy.study.settings import Settings
 from uqstudy.study.structure import with_counts, with_structure
 from uqstudy.study.training import train_all

@@ -16,6 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional as F
 
+from uqstudy.data.arrays import namespace, side_by_side
 from uqstudy.data.prepared import AnySchema
 from uqstudy.data.rows import Rows
 from uqstudy.data.tables.columns.column import Status
@@ -63,21 +64,26 @@ class Centroids(NamedTuple):
         points = kmeans.cluster_centers_[sizes >= min(MIN_ROWS_PER_CENTROID, sizes.max())]
         return own._replace(points=points if count else _directions(points))
 
-    def _whitened(self, features: NDArray[Any]) -> tuple[NDArray[Any], Any]:
+    def _whitened(self, features: Any) -> tuple[Any, Any]:
         """Returns the coordinates along the directions, and the squared distance from those."""
-        centred = features - self.mean
+        xp = namespace(features)
+        centred = features - xp.asarray(self.mean)
         if not self.directions.size:
             return centred, 0
-        projected = centred @ self.directions
-        outside = np.square(centred).sum(1) - np.square(projected).sum(1)
-        return projected / self.sds[:-1], outside / self.sds[-1] ** 2
+        projected, sds = centred @ xp.asarray(self.directions), xp.asarray(self.sds)
+        whitened = projected / sds[:-1]
+        if self.directions.shape[0] == self.directions.shape[1]:
+            return whitened, 0
+        return whitened, (xp.square(centred).sum(1) - xp.square(projected).sum(1)) / sds[-1] ** 2
 
-    def distance(self, features: NDArray[Any]) -> NDArray[np.float64]:
-        z, outside = self._whitened(features)
-        closeness = z @ self.points.T  # in place from here, as it has a value for every pair
-        closeness -= np.einsum("cd,cd->c", self.points, self.points) / 2
-        nearest = np.square(z).sum(1) - 2 * closeness.max(1)
-        return np.sqrt((nearest + outside).clip(min=0))
+    def distance(self, features: Any) -> Any:
+        xp, (z, outside) = namespace(features), self._whitened(features)
+        closeness = z @ xp.asarray(
+            self.points.T
+        )  # in place from here: it has a value for each pair
+        closeness -= xp.asarray(np.einsum("cd,cd->c", self.points, self.points) / 2)
+        nearest = xp.square(z).sum(1) - 2 * xp.amax(closeness, 1)
+        return xp.sqrt((nearest + outside).clip(min=0))
 
 
 def distance_features(schema: AnySchema) -> Features:
@@ -116,23 +122,26 @@ class _TableFeatures:
         ]
         self.categories, self.codes = np.array(indicators, np.intp).reshape(-1, 2).T
 
-    def __call__(self, x: NDArray[Any]) -> NDArray[np.float64]:
-        codes = x[:, self.categories]
+    def __call__(self, x: Any) -> Any:
+        xp = namespace(x)
         parts = [
-            np.zeros((len(x), 1)),  # so that a table of dates alone has a feature
+            xp.zeros_like(x[:, :1]),  # so that a table of dates alone has a feature
             *(_directions(x[:, place]) for place in self.texts),
-            np.arcsinh(x[:, self.numbers]),
-            np.where(codes > LEVELS, 0, codes) == self.codes,
         ]
-        return np.concatenate(parts, 1, dtype=np.float64)
+        if len(self.numbers):
+            parts.append(xp.arcsinh(x[:, xp.asarray(self.numbers)]))
+        if len(self.codes):
+            codes = x[:, xp.asarray(self.categories)]
+            parts.append(xp.where(codes > LEVELS, 0, codes) == xp.asarray(self.codes))
+        return side_by_side(parts)
 
 
-def _of_images(x: NDArray[Any]) -> NDArray[np.float64]:
+def _of_images(x: Any) -> Any:
     """Returns the colours on a 4 × 4 grid, and the strength of edges at three scales.
 
     They show noise, blur and a different kind of picture, and say little about what is pictured.
     """
-    pixels = torch.tensor(x).float().div_(64)
+    pixels = (x if isinstance(x, torch.Tensor) else torch.tensor(x)).float() / 64
     parts, grey = [F.adaptive_avg_pool2d(pixels, 4)], pixels.mean(1, keepdim=True)
     for step in (1, 2, 3):
         down = grey[..., step:, :] - grey[..., :-step, :]
@@ -140,11 +149,11 @@ def _of_images(x: NDArray[Any]) -> NDArray[np.float64]:
         parts += [
             F.adaptive_avg_pool2d(edges.abs(), 2).add_(0.02).log_() for edges in (down, across)
         ]
-    return torch.cat([part.flatten(1) for part in parts], 1).double().numpy()
+    return namespace(x).asarray(torch.cat([part.flatten(1) for part in parts], 1).double())
 
 
 NEVER_FLAGGING = [Status.USUAL, Status.AMBIGUOUS, Status.CUT_SHORT]
-JUST_OVER_ONE = np.nextafter(1, 2)
+JUST_OVER_ONE = float(np.nextafter(1, 2))
 ROWS_PER_PASS = 512  # so that their distances to the centroids stay in the processor's cache
 
 
@@ -179,20 +188,25 @@ class NoveltyDetector:
         limit = float(np.quantile(distances[~flagged], 1 - left, method="higher")) * 1.001 + 1e-3
         return cls(schema, Centroids.fit(features, count), limit, flagging)
 
-    def distance(self, x: NDArray[Any]) -> NDArray[np.float64]:
+    def distance(self, x: Any) -> Any:
         """Each row's distance, as a multiple of the limit."""
-        chunks = (x[start : start + ROWS_PER_PASS] for start in range(0, len(x), ROWS_PER_PASS))
-        parts = [self.centroids.distance(self._features(own)) for own in chunks]
-        return np.concatenate([np.empty(0), *parts]) / self.limit
+        if isinstance(x, np.ndarray) and len(x) > ROWS_PER_PASS:
+            chunks = np.split(x, range(ROWS_PER_PASS, len(x), ROWS_PER_PASS))
+            return np.concatenate(list(map(self.distance, chunks)))
+        return self.centroids.distance(self._features(x)) / self.limit
 
     def scored(self, rows: Rows) -> Rows:
         """Sets the rows' `novelty`: the distance, plus 1 if a cell is unlike the training rows'."""
-        flagged = self.flagged(rows).any(1)
-        return replace(rows, novelty=self.distance(rows.x) + flagged * JUST_OVER_ONE)
+        distance = self.distance(rows.x)
+        if not self.flagging.size:
+            return replace(rows, novelty=distance)
+        xp, flagged = namespace(distance), self.flagged(rows).any(1)
+        return replace(rows, novelty=xp.where(flagged, distance + JUST_OVER_ONE, distance))
 
-    def flagged(self, rows: Rows) -> NDArray[np.bool_]:
+    def flagged(self, rows: Rows) -> Any:
         """The cells that alone make their row unfamiliar (rows, columns)."""
-        return self.flagging[np.arange(rows.status.shape[1]), rows.status]
+        xp, (columns, statuses) = namespace(rows.status), self.flagging.shape
+        return xp.asarray(self.flagging.ravel())[xp.arange(columns) * statuses + rows.status]
 
     @property
     def arrays(self) -> dict[str, Any]:

@@ -5,8 +5,10 @@ import re
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
+from uqstudy.data.rows import segments_of
 from uqstudy.data.tables.table import Table
 from uqstudy.errors import SettingError
 from uqstudy.options import KEY_PATTERN, Options, key_error, listed, parse, suggest
@@ -235,6 +237,13 @@ class Calibrator(Options):
     zeros: Zeros | None = None
     recall: RecallThreshold | None = None
     notes: list[str] = []  # what a user must know of this calibration
+
+    def bounds_of(self, cells: NDArray[Any]) -> NDArray[np.float64]:
+        """Takes cells of the `segment_column`."""
+        segments, index = segments_of(cells)
+        return np.array([self.segment_bounds.get(own, self.bound) for own in segments], float)[
+            index
+        ]
 
     def unsupported(self, levels: list[float]) -> list[str]:
         """Warns of quantiles beyond which not one of the rows that set the bound is expected."""

@@ -115,8 +115,8 @@ def run_recalibrate(options: Namespace) -> None:
     changes = {key: _yaml_value(key, text) for key, text in given.items() if text is not None}
     check_destination(options.export, options.output)
     old, parse_options = _open_export(options)
-    new, notes = recalibrate(old, options.export, options.input, parse_options, changes)
-    save_export(new, options.output)
+    new, notes, sample = recalibrate(old, options.export, options.input, parse_options, changes)
+    save_export(new, options.output, sample)
     before, after = (own.metadata.calibrator.factor for own in (old, new))
     assert new.metadata.parent
     print(

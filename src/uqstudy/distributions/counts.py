@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -75,6 +76,15 @@ class CountPredictive(RealPredictive):
 
     def crps(self, y: Tensor) -> Tensor:
         return self._grid.crps(self._targets(y))
+
+    def sample(self, draws: int, generator: torch.Generator | None = None) -> Tensor:
+        random = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
+        rows = np.arange(len(self.mean))
+        chosen = random.choice(len(self.weights), (draws, len(rows)), p=self.weights.numpy())
+        fields = *self._members.shape_and_mean, self._members.zero
+        shape, mean, zero = (own.numpy()[chosen, rows, 0] for own in fields)
+        counts = random.poisson(random.gamma(shape, mean / shape).clip(max=LARGEST))
+        return torch.from_numpy(counts * (random.random(counts.shape) >= zero)).double()
 
     def entropy_split(self) -> Uncertainty:
         return Uncertainty(self._grid.entropy, self._grid.information)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from uqstudy.distributions.outputs.output import RealDistribution, RealOutput
 
@@ -19,7 +20,7 @@ class MemberFamily:
 
     def rescaled(self, shift: Tensor, scale: float | Tensor) -> "MemberFamily":
         """Returns the family that predicts `shift + scale * z`, where `shift` is (rows,)."""
-        if not isinstance(scale, Tensor) and scale == 1 and not shift.any():
+        if not (isinstance(scale, Tensor) or is_exporting()) and scale == 1 and not shift.any():
             return self
         own_shift, own_scale = self.affine_or_identity()
         return replace(self, affine=torch.stack([shift + scale * own_shift, scale * own_scale]))

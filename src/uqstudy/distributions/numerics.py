@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from uqstudy.distributions.families import Concatenated, MemberFamily
 from uqstudy.distributions.outputs.output import RealDistribution
 from uqstudy.distributions.predictive import entropy_split_around, member_mean, variance_split
 
 QUICK_STEPS, MAX_STEPS = 5, 200  # of the quantile search: enough for most rows, and for any
+BISECTIONS = 24
 PROBIT_TOLERANCE, RESOLUTION = 1e-8, 1e-12
 FIRST_POINTS = 48  # of a row's grid
 REFINEMENTS = (32, 80)  # points that each further round adds to a row's grid
@@ -74,9 +76,7 @@ class StandardisedMixture:
         A step that would leave the bracket around the quantile halves that bracket instead, so it
         ends for any distribution. `levels` is (rows, count). One not found in `steps` is NaN.
         """
-        target, odds = torch.special.ndtri(levels), (levels / (1 - levels)).sqrt()
-        # Cantelli's inequality gives the first bracket.
-        low, high = self.mean - 2 * self.sd / odds, self.mean + 2 * self.sd * odds
+        target, (low, high) = torch.special.ndtri(levels), self._bracket(levels)
         z, slope = self.mean + self.sd * target, 1 / self.sd
         gap, resolution = self._probit(z) - target, RESOLUTION * (self.sd + z.abs())
         for step in range(steps + 1):
@@ -92,6 +92,21 @@ class StandardisedMixture:
             new_gap = self._probit(moved) - target
             z, gap, slope = moved, new_gap, (new_gap - gap) / (moved - z)
         return z.where(done, torch.nan)
+
+    def bisected(self, levels: Tensor) -> Tensor:
+        """The quantiles in a fixed number of steps, which is what ONNX can express."""
+        low, high = self._bracket(levels)
+        half = (high - low) / 2
+        z = low + half
+        for _ in range(BISECTIONS):
+            half = half / 2
+            z = z + half * (levels - self.cdf(z)).sign()
+        return z
+
+    def _bracket(self, levels: Tensor) -> tuple[Tensor, Tensor]:
+        """By Cantelli's inequality."""
+        odds = (levels / (1 - levels)).sqrt()
+        return self.mean - 2 * self.sd / odds, self.mean + 2 * self.sd * odds
 
     def _probit(self, z: Tensor) -> Tensor:
         return torch.special.ndtri(self.cdf(z).clamp(0, 1))
@@ -176,6 +191,8 @@ class StandardisedRows:
 
     def quantiles(self, levels: Tensor) -> Tensor:
         """`levels` is (rows, count). Rows that need many steps are searched again, apart."""
+        if is_exporting():
+            return self._mixture(slice(None)).bisected(levels)
         chunks = self._chunks(4)
         z = torch.cat([self._mixture(rows).quantiles(levels[rows], QUICK_STEPS) for rows in chunks])
         hard = z.isnan().any(1).nonzero()[:, 0]
@@ -196,6 +213,8 @@ class StandardisedRows:
         return parts[0] if len(parts) == 1 else Concatenated(parts)
 
     def _chunks(self, times: int = 1) -> list[slice]:
+        if is_exporting():  # the number of rows is not known
+            return [slice(None)]
         shapes = [family.params.shape for family in self.families]
         per_row = sum(members * min(width, 8) for members, _, width in shapes)
         step = max(1, times * VALUES_PER_CHUNK // per_row)

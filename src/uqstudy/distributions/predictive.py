@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from uqstudy.errors import UserError
 from uqstudy.networks.inputs import as_tensor
@@ -221,7 +222,7 @@ class ClassPredictive(Predictive):
 
     @cached_property
     def _member_probs(self) -> Tensor:
-        with threads_if(self._logits.numel() > 10_000):  # else softmax uses all threads
+        with threads_if(is_exporting() or self._logits.numel() > 10_000):  # or else it uses all
             return self._logits.softmax(-1)
 
     @cached_property

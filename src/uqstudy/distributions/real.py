@@ -5,6 +5,7 @@ from abc import abstractmethod
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from uqstudy.distributions.predictive import Predictive, one_per_row
 from uqstudy.errors import UserError
@@ -42,11 +43,11 @@ class RealPredictive(Predictive):
 
     def quantile(self, level: float | Tensor) -> Tensor:
         """`level` is one for all rows, or one for each."""
-        return self._quantiles(level)[0]
+        return self.quantiles(level)[0]
 
     def interval(self, coverage: float | Tensor) -> tuple[Tensor, Tensor]:
         """The central interval that holds this much of the probability."""
-        lower, upper = self._quantiles((1 - coverage) / 2, (1 + coverage) / 2)
+        lower, upper = self.quantiles((1 - coverage) / 2, (1 + coverage) / 2)
         return lower, upper
 
     @abstractmethod
@@ -62,13 +63,13 @@ class RealPredictive(Predictive):
     def _at_levels(self, levels: Tensor) -> Tensor:
         """The quantiles. It takes and returns (levels, rows)."""
 
-    def _quantiles(self, *wanted: float | Tensor) -> Tensor:
+    def quantiles(self, *wanted: float | Tensor) -> Tensor:
         """Searches for several at once: (len(wanted), rows)."""
-        rows = len(self.mean)
+        rows = self.mean.shape[0]
         levels = torch.stack(
             [torch.as_tensor(own, dtype=torch.float64).expand(rows) for own in wanted]
         )
-        if not (valid := (levels > 0) & (levels < 1)).all():
+        if not is_exporting() and not (valid := (levels > 0) & (levels < 1)).all():
             raise UserError(
                 f"A quantile's level must lie between 0 and 1. It is {float(levels[~valid][0]):g}."
             )
@@ -76,6 +77,6 @@ class RealPredictive(Predictive):
 
     def _targets(self, y: Tensor) -> Tensor:
         """One number stands for every row, as in `cdf(0)`."""
-        rows = len(self.mean)
-        single = isinstance(y, int | float) or getattr(y, "ndim", None) == 0
-        return one_per_row([float(y)] * rows if single else y, rows).double()
+        if isinstance(y, int | float) or getattr(y, "ndim", None) == 0:
+            return torch.as_tensor(y, dtype=torch.float64).expand_as(self.mean)
+        return one_per_row(y, len(self.mean)).double()

@@ -13,13 +13,14 @@ from uqstudy.evaluation.details import by_values, describe_decisions, gallery, o
 from uqstudy.evaluation.method import EvaluatedMethod, MethodEvaluator
 from uqstudy.evaluation.probes import training_points
 from uqstudy.evaluation.ranking import Differences
-from uqstudy.evaluation.results import BlendPart, DataSummary, Results
+from uqstudy.evaluation.results import BlendPart, Candidate, DataSummary, Results, Teacher
 from uqstudy.evaluation.selection import blend_weights, blended, select
 from uqstudy.evaluation.shipment import StudyRows
 from uqstudy.evaluation.warnings import study_warnings
 from uqstudy.files.cache import Cache
 from uqstudy.models.predictor import TrainedMethod
-from uqstudy.options import AUTO, BLEND
+from uqstudy.models.student import taught
+from uqstudy.options import AUTO, BLEND, STUDENT
 from uqstudy.runtime.hardware import CPU
 from uqstudy.runtime.progress import Progress
 from uqstudy.tasks.classification import Classification
@@ -36,13 +37,15 @@ def compare(
     seed: int = 0,
     blend: bool = False,
     export: str = AUTO,
+    student: bool = False,
     cache: Cache | None = None,
     device: torch.device = CPU,
 ) -> Results:
     """The first method is the one that the others are compared with.
 
-    `blend` and `export` are the settings `blend.enabled` and `export.method`. The rows need the
-    cells of the columns that `settings` name; see `with_columns`.
+    `blend`, `export` and `student` are the settings `blend.enabled`, `export.method` and
+    `export.student`. The rows need the cells of the columns that `settings` name; see
+    `with_columns`.
     """
     rows = StudyRows.of(data, settings, cache := cache or Cache())
     evaluator, trained = MethodEvaluator(rows, seed, cache, device), dict(trained)
@@ -57,17 +60,21 @@ def compare(
         trained[BLEND] = blended(parts, trained, data.plan)
         methods[BLEND] = evaluator.evaluated(BLEND, trained[BLEND])
 
-    # A method ships as the average of its fold models or, if that is too slow, as one of them.
-    limit = settings.max_latency_ms or math.inf
-    candidates = {
-        key: next((c for c in own.candidates if c.latency_ms <= limit), own.candidates[-1])
-        for key, own in methods.items()
-        if own.candidates
-    }
+    teacher = None
+    if student or (
+        settings.max_latency_ms and export == AUTO and _can_have_a_student(trained, data)
+    ):
+        unhurried = settings.model_copy(update={"max_latency_ms": None})
+        best = select(_candidates(methods, None), unhurried, "").method
+        key = best if best and export == AUTO else export
+        teacher = Teacher(method=key, temperature=methods[key].results.calibrator.factor, seed=seed)
+        trained[STUDENT] = taught(trained[key], teacher.temperature, data, seed, cache)
+        methods[STUDENT] = evaluator.evaluated(STUDENT, trained[STUDENT])
+    candidates = _candidates(methods, settings.max_latency_ms)
     selection = select(
         candidates, settings, f"{'out-of-fold' if data.plan.out_of_fold else 'validation'} loss"
     )
-    exported = selection.method if export == AUTO else export
+    exported = STUDENT if student else selection.method if export == AUTO else export
 
     @functools.cache
     def as_shipped(key: str) -> EvaluatedMethod:
@@ -90,6 +97,7 @@ def compare(
         rankings={metric: rank(metric, single) for metric in task.terms.ranked},
         network_ranking=rank(task.terms.loss, networks or single),
         blend=parts,
+        teacher=teacher,
         candidates=candidates,
         selection=selection,
         exported=exported,
@@ -107,6 +115,23 @@ def compare(
         }
         selection = selection.model_copy(update=update)
     return results.model_copy(update={"selection": selection})
+
+
+def _candidates(
+    methods: Mapping[str, EvaluatedMethod], limit: float | None
+) -> dict[str, Candidate]:
+    """A method ships as the average of its fold models or, if that is too slow, as one of them."""
+    return {
+        key: next(
+            (c for c in own.candidates if c.latency_ms <= (limit or math.inf)), own.candidates[-1]
+        )
+        for key, own in methods.items()
+        if own.candidates
+    }
+
+
+def _can_have_a_student(trained: Mapping[str, TrainedMethod], data: Prepared) -> bool:
+    return data.pool.x.ndim == 2 and STUDENT not in map(str.lower, trained)
 
 
 def _blend_parts(methods: Mapping[str, EvaluatedMethod], task: Task) -> list[BlendPart]:

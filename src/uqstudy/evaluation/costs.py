@@ -11,7 +11,7 @@ import pandas as pd
 from uqstudy.data.rows import Rows
 from uqstudy.evaluation.shipment import StudyRows
 from uqstudy.models.predictor import TrainedMethod
-from uqstudy.options import BLEND
+from uqstudy.options import BLEND, STUDENT
 from uqstudy.shipping.export import Export
 from uqstudy.tasks.task import Columns
 
@@ -32,7 +32,8 @@ def predict_cost(export: Export, row: Rows) -> float:
 def fixed_costs(trained: TrainedMethod, export: Export, models: int, row: Rows) -> dict[str, float]:
     """The costs of a model that averages this many repeats. Unknown ones are left out."""
     counted = export.model.costs()
-    repeats = (len(trained.models) + len(trained.at_origins) * (trained.kind != BLEND)) / models
+    stand_ins = 0 if trained.kind in (BLEND, STUDENT) else len(trained.stand_ins)
+    repeats = (len(trained.models) + stand_ins) / models
     costs = {
         "train_seconds": trained.history.seconds / repeats,
         "train_flops": trained.history.flops / repeats

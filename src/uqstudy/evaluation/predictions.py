@@ -15,8 +15,7 @@ from pyarrow.parquet import ParquetFile, ParquetWriter, read_table
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.rows import Rows
 from uqstudy.evaluation.results import MethodResults, Results
-from uqstudy.evaluation.selection import blended
-from uqstudy.evaluation.shipment import StudyRows
+from uqstudy.evaluation.shipment import StudyRows, method_for
 from uqstudy.files.cache import Cache, memo
 from uqstudy.files.writing import atomic_write
 from uqstudy.models.blend import average
@@ -42,7 +41,7 @@ def write_predictions(
     rows = functools.cache(lambda: StudyRows.of(data, results.settings, cache))
 
     def write(key: str, folder: Path) -> None:
-        own = blended(results.blend, trained, data.plan) if key not in trained else trained[key]
+        own = method_for(key, results.blend, results.teacher, trained, data, cache)
         _write(folder / FILE, _tables(key, results.methods[key], own.on(device), rows()))
 
     parts = (
@@ -85,11 +84,11 @@ def _tables(
     folds = [
         n % len(data.plan.folds) if len(data.plan.folds) > 1 else None for n in range(len(models))
     ]
-    for origin, model in enumerate(trained.at_origins):
+    for origin, model in enumerate(trained.stand_ins):
         export = rows.export(key, model, results.calibrator)
         yield from _answers((key, 0, "out_of_fold", origin), export, data.held_out_rows(origin))
     for number, (model, fold) in enumerate(
-        () if trained.at_origins else zip(models, folds, strict=True)
+        () if trained.stand_ins else zip(models, folds, strict=True)
     ):
         repeat, split = 0 if averaged else number, "validation" if fold is None else "out_of_fold"
         export = rows.export(key, model, results.calibrators[repeat])

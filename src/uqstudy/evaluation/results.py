@@ -67,7 +67,7 @@ class GalleryRow(Options):
 
 class MethodResults(Options):
     kind: str
-    network: bool  # False for a reference method and the blend
+    network: bool  # False for a reference method, the blend and the student
     output: str
     members: int
     version: str  # a hash of all that decides these results
@@ -108,6 +108,14 @@ class BlendPart(Options):
     method: str
     weight: float
     temperature: float  # applied to this part before mixing
+
+
+class Teacher(Options):
+    """The row of the report that the student learns from, as that would ship."""
+
+    method: str
+    temperature: float
+    seed: int
 
 
 class Candidate(Options):
@@ -218,6 +226,7 @@ class Results(Scoreboard):
     rankings: dict[str, Ranking]  # by metric, on test rows
     network_ranking: Ranking  # of the networks alone, by `Terms.loss`
     blend: list[BlendPart]  # empty without a blend
+    teacher: Teacher | None = None
     candidates: dict[str, Candidate]
     selection: Selection
     exported: str | None  # the recommended method, unless `export.method` names another

@@ -46,18 +46,18 @@ def blended(
     spec = BlendSpec(
         weights=[own.weight for own in parts], temperatures=[own.temperature for own in parts]
     )
-    models, at_origins = (
+    models, stand_ins = (
         [Blend(spec, own) for own in zip(*each, strict=True)]
-        for each in ([m.shipping(plan) for m in methods], [m.at_origins for m in methods])
+        for each in ([m.shipping(plan) for m in methods], [m.stand_ins for m in methods])
     )
-    share = len(models) / (len(methods[0].models) + len(at_origins))  # of the trained models
+    share = len(models) / (len(methods[0].models) + len(stand_ins))  # of the trained models
     history = History(
         seconds=share * sum(own.history.seconds for own in methods),
         flops=share * sum(own.history.flops for own in methods),
     )
     outputs = ", ".join(dict.fromkeys(own.output for own in methods))
     return TrainedMethod(
-        BLEND, outputs, models, history, hash_of(spec, [m.version for m in methods]), at_origins
+        BLEND, outputs, models, history, hash_of(spec, [m.version for m in methods]), stand_ins
     )
 
 

@@ -9,13 +9,14 @@ from uqstudy.calibration.novelty import NoveltyDetector
 from uqstudy.calibration.settings import Calibrator, Evaluation
 from uqstudy.data.prepared import Prepared
 from uqstudy.evaluation.details import decision_threshold
-from uqstudy.evaluation.results import BlendPart, Results
+from uqstudy.evaluation.results import BlendPart, Results, Teacher
 from uqstudy.evaluation.selection import blended
 from uqstudy.evaluation.warnings import all_warnings, coverage_warnings, model_warnings
 from uqstudy.files.cache import Cache
 from uqstudy.models.blend import average
 from uqstudy.models.predictor import Predictor, TrainedMethod
-from uqstudy.options import BLEND, Options
+from uqstudy.models.student import taught
+from uqstudy.options import BLEND, STUDENT, Options
 from uqstudy.shipping.export import Export, ExportMetadata
 from uqstudy.shipping.profile import Profile
 from uqstudy.shipping.seen_rows import SeenRows
@@ -83,7 +84,8 @@ class Shipment(Options):
     """The part of the results that decides the export. DVC reruns `export` only if it changes."""
 
     method: str
-    blend: list[BlendPart]  # empty unless the blend ships
+    blend: list[BlendPart]  # empty unless the blend ships or teaches
+    teacher: Teacher | None = None  # if the student ships
     models: int  # how many fold models are averaged
     settings: Evaluation
     warnings: list[str]
@@ -95,10 +97,12 @@ class Shipment(Options):
     def of(cls, results: Results) -> Self:
         key, shipped = results.exported, results.shipped
         assert key and shipped
-        blend = results.blend if shipped.kind == BLEND else []
+        teacher = results.teacher if shipped.kind == STUDENT else None
+        source = results.methods[teacher.method if teacher else key]
         return cls(
             method=key,
-            blend=blend,
+            blend=results.blend if source.kind == BLEND else [],
+            teacher=teacher,
             models=results.candidates[key].models,
             settings=results.settings,
             warnings=model_warnings(results),
@@ -110,7 +114,22 @@ class Shipment(Options):
     @property
     def methods(self) -> list[str]:
         """The trained methods that it is made of."""
-        return [part.method for part in self.blend] or [self.method]
+        return [part.method for part in self.blend] or [(self.teacher or self).method]
+
+
+def method_for(
+    key: str,
+    blend: Sequence[BlendPart],
+    teacher: Teacher | None,
+    trained: Mapping[str, TrainedMethod],
+    data: Prepared,
+    cache: Cache,
+) -> TrainedMethod:
+    """The models of a row of the report: a trained method's, or those made from such."""
+    if teacher and key == STUDENT:
+        own = method_for(teacher.method, blend, None, trained, data, cache)
+        return taught(own, teacher.temperature, data, teacher.seed, cache)
+    return trained[key] if key in trained else blended(blend, trained, data.plan)
 
 
 def ship(
@@ -120,8 +139,8 @@ def ship(
     cache: Cache | None = None,
 ) -> Export:
     """After a refit, pass the new models and data. The blend then keeps its weights."""
-    rows, key = StudyRows.of(data, shipment.settings, cache or Cache()), shipment.method
-    method = blended(shipment.blend, trained, data.plan) if shipment.blend else trained[key]
+    rows, key = StudyRows.of(data, shipment.settings, cache := cache or Cache()), shipment.method
+    method = method_for(key, shipment.blend, shipment.teacher, trained, data, cache)
     validation = rows.validation(method.fold_models(data.plan))
     export = rows.calibrated(key, method.models[: shipment.models], validation)
     export = replace(export, seen=SeenRows.of(data))

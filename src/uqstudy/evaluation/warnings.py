@@ -4,9 +4,10 @@ import math
 
 from uqstudy.calibration.settings import BY_CLASS
 from uqstudy.evaluation.results import MethodResults, Results
-from uqstudy.options import listed
+from uqstudy.options import STUDENT, listed
 from uqstudy.tasks.metrics import detection, novel_rows
 
+POOR_STUDENT = 0.1  # the share by which its test or its validation loss is higher
 CHANCE_AUROC = 0.55  # and below
 
 
@@ -29,7 +30,7 @@ def export_warnings(results: Results) -> list[str]:
 def model_warnings(results: Results) -> list[str]:
     """The warnings about the data and the exported model, which hold under any calibration."""
     exported = {results.exported: results.methods[results.exported]} if results.exported else {}
-    return results.data.notes + _guessing(exported) + _undetected(results)
+    return results.data.notes + _guessing(exported) + _poor_student(results) + _undetected(results)
 
 
 def method_warnings(results: Results) -> list[str]:
@@ -54,6 +55,20 @@ def too_slow(results: Results) -> list[str]:
         f"{key} takes {latency:.3g} ms for a row even as one fold's model, which is over "
         f"evaluation.max_latency_ms of {limit:g}. Choose a quicker method, or raise the limit."
     ]
+
+
+def _poor_student(results: Results) -> list[str]:
+    if not (results.teacher and results.exported == STUDENT):
+        return []
+    key, loss = results.teacher.method, results.terms.loss
+    own, theirs = (results.methods[name].means for name in (STUDENT, key))
+    worse = max(
+        own[name] / theirs[name] - 1 for name in (loss, "validation_loss") if theirs[name] > 0
+    )
+    return [
+        f"The student's loss is {worse:.0%} higher than that of its teacher, {key}. If speed and "
+        "size matter less than that, export the teacher."
+    ] * (worse > POOR_STUDENT)
 
 
 def _collapsed(methods: dict[str, MethodResults]) -> list[str]:

@@ -18,7 +18,7 @@ from uqstudy.files.writing import starts_like
 
 CONTENTS = Path("data/model")  # where MLflow puts a model's own files
 CARD, DETECTOR, SEEN = "card.json", "novelty.safetensors", "seen.safetensors"
-NOTHING_EXPORTED = "NOTHING_EXPORTED.txt"
+NOTHING_EXPORTED, ONNX_FILE = "NOTHING_EXPORTED.txt", "model.onnx"
 OF_MLFLOW = {
     *("MLmodel", "conda.yaml", "python_env.yaml", "requirements.txt"),
     *("input_example.json", "serving_input_example.json"),
@@ -53,6 +53,8 @@ def foreign_files(folder: Path) -> list[str]:
     with suppress(UserError):  # the names alone must do where the listing is absent or damaged
         contents = [LISTING, *read_listing(folder / CONTENTS)]
     own = {NOTHING_EXPORTED, *OF_MLFLOW, *((CONTENTS / name).as_posix() for name in contents)}
+    if (card := folder / CONTENTS / CARD).is_file() and b'"onnx": true' in card.read_bytes():
+        own.add(ONNX_FILE)
     return [name for name in _names(folder) if name not in own]
 
 

@@ -37,12 +37,12 @@ class Forecast(Predictor):
     part: Predictor
 
     def predict(self, x: Tensor | ArrayLike) -> Predictive:
-        rows = self.trend.inputs.as_rows(x).float().numpy()
-        predictive = self.part.predict(torch.from_numpy(self.trend.in_periods(rows)))
+        rows = self.trend.inputs.as_rows(x).float()
+        predictive = self.part.predict(self.trend.in_periods(rows))
         if not self.trend.weights:
             return predictive
-        level, unit = map(torch.from_numpy, self.trend.level(rows))
-        drift = torch.from_numpy(self.trend.drift * self.trend.horizons(rows))
+        level, unit = self.trend.level(rows)
+        drift = self.trend.drift * self.trend.horizons(rows)
         if isinstance(predictive, CountPredictive):
             return predictive.exposed(level).drifting(drift)
         assert isinstance(predictive, DensityPredictive)

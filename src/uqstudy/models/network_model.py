@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from pydantic import SerializeAsAny
 from safetensors.torch import load, save
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 
 from uqstudy.distributions.outputs import AnyOutput
 from uqstudy.distributions.predictive import Predictive
@@ -123,12 +124,15 @@ class Model(Predictor):
 
     def predict(self, x: Tensor | ArrayLike) -> Predictive:
         rows = self.spec.inputs.as_rows(x)
+        params = self.members(network_input(rows)) if is_exporting() else self._params(rows)
+        return predictive_of(params.double(), self.weights, self.spec.output, self.spec.target)
+
+    def _params(self, rows: Tensor) -> Tensor:
         check_finite(rows, "x")
         rows = self.spec.inputs.cast(rows)
         large = rows.ndim > 2 or len(rows) * self._weight_bytes > BYTES_FOR_THREADS
         with _LOCKS.setdefault(self.members, Lock()), threads_if(large):
-            params = member_params(self.members, rows, self._device).double()
-        return predictive_of(params, self.weights, self.spec.output, self.spec.target)
+            return member_params(self.members, rows, self._device)
 
     def files(self) -> dict[str, bytes]:
         stored = self.spec.model_dump() | {"method": stored_form(self.spec.method)}

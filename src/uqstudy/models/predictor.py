@@ -83,23 +83,24 @@ class TrainedMethod:
     models: Sequence[Predictor]  # one for each repeat
     history: History
     version: str = ""  # a hash of the saved models and their code, if they were loaded
-    at_origins: Sequence[Predictor] = ()  # with rolling origins, the model that ends at each
+    # Where the models have seen every row: one that ends at each origin, or a student of each fold.
+    stand_ins: Sequence[Predictor] = ()
 
     def fold_models(self, plan: SplitPlan) -> Sequence[Predictor]:
-        """The models that calibrate: each origin's, or one repeat for each fold that has one."""
-        return self.at_origins or self.shipping(plan)
+        """The models that calibrate: any stand-ins, or one repeat for each fold that has one."""
+        return self.stand_ins or self.shipping(plan)
 
     def shipping(self, plan: SplitPlan) -> Sequence[Predictor]:
         """The models whose average may ship."""
         return self.models[: len(plan.folds)]
 
     def on(self, device: torch.device) -> "TrainedMethod":
-        models, earlier = ([m.on(device) for m in own] for own in (self.models, self.at_origins))
-        return replace(self, models=models, at_origins=earlier)
+        models, earlier = ([m.on(device) for m in own] for own in (self.models, self.stand_ins))
+        return replace(self, models=models, stand_ins=earlier)
 
     @property
     def network(self) -> bool:
-        """False for a reference method and the blend, which have no learning curve."""
+        """False for a reference method, the blend and the student, which have no learning curve."""
         return bool(self.history.curves) or self.history.pretrained
 
     @property

@@ -16,7 +16,7 @@ from uqstudy.training.history import History
 def with_fewer_members(trained: TrainedMethod, count: int, base: History) -> TrainedMethod:
     """For a full ensemble or a sub-ensemble. The cost of training is these members' share."""
     models, earlier = (
-        [_first(own, count) for own in some] for some in (trained.models, trained.at_origins)
+        [_first(own, count) for own in some] for some in (trained.models, trained.stand_ins)
     )
     history, whole = trained.history, _network_model(trained.models[0]).spec.method.size
     # A sub-ensemble's trunk and first head are the base, which it pays for at any size.
@@ -31,7 +31,7 @@ def with_fewer_members(trained: TrainedMethod, count: int, base: History) -> Tra
     return replace(
         trained,
         models=models,
-        at_origins=earlier,
+        stand_ins=earlier,
         history=history.model_copy(update=costs),
         version=version,
     )

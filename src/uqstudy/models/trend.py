@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from uqstudy.data.arrays import namespace, side_by_side
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.rows import Rows
 from uqstudy.data.splitting import Fold
@@ -52,48 +53,64 @@ class Trend(Options):
     weights: list[float] = []  # none for classes
     drift: float = 0.0  # the variance that the level gains for each unit of `horizons`
 
-    def level(self, x: NDArray[Any]) -> tuple[Values, Values]:
+    def level(self, x: Any) -> tuple[Any, Any]:
         """Returns each row's expected target, and the unit in which its residual is measured."""
-        value = self.features(x) @ np.array(self.weights)
+        xp, numbers, sizes = namespace(x), self._numbers(x), self.inputs.categories
+        weights, width = xp.asarray(np.array(self.weights)), numbers.shape[1]
+        value = (numbers * weights[:width]).sum(1)
+        if sizes:
+            codes = xp.asarray(x[:, self.inputs.numeric :], dtype=xp.int64)
+            value = value + weights[codes + xp.asarray(np.cumsum([width, *sizes[:-1]]))].sum(1)
         if not self.logarithmic:
-            return value, np.ones(len(x))
-        return (level := np.exp(value.clip(-200, 200))), level
+            return value, xp.ones_like(value)
+        return (level := xp.exp(value.clip(-200, 200))), level
 
     def residuals(self, rows: Rows) -> Values:
         level, unit = self.level(rows.x)
         return (rows.y / rows.exposures - level) / unit
 
-    def horizons(self, x: NDArray[Any]) -> Values:
+    def horizons(self, x: Any) -> Any:
         """Grows with the time since `last` as a random walk's variance, then as a wrong slope's."""
         ahead = (self._position(x) - 1).clip(min=0)
         return ahead * (1 + ahead)
 
-    def in_periods(self, x: NDArray[Any]) -> NDArray[Any]:
+    def in_periods(self, x: Any) -> Any:
         """Returns the rows as a network or trees see them: with a period in place of the time.
 
         They would memorise the noise of the last few days, or extrapolate it without limit.
         """
-        age = 1 - self._position(x)
-        coarse = x.copy()
-        coarse[:, self.place] = 1 - 2 * np.floor(PERIODS * age).clip(0, PERIODS - 1) / (PERIODS - 1)
-        return coarse
+        xp, age = namespace(x), 1 - self._position(x)
+        period = 1 - 2 * xp.floor(PERIODS * age).clip(0, PERIODS - 1) / (PERIODS - 1)
+        return xp.where(self._is_time(x), xp.asarray(period[:, None], dtype=x.dtype), x)
 
     def features(self, x: NDArray[Any]) -> Any:
-        """A sparse matrix: the weight of each knot, the time, the harmonics, the other inputs."""
-        from scipy.interpolate import BSpline
+        """A sparse matrix of the numbers that `level` weighs, and an indicator of each level."""
         from scipy.sparse import csr_array, hstack
 
-        time, others = x[:, self.place, None].astype(np.float64), x.copy()
-        angles, others[:, self.place] = 2 * np.pi * time / self.waves, 0
-        knots = np.pad(np.linspace(0, 1, self.knots), 1, "edge")
-        level = BSpline.design_matrix(self._position(x).clip(0, 1), knots, 1)
-        hinges = [(others[:, : self.inputs.numeric] - bend).clip(min=0) for bend in self.bends]
-        own = np.hstack([time - self.last, np.sin(angles), np.cos(angles), *hinges])
-        return hstack([level, csr_array(own), one_hot(others, self.inputs)], "csr")
+        levels = one_hot(x, self.inputs)[:, self.inputs.numeric :]
+        return hstack([csr_array(self._numbers(x)), levels], "csr")
 
-    def _position(self, x: NDArray[Any]) -> Values:
+    def _numbers(self, x: Any) -> Any:
+        """The weight of each knot, the time, the harmonics, and the other numbers with bends."""
+        xp, time = namespace(x), self._time(x)[:, None]
+        others = xp.where(self._is_time(x), 0, x)[:, : self.inputs.numeric]
+        place = self._position(x).clip(0, 1)[:, None] * (self.knots - 1)
+        parts = [(1 - abs(place - xp.arange(self.knots))).clip(min=0), time - self.last]
+        if self.waves:
+            angles = time * xp.asarray(2 * np.pi / np.array(self.waves))
+            parts += [xp.sin(angles), xp.cos(angles)]
+        hinges = [(others - bend).clip(min=0) for bend in self.bends]
+        return side_by_side([*parts, *hinges, others])
+
+    def _is_time(self, x: Any) -> Any:
+        return namespace(x).arange(x.shape[1]) == self.place
+
+    def _time(self, x: Any) -> Any:
+        return namespace(x).asarray(x[:, self.place], dtype=namespace(x).float64)
+
+    def _position(self, x: Any) -> Any:
         """From 0 at the first time to 1 at the last."""
-        return (x[:, self.place].astype(np.float64) - self.first) / (self.last - self.first or 1)
+        return (self._time(x) - self.first) / (self.last - self.first or 1)
 
 
 def fit_trends(data: Prepared, inputs: InputSpec, folds: Sequence[Fold]) -> list[Trend]:

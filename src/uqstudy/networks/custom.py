@@ -142,7 +142,7 @@ class ReadOutputs(nn.Module):
         self.register_buffer("scale", torch.tensor([scale]))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = (x.reshape(len(x), -1) - self.centre) / self.scale
+        x = (x.reshape(x.shape[0], -1) - self.centre) / self.scale
         return x if x.shape[1] == self.width else nn.functional.pad(x, (1, 0))
 
 

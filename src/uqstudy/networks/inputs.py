@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 
 from uqstudy.errors import UserError
 from uqstudy.options import Options
@@ -27,6 +28,9 @@ class InputSpec(Options):
 
     def as_rows(self, x: Tensor | ArrayLike) -> Tensor:
         """Returns a user's `x` as a CPU tensor, or says why its shape does not fit."""
+        if is_exporting():
+            assert isinstance(x, Tensor)
+            return x
         rows = as_tensor(x)
         if list(rows.shape[1:]) != self.shape or not len(rows):
             wanted = ", ".join(map(str, ["rows", *self.shape]))

@@ -190,7 +190,7 @@ class Rescale(nn.Module):
         self.register_buffer("offset", offset)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.reshape(len(x), -1) * self.factor + self.offset
+        return x.reshape(x.shape[0], -1) * self.factor + self.offset
 
 
 def _cut_inside(

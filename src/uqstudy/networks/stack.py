@@ -10,6 +10,7 @@ from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 from torch.func import functional_call
 from torch.nn import functional as F
 
@@ -84,7 +85,7 @@ class SplitMembers(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         folded: Tensor = self.network(x)
-        return folded.unflatten(0, (-1, len(x)))
+        return folded.unflatten(0, (-1, x.shape[0]))
 
 
 class Stack(nn.Module):
@@ -236,7 +237,7 @@ def _linear(layer: nn.Linear, x: Tensor, rng: MemberRng) -> Tensor:
         return _unbatched(layer, x, rng)
     weight, bias = layer.weight, layer.bias
     # For one row, a batched product with the weights in front spends its time repacking them.
-    one_row = x.shape[2] == 1 and len(x) > 1
+    one_row = not is_exporting() and x.shape[2] == 1 and len(x) > 1
     product = torch.bmm(x.mT, weight.mT).mT if one_row else torch.bmm(weight, x)
     return product if bias is None else product.add_(bias.unsqueeze(2))
 

@@ -10,7 +10,7 @@ from uqstudy.errors import UserError, existing
 from uqstudy.files.csv_writer import csv_bytes
 from uqstudy.files.storage import damaged
 from uqstudy.files.writing import write_together
-from uqstudy.options import BASE, BLEND, listed, suggest
+from uqstudy.options import BASE, BLEND, STUDENT, listed, suggest
 from uqstudy.report.document import (
     Block,
     Heading,
@@ -53,8 +53,8 @@ def compare_studies(folders: Sequence[Path], metrics: Sequence[str], output: Pat
         *([Paragraph(conclusion, "lead")] if conclusion else []),
         note(
             "Means on test rows, with each study's 95% intervals over reruns and test rows. Rank 1 "
-            "is the best. As in a report, a blend is not ranked, and only the metrics that a study "
-            "tests have bold."
+            "is the best. As in a report, blends and students are not ranked, and only the metrics "
+            "that a study tests have bold."
         ),
         *map(note, notes),
     ]
@@ -177,7 +177,7 @@ def _summarise(studies: Studies, methods: list[str], metric: str) -> pd.DataFram
     ranked = summary["mean"].notna().groupby(summary["method"]).transform("all")
     means = (
         summary["mean"]
-        .where(ranked & (summary["method"] != BLEND) & (better is not None))
+        .where(ranked & ~summary["method"].isin([BLEND, STUDENT]) & (better is not None))
         .map(_without_noise)
     )
     summary["rank"] = means.groupby(summary["study"]).rank(ascending=better == "lower")

@@ -2,7 +2,7 @@
 
 from uqstudy.evaluation.results import Results
 from uqstudy.evaluation.warnings import export_warnings
-from uqstudy.options import BASE, BLEND, listed
+from uqstudy.options import BASE, BLEND, STUDENT, listed
 from uqstudy.report.document import Paragraph
 from uqstudy.tasks.metrics import CALIBRATED, METRICS, multiple
 
@@ -29,14 +29,16 @@ def first_screen(results: Results, refit: bool) -> list[Paragraph]:
 def what_ships(results: Results, refit: bool) -> str:
     if (key := results.exported) is None:
         return f"Nothing. No method is recommended. {results.selection.reason}"
-    name, models = key, results.candidates[key].models
-    if results.methods[key].kind == BLEND:
+    teacher, models = results.teacher if key == STUDENT else None, results.candidates[key].models
+    name = source = teacher.method if teacher else key
+    if results.methods[source].kind == BLEND:
         name = f"the blend of {listed([f'{p.method} ({p.weight:.0%})' for p in results.blend])}"
+    if teacher:
+        name = f"the student: one small network that has learned the answers of {name}"
     text = f"The export is {name}" + (f", averaged over {models} folds." if models > 1 else ".")
-    if key != results.selection.method:
-        text += (
-            f" export.method names it; the study recommends {results.selection.method or 'none'}."
-        )
+    if key != (recommended := results.selection.method):
+        setting = "export.student asks for" if teacher else "export.method names"
+        text += f" {setting} it; the study recommends {recommended or 'none'}."
     if refit:
         text += (
             " It is then trained again with the test rows added, so all its test results here are "

@@ -66,9 +66,8 @@ def _methods(results: Results, pictures: Pictures) -> list[Block]:
             f"± is the 95% interval of the mean of {results.repeats} repeats. It covers other test "
             f"rows, and reruns with other {varied}."
         )
-    others = ["the blend"] * bool(results.blend) + ["the export"] * (
-        EXPORTED in results.with_export
-    )
+    others = ["the blend"] * bool(results.blend) + ["the student"] * bool(results.teacher)
+    others += ["the export"] * (EXPORTED in results.with_export)
     unranked = f" Single models are ranked, and not {' or '.join(others)}." if others else ""
     truth = results.data.true_nll
     known = "" if truth is None else f" The true density's NLL is {truth:.3f}."

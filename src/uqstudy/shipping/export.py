@@ -79,6 +79,7 @@ class ExportMetadata(Options):
     profile: Profile
     has_detector: bool = True  # without one, the inputs add nothing to a row's novelty
     warnings: list[str] = []  # of the data and the model. Those of calibration are the calibrator's
+    onnx: bool = False  # whether `model.onnx` is written with it
     parent: Parent | None = None  # None unless `uqstudy recalibrate` made this export
 
 
@@ -163,7 +164,8 @@ class Export:
         usual, asked = [], []
         for own in self.answers(rows):
             usual.append(own.columns())
-            asked.append(own.asked(self.metadata.evaluation) | own.asked(request))
+            more = own.asked(self.metadata.evaluation) | own.asked(request)
+            asked.append({name: values.numpy() for name, values in more.items()})
         columns = joined(usual) | {"warnings": self._row_warnings(rows)} | joined(asked)
         if count := request.explain:
             shapley = Shapley.of(self.metadata.inputs)

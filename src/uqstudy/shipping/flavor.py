@@ -10,8 +10,10 @@ from typing import Any
 
 import pandas as pd
 
+from uqstudy.data.rows import Rows
+from uqstudy.data.tables.table import Table
 from uqstudy.errors import UserError
-from uqstudy.files.export_folder import CONTENTS, check_replaceable
+from uqstudy.files.export_folder import CONTENTS, ONNX_FILE, check_replaceable
 from uqstudy.files.storage import FORMAT_VERSION
 from uqstudy.files.writing import atomic_write
 from uqstudy.networks.custom import import_factory
@@ -53,14 +55,22 @@ class ServedExport:
         return answer
 
 
-def save_export(export: Export, folder: Path) -> None:
+def save_export(export: Export, folder: Path, sample: Table | Rows | None = None) -> None:
     """Writes the export as an MLflow model, in place of any earlier one.
 
     The signature has no inputs, because no MLflow type fits all the forms of a request. A typed
     column refuses null for text or text for a number, and an untyped one refuses CSV. The export
     checks the columns itself, and the input example shows them.
+
+    An export with an ONNX file needs a `sample` of real rows to check that on.
     """
     check_replaceable(folder)
+    graph = None
+    if export.metadata.onnx:
+        from uqstudy.shipping.onnx.conversion import to_onnx
+
+        assert sample is not None
+        graph = to_onnx(export, sample)
     example, columns = pd.DataFrame([export.metadata.inputs.example()]), mlflow.types.schema
     types = {"f": "double", "b": "boolean"}
     outputs: list[Any] = [
@@ -85,6 +95,8 @@ def save_export(export: Export, folder: Path) -> None:
                 "warnings": export.warnings,
             },
         )
+        if graph:
+            (draft / ONNX_FILE).write_bytes(graph)
 
 
 def _load_pyfunc(path: str) -> ServedExport:

@@ -16,6 +16,7 @@ from uqstudy.files.export_folder import check_replaceable
 from uqstudy.files.hashes import file_hash
 from uqstudy.options import parse
 from uqstudy.shipping.export import Export, Parent
+from uqstudy.shipping.onnx.support import check_installed, check_segments
 from uqstudy.shipping.profile import Profile
 from uqstudy.tasks.statistics import mean
 from uqstudy.tasks.task import collected
@@ -26,12 +27,20 @@ TUNING_SHARE = 0.2  # of the rows fit the temperature, and the guarantees get th
 
 def recalibrate(
     old: Export, folder: Path, source: Path, given: ParseOptions, changes: Mapping[str, Any]
-) -> tuple[Export, list[str]]:
-    """Returns a new export, and notes on the file. `changes` are to the `evaluation` settings."""
+) -> tuple[Export, list[str], Table | Rows]:
+    """Returns a new export, notes on the file, and some of its rows for `save_export`.
+
+    `changes` are to the `evaluation` settings.
+    """
     schema = old.metadata.inputs
     settings = parse(Evaluation, old.metadata.evaluation.model_dump() | dict(changes), "evaluation")
     settings.check_classes(schema.classes)
-    export = old.changed(evaluation=settings)
+    if old.metadata.onnx:
+        check_installed()
+        check_segments(
+            settings.segment_column, [n for n, role in schema.roles.items() if role == "category"]
+        )
+    export, tables = old.changed(evaluation=settings), list[Table]()
     reader = export.reader(given, labelled=True)
     needed = settings.model_copy(update={"report_by": []})
 
@@ -39,6 +48,7 @@ def recalibrate(
         needed.check_columns(table, schema.target)
         if table is not None:
             table.find(schema.target)
+            tables[:] = tables or [table]
 
     reader.check = check
 
@@ -78,7 +88,11 @@ def recalibrate(
         file=source.name,
         rows=len(rows),
     )
-    return export.changed(profile=profile, parent=parent), list(reader.notes)
+    return (
+        export.changed(profile=profile, parent=parent),
+        list(reader.notes),
+        tables[0] if tables else rows,
+    )
 
 
 def check_destination(old: Path, new: Path) -> None:

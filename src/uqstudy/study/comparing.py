@@ -32,7 +32,9 @@ class PlannedComparison:
             AUTO if compute.address and compute.device == "cuda" else compute.device
         )
 
-    def of(self, trained: Mapping[str, TrainedMethod], blend: bool, export: str) -> Results:
+    def of(
+        self, trained: Mapping[str, TrainedMethod], blend: bool, export: str, student: bool = False
+    ) -> Results:
         return compare(
             trained,
             self.data,
@@ -40,6 +42,7 @@ class PlannedComparison:
             seed=self.plan["seed"],
             blend=blend,
             export=export,
+            student=student,
             cache=self.cache,
             device=self.device,
         )

@@ -17,19 +17,15 @@ from uqstudy.evaluation.own_metrics import imported
 from uqstudy.files.hashes import code_hash, file_hash, hash_of, user_code_files
 from uqstudy.models.references.estimator import Estimator
 from uqstudy.models.references.reference import Reference
+from uqstudy.models.shapes import shape_of
 from uqstudy.networks.custom import Custom, check_factory
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import BASE
 from uqstudy.runtime.user_code import file_of
+from uqstudy.study.export_checks import check_export
 from uqstudy.study.layout import RAW, STAGES, TUNED
 from uqstudy.study.memory import estimate_memory, needs, spare_memory
-from uqstudy.study.run_config import (
-    MethodConfig,
-    ReferenceConfig,
-    RunConfig,
-    errors_under_key,
-    shape_of,
-)
+from uqstudy.study.run_config import MethodConfig, ReferenceConfig, RunConfig, errors_under_key
 from uqstudy.study.settings import Settings
 from uqstudy.study.tuning.candidates import listed_candidates
 from uqstudy.training.executor import Compute, check_executor
@@ -45,6 +41,7 @@ def preflight(settings: Settings) -> list[str]:
         _check_names(settings)
     imported(settings.evaluation.metrics)
     notes = check_study(settings, target, inputs)
+    check_export(settings, target, inputs)
     check_executor(settings.compute)
     if settings.recipe_config().weights and not settings.data.test_path:
         notes.append(
@@ -185,12 +182,13 @@ def plans(settings: Settings) -> dict[str, dict[str, Any]]:
             else [],
             "blend": settings.blend.enabled,
             "export": settings.export.method,
+            "student": settings.export.student,
             # The report gives the export's own thresholds.
             "refit": settings.export.refit
             and bool(settings.evaluation.max_error or settings.evaluation.min_recall),
         },
         "plot": {"refit": settings.export.refit},
-        "export": {"refit": settings.export.refit},
+        "export": {"refit": settings.export.refit, "onnx": settings.export.onnx},
     }
     code = {own: code_hash(f"study.stages.{own}") for own in {n.partition("/")[0] for n in stages}}
     if files_of_metrics := _code_of_metrics(settings):

@@ -26,6 +26,7 @@ from uqstudy.models.predictor import TrainedMethod
 from uqstudy.models.references import AnyReference, ReferenceModel
 from uqstudy.models.references.estimator import Estimator
 from uqstudy.models.references.reference import Problem
+from uqstudy.models.shapes import shape_of
 from uqstudy.networks.custom import Custom, Factory, import_factory, with_weights
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import AUTO, BASE, Options, parse
@@ -159,19 +160,6 @@ MethodConfig = RunConfig | ReferenceConfig
 def _standardised(rows: Rows, target: Target) -> Rows:
     weight = None if rows.weight is None else rows.weight / rows.weight.mean()
     return replace(rows, y=target.standardise(torch.from_numpy(rows.y)).numpy(), weight=weight)
-
-
-def shape_of(data: Prepared) -> tuple[Target, InputSpec]:
-    train, classes = data.train, data.schema.classes
-    if data.schema.task == "count":
-        target = Target.of_counts(torch.tensor(train.y), torch.tensor(train.exposures))
-    else:
-        target = (
-            Target(classes=len(classes)) if classes else Target.of_values(torch.tensor(train.y))
-        )
-    return target, InputSpec(
-        shape=list(data.pool.x.shape[1:]), categories=data.schema.category_sizes
-    )
 
 
 @contextmanager

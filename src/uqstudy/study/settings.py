@@ -24,6 +24,7 @@ from uqstudy.options import (
     BLEND,
     EXPORTED,
     KEY_PATTERN,
+    STUDENT,
     Options,
     by_kind,
     key_error,
@@ -59,6 +60,8 @@ class Overrides(WithOutput):
 class ExportSettings(Options):
     method: str = Field(AUTO, description="auto takes the recommended one")
     refit: bool = Field(False, description="train it again, with the test rows too")
+    student: bool = Field(False, description="ship one small network that learns its answers")
+    onnx: bool = Field(False, description="also write export/model.onnx")
 
 
 class TrackingSettings(Options):
@@ -130,6 +133,10 @@ class Settings(Options):
         for key in self.methods:
             if key.lower() in blend:
                 raise key_error(f"methods.{key}", "the blend has this key. Choose another.")
+            if key.lower() == STUDENT and self.export.student:
+                raise key_error(f"methods.{key}", "the student has this key. Choose another.")
+        if chosen == STUDENT and STUDENT not in self.methods:
+            raise key_error("export.method", "names the teacher. Set export.student to true.")
         if isinstance(self.methods.get(chosen), Estimator):
             problem = "is an estimator, which could be stored only as a pickle and so never ships."
             raise key_error("export.method", f"'{chosen}' {problem} Choose auto or another method.")

@@ -68,13 +68,13 @@ def train_into(
         trained = train(config, data, executor, base, recipe, trials)
     for repeat, model in enumerate(trained.models):
         model.save(folder / f"repeat_{repeat}")
-    for origin, model in enumerate(trained.at_origins):
+    for origin, model in enumerate(trained.stand_ins):
         model.save(folder / f"origin_{origin}")
     description = {
         "kind": trained.kind,
         "output": trained.output,
         "inputs": inputs,
-        "origins": len(trained.at_origins),
+        "origins": len(trained.stand_ins),
     }
     write_versioned(folder / HISTORY_FILE, description | trained.history.model_dump())
     return trained

@@ -15,15 +15,10 @@ from uqstudy.evaluation.probes import rows_to_predict
 from uqstudy.files.cache import Cache
 from uqstudy.models.forecast import Forecast, detrended
 from uqstudy.models.predictor import TrainedMethod
+from uqstudy.models.shapes import shape_of
 from uqstudy.models.trend import Trend
 from uqstudy.options import BASE
-from uqstudy.study.run_config import (
-    MethodConfig,
-    ReferenceConfig,
-    RunConfig,
-    errors_under_key,
-    shape_of,
-)
+from uqstudy.study.run_config import MethodConfig, ReferenceConfig, RunConfig, errors_under_key
 from uqstudy.study.tuning.trials import Tuner
 from uqstudy.training.executor import Executor, LocalExecutor
 from uqstudy.training.history import Trial, best_trial
@@ -68,7 +63,7 @@ def train(
         config = config.with_values({"repeats": len(trends)})
         queries = partial(_queries_in_time, whole, config.seed, trends)
     if base:
-        every = (*base.models, *base.at_origins)
+        every = (*base.models, *base.stand_ins)
         base = replace(base, models=[m.part if isinstance(m, Forecast) else m for m in every])
 
     def fit(own: MethodConfig, on: Executor) -> TrainedMethod:
@@ -82,7 +77,7 @@ def train(
     if config.key == BASE:
         trained.history.trials = list(recipe)
     models = [Forecast(t, own) if t else own for t, own in zip(trends, trained.models, strict=True)]
-    return replace(trained, models=models[:repeats], at_origins=models[repeats:])
+    return replace(trained, models=models[:repeats], stand_ins=models[repeats:])
 
 
 def train_all(

@@ -37,8 +37,8 @@ class ClassAnswers(Answers[ClassPredictive]):
             else self.bounds(own.bound)[:, None]
         )
         sets, likeliest = 1 - probs <= bounds, self.predictive.prediction[:, None]
-        added = own.holds_likeliest | ~sets.any(1, keepdim=True)
-        return sets | torch.zeros_like(sets).scatter(1, likeliest, added)
+        added = likeliest == torch.arange(probs.shape[1])
+        return sets | (added if own.holds_likeliest else added & ~sets.any(1, keepdim=True))
 
     @cached_property
     def decision(self) -> Tensor:
@@ -89,6 +89,14 @@ class ClassAnswers(Answers[ClassPredictive]):
             "epistemic": epistemic,
             "prediction_set": json_lists(self.sets.numpy(), names),
         }, {"decision": names[self.decision.numpy()]}
+
+    def _own_tensors(self) -> dict[str, Tensor]:
+        own = {
+            "in_set": self.sets,
+            "decision": self.decision,
+            "aleatoric": self.predictive.aleatoric,
+        }
+        return {"probabilities": self.predictive.probs} | own
 
     def _own_scores(self) -> dict[str, Tensor | None]:
         probs, costs = self.predictive.probs, self.calibrator.costs

@@ -110,22 +110,31 @@ class RealAnswers(Answers[RealPredictive]):
     def explained(self, own: Self) -> Tensor:
         return self.mean
 
-    def asked(self, questions: "Questions") -> Columns:
+    def asked(self, questions: "Questions") -> dict[str, Tensor]:
         own = self.distribution
-        quantiles = {f"q_{level:.15g}": own.quantile(level) for level in questions.quantiles}
+        found = own.quantiles(*questions.quantiles).unbind() if questions.quantiles else ()
+        quantiles = {
+            f"q_{level:.15g}": at for level, at in zip(questions.quantiles, found, strict=True)
+        }
         chances = {f"p_above_{value:.15g}": own.chance_above(value) for value in questions.exceeds}
-        return {name: values.numpy() for name, values in (quantiles | chances).items()}
+        return quantiles | chances
+
+    def _own_tensors(self) -> dict[str, Tensor]:
+        first, last = self._own_columns(self._epistemic_or_nan)
+        return first | last
 
     def _own_columns(self, epistemic: Tensor) -> tuple[Columns, Columns]:
         decision = {"decision": self.decision} if self.calibrator.unit_costs else {}
+        levels = (1 - self.calibrator.coverage) / 2, 0.5, (1 + self.calibrator.coverage) / 2
+        lower, median, upper = self.distribution.quantiles(*levels).unbind()
         return {
             "mean": self.mean,
             "sd": self.predictive.sd,
             "aleatoric_sd": self.predictive.aleatoric.sqrt(),
             "epistemic_sd": epistemic.sqrt(),
-            "lower": self.interval[0],
-            "upper": self.interval[1],
-        }, {"median": self.distribution.quantile(0.5), **decision}
+            "lower": lower,
+            "upper": upper,
+        }, {"median": median, **decision}
 
     def _own_scores(self) -> dict[str, Tensor | None]:
         own, entropy = self.predictive, self.predictive.entropy_split()

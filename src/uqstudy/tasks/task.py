@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from uqstudy.data.rows import Rows, segments_of
+from uqstudy.data.rows import Rows
 from uqstudy.distributions.predictive import Predictive
 from uqstudy.options import TaskName
 from uqstudy.tasks.metrics import TERMS, Terms
@@ -35,6 +35,7 @@ class Answers(ABC, Generic[P]):
     calibrator: "Calibrator"
     uncalibrated: P
     rows: Rows
+    row_bounds: Tensor | None = None  # in place of looking up the cells of `coverage_by`
     # An entropy or variance so small that members may differ freely below it.
     negligible: ClassVar[float] = 0.0
 
@@ -74,14 +75,14 @@ class Answers(ABC, Generic[P]):
     def novelty(self) -> Tensor:
         """The inputs' novelty plus the model's own term. A row above 1 is unfamiliar."""
         own, limit = self.rows.novelty, self.calibrator.unfamiliar_above
-        score = torch.from_numpy(np.zeros(len(self.rows)) if own is None else own)
+        score = torch.as_tensor(np.zeros(len(self.rows)) if own is None else own)
         if limit is None:
             return score
         if self.calibrator.unfamiliar_by == "uncertainty":
             return score + self.uncertainty / max(limit, 1e-300)
         return score + (self.disagreement > limit)
 
-    @property
+    @cached_property
     def unfamiliar(self) -> Tensor:
         return self.novelty > 1
 
@@ -90,7 +91,8 @@ class Answers(ABC, Generic[P]):
         """Whether each row is familiar, and sure enough for `evaluation.max_error`."""
         own = self.calibrator
         sure = own.max_error is None if own.threshold is None else self.doubt <= own.threshold
-        return sure & (own.accepts_unfamiliar | ~self.unfamiliar)
+        allowed = torch.ones_like(self.unfamiliar) if own.accepts_unfamiliar else ~self.unfamiliar
+        return allowed & torch.as_tensor(sure)
 
     @property
     def has_ties(self) -> bool:
@@ -136,18 +138,27 @@ class Answers(ABC, Generic[P]):
     def explained(self, own: Self) -> Tensor:
         """The number that reasons explain, where these rows are altered copies of the `own`."""
 
-    def asked(self, questions: "Questions") -> Columns:
+    def asked(self, questions: "Questions") -> dict[str, Tensor]:
         """The columns of any quantiles and chances."""
         return {}
 
     def columns(self) -> Columns:
         """The output columns. Users' programs rely on their order, so a new one goes last."""
-        epistemic = self.predictive.epistemic
-        if epistemic is None:
-            epistemic = torch.full_like(self.predictive.aleatoric, torch.nan)
-        first, last = self._own_columns(epistemic)
-        flags = {"unfamiliar": self.unfamiliar, "accepted": self.accepted, "novelty": self.novelty}
-        return {name: np.asarray(own) for name, own in (first | flags | last).items()}
+        first, last = self._own_columns(self._epistemic_or_nan)
+        return {name: np.asarray(own) for name, own in (first | self._flags | last).items()}
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The outputs of the ONNX file."""
+        return self._own_tensors() | {"epistemic": self._epistemic_or_nan} | self._flags
+
+    @property
+    def _flags(self) -> dict[str, Tensor]:
+        return {"unfamiliar": self.unfamiliar, "accepted": self.accepted, "novelty": self.novelty}
+
+    @property
+    def _epistemic_or_nan(self) -> Tensor:
+        own = self.predictive.epistemic
+        return torch.full_like(self.predictive.aleatoric, torch.nan) if own is None else own
 
     def scores(self) -> Scores:
         scores = {
@@ -167,11 +178,14 @@ class Answers(ABC, Generic[P]):
 
     def bounds(self, default: float) -> Tensor:
         """Each row's conformal bound (rows,), or one for all rows (1,)."""
+        if self.row_bounds is not None:
+            return self.row_bounds
         if (cells := self.rows.cells.get(self.calibrator.segment_column or "")) is None:
             return torch.tensor([default], dtype=torch.float64)
-        segments, index = segments_of(cells)
-        bounds = [self.calibrator.segment_bounds.get(own, default) for own in segments]
-        return torch.from_numpy(np.array(bounds, np.float64)[index])
+        return torch.from_numpy(self.calibrator.bounds_of(cells))
+
+    @abstractmethod
+    def _own_tensors(self) -> dict[str, Tensor]: ...
 
     @abstractmethod
     def _own_columns(self, epistemic: Tensor) -> tuple[Columns, Columns]:

@@ -153,7 +153,7 @@ def nll_and_grad(objective: Objective, params: Tensor, targets: Targets) -> tupl
     An output without a rule of its own uses autograd for this last step only.
     """
     rule = {Categorical: _categorical, Mixture: _gaussian_mixture}.get(type(objective.output))
-    if rule:
+    if rule and type(objective) is Objective:  # a subclass has another loss
         nll, grad = rule(params, targets.y.mT)
         return targets.weighted(nll.mT), targets.weighted(grad.mT).mT
     with torch.enable_grad():

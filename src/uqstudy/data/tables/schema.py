@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from uqstudy.data.arrays import namespace
 from uqstudy.data.encoders.encoder import Encoder
 from uqstudy.data.rows import Rows
 from uqstudy.data.settings import ParseOptions, Role
@@ -39,7 +40,7 @@ class NumberEncoder:
         self.positions = np.array(list(numbers), np.intp)  # among all columns
         self.starts = np.array([places[own.name].start for own in self.columns], np.intp)
         self.flagged = np.array([own.flag_missing for own in self.columns], np.bool_)
-        self.empty_status = np.array([[own.empty_status] for own in self.columns], np.int8)
+        self.empty_status = np.array([[own.empty_status] for own in self.columns], np.int64)
         fitted = [[c.centre, c.scale, c.soft_limit, *c.limits] for c in self.columns]
         self.fitted = np.array(fitted).T[..., None]  # (5, columns, 1)
 
@@ -50,15 +51,18 @@ class NumberEncoder:
         step = max(1, VALUES_AT_ONCE // max(1, len(table)))
         for first in range(0, len(self.columns), step):
             own = slice(first, first + step)
-            values = _values(self.columns[own], table, parse_options)
-            centre, scale, soft_limit, low, high = self.fitted[:, own]
-            z, missing = standardised(values, centre, scale, soft_limit), np.isnan(values)
-            found = ((z < low) | (z > high)) * np.int8(Status.FAR_OFF)
-            if missing.any():
-                z[missing], found = 0, np.where(missing, self.empty_status[own], found)
-                flagged = self.flagged[own]
-                x.T[self.starts[own][flagged] + 1] = missing[flagged]
+            z, missing, found = self.encode(_values(self.columns[own], table, parse_options), own)
             x.T[self.starts[own]], status.T[self.positions[own]] = z, found
+            x.T[self.starts[own][self.flagged[own]] + 1] = missing[self.flagged[own]]
+
+    def encode(self, values: Any, columns: slice = slice(None)) -> tuple[Any, Any, Any]:
+        """Returns the standardised values, the gaps and the statuses, all (columns, rows)."""
+        xp = namespace(values)
+        centre, scale, soft_limit, low, high = map(xp.asarray, self.fitted[:, columns])
+        z, missing = standardised(values, centre, scale, soft_limit), xp.isnan(values)
+        far_off = ((z < low) | (z > high)) * int(Status.FAR_OFF)
+        status = xp.where(missing, xp.asarray(self.empty_status[columns]), far_off)
+        return xp.where(missing, 0.0, z), missing, status
 
 
 def _values(columns: Sequence[NumberColumn], table: Table, parse_options: ParseOptions) -> Values:
@@ -162,7 +166,7 @@ class Schema(Options):
         """Encodes the rows, and keeps the cells of any identifiers and `named` columns."""
         x = self.blank(len(table))
         status = np.zeros((len(table), len(self.columns)), np.int8)
-        self._numbers.read_into(x, status, table, parse_options)
+        self.number_encoder.read_into(x, status, table, parse_options)
         for position, column in self._others:
             if isinstance(column, TextColumn):
                 assert self.encoder
@@ -269,7 +273,7 @@ class Schema(Options):
         return {column.name: column.example() for column in self.columns} | exposure
 
     @cached_property
-    def _numbers(self) -> NumberEncoder:
+    def number_encoder(self) -> NumberEncoder:
         return NumberEncoder(self.columns, self.places)
 
     @cached_property

@@ -65,6 +65,9 @@ class InflatedNegativeBinomial(Distribution):
         shape = 1 / self.dispersion.clamp(min=LEAST_DISPERSION)
         return shape, (self.mean / (1 - self.zero)).clamp(min=LEAST_MEAN)
 
+    def moments(self) -> tuple[Tensor, Tensor]:
+        return self.mean[..., 0], self.variance[..., 0]
+
     def exposed(self, exposure: Tensor) -> Self:
         return replace(self, mean=self.mean * exposure)
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from uqstudy.evaluation.results import Scoreboard
-from uqstudy.options import BLEND
+from uqstudy.options import BLEND, STUDENT
 from uqstudy.report.figures import style
 from uqstudy.tasks.metrics import METRICS, count
 from uqstudy.tasks.statistics import margin
@@ -71,7 +71,7 @@ def members(results: Scoreboard) -> Figure:
     figure, (axes,) = style.side_by_side(1)
     for _, method, line_style in style.methods(results):
         line = method.lines["members"]
-        shown = slice(-1 if method.kind == BLEND else 0, None)  # its first members are no sample
+        shown = slice(-1 if method.kind in (BLEND, STUDENT) else 0, None)  # theirs are no sample
         axes.plot(line.x[shown], line.y[shown], **line_style)
     style.use_log_scale(axes.xaxis)
     axes.set(xlabel="Members, heads or draws", ylabel="Test NLL, uncalibrated")

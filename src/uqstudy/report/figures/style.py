@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator
 
 from uqstudy.evaluation.results import MethodResults, Scoreboard
-from uqstudy.options import BASE, BLEND
+from uqstudy.options import BASE, BLEND, STUDENT
 from uqstudy.report.document import Picture
 from uqstudy.tasks.statistics import Estimate
 
@@ -72,8 +72,8 @@ def is_narrow() -> bool:
 def methods(results: Scoreboard) -> Iterator[tuple[str, MethodResults, LineStyle]]:
     free = (n for n in itertools.count() if n >= len(USUAL) or USUAL[n] not in results.methods)
     for key, method in results.methods.items():
-        if method.kind == BLEND:
-            yield key, method, {"color": "black", "marker": "*"}
+        if method.kind in (BLEND, STUDENT):
+            yield key, method, {"color": "black", "marker": "*" if method.kind == BLEND else "x"}
             continue
         place = USUAL.index(key) if key in USUAL else next(free)
         colour, marker = COLOURS[place % len(COLOURS)], MARKERS[place % len(MARKERS)]
@@ -158,7 +158,7 @@ def keep_outliers_at_the_edge(panels: Sequence[Axes], axis: str, margin: float =
             where = {"ha": "right" if above else "left", "va": "center"}
         text = f"{('←→', '↓↑')[along][above]} {value:.3g}"
         box = {"color": "white", "pad": 1}
-        axes.annotate(text, tuple(point), color=own.get_color(), bbox=box, **where)
+        axes.annotate(text, tuple(point), color=own.get_color(), bbox=box, in_layout=False, **where)
 
 
 def draw_lines(axes: Axes, results: Scoreboard, name: str, **options: Any) -> None:

@@ -25,7 +25,7 @@ def main() -> None:
     comparison = PlannedComparison()
     plan, data, cache = comparison.plan, comparison.data, comparison.cache
     trained = {key: load_trained(key, lazily=True) for key in plan["methods"]}
-    results = comparison.of(trained, plan["blend"], plan["export"])
+    results = comparison.of(trained, plan["blend"], plan["export"], plan["student"])
     write_predictions(PREDICTIONS, results, trained, data, cache, comparison.device)
     shipment = Shipment.of(results) if results.exported else results.selection
     if plan["refit"] and isinstance(shipment, Shipment):

@@ -1,7 +1,7 @@
 """Writes the chosen model, with all that it needs, as one folder."""
 
 from uqstudy.data.prepared import Prepared
-from uqstudy.data.preparing import with_columns
+from uqstudy.data.preparing import read_source, with_columns
 from uqstudy.evaluation.shipment import Shipment
 from uqstudy.files.export_folder import NOTHING_EXPORTED
 from uqstudy.files.storage import read_versioned
@@ -13,7 +13,7 @@ from uqstudy.study.stored import planned_data
 
 
 def main() -> None:
-    content, refit = read_versioned(SHIPMENT), read_versioned(plan_of("export"))["refit"]
+    content, plan = read_versioned(SHIPMENT), read_versioned(plan_of("export"))
     code = content.pop("code")
     if "reason" in content:
         message = f"No model was exported. {content['reason']} Or name export.method."
@@ -22,5 +22,7 @@ def main() -> None:
         return
     shipment, data = Shipment(**content), Prepared.load(PREPARED)
     data = with_columns(data, shipment.settings.named_columns, planned_data())
-    save_export(shipped(shipment, data, refit, code), EXPORT)
+    export = shipped(shipment, data, plan["refit"], code).changed(onnx=plan["onnx"])
+    of_table = plan["onnx"] and data.schema.roles
+    save_export(export, EXPORT, read_source(planned_data()).table if of_table else data.scored)
     print(f"Exported {shipment.method} to {EXPORT}")

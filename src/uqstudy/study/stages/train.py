@@ -13,7 +13,7 @@ def main(key: str) -> None:
     trained = train_into(MODELS / key, config, data, base)
     if key == BASE:
         BASE_TRAINED.write_bytes(b"This never changes. It makes DVC train the base first.\n")
-    seconds = trained.history.seconds / (len(trained.models) + len(trained.at_origins))
+    seconds = trained.history.seconds / (len(trained.models) + len(trained.stand_ins))
     chosen = (
         f", {n.removeprefix('method.')} {trained.history.tuned[n]}" for n in config.candidates
     )

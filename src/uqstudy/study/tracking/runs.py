@@ -15,7 +15,7 @@ from uqstudy.data.settings import DataSettings
 from uqstudy.evaluation.results import Results
 from uqstudy.files.hashes import file_hash, hash_of
 from uqstudy.files.storage import read_versioned
-from uqstudy.options import BLEND
+from uqstudy.options import BLEND, STUDENT
 from uqstudy.report.document import page_without_rows
 from uqstudy.study.layout import EXPORT, PAGE, PREDICTIONS, REPORTS, SUSPECTS, plan_of
 from uqstudy.training.history import LossCurve
@@ -111,7 +111,10 @@ def describe_run(key: str, results: Results) -> Run:
 
 
 def _training_plan(key: str, results: Results) -> dict[str, Any]:
-    """The blend is not trained. Its results are decided by its weights and its parts' plans."""
+    """The blend and the student have none. The plans of what they are made from decide them."""
+    if results.teacher and key == STUDENT:
+        method = {"kind": STUDENT, "teacher": results.teacher.method}
+        return {"config": {"method": method}, "parts": _training_plan(method["teacher"], results)}
     if results.methods[key].kind != BLEND:
         return read_versioned(plan_of(f"train/{key}"))
     weights = {part.method: round(part.weight, 4) for part in results.blend}

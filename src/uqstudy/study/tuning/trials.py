@@ -21,7 +21,8 @@ from uqstudy.files.hashes import hash_of
 from uqstudy.methods.method import Method
 from uqstudy.models.fitting import STACKED_SETTINGS, fit_candidates
 from uqstudy.models.predictor import Predictor, TrainedMethod
-from uqstudy.study.run_config import MethodConfig, RunConfig, shape_of
+from uqstudy.models.shapes import shape_of
+from uqstudy.study.run_config import MethodConfig, RunConfig
 from uqstudy.study.tuning.candidates import Candidate, first_candidates, other_lengths
 from uqstudy.tasks.registry import task_of
 from uqstudy.tasks.task import joined

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from uqstudy.data.arrays import namespace
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.columns.column import USUAL_GAPS, Column, Status, Values
 from uqstudy.data.tables.numbers import is_missing, number
@@ -39,19 +40,20 @@ class CategoryColumn(Column):
             only = np.array([own[0] if len(own) == 1 else 0 for own in alike])[index]
             codes = np.where(typed & (codes == 0), only, codes)
             ambiguous = typed & np.array([len(own) > 1 for own in alike])[index]
-        status = np.where(ambiguous, Status.AMBIGUOUS, self.status(codes[:, None]))
-        if "" in texts and not self.often_empty:
-            status[index == texts.index("")] = Status.EMPTY
-        return codes[:, None], status
+        empty = np.array([not text for text in texts], np.bool_)[index]
+        return codes[:, None], np.where(ambiguous, Status.AMBIGUOUS, self.status_of(codes, empty))
 
     def example(self) -> str:
         return self.levels[0] if self.levels else ""
 
     def status(self, inputs: NDArray[Any]) -> NDArray[Any]:
-        status = np.where(inputs[:, 0] == 0, Status.RARE_LEVEL, Status.USUAL)
-        if "" in self._codes and not self.often_empty:
-            status[inputs[:, 0] == self._codes[""]] = Status.EMPTY
-        return status
+        return self.status_of(inputs[:, 0], inputs[:, 0] == self._codes.get("", -1))
+
+    def status_of(self, codes: Any, empty: Any) -> Any:
+        status = (codes == 0) * int(Status.RARE_LEVEL)
+        return (
+            status if self.often_empty else namespace(codes).where(empty, int(Status.EMPTY), status)
+        )
 
     @cached_property
     def _by_value(self) -> dict[float | None, list[int]]:

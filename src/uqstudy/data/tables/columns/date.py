@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from uqstudy.data.arrays import namespace, side_by_side
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.columns.column import Status, Values
 from uqstudy.data.tables.columns.number import NumberColumn
@@ -82,21 +83,27 @@ class DateColumn(NumberColumn):
         }
 
     def read(self, table: Table, parse_options: ParseOptions) -> tuple[Values, NDArray[Any]]:
-        values = self.numbers(table, parse_options)
-        missing = np.isnan(values)
-        inputs = np.where(missing[:, None], 0.0, self.inputs(values))
-        status = np.where(self.far_off(values, inputs), Status.FAR_OFF, Status.USUAL)
-        status[missing] = self.empty_status
-        return np.column_stack([inputs, missing]) if self.flag_missing else inputs, status
+        return self.encode(self.numbers(table, parse_options))
 
-    def inputs(self, values: Values) -> Values:
-        angles = 2 * np.pi * (values[:, None] / CYCLES % 1)
-        cycles = np.hstack([np.sin(angles), np.cos(angles)]) * (2 * self.cycles)
-        first, last = self.period
-        cycles[:, ::3] *= last - first > 0.95 * YEAR
-        return np.hstack(
-            [super().inputs(values if self.is_time else values.clip(first, last)), cycles]
+    def encode(self, days: Any) -> tuple[Any, Any]:
+        """Returns the inputs (rows, width) and each cell's `Status`."""
+        xp = namespace(days)
+        missing, values = xp.isnan(days), xp.floor(days) if self.whole_days else days
+        inputs = xp.where(missing[:, None], 0.0, self.inputs(values))
+        status = xp.where(
+            missing, int(self.empty_status), self.far_off(values, inputs) * int(Status.FAR_OFF)
         )
+        flag = [missing[:, None]] * self.flag_missing
+        return side_by_side([inputs, *flag]), status
+
+    def inputs(self, values: Any) -> Any:
+        xp, (first, last) = namespace(values), self.period
+        turns = values[:, None] / xp.asarray(CYCLES)
+        angles = (turns - xp.floor(turns)) * xp.asarray(np.full(1, 2 * np.pi))
+        used = np.array(self.cycles) & [last - first > 0.95 * YEAR, True, True]
+        cycles = (wave(angles) * xp.asarray(used) for wave in (xp.sin, xp.cos))
+        own = super().inputs(values if self.is_time else values.clip(first, last))
+        return side_by_side([own, *cycles])
 
     def far_off(self, values: Values, inputs: NDArray[Any]) -> NDArray[np.bool_]:
         return (values < self.plausible[0]) | (values > self.plausible[1])

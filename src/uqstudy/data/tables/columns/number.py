@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from uqstudy.data.arrays import namespace
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.columns.column import USUAL_GAPS, Column, Status, Values
 from uqstudy.data.tables.numbers import infer_decimal_mark, parse_numbers, unit_of, without_unit
@@ -149,13 +150,11 @@ class NumberColumn(Column):
         return status
 
 
-def standardised(values: Values, centre: Any, scale: Any, soft_limit: Any) -> Values:
+def standardised(values: Any, centre: Any, scale: Any, soft_limit: Any) -> Any:
     """Beyond `soft_limit`, the result grows only logarithmically. The arguments broadcast."""
-    z: Values = ((values - centre) / scale).clip(-MAX_DISTANCE, MAX_DISTANCE)
-    if not (np.abs(z) > soft_limit).any():
-        return z
+    xp, z = namespace(values), ((values - centre) / scale).clip(-MAX_DISTANCE, MAX_DISTANCE)
     inside = z.clip(-soft_limit, soft_limit)
-    return inside + np.sign(z) * np.log1p(np.abs(z - inside))
+    return inside + xp.sign(z) * xp.log1p(abs(z - inside))
 
 
 def _spread(values: Values) -> float:

@@ -1,0 +1,21 @@
+"""Lets one function run on NumPy's arrays, and on the tensors from which ONNX is traced."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def namespace(array: Any) -> Any:
+    """Returns `numpy` or `torch`, whose names agree in all that encoding and novelty use."""
+    if isinstance(array, np.ndarray):
+        return np
+    import torch
+
+    return torch
+
+
+def side_by_side(parts: Sequence[Any]) -> Any:
+    """Joins blocks of columns in float64. ONNX would not convert them by itself."""
+    xp = namespace(parts[0])
+    return xp.concatenate([xp.asarray(own, dtype=xp.float64) for own in parts], axis=1)

@@ -1,0 +1,146 @@
+"""Traces an export to ONNX, and checks the result against Python on real rows."""
+
+import json
+import logging
+import warnings
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from numpy.typing import NDArray
+from onnx import TensorProto, helper
+
+from uqstudy.data.rows import Rows
+from uqstudy.data.tables.dates import SECONDS_PER_DAY
+from uqstudy.data.tables.schema import Schema
+from uqstudy.data.tables.table import Table, distinct
+from uqstudy.errors import SettingError
+from uqstudy.shipping.export import SAFE_ROWS, Export
+from uqstudy.shipping.onnx.pipeline import Pipeline, number_columns
+from uqstudy.shipping.onnx.translations import TRANSLATIONS
+
+OPSET, ML_DOMAIN, ML_OPSET = 18, "ai.onnx.ml", 2
+TOLERANCE = 1e-4  # of a probability, or as a share of a number's size
+FLIPPED_SHARE = 0.01  # of sets, decisions and flags, which rounding may carry over a threshold
+KEY, REMEDY = "export.onnx", "Set export.student to true, or export.onnx to false."
+Feed = dict[str, NDArray[Any]]
+
+
+def to_onnx(export: Export, sample: Table | Rows) -> bytes:
+    """`sample` holds real rows to check it on: a table's cells, or images."""
+    schema, (feed, rows) = export.metadata.inputs, _feed_and_rows(export, sample)
+    model = _traced(export, feed)
+    described = {"classes": schema.classes or []}
+    if isinstance(schema, Schema):
+        described["numbers"] = [own.name for own in number_columns(schema)]
+        described["categories"] = [own.name for own in schema.categories]
+        if schema.categories:
+            _look_up_categories(model, schema)
+    helper.set_model_props(model, {name: json.dumps(own) for name, own in described.items()})
+    content: bytes = model.SerializeToString()
+    _check(content, export, feed, rows)
+    return content
+
+
+def _feed_and_rows(export: Export, sample: Table | Rows) -> tuple[Feed, Rows]:
+    """The same rows as the ONNX file takes them, and as Python reads them."""
+    schema = export.metadata.inputs
+    if isinstance(sample, Rows):
+        rows = sample.sample(SAFE_ROWS)
+        return {"pixels": np.array(rows.x)}, rows
+    assert isinstance(schema, Schema)
+    table = sample.take(np.arange(0, len(sample), 1 + len(sample) // SAFE_ROWS))
+    numbers = [
+        own.numbers(table, schema.parse_options) * (SECONDS_PER_DAY if own.role != "number" else 1)
+        for own in number_columns(schema)
+    ]
+    rows = schema.read(table, schema.parse_options, export.metadata.evaluation.named_columns)
+    categories = []
+    for own in schema.categories:  # Python also knows a level in another case or spelling
+        (texts, index), codes = distinct(table[own.name]), rows.x[:, schema.places[own.name].start]
+        known = np.array(["", *own.levels], object)[codes.astype(int)]
+        categories.append(np.where(codes > 0, known, np.array(texts, object)[index]))
+    feed = {"numbers": numbers, "categories": categories}
+    return {name: np.column_stack(own) for name, own in feed.items() if own}, rows
+
+
+def _traced(export: Export, feed: Feed) -> Any:
+    rows, example = 11, {}  # a count that is unlikely to equal another size
+    for name, own in feed.items():
+        blank = np.zeros((rows, *own.shape[1:]), np.int64 if name == "categories" else own.dtype)
+        example["codes" if name == "categories" else name] = torch.from_numpy(blank)
+    pipeline, free = Pipeline(export).eval(), {0: torch.export.Dim.DYNAMIC}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            traced = torch.export.export(
+                pipeline, (example,), dynamic_shapes=[dict.fromkeys(example, free)]
+            )
+            program = torch.onnx.export(
+                traced,
+                input_names=list(example),
+                output_names=traced.call_spec.out_spec.context,
+                opset_version=OPSET,
+                custom_translation_table=TRANSLATIONS,
+                verbose=False,
+            )
+    except Exception as error:  # a user's network may raise anything
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise SettingError(KEY, f"the network cannot be traced: {cause:.200} {REMEDY}") from error
+    assert program
+    model = program.model_proto
+    for own in (
+        *model.graph.node,
+        *model.graph.value_info,
+        *model.graph.input,
+        *model.graph.output,
+        model.graph,
+    ):
+        del own.metadata_props[:]  # they hold stack traces, with the paths of this machine
+    for own in (*model.graph.input, *model.graph.output):
+        own.type.tensor_type.shape.dim[0].dim_param = "rows"
+    del model.graph.value_info[:]
+    return model
+
+
+def _look_up_categories(model: Any, schema: Schema) -> None:
+    """Replaces the input `codes` by `categories`, with a lookup of each column's exact text."""
+    count = len(schema.categories)
+    texts, codes = ([f"{name}_{n}" for n in range(count)] for name in ("text", "code"))
+    nodes = [helper.make_node("Split", ["categories"], texts, axis=1, num_outputs=count)]
+    for column, text, code in zip(schema.categories, texts, codes, strict=True):
+        table = {level: number for number, level in enumerate(column.levels, 1)}
+        table[""] = -1 - table.get("", 0)
+        lookup: dict[str, Any] = {
+            "keys_strings": list(table),
+            "values_int64s": list(table.values()),
+        }
+        nodes.append(
+            helper.make_node(
+                "LabelEncoder", [text], [code], domain=ML_DOMAIN, default_int64=0, **lookup
+            )
+        )
+    nodes += [helper.make_node("Concat", codes, ["codes"], axis=1), *model.graph.node]
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    model.graph.input[-1].CopyFrom(
+        helper.make_tensor_value_info("categories", TensorProto.STRING, ["rows", count])
+    )
+    model.opset_import.append(helper.make_opsetid(ML_DOMAIN, ML_OPSET))
+
+
+def _check(content: bytes, export: Export, feed: Feed, rows: Rows) -> None:
+    onnxruntime.disable_telemetry_events()
+    onnx.checker.check_model(content)
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    (answers,) = export.answers(rows)
+    for name, tensor in (answers.tensors() | answers.asked(export.metadata.evaluation)).items():
+        python, (own,) = tensor.numpy(), session.run([name], feed)
+        size = max(1.0, np.abs(np.nan_to_num(python * 1.0)).mean())
+        close = np.isclose(own * 1.0, python * 1.0, TOLERANCE, TOLERANCE * size, equal_nan=True)
+        stepwise = python.dtype.kind != "f" or name == "novelty"
+        if (~close).mean() > FLIPPED_SHARE * stepwise:
+            problem = f"its '{name}' differs from Python's in {(~close).sum():,} of {close.size:,}"
+            raise SettingError(KEY, f"{problem} values, so it was not written. {REMEDY}")

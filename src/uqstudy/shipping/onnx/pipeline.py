@@ -1,0 +1,94 @@
+"""The whole way from raw numbers and category codes to calibrated answers, as one module."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from uqstudy.data.rows import Rows
+from uqstudy.data.tables.columns.date import DateColumn
+from uqstudy.data.tables.columns.number import NumberColumn
+from uqstudy.data.tables.dates import SECONDS_PER_DAY
+from uqstudy.data.tables.schema import Schema
+from uqstudy.data.tables.table import text_cells
+from uqstudy.shipping.export import Export
+
+
+def number_columns(schema: Schema) -> list[NumberColumn]:
+    """Those of the input `numbers`, dates included."""
+    return [own for own in schema.columns if isinstance(own, NumberColumn)]
+
+
+class Pipeline(nn.Module):
+    """Takes `pixels`, or `numbers` and `codes`. An empty cell's code comes as -1 - code."""
+
+    def __init__(self, export: Export) -> None:
+        super().__init__()
+        self.export = export
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        export, schema = self.export, self.export.metadata.inputs
+        x = status = inputs.get("pixels")
+        if isinstance(schema, Schema):
+            x, status = _encoded(schema, inputs)
+        tensors: Any = x, None, None, status
+        rows = export.detector.scored(Rows(*tensors))
+        answers = export.task.answers(
+            export.metadata.calibrator, export.model.predict(rows.x), rows
+        )
+        answers = replace(answers, row_bounds=self._bounds(rows.x))
+        return answers.tensors() | answers.asked(export.metadata.evaluation)
+
+    def _bounds(self, x: Any) -> Tensor | None:
+        schema, calibrator = self.export.metadata.inputs, self.export.metadata.calibrator
+        if not (isinstance(schema, Schema) and calibrator.segment_column):
+            return None
+        (column,) = (own for own in schema.categories if own.name == calibrator.segment_column)
+        by_code = [calibrator.bound, *calibrator.bounds_of(text_cells(column.levels))]
+        return torch.tensor(by_code, dtype=torch.float64)[
+            x[:, schema.places[column.name].start].long()
+        ]
+
+
+def _encoded(schema: Schema, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    """Joins each kind of column's inputs and statuses, and then puts them in the schema's order."""
+    parts: list[tuple[Tensor, Any]] = []  # values (rows, count), and their places
+    statuses: list[tuple[Tensor, Any]] = []
+    numbers, plain = number_columns(schema), schema.number_encoder
+    if plain.columns:
+        values = _at(inputs["numbers"], [numbers.index(own) for own in plain.columns])
+        z, missing, status = (own.T for own in plain.encode(values.T))
+        parts += [(z, plain.starts)]
+        if plain.flagged.any():
+            parts += [
+                (_at(missing, np.flatnonzero(plain.flagged)), plain.starts[plain.flagged] + 1)
+            ]
+        statuses += [(status, plain.positions)]
+    for position, column in enumerate(schema.columns):
+        if isinstance(column, DateColumn):
+            own, status = column.encode(
+                inputs["numbers"][:, numbers.index(column)] / SECONDS_PER_DAY
+            )
+        elif column.role == "category":
+            signed = inputs["codes"][:, schema.categories.index(column)]
+            own = signed.where(signed >= 0, -1 - signed)[:, None]
+            status = column.status_of(own[:, 0], signed < 0)
+        else:
+            continue
+        place = schema.places[column.name]
+        parts += [(own, range(place.start, place.stop))]
+        statuses += [(status[:, None], [position])]
+    return _in_order(parts, torch.float32), _in_order(statuses, torch.int64)
+
+
+def _in_order(parts: list[tuple[Tensor, Any]], dtype: torch.dtype) -> Tensor:
+    joined = torch.cat([own.to(dtype) for own, _ in parts], 1)
+    return _at(joined, np.argsort([place for _, places in parts for place in places]))
+
+
+def _at(values: Tensor, columns: Any) -> Tensor:
+    if list(columns) == list(range(values.shape[1])):
+        return values
+    return values.index_select(1, torch.tensor(list(map(int, columns))))
