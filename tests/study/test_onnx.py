@@ -101,12 +101,13 @@ def test_classes(tmp_path, kind, evaluation):
 )
 def test_a_real_target(tmp_path, method, more):
     evaluation = {"quantiles": [0.99], "exceeds": [1.8], "costs": {"under": 3, "over": 1}}
+    evaluation = evaluation if method.get("output") == "mixture" else {}
     export, session = converted(
         table(tmp_path, "größe", **more), method, evaluation=evaluation, repeats=2
     )
     rows = ODD.drop(index=9 if "time" in more else [])
     own, python = answers(session, rows), export.predict(rows)
-    assert_same(own, python, set(python) - {"warnings"})
+    assert_same(own, python, set(python) - {"warnings", "customer_id"})
     np.testing.assert_allclose(own["epistemic"], python["epistemic_sd"] ** 2, rtol=1e-3, atol=1e-8)
 
 

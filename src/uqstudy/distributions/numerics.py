@@ -15,7 +15,7 @@ from uqstudy.distributions.outputs.output import RealDistribution
 from uqstudy.distributions.predictive import entropy_split_around, member_mean, variance_split
 
 QUICK_STEPS, MAX_STEPS = 5, 200  # of the quantile search: enough for most rows, and for any
-BISECTIONS = 24
+FIXED_STEPS, SECTIONS = 5, 9
 PROBIT_TOLERANCE, RESOLUTION = 1e-8, 1e-12
 FIRST_POINTS = 48  # of a row's grid
 REFINEMENTS = (32, 80)  # points that each further round adds to a row's grid
@@ -93,15 +93,21 @@ class StandardisedMixture:
             z, gap, slope = moved, new_gap, (new_gap - gap) / (moved - z)
         return z.where(done, torch.nan)
 
-    def bisected(self, levels: Tensor) -> Tensor:
-        """The quantiles in a fixed number of steps, which is what ONNX can express."""
-        low, high = self._bracket(levels)
-        half = (high - low) / 2
-        z = low + half
-        for _ in range(BISECTIONS):
-            half = half / 2
-            z = z + half * (levels - self.cdf(z)).sign()
-        return z
+    def quantiles_in_fixed_steps(self, levels: Tensor) -> Tensor:
+        """For ONNX. Each step keeps one section of the bracket, and the last one is interpolated.
+
+        Halving would take fewer values of the CDF, and make a far larger graph.
+        """
+        low, high = (end[..., None] for end in self._bracket(levels))
+        width, ticks = high - low, torch.arange(SECTIONS + 1, dtype=low.dtype)
+        for _ in range(FIXED_STEPS):
+            width = width / SECTIONS
+            points = low + width * ticks
+            gaps = self.cdf(points.flatten(1)).view_as(points) - levels[..., None]
+            section = (gaps[..., 1:-1] < 0).sum(-1, keepdim=True)
+            low = low + width * section
+        before, after = gaps.gather(-1, section), gaps.gather(-1, section + 1)
+        return (low + width * (before / (before - after).clamp(max=-1e-30)).clamp(0, 1))[..., 0]
 
     def _bracket(self, levels: Tensor) -> tuple[Tensor, Tensor]:
         """By Cantelli's inequality."""
@@ -192,7 +198,7 @@ class StandardisedRows:
     def quantiles(self, levels: Tensor) -> Tensor:
         """`levels` is (rows, count). Rows that need many steps are searched again, apart."""
         if is_exporting():
-            return self._mixture(slice(None)).bisected(levels)
+            return self._mixture(slice(None)).quantiles_in_fixed_steps(levels)
         chunks = self._chunks(4)
         z = torch.cat([self._mixture(rows).quantiles(levels[rows], QUICK_STEPS) for rows in chunks])
         hard = z.isnan().any(1).nonzero()[:, 0]
