@@ -5,7 +5,7 @@ repeats: 5                  # reruns of every method, for the intervals
 data:
   source: digits            # a built-in set, table or images
   path: data/raw            # your file or folder; built-in sets leave it unused
-  task: auto                # classification or regression
+  task: auto                # classification, regression or count
   split:
     folds: 5                # each repeat validates on one, and trains on the rest
     calibration: 0.1        # untouched rows for the guarantees
@@ -116,6 +116,8 @@ evaluation:
 export:
   method: auto              # auto takes the recommended one
   refit: false              # train it again, with the test rows too
+  student: false            # ship one small network that learns its answers
+  onnx: false               # also write export/model.onnx
 
 tracking:
   rows: false               # true also uploads predictions and galleries to MLflow

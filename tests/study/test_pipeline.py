@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from browser import check_readable, chromium
 from customers import customers, save_german
 from studies import Study, mlflow_server
 
@@ -121,6 +122,7 @@ def test_a_sweep_trains_the_most_heads_once_and_leaves_the_study_as_it_was(study
     )
     assert {path.name for path in tmp_path.iterdir()} == {"sweep.html", "sweep.png", "sweep.csv"}
     table = pd.read_csv(tmp_path / "sweep.csv", index_col="value")
+    study.sweep_page = tmp_path / "sweep.html"
     assert (list(table.index), list(table.columns[:2])) == (
         [1, 7, 4],
         ["method", "validation_loss"],
@@ -132,6 +134,11 @@ def test_a_sweep_trains_the_most_heads_once_and_leaves_the_study_as_it_was(study
     assert {run.data.params["method.heads"] for run in study.runs()[:3]} == {"1", "4", "7"}
     for run in study.runs()[:3]:
         study.client().delete_run(run.info.run_id)
+
+
+def test_a_sweeps_page_can_be_read(study):
+    with chromium() as browser:
+        check_readable(browser, study.sweep_page)
 
 
 def test_a_sweep_of_any_key_reuses_what_dvc_has_run(study, tmp_path):
