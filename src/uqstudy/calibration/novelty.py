@@ -78,10 +78,9 @@ class Centroids(NamedTuple):
 
     def distance(self, features: Any) -> Any:
         xp, (z, outside) = namespace(features), self._whitened(features)
-        closeness = z @ xp.asarray(
-            self.points.T
-        )  # in place from here: it has a value for each pair
-        closeness -= xp.asarray(np.einsum("cd,cd->c", self.points, self.points) / 2)
+        # One product gives z·c - |c|²/2, so that no second pass goes over every pair.
+        points = np.vstack([self.points.T, -np.einsum("cd,cd->c", self.points, self.points) / 2])
+        closeness = side_by_side([z, xp.ones_like(z[:, :1])]) @ xp.asarray(points)
         nearest = xp.square(z).sum(1) - 2 * xp.amax(closeness, 1)
         return xp.sqrt((nearest + outside).clip(min=0))
 
@@ -206,7 +205,9 @@ class NoveltyDetector:
     def flagged(self, rows: Rows) -> Any:
         """The cells that alone make their row unfamiliar (rows, columns)."""
         xp, (columns, statuses) = namespace(rows.status), self.flagging.shape
-        return xp.asarray(self.flagging.ravel())[xp.arange(columns) * statuses + rows.status]
+        return xp.take(
+            xp.asarray(self.flagging.ravel()), xp.arange(columns) * statuses + rows.status
+        )
 
     @property
     def arrays(self) -> dict[str, Any]:

@@ -32,6 +32,6 @@ def check_export(settings: Settings, target: Target, inputs: InputSpec) -> None:
             + " a network in export.method.",
         )
     if column := settings.evaluation.segment_column:
-        roles = data.columns or read_source(data).roles
+        roles = read_source(data).roles
         check_segments(column, [name for name, role in roles.items() if role == "category"])
     check_installed()
