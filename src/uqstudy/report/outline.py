@@ -230,7 +230,7 @@ def _unfamiliar(results: Results, pictures: Pictures) -> list[Block]:
         distance = tables.estimate(method, detection(kind, "distance").name)
         scores = note(
             "The first two scores are the method's own. Novelty adds unusual cells and the "
-            f"members' disagreement to the distance from the training rows, which has {distance}."
+            f"members' disagreement to the distance from the training rows ({distance} alone)."
         )
         table = tables.detection_table(results, kind)
         blocks.append(Folded([Paragraph(kinds[kind]), table, scores], f"AUROC for {title}"))

@@ -30,7 +30,7 @@ def against_references(results: Results) -> str:
             )
     if not clauses:
         if results.data.image_shape:
-            return "That was not tested, because they cannot learn from raw images."
+            return "That was not tested: trees and a linear model cannot learn from raw images."
         return "That was not tested. Add linear, forest and boosted_trees under methods."
     answers = {"beats": "Yes.", "loses to": "No.", "is tied with": "Not clearly."}
     answer = answers[verdicts.pop()] if len(verdicts) == 1 else "Not all of them."
