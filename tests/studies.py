@@ -10,9 +10,10 @@ import sys
 import time
 from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
 import psutil
+import pytest
 from ruamel.yaml import YAML
 
 from uqstudy import stages
@@ -156,3 +157,17 @@ def _answers(address):
     except OSError:
         time.sleep(0.5)
         return False
+
+
+def serving(export, folder):
+    return mlflow_server(folder, "models", "serve", "-m", str(export), "--env-manager", "local")
+
+
+def ask(address, body):
+    text, kind = (
+        (body, "text/csv") if isinstance(body, str) else (json.dumps(body), "application/json")
+    )
+    response = LOOPBACK.open(
+        Request(f"{address}/invocations", text.encode(), {"Content-Type": kind})
+    )
+    return json.load(response, parse_constant=pytest.fail)["predictions"]

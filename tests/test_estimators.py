@@ -157,3 +157,35 @@ def test_fitting_imports_neither_dvc_nor_mlflow():
         "assert not {'dvc', 'mlflow'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_numpy_numbers_tuples_and_nested_keys_work_as_in_a_grid_search():
+    x, training = RANDOM.normal(size=(120, 2)), {"epochs": np.int64(20), "lr": 0.01}
+    options = {"folds": np.int64(2), "network": {"hidden": (8, 8)}, "tune": {"candidates": 1}}
+    model = UQClassifier("base", training=training, **options)
+    search = GridSearchCV(model, {"training__lr": np.array([1e-7, 0.05])}, cv=2).fit(x, x[:, 0] > 0)
+    assert search.best_estimator_.get_params()["training__lr"] == 0.05
+    assert np.diff(search.cv_results_["mean_test_score"]) > 0.1
+    assert training["lr"] == 0.01
+    assert model.set_params(method__combine="equal").method == {"kind": "base", "combine": "equal"}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"network": {"output": "normal"}}, "'normal'"),
+        ({"method": {"kind": "swag", "output": "normal"}}, "'normal'"),
+        ({"method": {"kind": "blend", "output": "normal"}}, "output"),
+        ({"network": {"output": "categorical"}}, "'categorical'"),
+        ({"coverage": 90}, "It is 90"),
+        ({"training": "quick"}, "'quick'"),
+        ({"method": 3}, "It is 3"),
+        ({"folds": 2.5}, "It is 2.5"),
+        ({"calibration": "some"}, "'some'"),
+        ({"random_state": "zero"}, "'zero'"),
+    ],
+)
+def test_a_bad_argument_is_refused_before_any_training(options, message, monkeypatch):
+    monkeypatch.setattr("uqstudy.api.estimators.train_all", lambda *_: pytest.fail("it trained"))
+    with pytest.raises(UserError, match=message):
+        UQRegressor(**options).fit(*[(x := RANDOM.normal(size=(60, 2))), x[:, 0]])

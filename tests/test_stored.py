@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import torch
 from studies import Study
+from trained_modules import KINDS
 
 import uqstudy
 from uqstudy.runtime.quiet_mlflow import mlflow
@@ -31,6 +32,13 @@ def test_models(answers):
     assert predictive.log_prob(torch.tensor(then["y"])).tolist() == pytest.approx(
         then["log_prob"], rel=1e-4
     )
+
+
+@pytest.mark.parametrize("answers", stored("*/wrapped/*/answers.json"))
+def test_wrapped_modules(answers):
+    then = json.loads(answers.read_text())
+    probs = uqstudy.load(answers.parent, KINDS[then["module"]][0]()).predict(then["x"]).probs
+    torch.testing.assert_close(probs, torch.tensor(then["probs"]).double(), atol=1e-5, rtol=0)
 
 
 def assert_scores_as_then(predict, scored):

@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from uqstudy.api.calibrating import calibrate
     from uqstudy.api.contract import check_method
     from uqstudy.api.estimators import UQClassifier, UQRegressor
-    from uqstudy.api.fitting import fit, wrap
+    from uqstudy.api.fitting import fit
+    from uqstudy.api.wrapping import wrap
     from uqstudy.distributions.predictive import ClassPredictive, entropy_split, variance_split
     from uqstudy.distributions.real import RealPredictive
     from uqstudy.errors import UserError
@@ -28,6 +30,7 @@ __all__ = [
     "UQClassifier",
     "UQRegressor",
     "UserError",
+    "calibrate",
     "check_method",
     "entropy_split",
     "fit",
@@ -40,9 +43,11 @@ __all__ = [
 
 # Imported on first use, so that a stage which needs no torch does not wait for it.
 _NAMES = {
+    "api.calibrating": ["calibrate"],
     "api.contract": ["check_method"],
     "api.estimators": ["UQClassifier", "UQRegressor"],
-    "api.fitting": ["fit", "wrap"],
+    "api.fitting": ["fit"],
+    "api.wrapping": ["wrap"],
     "distributions.predictive": ["ClassPredictive", "entropy_split", "variance_split"],
     "distributions.real": ["RealPredictive"],
     "errors": ["UserError"],

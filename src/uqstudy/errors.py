@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
+from os import PathLike
 from pathlib import Path
 
 
@@ -25,6 +26,12 @@ class SettingError(UserError):
 
 class Diverged(SettingError):
     """Training whose loss exploded. A candidate of which that is true only loses."""
+
+
+def path_of(folder: object) -> Path:
+    if not isinstance(folder, str | PathLike):
+        raise SettingError("folder", f"should be a path. It is {folder!r:.60}.")
+    return Path(folder)
 
 
 def existing(path: str | Path) -> Path:

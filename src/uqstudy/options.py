@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     TypeAdapter,
     ValidationError,
     model_validator,
@@ -29,6 +30,8 @@ STUDENT = "student"  # likewise, with `export.student`
 HELD_OUT, UNFAMILIAR = "held_out", "unfamiliar"
 KEY_PATTERN = r"[A-Za-z][A-Za-z0-9_-]{0,39}"  # of a name that becomes part of a path or a metric
 
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Count = Annotated[int, Field(ge=1)]
 TaskName = Literal["classification", "regression", "count"]
 
 
@@ -99,10 +102,10 @@ def by_kind(table: Mapping[str, type[Options]], default: str | None = None) -> B
     return BeforeValidator(choose)
 
 
-def parse(shape: type[T], raw: Any, section: str = "") -> T:
+def parse(shape: type[T], raw: Any, section: str = "", strict: bool | None = None) -> T:
     """Validates `raw`, and raises a `UserError` with a line for each bad key."""
     try:
-        return TypeAdapter(shape).validate_python(raw)
+        return TypeAdapter(shape).validate_python(raw, strict=strict)
     except ValidationError as error:
         problems: dict[str, list[ErrorDetails]] = {}
         for detail in error.errors():
@@ -110,6 +113,19 @@ def parse(shape: type[T], raw: Any, section: str = "") -> T:
             problems.setdefault(key, []).append(detail)
         lines = (f"{key}: {_explain(details)}" for key, details in problems.items())
         raise UserError("\n".join(line.removeprefix(": ") for line in lines)) from None
+
+
+def checked(shape: Any, value: Any, name: str) -> Any:
+    """Validates one argument of a Python call, as strictly as a setting."""
+    return parse(shape, plain(value), name, strict=True)
+
+
+def plain(value: Any) -> Any:
+    """Turns NumPy's numbers and arrays, tuples and mappings into what YAML or JSON would give."""
+    if isinstance(value, Mapping):
+        return {plain(name): plain(own) for name, own in value.items()}
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(map(plain, value)) if isinstance(value, list | tuple | range) else value
 
 
 def _path(detail: ErrorDetails, raw: Any) -> list[str]:

@@ -187,7 +187,7 @@ class UnusedDropout(nn.Linear):
             "identical answers. The network never",
         ),
         ({"data": (classes()[0], 100 * torch.arange(200))}, "19,901 classes for 200 rows"),
-        ({"method": "sub_ensemble", "head": "fc"}, "no submodule .* Allowed: 0, 2"),
+        ({"method": "sub_ensemble", "head": "fc"}, "no submodule .* Allowed: 2"),
         ({"head": "2"}, "is for sub_ensemble"),
         ({"loss": lambda logits, y: logits}, r"one for each row. It gives \(\d+, 3\)"),
         ({"loss": nn.MSELoss()}, "loss: it, given shapes"),

@@ -121,7 +121,7 @@ class Skip(Classifier):
         (Classifier, classes(), {}, "takes a trained nn.Module"),
         (nn.Linear(4, 2), classes(), {}, "module: its 2 outputs .* y runs from 0 to 2"),
         (nn.Linear(2, 1), near_100(50, 0), {}, "in the units that the module was trained on"),
-        (Classifier(), classes(), {"method": "sub_ensemble", "head": "fc"}, "Allowed: hidden, out"),
+        (Classifier(), classes(), {"method": "sub_ensemble", "head": "fc"}, r"Allowed: out\."),
         (Skip(), classes(), {"method": "sub_ensemble", "head": "out"}, "depend only on"),
         (Skip(), classes(), {}, "comes from one nn.Linear"),
     ],

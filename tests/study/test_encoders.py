@@ -6,16 +6,19 @@ from contextlib import chdir
 import numpy as np
 import pandas as pd
 import pytest
+import transformers
 from PIL import Image
+from safetensors.torch import load_file, save_file
 from studies import Study
-from tiny_encoders import reviews, save_encoders
+from tiny_encoders import TINY, reviews, save_encoders
 
 import uqstudy
 from uqstudy import UserError
 from uqstudy.cli import main
 from uqstudy.data.encoders import encoder as files
+from uqstudy.data.encoders.cache import FeatureCache
 from uqstudy.data.encoders.network import EncoderNetwork
-from uqstudy.data.preparing import embed
+from uqstudy.data.preparing import embed, prepare
 from uqstudy.data.settings import DataSettings
 from uqstudy.files import hashes
 from uqstudy.runtime.quiet_mlflow import mlflow
@@ -181,3 +184,52 @@ def test_features_are_computed_again_after_their_code_changes(
         source.write("# edited\n")
     assert [*computed, embed(settings, "cpu").computed] == [48, 0, 48]
     assert len(list(tmp_path.rglob("*.sqlite"))) == 1
+
+
+def test_weights_under_other_names_are_refused(encoders, tmp_path):
+    file = shutil.copytree(encoders / "text", tmp_path / "text") / "model.safetensors"
+    save_file({f"_orig_mod.{name}": own for name, own in load_file(file).items()}, file)
+    with pytest.raises(UserError, match=r"would be random: the file lacks .*, and has _orig_mod\."):
+        EncoderNetwork(file.parent, "text")
+
+
+def test_an_encoder_that_is_random_in_eval_mode_is_refused(encoders, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = shutil.copytree(encoders / "images", tmp_path / "masked")
+    config = transformers.ViTMAEConfig(image_size=28, patch_size=7, **TINY)
+    model = transformers.ViTMAEModel(config)
+    model.embeddings.position_embeddings.data.normal_()
+    model.save_pretrained(folder)
+    photos = str(add_photos(tmp_path / "photos", 10, 0))
+    with pytest.raises(UserError, match="other features each time"):
+        embed(DataSettings(source="images", path=photos, encoder=str(folder)), "cpu")
+
+
+def test_unreadable_texts_are_counted_and_refused_if_common(encoders, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame, options = reviews(), {"target": "y", "columns": {"review": "text"}}
+    settings = DataSettings(source="table", path="t.csv", encoder=str(encoders / "text"), **options)
+    frame.loc[:2, "review"] = ["อาหารอร่อยมาก good", "👍", "it was very very good 👍"]
+    frame.to_csv("t.csv", index=False)
+    data = prepare(settings, 0)
+    assert "2 texts in 'review' have many characters that" in " ".join(data.summary.notes)
+    frame.loc[:200, "review"] = "อาหารแย่มาก"
+    frame.to_csv("t.csv", index=False)
+    with pytest.raises(UserError, match=r"cannot read \d+ of .*paraphrase-multilingual"):
+        prepare(settings, 0)
+
+
+def test_a_models_prompt_is_put_before_each_text(encoders, tmp_path):
+    folder = shutil.copytree(encoders / "text", tmp_path / "text")
+    assert files.prompt_of("intfloat/e5-small-v2", folder) == "query: "
+    assert files.prompt_of("mine", folder) == ""
+    stated = '{"prompts": {"own": "the "}, "default_prompt_name": "own"}'
+    (folder / "config_sentence_transformers.json").write_text(stated)
+    with chdir(tmp_path):
+        settings = DataSettings(source="table", path="t.csv", target="y", encoder=str(folder))
+        in_study = FeatureCache(settings).encoder
+        exported = files.Encoder(**in_study.model_dump())
+        exported.attach(folder)
+        expected, _ = EncoderNetwork(folder, "text")(["the good"])
+        for encoder in (in_study, exported):
+            np.testing.assert_allclose(encoder.embed_texts(["good"])[0], expected, atol=1e-6)

@@ -6,13 +6,12 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.error import HTTPError
-from urllib.request import Request
 
 import pandas as pd
 import pytest
 import torch
 from customers import customers, save_clean, save_german
-from studies import LOOPBACK, Study, mlflow_server
+from studies import Study, ask, serving
 
 import uqstudy
 from uqstudy.shipping.flavor import own_requirement
@@ -32,20 +31,6 @@ def export(tmp_path_factory):
     study.set(repeats=1, methods={}, data__split={}, blend__enabled=False, training__epochs=5)
     study.stages("check", "prepare", "train base", "evaluate", "export")
     return study.folder / "export"
-
-
-def serving(export, folder):
-    return mlflow_server(folder, "models", "serve", "-m", str(export), "--env-manager", "local")
-
-
-def ask(address, body):
-    text, kind = (
-        (body, "text/csv") if isinstance(body, str) else (json.dumps(body), "application/json")
-    )
-    response = LOOPBACK.open(
-        Request(f"{address}/invocations", text.encode(), {"Content-Type": kind})
-    )
-    return json.load(response, parse_constant=pytest.fail)["predictions"]
 
 
 def records(frame):

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from numbers import Integral
 from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -31,7 +30,7 @@ from uqstudy.evaluation.warnings import method_warnings, too_slow
 from uqstudy.methods import METHODS
 from uqstudy.models.references import REFERENCES
 from uqstudy.models.shapes import shape_of
-from uqstudy.options import AUTO, BASE, BLEND, parse, suggest
+from uqstudy.options import AUTO, BASE, BLEND, Seed, checked, parse, plain, suggest
 from uqstudy.shipping.export import Export
 from uqstudy.study.drafting import table_recipe
 from uqstudy.study.memory import memory_to_spare
@@ -42,6 +41,13 @@ from uqstudy.study.training import train_all
 
 MIN_ROWS = 6
 KINDS = [BLEND, *METHODS, *(kind for kind in REFERENCES if kind != "estimator")]
+BLOCKS = ("method", "columns", "network", "training", "tune", "evaluation")
+ARGUMENTS: dict[str, Any] = {
+    **dict.fromkeys(BLOCKS, dict[Any, Any] | None),
+    **dict.fromkeys(["group", "time", "weight", "exposure"], str | None),
+    "method": str | dict[str, Any],
+    "coverage": Level,
+}
 Changes = Mapping[str, Any] | None
 
 
@@ -82,10 +88,24 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Writes an export, which `uqstudy predict`, `monitor` and MLflow can use."""
-        from uqstudy.shipping.flavor import save_export
-
         check_is_fitted(self)
-        save_export(self.export_, Path(folder))
+        self.export_.save(folder)
+
+    def set_params(self, **params: Any) -> Self:
+        """Also takes a block's keys, as in `training__lr`, and then replaces the block."""
+        super().set_params(**{name: own for name, own in params.items() if "__" not in name})
+        for name, value in params.items():
+            block, *keys = name.split("__")
+            if keys and block not in BLOCKS:
+                raise SettingError(name, f"'{block}' has no keys. {suggest(block, BLOCKS)}")
+            if keys:
+                setattr(self, block, _with_key(getattr(self, block), keys, value))
+        return self
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        params: dict[str, Any] = super().get_params(deep=False)
+        blocks = (name for name in BLOCKS if deep and isinstance(params[name], Mapping))
+        return params | {f"{n}__{key}": own for n in blocks for key, own in params[n].items()}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -93,6 +113,7 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _fit(self, X: Any, y: NDArray[Any], classes: list[str] | None, name: Any) -> Self:
+        self._check_arguments()
         frame = self._frame(X, reset=True)
         check_consistent_length(frame, y)
         if len(y) < MIN_ROWS:
@@ -102,8 +123,10 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
             target += "_"
         table = replace(table, columns=table.columns | {target: y})
         # An array's columns have no names to show that one is an identifier.
-        plain = not isinstance(X, pd.DataFrame)
-        roles = {n: "number" for n, dtype in frame.dtypes.items() if plain and dtype.kind in "iuf"}
+        unnamed = not isinstance(X, pd.DataFrame)
+        roles = {
+            n: "number" for n, dtype in frame.dtypes.items() if unnamed and dtype.kind in "iuf"
+        }
         structure = {"group": self.group, "time": self.time}
         requested = parse(
             DataSettings,
@@ -112,7 +135,7 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
                 "path": "X",
                 "target": target,
                 "task": self._task(classes),
-                "columns": roles | dict(self.columns or {}),
+                "columns": roles | plain(self.columns or {}),
                 "weight": self.weight,
                 "exposure": self.exposure,
                 **{key: own for key, own in structure.items() if own != AUTO},
@@ -134,6 +157,13 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
             warnings.warn(note, stacklevel=3)
         return self
 
+    def _check_arguments(self) -> None:
+        """Those that `Settings` does not check under their own names."""
+        for name, shape in ARGUMENTS.items():
+            checked(shape, getattr(self, name), name)
+        if not isinstance(self.random_state, np.random.RandomState):
+            checked(Seed | None, self.random_state, "random_state")
+
     def _task(self, classes: list[str] | None) -> str:
         """A `network.output` settles whether y is a count."""
         if self.task not in (AUTO, *(["classification"] if classes else ["regression", "count"])):
@@ -154,7 +184,7 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         seed = self.random_state
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
         split = {"folds": self.folds, "calibration": self.calibration, "test": 0.0}
-        split = {key: own for key, own in split.items() if own is not None}
+        split = {key: plain(own) for key, own in split.items() if own is not None}
         found, raw, notes, _ = table_recipe(source, requested, split, seed)
         for name in ("network", "training", "tune"):
             raw[name] |= getattr(self, name) or {}
@@ -174,7 +204,7 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
             },
             "export": {"method": kind},
         }
-        return parse(Settings, raw), notes
+        return parse(Settings, plain(raw)), notes
 
     def _frame(self, X: Any, reset: bool = False) -> pd.DataFrame:
         """A data frame's columns go by name. Those of an array are x0, x1 and so on."""
@@ -250,6 +280,14 @@ class UQRegressor(RegressorMixin, _UQEstimator):  # type: ignore[misc]
     def predict_interval(self, X: Any) -> NDArray[np.float64]:
         """Returns each row's lower and upper bound: (rows, 2)."""
         return self._answer(X, lambda own: torch.stack(own.interval, 1))
+
+
+def _with_key(block: Any, keys: list[str], value: Any) -> Any:
+    """Returns a copy of the block with that value. A bare name stands for `{"kind": name}`."""
+    if not keys:
+        return value
+    own = {"kind": block} if isinstance(block, str) else dict(block or {})
+    return own | {keys[0]: _with_key(own.get(keys[0]), keys[1:], value)}
 
 
 def _study_in_memory(settings: Settings, source: LabelledTable) -> tuple[Export, list[str]]:

@@ -1,48 +1,83 @@
 """Turns the caller's tensors, arrays or loaders into training rows and validation rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from uqstudy.distributions.target import Target
-from uqstudy.errors import UserError
-from uqstudy.networks.inputs import as_tensor, check_finite
+from uqstudy.errors import SettingError, UserError
+from uqstudy.networks.containers import Inputs, described, labelled, shapes_of
+from uqstudy.networks.inputs import InputSpec, check_finite
+from uqstudy.networks.packing import Packing
 from uqstudy.training.batches import Batch
 from uqstudy.training.loaders import LoaderRows
 
-Array = Tensor | ArrayLike
-Examples = tuple[Array, Array] | Iterable[Sequence[Tensor]]
+Examples = tuple[Any, ...] | Mapping[str, Any] | Iterable[Any]  # one batch, or several
 VALIDATION_SHARE, MAX_LOADED_VALIDATION_ROWS = 0.1, 2000
-MANY_CLASSES = 100
+LEAST_ROWS, MANY_CLASSES = 3, 100
 
 
 class SplitExamples(NamedTuple):
     train: Batch | LoaderRows
     y: Tensor  # of the training rows
     validation: Batch
+    packing: Packing | None
 
 
 def read_rows(
-    data: Examples, validation: Examples | None, seed: int, read_once: bool
+    data: Examples,
+    validation: Examples | None,
+    seed: int,
+    read_once: bool,
+    of_any_length: Callable[[Tensor], bool],
 ) -> SplitExamples:
-    """Without `validation`, a random tenth of the rows is held out."""
-    held_out = None if validation is None else _collect(validation, "validation")
+    """Without `validation`, a random tenth of the rows is held out.
+
+    `of_any_length` says whether the network may later be given such rows at another length.
+    """
+    held = [] if validation is None else labelled_batches(validation, "validation")
     loader = None if read_once else LoaderRows.of(data)
-    if loader is None or len(loader) < 3 or not loader.must_be_read_anew():
-        x, y = _collect(data, "data")
-        if held_out is None:
-            held, kept = _split(len(y), seed, len(y))
-            held_out, x, y = (x[held], y[held]), x[kept], y[kept]
-        return SplitExamples((x, y), y, held_out)
-    if held_out is None:
-        held, kept = _split(len(loader), seed, MAX_LOADED_VALIDATION_ROWS)
-        held_out, loader = _joined(loader.take(held).in_order(), "data", 1), loader.take(kept)
-    y = torch.cat([y for _, y in loader.in_order()])
-    check_finite(y, "data")
-    return SplitExamples(loader, y, held_out)
+    if loader is None or len(loader) < LEAST_ROWS or not loader.must_be_read_anew():
+        batches = labelled_batches(data, "data")
+        packing = _packing([x for x, _ in batches], held, of_any_length)
+        x, y = _joined(batches, packing, "data")
+        if held:
+            return SplitExamples((x, y), y, _joined(held, packing, "validation"), packing)
+        out, kept = _split(len(y), seed, len(y))
+        return SplitExamples((x[kept], y[kept]), y[kept], (x[out], y[out]), packing)
+
+    sample = loader.sample
+    if not held:
+        out, kept = _split(len(loader), seed, MAX_LOADED_VALIDATION_ROWS)
+        held, loader = list(loader.take(out).in_order()), loader.take(kept)
+    labels, by_shape = [], {}
+    for inputs, y in loader.in_order():
+        labels.append(y)
+        by_shape[shapes_of(inputs) == shapes_of(sample)] = inputs
+    check_finite(y := torch.cat(labels), "data")
+    packing = _packing([sample, *by_shape.values()], held, of_any_length)
+    return SplitExamples(
+        replace(loader, packing=packing), y, _joined(held, packing, "validation"), packing
+    )
+
+
+def labelled_batches(examples: Examples, name: str) -> list[tuple[Inputs, Tensor]]:
+    """A loader is read in its data set's order, so that its shuffle cannot change the result."""
+    try:
+        if loader := LoaderRows.of(examples):
+            batches = list(loader.in_order())
+        else:
+            one = isinstance(examples, tuple | Mapping | str) or hasattr(examples, "shape")
+            several = isinstance(examples, Iterable) and not one
+            batches = [*map(labelled, examples if several else [examples])]
+    except UserError as error:
+        raise SettingError(name, str(error)) from None
+    if (rows := sum(len(y) for _, y in batches)) < LEAST_ROWS:
+        raise SettingError(name, f"needs at least {LEAST_ROWS} rows, and has {rows}.")
+    return batches
 
 
 def classes_of(rows: SplitExamples, guessed: bool) -> Target:
@@ -62,27 +97,36 @@ def classes_of(rows: SplitExamples, guessed: bool) -> Target:
     return Target(classes=classes)
 
 
-def _collect(examples: Examples, name: str) -> Batch:
-    """A loader is read in its data set's order, so that its shuffle cannot change the result."""
-    if loader := LoaderRows.of(examples):
-        return _joined(loader.in_order(), name)
-    return _joined([examples] if isinstance(examples, tuple) else examples, name)
-
-
-def _joined(batches: Any, name: str, least_rows: int = 3) -> Batch:
-    """Joins batches into one pair of CPU tensors, and checks their shapes and values."""
-    try:
-        x, y = (torch.cat(list(map(as_tensor, parts))) for parts in zip(*batches, strict=True))
-    except (TypeError, ValueError, RuntimeError):
-        raise UserError(f"{name} should be (x, y) in numbers, or a DataLoader of such.") from None
-    if x.ndim < 2 or y.numel() != len(x) or len(x) < least_rows:
+def _packing(
+    batches: list[Inputs],
+    held: list[tuple[Inputs, Tensor]],
+    of_any_length: Callable[[Tensor], bool],
+) -> Packing | None:
+    """Returns None for plain tensors of one shape."""
+    first, shapes = batches[0], set(map(shapes_of, batches))
+    if not isinstance(first, Tensor) or len(shapes) > 1 or of_any_length(first):
+        return Packing.of(first)
+    other = next((x for x, _ in held if shapes_of(x) not in shapes), None)
+    if other is not None and first.ndim == 2 and first.is_floating_point():
         raise UserError(
-            f"{name} needs x as (rows, features...) and y as (rows,), with at least 3 rows. "
-            f"They are {tuple(x.shape)} and {tuple(y.shape)}."
+            "The rows of data and of validation should have the same shape. They are "
+            f"{described(first)} and {described(other)}."
         )
+    return None if other is None else Packing.of(first)
+
+
+def _joined(batches: list[tuple[Inputs, Tensor]], packing: Packing | None, name: str) -> Batch:
+    shape = [] if packing else list(shapes_of(batches[0][0])[0])
+    return joined_for(InputSpec(shape=shape, packing=packing), batches, name)
+
+
+def joined_for(inputs: InputSpec, batches: list[tuple[Inputs, Tensor]], name: str) -> Batch:
+    """Joins batches into one pair of CPU tensors, and checks their values."""
+    x = inputs.joined([inputs.rows_of(own) for own, _ in batches])
+    y = torch.cat([own for _, own in batches])
     for values in (x, y):
         check_finite(values, name)
-    return x, y.flatten()
+    return x, y
 
 
 def _split(rows: int, seed: int, most: int) -> Sequence[Tensor]:

@@ -1,10 +1,12 @@
-"""`uqstudy.fit` trains a method from the start, and `uqstudy.wrap` from a trained module."""
+"""`uqstudy.fit` trains a method from the start. `uqstudy.wrap` shares its steps."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any
+from typing import Annotated, Any, Literal
 
+from pydantic import BeforeValidator
 from torch import Tensor, nn
 
 from uqstudy.api.examples import Examples, SplitExamples, classes_of, read_rows
@@ -12,37 +14,45 @@ from uqstudy.distributions.outputs import AnyOutput, output_for
 from uqstudy.distributions.outputs.count import Count
 from uqstudy.distributions.outputs.gaussian import Point
 from uqstudy.distributions.target import Target
-from uqstudy.errors import SettingError, UserError
-from uqstudy.methods import BUILT_IN, AnyMethod
+from uqstudy.errors import SettingError
+from uqstudy.methods import AnyMethod
 from uqstudy.methods.method import Method
+from uqstudy.methods.sub_ensemble import SubEnsemble
+from uqstudy.methods.swag import Swag
 from uqstudy.models.fitting import fit_repeats
 from uqstudy.models.network_model import Model, ModelSpec
+from uqstudy.networks.adapters import MODULE, inside_wrappers
 from uqstudy.networks.custom import (
     KEY,
     Factory,
     build_with,
     check_factory,
-    copies_of,
-    reinitialised,
+    made_by,
     run_user_network,
     takes_tokens,
 )
 from uqstudy.networks.inputs import InputSpec, network_input
-from uqstudy.options import Options, parse
+from uqstudy.networks.layers import weighted_layers
+from uqstudy.networks.stack import is_sequence
+from uqstudy.options import AUTO, Options, Seed, parse, plain
+from uqstudy.runtime.memory import memory_limit
+from uqstudy.training.context import seeded
 from uqstudy.training.executor import LocalExecutor, choose_device
 from uqstudy.training.loaders import all_seeded
 from uqstudy.training.objective import Loss
 from uqstudy.training.optimizers import Training
 
 Choice = str | Mapping[str, Any]
-WRAPPING = ("laplace", "sub_ensemble", "swag", "mc_dropout", "base")
-MAX_STANDARDISED_ERROR = 3
 
 
-class _Choices(Options):
+class Arguments(Options):
     method: AnyMethod
     output: AnyOutput | None
     training: Training
+    loss: Loss | None
+    head: str | None
+    seed: Seed
+    device: Annotated[str, BeforeValidator(str)]  # also of a `torch.device`
 
 
 def fit(
@@ -60,13 +70,13 @@ def fit(
 ) -> Model:
     """Fits a method, and returns a model on the CPU. `docs/python.md` explains the arguments.
 
-    `network(outputs)` returns a fresh module with that many outputs. `data` is a pair `(x, y)`,
-    or a `DataLoader` of such pairs. With `output="auto"`, integer targets are classes and floats
-    are real. `method`, `output` and `training` take what `params.yaml` does.
+    `network(outputs)` returns a fresh module with that many outputs. `data` is a labelled batch,
+    such as `(x, y)`, or a `DataLoader` of them. With `output="auto"`, integer targets are classes
+    and floats are real. `method`, `output` and `training` take what `params.yaml` does.
     """
-    chosen = _choices(method, output, training, head)
-    with all_seeded(seed):
-        rows = _read(data, validation, seed, chosen.training)
+    chosen = checked_arguments(method, output, training, loss, head, seed, device)
+    with all_seeded(chosen.seed), errors_about("network"):
+        rows = read_examples(data, validation, chosen, network)
         real = (
             chosen.output.task != "classification" if chosen.output else rows.y.is_floating_point()
         )
@@ -75,129 +85,90 @@ def fit(
         form = output_for(target.task, chosen.output or (Point() if real and loss else None))
         if real and loss and not isinstance(form, Point):
             raise SettingError("loss", "trains only a mean, so it needs output='point'.")
-        inputs = _inputs(network, rows, form.width(target))
+        inputs = inputs_of([network], rows, form.width(target))
         spec = ModelSpec(method=chosen.method, output=form, target=target, inputs=inputs)
-        return _train(spec, rows, chosen.training, seed, device, loss, network)
+        return trained_model(spec, rows, chosen, network)
 
 
-def wrap(
-    module: nn.Module,
-    data: Examples,
-    *,
-    method: Choice | Method = "laplace",
-    head: str | None = None,
-    training: Mapping[str, Any] | None = None,
-    validation: Examples | None = None,
-    loss: Loss | None = None,
-    seed: int = 0,
-    device: str = "auto",
-) -> Model:
-    """Adds uncertainty to a trained module, which stays unchanged. Returns a model on the CPU.
-
-    The module gives logits, or one value for each row in the target's units. `data` is what it was
-    trained on, and `validation` is rows that it has not seen, which a regressor requires. The other
-    arguments are as in `fit`.
-    """
-    chosen = _choices(method, "auto", training, head)
-    if not isinstance(module, nn.Module):
-        raise UserError("wrap takes a trained nn.Module. For a factory, use uqstudy.fit.")
-    if chosen.method.kind in BUILT_IN - set(WRAPPING):
-        problem = f"{chosen.method.kind} trains from the start, so use uqstudy.fit for it."
-        raise SettingError("method", f"{problem} wrap takes {', '.join(WRAPPING)}.")
-    trained = copies_of(module)
+@contextmanager
+def errors_about(argument: str) -> Iterator[None]:
+    """Names the argument where a study's message would name its key in `params.yaml`."""
     try:
-        with all_seeded(seed):
-            rows = _read(data, validation, seed, chosen.training)
-            inputs = _inputs(trained, rows, 1)
-            x = network_input(inputs.cast(rows.validation[0][:1]))
-            result = run_user_network(build_with(trained, inputs, 1), x.expand(2, *inputs.shape))
-            target = _target_of_outputs(result, rows)
-            form = output_for(target.task, None if target.classes else Point())
-            spec = ModelSpec(
-                method=chosen.method, output=form, target=target, inputs=inputs, pretrained=True
-            )
-            if not target.classes:
-                _check_units(spec.networks(trained, fresh=False)(), spec, rows)
-                if validation is None:
-                    raise UserError(
-                        "wrap fits a regressor's noise on rows that the module has not seen. Pass "
-                        "some as validation=(x, y)."
-                    )
-            fresh = reinitialised(trained)
-            return _train(spec, rows, chosen.training, seed, device, loss, fresh, trained)
+        yield
     except SettingError as error:
-        raise (SettingError("module", error.problem) if error.key == KEY else error) from None
+        if error.key not in (KEY, MODULE):
+            raise
+        raise SettingError(argument, error.problem) from error.__cause__
 
 
-def _choices(method: Choice | Method, output: Choice, training: Any, head: str | None) -> _Choices:
-    blocks = {
-        "method": method,
-        "output": None if output == "auto" else output,
-        "training": training,
-    }
-    chosen = parse(
-        _Choices, {k: dict(v) if isinstance(v, Mapping) else v for k, v in blocks.items()}
-    )
-    if head is None:
+def checked_arguments(*values: Any) -> Arguments:
+    """Takes the values in the order of the fields of `Arguments`."""
+    given = dict(zip(Arguments.model_fields, map(plain, values), strict=True))
+    chosen = parse(Arguments, given | ({"output": None} if given["output"] == AUTO else {}))
+    choose_device(chosen.device)
+    if chosen.head is None:
         return chosen
     if "head" not in type(chosen.method).model_fields:
         raise SettingError("head", f"is for sub_ensemble, and the method is {chosen.method.kind}.")
-    return chosen.model_copy(update={"method": chosen.method.model_copy(update={"head": head})})
+    method = chosen.method.model_copy(update={"head": chosen.head})
+    return chosen.model_copy(update={"method": method})
 
 
-def _read(
-    data: Examples, validation: Examples | None, seed: int, training: Training
+def read_examples(
+    data: Examples, validation: Examples | None, chosen: Arguments, factory: Factory
 ) -> SplitExamples:
-    """Our own flips and shifts work on images in memory."""
-    return read_rows(data, validation, seed, read_once=training.flip or training.shift > 0)
+    def of_any_length(x: Tensor) -> bool:
+        """Tokens, unless packing them would hide the layers of an `nn.Sequential`."""
+        if x.ndim != 2 or not takes_tokens(factory, x, 2):
+            return False
+        return not is_sequence(inside_wrappers(made_by(factory, x.shape[1], 2)))
+
+    # Our own flips and shifts work on images in memory.
+    read_once = chosen.training.flip or chosen.training.shift > 0
+    return read_rows(data, validation, chosen.seed, read_once, of_any_length)
 
 
-def _inputs(factory: Factory, rows: SplitExamples, outputs: int) -> InputSpec:
+def inputs_of(
+    factories: Sequence[Factory], rows: SplitExamples, outputs: int, pair: bool = False
+) -> InputSpec:
+    gives: Literal["pair", "logits"] = "pair" if pair else "logits"
+    if rows.packing:
+        return InputSpec(shape=[1, rows.packing.width], packing=rows.packing, gives=gives)
     x = rows.validation[0]
-    if isinstance(rows.train, tuple) and rows.train[0].shape[1:] != x.shape[1:]:
-        raise UserError("The rows of data and of validation should have the same shape.")
-    return InputSpec(shape=list(x.shape[1:]), tokens=takes_tokens(factory, x, outputs))
+    inputs = InputSpec(shape=list(x.shape[1:]), tokens=takes_tokens(factories[0], x, outputs))
+    if all(isinstance(tried(own, inputs, x, outputs), Tensor) for own in factories):
+        return inputs
+    return inputs.model_copy(update={"gives": gives})
 
 
-def _target_of_outputs(result: Any, rows: SplitExamples) -> Target:
-    """Several outputs are logits. One is a real value, or a logit if the targets are 0 and 1."""
-    if not isinstance(result, Tensor) or result.ndim not in (1, 2) or len(result) != 2:
-        shape = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
-        raise SettingError(KEY, f"2 rows should give (2,) or (2, outputs). It gives {shape}.")
-    width, y = result[0].numel(), rows.y
-    if width == 1:
-        return Target(classes=2) if set(y.unique().tolist()) == {0, 1} else Target.of_values(y)
-    if (y != y.long()).any() or y.min() < 0 or y.max() >= width:
-        raise SettingError(
-            KEY,
-            f"its {width} outputs are read as the logits of classes 0 to {width - 1}, but y runs "
-            f"from {y.min():g} to {y.max():g}. For a real target it should give one output.",
-        )
-    return Target(classes=width)
+def tried(factory: Factory, inputs: InputSpec, x: Tensor, outputs: int) -> Any:
+    """What the factory's network gives for two rows."""
+    two = network_input(inputs.cast(x[[0, 0]]))
+    return run_user_network(build_with(factory, inputs, outputs), two)
 
 
-def _train(
+def trained_model(
     spec: ModelSpec,
     rows: SplitExamples,
-    training: Training,
-    seed: int,
-    device: str,
-    loss: Loss | None,
+    chosen: Arguments,
     factory: Factory,
     pretrained: Factory | None = None,
 ) -> Model:
-    width = spec.output.width(spec.target)
-    check_factory(pretrained or factory, spec.inputs, width, spec.pretrained)
-    spec.untrained(factory)
+    if pretrained is None:
+        check_factory(factory, spec.inputs, spec.output.width(spec.target))
+    with seeded(0):
+        method = _suited(spec.method, spec.networks(pretrained or factory, not pretrained)())
+    spec = spec.model_copy(update={"method": method})
+    spec.untrained(pretrained or factory)
     for note in spec.notes(factory):
         warnings.warn(note, stacklevel=3)
-    executor = LocalExecutor(choose_device(device))
+    executor, loss = LocalExecutor(choose_device(chosen.device)), chosen.loss
     (model,) = fit_repeats(
         spec,
         rows.train,
         rows.validation,
-        training,
-        seed=seed,
+        chosen.training,
+        seed=chosen.seed,
         executor=executor,
         factory=factory,
         pretrained=pretrained,
@@ -207,14 +178,15 @@ def _train(
     return model
 
 
-def _check_units(network: nn.Module, spec: ModelSpec, rows: SplitExamples) -> None:
-    """Catches a module that was trained on a standardised or a logged target."""
-    x, y = (part[:256] for part in rows.validation)
-    means = run_user_network(network, network_input(spec.inputs.cast(x)))[:, 0]
-    error = float((means - spec.target.standardise(y)).square().mean().sqrt())
-    if error > MAX_STANDARDISED_ERROR:
+def _suited(method: Method, network: nn.Sequential) -> Method:
+    """Leaves a shallow network its trunk, and refuses a SWAG that would run out of memory."""
+    if isinstance(method, SubEnsemble) and "head_layers" not in method.model_fields_set:
+        layers = min(method.head_layers, max(1, len(weighted_layers(network)) - 1))
+        return method.model_copy(update={"head_layers": layers})
+    if isinstance(method, Swag) and (needed := method.bytes_for(network)) > memory_limit():
         raise SettingError(
-            KEY,
-            f"its outputs do not fit y: their RMSE is {error:.3g} times the standard deviation of "
-            "y. Give y in the units that the module was trained on.",
+            "method",
+            f"{method.kind} would take about {needed / 1e9:.0f} GB for this network, and there are "
+            f"{memory_limit() / 1e9:.0f}. Lower its samples and rank, or freeze some layers.",
         )
+    return method

@@ -17,10 +17,11 @@ from numpy.typing import NDArray
 from torch.nn import functional as F
 
 from uqstudy.data.arrays import namespace, side_by_side
-from uqstudy.data.prepared import AnySchema
+from uqstudy.data.images.schema import ImageSchema
 from uqstudy.data.rows import Rows
 from uqstudy.data.tables.columns.column import Status
 from uqstudy.data.tables.schema import Schema
+from uqstudy.networks.tensor_schema import ExportSchema, TensorSchema
 
 RIDGE = 0.01  # added to each variance, so that a direction without any does not dominate
 MAX_DIRECTIONS = 400
@@ -85,11 +86,11 @@ class Centroids(NamedTuple):
         return xp.sqrt((nearest + outside).clip(min=0))
 
 
-def distance_features(schema: AnySchema) -> Features:
+def distance_features(schema: ExportSchema) -> Features:
     """Returns the function from encoded rows to their vectors."""
     if isinstance(schema, Schema):
         return _TableFeatures(schema)
-    return _directions if schema.encoder else _of_images
+    return _of_images if isinstance(schema, ImageSchema) and not schema.encoder else _directions
 
 
 def _directions(features: NDArray[Any]) -> NDArray[np.float64]:
@@ -158,17 +159,30 @@ ROWS_PER_PASS = 512  # so that their distances to the centroids stay in the proc
 
 @dataclass(frozen=True)
 class NoveltyDetector:
-    schema: AnySchema
+    schema: ExportSchema
     centroids: Centroids
     limit: float  # the distance beyond which a row is unfamiliar
     flagging: NDArray[np.bool_]  # (columns, statuses): which make a row unfamiliar
 
     @classmethod
-    def fit(cls, train: Rows, schema: AnySchema) -> Self:
-        """The limit comes from cross-validated distances."""
+    def fit(cls, train: Rows, schema: ExportSchema) -> Self:
+        return cls._fitted(train, schema)[0]
+
+    @classmethod
+    def cross_fitted(cls, rows: Rows, schema: ExportSchema) -> tuple[Self, NDArray[Any]]:
+        """Also returns the rows' own novelty, as if the detector had not seen them."""
+        detector, places, distances = cls._fitted(rows, schema)
+        distance = detector.distance(rows.x)
+        distance[places] = distances / detector.limit
+        return detector, detector._with_cells(distance, rows)
+
+    @classmethod
+    def _fitted(cls, train: Rows, schema: ExportSchema) -> tuple[Self, NDArray[Any], NDArray[Any]]:
+        """Also returns a sample's positions and cross-validated distances, which set the limit."""
         features_of = distance_features(schema)
         most = min(MAX_ROWS, int(MAX_VALUES / features_of(train.x[:1]).size))
-        sample = train.take(np.sort(np.random.default_rng(0).permutation(len(train))[:most]))
+        places = np.sort(np.random.default_rng(0).permutation(len(train))[:most])
+        sample = train.take(places)
         features, status = features_of(sample.x), sample.status
         flagging, flagged = _rare_statuses(status)
         units = np.arange(len(sample))
@@ -185,7 +199,7 @@ class NoveltyDetector:
         left = (FLAGGED_SHARE - flagged.mean()) / (1 - flagged.mean())
         # The margin keeps rounding from flagging rows that tie with the limit.
         limit = float(np.quantile(distances[~flagged], 1 - left, method="higher")) * 1.001 + 1e-3
-        return cls(schema, Centroids.fit(features, count), limit, flagging)
+        return cls(schema, Centroids.fit(features, count), limit, flagging), places, distances
 
     def distance(self, x: Any) -> Any:
         """Each row's distance, as a multiple of the limit."""
@@ -195,12 +209,14 @@ class NoveltyDetector:
         return self.centroids.distance(self._features(x)) / self.limit
 
     def scored(self, rows: Rows) -> Rows:
-        """Sets the rows' `novelty`: the distance, plus 1 if a cell is unlike the training rows'."""
-        distance = self.distance(rows.x)
+        return replace(rows, novelty=self._with_cells(self.distance(rows.x), rows))
+
+    def _with_cells(self, distance: Any, rows: Rows) -> Any:
+        """A row's novelty is its distance, plus 1 if a cell is unlike the training rows'."""
         if not self.flagging.size:
-            return replace(rows, novelty=distance)
-        xp, flagged = namespace(distance), self.flagged(rows).any(1)
-        return replace(rows, novelty=xp.where(flagged, distance + JUST_OVER_ONE, distance))
+            return distance
+        flagged = self.flagged(rows).any(1)
+        return namespace(distance).where(flagged, distance + JUST_OVER_ONE, distance)
 
     def flagged(self, rows: Rows) -> Any:
         """The cells that alone make their row unfamiliar (rows, columns)."""
@@ -217,13 +233,16 @@ class NoveltyDetector:
         }
 
     @classmethod
-    def of_arrays(cls, arrays: dict[str, Any], schema: AnySchema) -> Self:
+    def of_arrays(cls, arrays: dict[str, Any], schema: ExportSchema) -> Self:
         centroids = Centroids(*(arrays[name] for name in Centroids._fields))
-        return cls(schema, centroids, float(arrays["limit"][0]), arrays["flagging"])
+        flagging = arrays["flagging"]  # a status that was added since it was stored never flags
+        flagging = np.pad(flagging, [(0, 0), (0, len(Status) - flagging.shape[1])])
+        return cls(schema, centroids, float(arrays["limit"][0]), flagging)
 
     @classmethod
-    def blind(cls, schema: AnySchema) -> Self:
+    def blind(cls, schema: ExportSchema) -> Self:
         """A detector that gives every row a novelty of 0."""
+        assert not isinstance(schema, TensorSchema)
         mean = distance_features(schema)(schema.blank(1))[0]
         centroids = Centroids(mean, np.zeros((len(mean), 1)), np.ones(2), np.zeros((1, 1)))
         return cls(schema, centroids, np.inf, np.zeros((len(schema.roles), len(Status)), np.bool_))

@@ -59,7 +59,7 @@ def prepare(settings: DataSettings, seed: int, source: LabelledTable | None = No
     rows = replace(schema.read(table, source.parse_options), y=y, cells={}, **keys)
     rows = schema.weighted(rows, table, source.parse_options)
     parts = {name: rows.take(own) for name, own in splitting.pooled(index).items()}
-    notes = source.notes + cut_text_notes(schema, rows.status)
+    notes = source.notes + text_notes(schema, rows.status)
     novel = {HELD_OUT: schema.read(source.held_out, source.parse_options).x}
     tested = table.take(index["test"]) if cache else table
     if settings.test_path:
@@ -257,11 +257,15 @@ def text_columns(data: LabelledTable) -> list[str]:
     )
 
 
-def cut_text_notes(schema: Schema, status: NDArray[Any]) -> list[str]:
-    counts = zip(schema.roles, (status == Status.CUT_SHORT).sum(0), strict=True)
+def text_notes(schema: Schema, status: NDArray[Any]) -> list[str]:
+    faults = {
+        Status.CUT_SHORT: "are too long for the encoder, so their ends are left out",
+        Status.UNREADABLE: "have many characters that the encoder does not know",
+    }
     return [
-        f"{count:,} texts in '{name}' are too long for the encoder, so their ends are left out."
-        for name, count in counts
+        f"{count:,} texts in '{name}' {fault}."
+        for kind, fault in faults.items()
+        for name, count in zip(schema.roles, (status == kind).sum(0), strict=True)
         if count
     ]
 

@@ -77,7 +77,7 @@ class CountPredictive(RealPredictive):
     def crps(self, y: Tensor) -> Tensor:
         return self._grid.crps(self._targets(y))
 
-    def sample(self, draws: int, generator: torch.Generator | None = None) -> Tensor:
+    def _draws(self, draws: int, generator: torch.Generator | None) -> Tensor:
         random = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
         rows = np.arange(len(self.mean))
         chosen = random.choice(len(self.weights), (draws, len(rows)), p=self.weights.numpy())

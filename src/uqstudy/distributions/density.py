@@ -83,7 +83,7 @@ class DensityPredictive(RealPredictive):
         levels = (torch.arange(points, dtype=torch.float64) + 0.5) / points
         return self._shift[:, None] + self._scale * self._standardised.cdf_grid.quantiles(levels)
 
-    def sample(self, draws: int, generator: torch.Generator | None = None) -> Tensor:
+    def _draws(self, draws: int, generator: torch.Generator | None) -> Tensor:
         z = self._standardised.by_chunks(lambda mixture, _: mixture.sample(draws, generator).T)
         return self._shift + self._scale * z
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.compiler import is_exporting
 
 from uqstudy.errors import UserError
-from uqstudy.networks.inputs import as_tensor
+from uqstudy.networks.containers import as_tensor, described
 from uqstudy.runtime.hardware import threads_if
 
 TINY = 1e-300  # stands for a probability of 0, whose log is not finite
@@ -27,6 +28,10 @@ def variance_split(means: Tensor, variances: Tensor, weights: Tensor | None = No
 
     Both arguments are (members, ...). `weights` (members,) sum to 1, and default to equal.
     """
+    _check_members(means, weights)
+    if np.shape(variances)[:1] != means.shape[:1]:
+        shapes = f"{described(means)} and {described(variances)}"
+        raise UserError(f"means and variances should both be (members, ...). They are {shapes}.")
     spread = (means - member_mean(means, weights)).square()
     return Uncertainty(member_mean(variances, weights), member_mean(spread, weights))
 
@@ -36,7 +41,27 @@ def entropy_split(probs: Tensor, weights: Tensor | None = None) -> Uncertainty:
 
     `probs` is (members, ..., classes). `weights` (members,) sum to 1, and default to equal.
     """
+    _check_members(probs, weights)
+    if probs.ndim < 2 or (probs < 0).any():
+        found = f"One is {probs.min():g}" if probs.ndim > 1 else f"It is {described(probs)}"
+        raise UserError(f"probs should be probabilities (members, ..., classes). {found}.")
     return entropy_split_around(member_mean(probs, weights), probs, weights)
+
+
+def _check_members(values: Tensor, weights: Tensor | None) -> None:
+    if not isinstance(values, Tensor) or not values.ndim:
+        raise UserError(
+            f"The members should be a tensor (members, ...). Found {described(values)}."
+        )
+    if weights is None or is_exporting():
+        return
+    if (
+        not isinstance(weights, Tensor)
+        or weights.shape != values.shape[:1]
+        or abs(weights.sum() - 1) > 1e-3
+    ):
+        problem = f"should be a tensor of {len(values)} values that sum to 1."
+        raise UserError(f"weights {problem} It is {weights!r:.60}.")
 
 
 def entropy_split_around(mean: Tensor, probs: Tensor, weights: Tensor | None) -> Uncertainty:
@@ -123,7 +148,7 @@ def mixed_weights(parts: Sequence[Predictive], weights: Sequence[float]) -> Tens
 
 def one_per_row(y: Any, rows: int) -> Tensor:
     """Takes targets as (rows,) or (rows, 1), and returns them as (rows,)."""
-    targets = torch.tensor(y, dtype=torch.float64) if isinstance(y, list | tuple) else as_tensor(y)
+    targets = as_tensor(np.asarray(y) if isinstance(y, list | tuple) else y)
     if targets.numel() != rows or targets.squeeze().ndim > 1:
         shape = tuple(targets.shape)
         raise UserError(f"y should hold one target for each of the {rows} rows. It is {shape}.")
@@ -171,7 +196,12 @@ class ClassPredictive(Predictive):
         return self.probs.amax(-1)
 
     def member_log_prob(self, y: Tensor) -> Tensor:
-        labels = one_per_row(y, self._logits.shape[1]).long()
+        given = one_per_row(y, self._logits.shape[1])
+        labels = given.long()
+        if len(wrong := given[(given != labels) | (labels < 0) | (labels >= self.classes)]):
+            raise UserError(
+                f"y should be classes from 0 to {self.classes - 1}. One is {wrong[0]:g}."
+            )
         own = self._logits[:, torch.arange(len(labels)), labels] - self._log_sums
         return own if self._log_factors is None else own + self._log_factors
 

@@ -9,6 +9,7 @@ from torch.compiler import is_exporting
 
 from uqstudy.distributions.predictive import Predictive, one_per_row
 from uqstudy.errors import UserError
+from uqstudy.options import Count, checked
 
 
 class RealPredictive(Predictive):
@@ -47,7 +48,8 @@ class RealPredictive(Predictive):
 
     def interval(self, coverage: float | Tensor) -> tuple[Tensor, Tensor]:
         """The central interval that holds this much of the probability."""
-        lower, upper = self.quantiles((1 - coverage) / 2, (1 + coverage) / 2)
+        own = _shares(coverage, "coverage", self.mean.shape[0])
+        lower, upper = self.quantiles((1 - own) / 2, (1 + own) / 2)
         return lower, upper
 
     @abstractmethod
@@ -56,6 +58,9 @@ class RealPredictive(Predictive):
 
     def sample(self, draws: int, generator: torch.Generator | None = None) -> Tensor:
         """Draws targets at random: (draws, rows)."""
+        return self._draws(checked(Count, draws, "draws"), generator)
+
+    def _draws(self, draws: int, generator: torch.Generator | None) -> Tensor:
         levels = torch.rand(draws, len(self.mean), generator=generator, dtype=torch.float64)
         return self._at_levels(levels.clamp(min=1e-12))
 
@@ -66,17 +71,26 @@ class RealPredictive(Predictive):
     def quantiles(self, *wanted: float | Tensor) -> Tensor:
         """Searches for several at once: (len(wanted), rows)."""
         rows = self.mean.shape[0]
-        levels = torch.stack(
-            [torch.as_tensor(own, dtype=torch.float64).expand(rows) for own in wanted]
+        return self._at_levels(
+            torch.stack([_shares(own, "A quantile's level", rows) for own in wanted])
         )
-        if not is_exporting() and not (valid := (levels > 0) & (levels < 1)).all():
-            raise UserError(
-                f"A quantile's level must lie between 0 and 1. It is {float(levels[~valid][0]):g}."
-            )
-        return self._at_levels(levels)
 
     def _targets(self, y: Tensor) -> Tensor:
         """One number stands for every row, as in `cdf(0)`."""
         if isinstance(y, int | float) or getattr(y, "ndim", None) == 0:
             return torch.as_tensor(y, dtype=torch.float64).expand_as(self.mean)
         return one_per_row(y, len(self.mean)).double()
+
+
+def _shares(given: float | Tensor, name: str, rows: int) -> Tensor:
+    """Takes one value for all rows, or one for each."""
+    try:
+        shares = torch.as_tensor(given, dtype=torch.float64).expand(rows)
+    except (TypeError, ValueError, RuntimeError):
+        problem = f"should be a number, or one for each of the {rows} rows."
+        raise UserError(f"{name} {problem} It is {given!r:.60}.") from None
+    if not is_exporting() and not (valid := (shares > 0) & (shares < 1)).all():
+        raise UserError(
+            f"{name} must lie between 0 and 1, as 0.9 does. It is {float(shares[~valid][0]):g}."
+        )
+    return shares

@@ -75,9 +75,9 @@ class StudyRows:
         if len(models) > 1 and not data.calibration:
             # An average's members disagree more than one fold's, and no row is new to all of them.
             familiar = data.train.sample(FAMILIAR_ROWS)
-        return self.export(method, average(models)).calibrated(
-            validation, data.calibration, familiar
-        )
+        export = self.export(method, average(models))
+        calibration = export.held_out(data.calibration) if data.calibration else None
+        return export.calibrated(validation, calibration, familiar)
 
 
 class Shipment(Options):

@@ -21,6 +21,7 @@ def from_format_1(file_name: str, content: Content) -> Content:
 def _model(model: Content) -> Content:
     if model.setdefault("kind", "network") != "network":
         return model | ({"tempers_members": True} if model["kind"] == "blend" else {})
+    model["inputs"]["keeps_wrappers"] = True
     # Before there was that key, the layers of a dense stack trained without their hooks.
     return model | {"skips_hooks": "pretrained" not in model and len(model["inputs"]["shape"]) < 3}
 

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from uqstudy.distributions.target import Targets
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
+from uqstudy.networks.cutting import Parts, cut_before, last_layers
 from uqstudy.networks.flops import forward_cost
-from uqstudy.networks.layers import Parts, cut_before, has_matrix, input_shapes
+from uqstudy.networks.layers import has_matrix
 from uqstudy.networks.stack import Stack
 from uqstudy.training.context import FitContext, NetworkBuilder, seeded
 from uqstudy.training.objective import Objective
@@ -63,17 +64,20 @@ class Laplace(Method):
 
     @torch.no_grad()
     def _cut(self, network: nn.Module, row: Tensor) -> Parts:
-        """Cuts before the dense layer that is called last, and makes that a plain one."""
+        """Cuts before the dense layer that gives the output, and makes that a plain one."""
         assert isinstance(network, nn.Sequential)
-        shapes = input_shapes(network, torch.cat([row, row]))
-        last = next((own for own in reversed(shapes) if isinstance(own, nn.Linear)), None)
-        parts = last is not None and len(shapes[last][-1]) == 2 and cut_before(network, last, row)
-        if last is None or not parts or any(map(has_matrix, list(parts[1])[1:])):
+        dense = [own for own in last_layers(network, row) if isinstance(own, nn.Linear)]
+        for parts in filter(None, (cut_before(network, own, row) for own in dense)):
+            trunk, head = parts[0].eval(), parts[1].eval()
+            if not any(map(has_matrix, list(head)[1:])) and trunk(torch.cat([row, row])).ndim == 2:
+                break
+        else:
             problem = (
                 "needs a network whose output comes from one nn.Linear, given (rows, features)."
             )
             raise SettingError("kind", f"{self.kind} {problem} Choose another method.")
-        trunk, head = parts[0].eval(), parts[1].eval()
+        last = head[0]
+        assert isinstance(last, nn.Linear)
         if "weight" not in last._parameters:  # it is computed, as by a parametrisation
             head[0] = plain = nn.Linear(last.in_features, last.out_features, last.bias is not None)
             plain.weight.copy_(last.weight)
@@ -194,7 +198,7 @@ def _curvature(
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Yields the training rows' features, and the Fisher information of the layer's outputs."""
     layer, rest = head[0], nn.Sequential(*list(head)[1:])
-    for x, y in objective.train.in_order(1, 256):
+    for x, y in objective.train.in_order(1):
         with torch.no_grad():
             features = trunk.to(x.device)(x[0].clone()).cpu()
             outputs = layer(features).requires_grad_()

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
+from uqstudy.networks.adapters import Called
 from uqstudy.networks.layers import (
     has_matrix,
     input_shapes,
@@ -19,6 +20,8 @@ from uqstudy.networks.layers import (
 from uqstudy.networks.stack import RepeatRows, SplitMembers
 from uqstudy.options import Auto
 from uqstudy.training.context import FitContext, NetworkBuilder, seeded
+
+POSITIONS = 32  # after which a Transformer's masks repeat, so that they are small to store
 
 
 class McDropout(Method):
@@ -86,10 +89,12 @@ class McDropout(Method):
     def _fix_masks(self, network: nn.Module, row: Tensor, balanced: bool = False) -> SplitMembers:
         """Draws `samples` masks for each dropout layer, which prediction then reuses."""
         axes = row_axes(network, row)
+        adapted = any(isinstance(layer, Called) for layer in network.modules())
+        period = POSITIONS if adapted else None
 
         def masks(layer: nn.Dropout) -> nn.Module:
             own = axes.get(layer, [0])
-            return FixedMasks(layer.p, self.samples, own, balanced) if own else layer
+            return FixedMasks(layer.p, self.samples, own, balanced, period) if own else layer
 
         replace_layers(network, nn.Dropout, masks)
         assert isinstance(network, nn.Sequential)
@@ -123,24 +128,36 @@ class FixedMasks(nn.Module):
 
     A network may call one dropout layer at several places. Each call has masks of its own.
     `balanced` masks average exactly 1 for each unit, so that they keep a trained network's mean.
+    A mask repeats along any axis that is longer than it, and is at most `period` long on all but
+    the last.
     """
 
     def __init__(
-        self, rate: float, members: int, row_axes: Sequence[int] = (0,), balanced: bool = False
+        self,
+        p: float,
+        members: int,
+        row_axes: Sequence[int] = (0,),
+        balanced: bool = False,
+        period: int | None = None,
     ) -> None:
         super().__init__()
-        self.rate, self.members, self.row_axes, self.balanced = rate, members, row_axes, balanced
-        self.drawing, self.calls = True, 0
+        self.p, self.members, self.row_axes, self.balanced = p, members, row_axes, balanced
+        self.period, self.drawing, self.calls = period, True, 0
 
     def forward(self, x: Tensor) -> Tensor:
         axis = self.row_axes[self.calls % len(self.row_axes)]
         rows = x.movedim(axis, 0)
         if self.drawing:
-            kept = (torch.rand(self.members, 1, *rows.shape[1:]) >= self.rate).to(x)
-            share = kept.mean(0).clamp(min=1 / self.members) if self.balanced else 1 - self.rate
+            shape = list(rows.shape[1:])
+            shape[:-1] = [min(size, self.period or size) for size in shape[:-1]]
+            kept = (torch.rand(self.members, 1, *shape) >= self.p).to(x)
+            share = kept.mean(0).clamp(min=1 / self.members) if self.balanced else 1 - self.p
             self.register_buffer(f"mask_{self.calls}", kept / share)
         masks = list(self.buffers())
         mask = masks[self.calls % len(masks)]
         self.calls += 1
+        for own, size in enumerate(rows.shape[1:], 2):
+            if size != mask.shape[own]:
+                mask = mask.index_select(own, torch.arange(size, device=x.device) % mask.shape[own])
         masked = (rows.unflatten(0, (self.members, -1)) * mask).flatten(0, 1)
         return masked.movedim(0, axis).contiguous()

@@ -11,18 +11,12 @@ from torch import Tensor, nn
 
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
+from uqstudy.networks.adapters import WRAPPER_NAMES
+from uqstudy.networks.cutting import Parts, cut_before, last_layers
 from uqstudy.networks.flops import forward_cost
-from uqstudy.networks.layers import (
-    Parts,
-    cut_before,
-    has_matrix,
-    input_shapes,
-    named_head,
-    submodules,
-    weighted_layers,
-)
+from uqstudy.networks.layers import has_matrix, submodules, weighted_layers
 from uqstudy.networks.stack import MemberRng, Stack
-from uqstudy.options import Auto, listing
+from uqstudy.options import Auto, suggest
 from uqstudy.training.batches import LiveFeatures, cached_features
 from uqstudy.training.context import FitContext, NetworkBuilder
 
@@ -89,29 +83,33 @@ class SubEnsemble(Method):
             validation=features[1],
             noisy_inputs=0,
         )
-        return replace(context, objective=objective).train(
-            lambda: self._cut(context.new_network(), context.row)[1], self.heads - 1, "heads"
-        )
+
+        def new_head() -> nn.Module:
+            head = self._cut(context.new_network(), context.row)[1]
+            return (
+                head if any(p.requires_grad for p in head.parameters()) else head.requires_grad_()
+            )
+
+        return replace(context, objective=objective).train(new_head, self.heads - 1, "heads")
 
     def _cut(self, network: nn.Module, row: Tensor) -> Parts:
         """Splits a network into its trunk and its head."""
         assert isinstance(network, nn.Sequential)
-        names, starts = submodules(network), weighted_layers(network)
-        if not self.head and len(starts) > 1:
-            return self._cut_by_count(list(network), starts)
-        start = named_head(network, self.head) if self.head else _last_child(network, row)
-        parts = start is not None and cut_before(network, start, row)
-        if parts and has_matrix(parts[0]):
-            return parts
+        starts = weighted_layers(network)
         if self.head:
-            problem = (
-                "needs a trunk before it, and the output must depend only on what it is given."
-            )
-            raise SettingError("head", f"'{self.head}' {problem} Try one of: {listing(names)}.")
+            return _cut_at(network, self.head, row)
+        if len(starts) > 1:
+            return self._cut_by_count(list(network), starts)
+        # The child that a module with a `forward` of its own calls last, or else any late layer.
+        children = {child for module in network for child in module.children()}
+        late = last_layers(network, row)
+        for layer in [*[own for own in late if own in children][:1], *late]:
+            if parts := _with_trunk(network, layer, row):
+                return parts
         raise SettingError(
             "head_layers",
-            "the network has no place to cut. Add a hidden layer"
-            + (f", or set `head` to one of: {listing(names)}." if names else "."),
+            "the network has no place to cut, after which its output depends on nothing else. Add "
+            "a hidden layer, or choose another method.",
         )
 
     def _cut_by_count(self, layers: list[nn.Module], starts: list[int]) -> Parts:
@@ -138,8 +136,26 @@ def _assemble(trunk: nn.Module, heads: list[nn.Module]) -> nn.Module:
     return nn.Sequential(trunk, Stack.of(heads))
 
 
-def _last_child(network: nn.Sequential, row: Tensor) -> nn.Module | None:
-    """The default head of a module with a `forward` of its own: the child that it calls last."""
-    children = {child for module in network for child in module.children() if has_matrix(child)}
-    called = input_shapes(network, torch.cat([row, row]))
-    return next((layer for layer in reversed(called) if layer in children), None)
+def _with_trunk(network: nn.Sequential, layer: nn.Module, row: Tensor) -> Parts | None:
+    parts = cut_before(network, layer, row)
+    return parts if parts and has_matrix(parts[0]) else None
+
+
+def _cut_at(network: nn.Sequential, name: str, row: Tensor) -> Parts:
+    known = submodules(network)
+    bare = name
+    for wrapper in WRAPPER_NAMES:
+        bare = bare.removeprefix(wrapper)
+    layer = known.get(name, known.get(bare))
+    if layer is not None and (parts := _with_trunk(network, layer, row)):
+        return parts
+    late = last_layers(network, row)
+    working = [n for n, own in known.items() if own in late and _with_trunk(network, own, row)]
+    problem = (
+        f"no submodule with weights is '{name}'."
+        if layer is None
+        else f"no head can start at '{name}'. It needs a trunk before it, and the output must "
+        "depend only on what it is given, through layers and plain activations."
+    )
+    advice = suggest(name, working) if working else "No other head works, so choose another method."
+    raise SettingError("head", f"{problem} {advice}")

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from uqstudy.errors import Diverged, UserError
 from uqstudy.methods.method import Members, Method
-from uqstudy.networks.stack import Stack
+from uqstudy.networks.stack import Stack, weight_bytes
 from uqstudy.training.batches import BatchSource
 from uqstudy.training.context import FitContext
 from uqstudy.training.loop import MemberGroup, TrainingLoop
@@ -36,6 +36,12 @@ class Swag(Method):
 
     def fit(self, context: FitContext) -> list[Stack]:
         return self.draw_around(context.trained_base(), context).split(self.samples)
+
+    def bytes_for(self, network: nn.Module) -> int:
+        """Estimates the memory of the draws, their noise, the snapshots and the optimizer."""
+        trainable = sum(p.nbytes for p in network.parameters() if p.requires_grad)
+        copies = 3 * self.size + 2 * min(self.rank, self.epochs) + 10
+        return self.size * weight_bytes(network) + copies * trainable
 
     def draw_around(self, runs: Stack, context: FitContext) -> Stack:
         """Fits a posterior around each network in `runs`, and draws `samples` from each."""
@@ -162,12 +168,16 @@ class SwagPosterior(NamedTuple):
 
 
 def _weights(stack: Stack) -> Tensor:
-    """Flattens a stack's parameters to (members, weights)."""
-    return torch.cat([p.detach().reshape(stack.size, -1) for p in stack.parameters()], 1)
+    """Flattens the parameters that train to (members, weights)."""
+    return torch.cat([own.reshape(stack.size, -1) for own in _trainable(stack)], 1)
+
+
+def _trainable(stack: Stack) -> list[Tensor]:
+    return [p.detach() for p in stack.parameters() if p.requires_grad]
 
 
 def _set_weights(stack: Stack, flat: Tensor) -> None:
-    weights = [p.detach() for p in stack.parameters()]
+    weights = _trainable(stack)
     for weight, values in zip(weights, flat.split([w[0].numel() for w in weights], 1), strict=True):
         weight.copy_(values.view_as(weight))
 

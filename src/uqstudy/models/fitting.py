@@ -225,7 +225,7 @@ def combine_members(spec: ModelSpec, members: nn.Module, x: Tensor, y: Tensor) -
     if spec.method.combine == "softmax":
         # Halfway to equal, or one member could take all the weight and hide their disagreement.
         exposure = None if targets.exposure is None else targets.exposure[:, 0]
-        log_probs = exposed(model.predict(x), exposure).member_log_prob(
+        log_probs = exposed(model.predict_encoded(x), exposure).member_log_prob(
             y if y.ndim == 1 else y[:, 0]
         )
         fitted = mixture_weights(log_probs, targets.weighted(torch.ones(len(y), 1))[:, 0].double())

@@ -11,25 +11,28 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from uqstudy.distributions.predictive import Predictive
+from uqstudy.errors import path_of
 from uqstudy.files.storage import damaged, read_versioned
 from uqstudy.models.blend import Blend
 from uqstudy.models.forecast import Forecast
 from uqstudy.models.network_model import Model
 from uqstudy.models.predictor import SPEC_FILE, Costs, Predictor
 from uqstudy.models.references import ReferenceModel
-from uqstudy.networks.custom import Factory
+from uqstudy.models.unscaled import Unscaled
+from uqstudy.networks.custom import Network
 
-LOADERS: dict[str, Callable[[Path, Factory | None], Predictor]] = {
+LOADERS: dict[str, Callable[[Path, Network | None], Predictor]] = {
     "network": Model.load,
     "reference": ReferenceModel.load,
     "forecast": lambda folder, network: Forecast.load(folder, lambda part: load(part, network)),
+    "unscaled": lambda folder, network: Unscaled.load(folder, lambda part: load(part, network)),
     "blend": lambda folder, network: Blend.load(folder, lambda part: load(part, network)),
 }
 
 
-def load(folder: str | PathLike[str], network: Factory | None = None) -> Predictor:
+def load(folder: str | PathLike[str], network: Network | None = None) -> Predictor:
     """Opens a saved model. One from `fit` needs its factory, and one from `wrap` its module."""
-    spec_file = Path(folder, SPEC_FILE)
+    spec_file = path_of(folder) / SPEC_FILE
     loader = LOADERS.get(str(read_versioned(spec_file).get("kind")))
     if loader is None:
         raise damaged(spec_file)
@@ -41,7 +44,7 @@ class SavedModel(Predictor):
     """A model that is loaded when it is first used."""
 
     folder: Path
-    network: Factory | None
+    network: Network | None
 
     @cached_property
     def loaded(self) -> Predictor:

@@ -1,20 +1,23 @@
 """A trained network, or several, as a `Predictor`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from weakref import WeakKeyDictionary
 
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 from pydantic import SerializeAsAny
 from safetensors.torch import load, save
 from torch import Tensor, nn
 from torch.compiler import is_exporting
 
+from uqstudy.data.rows import Rows
 from uqstudy.distributions.outputs import AnyOutput
+from uqstudy.distributions.outputs.gaussian import ReadLogVariance
 from uqstudy.distributions.predictive import Predictive
 from uqstudy.distributions.target import Target
 from uqstudy.errors import UserError
@@ -23,14 +26,17 @@ from uqstudy.files.tensors import read_tensors, tensor_bytes
 from uqstudy.methods import AnyMethod, check_registered, stored_form
 from uqstudy.methods.method import as_members
 from uqstudy.models.predictor import SPEC_FILE, WEIGHTS_FILE, Costs, Predictor, predictive_of
+from uqstudy.networks.adapters import ReadOutputs, SideBySide
 from uqstudy.networks.cnn import Cnn
 from uqstudy.networks.custom import (
     Custom,
     Factory,
-    ReadOutputs,
+    Network,
     build_with,
     copies_of,
+    made_by,
     run_user_network,
+    unwrapped,
 )
 from uqstudy.networks.flops import forward_cost
 from uqstudy.networks.inputs import (
@@ -40,8 +46,9 @@ from uqstudy.networks.inputs import (
     network_input,
     rows_per_pass,
 )
+from uqstudy.networks.layers import input_shapes
 from uqstudy.networks.mlp import Mlp
-from uqstudy.networks.stack import Stack, copy_of, is_batched, weight_bytes
+from uqstudy.networks.stack import RepeatRows, Stack, copy_of, is_batched, weight_bytes
 from uqstudy.options import Options, by_kind
 from uqstudy.runtime.hardware import threads_if
 from uqstudy.training.context import NetworkBuilder, seeded
@@ -64,6 +71,8 @@ class ModelSpec(Options):
     network: AnyNetwork | None = None  # None in a model from `uqstudy.fit`
     pretrained: bool = False  # by the user, so that the network's outputs are in the target's units
     skips_hooks: bool = False  # whether its batched layers were trained without their hooks
+    log_variance: bool = False  # whether a pretrained network gives that beside its mean
+    separate: bool = False  # whether the members are the user's list of modules, which may differ
 
     def networks(self, factory: Factory | None = None, fresh: bool = True) -> NetworkBuilder:
         """Returns a function that builds a network, with the output's last layer.
@@ -78,7 +87,11 @@ class ModelSpec(Options):
             elif self.network is not None:
                 body = self.network.build(self.inputs, width)
             else:
-                raise UserError("This model was made with your own network. Pass its factory.")
+                raise UserError(
+                    "This model was made with your own network. Pass its factory or, after wrap, "
+                    "the module: as `network` in Python, --network file.py:function on the "
+                    "command line, or UQSTUDY_NETWORK for MLflow."
+                )
             if self.pretrained:
                 body.append(self._reader(body, fresh))
             network = nn.Sequential(*body, self.output.last_layer(self.target))
@@ -92,6 +105,8 @@ class ModelSpec(Options):
         It raises `SettingError` if the method cannot use the network, so it also serves as a check.
         """
         with seeded(0):
+            if self.separate and factory is not None:
+                return self._side_by_side(factory)
             return as_members(self.method.untrained(self.networks(factory), self.blank_rows(1)))
 
     def notes(self, factory: Factory | None) -> list[str]:
@@ -102,13 +117,23 @@ class ModelSpec(Options):
     def blank_rows(self, rows: int) -> Tensor:
         return self.inputs.blank_rows(rows)
 
-    def _reader(self, body: nn.Module, fresh: bool) -> ReadOutputs:
+    def _side_by_side(self, factory: Factory) -> SideBySide:
+        """The factory gives the list of modules or, if they are alike, one of them."""
+        made = made_by(factory, self.inputs.shape[0], self.output.width(self.target))
+        modules = made if isinstance(made, list | tuple) else [made] * self.method.size
+        if len(modules) != self.method.size:
+            raise UserError(f"This model has {self.method.size} members. Pass a module for each.")
+        return SideBySide([self.networks(copies_of(own), fresh=False)() for own in modules])
+
+    def _reader(self, body: nn.Module, fresh: bool) -> nn.Module:
         """A fresh network that starts near 0 learns the standardised target, which is quicker."""
         width, centre = self.output.width(self.target), self.target.centre
-        start = float(run_user_network(body, self.blank_rows(2)).mean()) if fresh else centre
-        if abs(start) < abs(start - centre):
-            return ReadOutputs(width, 0.0, 1.0)
-        return ReadOutputs(width, centre, self.target.scale)
+        start = centre
+        if fresh:
+            outputs = run_user_network(body, self.blank_rows(2))
+            start = float((outputs[:, 0] if self.log_variance else outputs).mean())
+        units = (0.0, 1.0) if abs(start) < abs(start - centre) else (centre, self.target.scale)
+        return ReadLogVariance(*units) if self.log_variance else ReadOutputs(width, *units)
 
 
 # A stack runs an unknown layer by swapping each member's weights into it, and a user's own module
@@ -122,14 +147,43 @@ class Model(Predictor):
     members: nn.Module  # from (rows, features...) to (members, rows, outputs)
     weights: Tensor  # of the members in their mixture
 
-    def predict(self, x: Tensor | ArrayLike) -> Predictive:
-        rows = self.spec.inputs.as_rows(x)
-        params = self.members(network_input(rows)) if is_exporting() else self._params(rows)
+    def predict(self, x: Any) -> Predictive:
+        """`x` is a batch as in training, with or without its labels, or a loader of such."""
+        if is_exporting():
+            return self._mixture(self.members(network_input(x)))
+        params = list(map(self._params, self.spec.inputs.batches(x)))
+        return self._mixture(params[0] if len(params) == 1 else torch.cat(params, 1))
+
+    def predict_encoded(self, rows: Tensor) -> Predictive:
+        return self._mixture(self._params(rows))
+
+    def predict_with_features(self, rows: Rows) -> tuple[Predictive, NDArray[Any]]:
+        """The features are what one member's last layer is given, and cost no further pass."""
+        x, packing = self._checked(torch.from_numpy(rows.x)), self.spec.inputs.packing
+        groups = packing.same_shapes(x) if packing else [torch.arange(len(x))]
+        size = _rows_per_pass(self.members, x)
+        passes = [own for group in groups for own in group.split(size)]
+        given, params, features = list[Tensor](), [], []
+        with (
+            _LOCKS.setdefault(self.members, Lock()),
+            self._last_layer.register_forward_pre_hook(lambda _, own: given.append(own[0])),
+        ):
+            for positions in passes:
+                given.clear()
+                params.append(member_params(self.members, x[positions], self._device))
+                features.append(_pooled(given[0][: len(positions)]).cpu())
+        order = torch.cat(passes).argsort()
+        return self._mixture(torch.cat(params, 1)[:, order]), torch.cat(features)[order].numpy()
+
+    def _mixture(self, params: Tensor) -> Predictive:
         return predictive_of(params.double(), self.weights, self.spec.output, self.spec.target)
 
-    def _params(self, rows: Tensor) -> Tensor:
+    def _checked(self, rows: Tensor) -> Tensor:
         check_finite(rows, "x")
-        rows = self.spec.inputs.cast(rows)
+        return self.spec.inputs.cast(rows)
+
+    def _params(self, rows: Tensor) -> Tensor:
+        rows = self._checked(rows)
         large = rows.ndim > 2 or len(rows) * self._weight_bytes > BYTES_FOR_THREADS
         with _LOCKS.setdefault(self.members, Lock()), threads_if(large):
             return member_params(self.members, rows, self._device)
@@ -151,17 +205,20 @@ class Model(Predictor):
         return replace(self, members=copy_of(self.members).to(device))
 
     @classmethod
-    def load(cls, folder: Path, network: Factory | None) -> Self:
+    def load(cls, folder: Path, network: Network | None) -> Self:
         spec_file, weights_file = Path(folder, SPEC_FILE), Path(folder, WEIGHTS_FILE)
         check_registered(read_versioned(spec_file).get("method"))
         spec = read_model(spec_file, ModelSpec)
-        members = spec.untrained(copies_of(network) if isinstance(network, nn.Module) else network)
+        if isinstance(network, nn.Module | Sequence):
+            network = copies_of(network if spec.inputs.keeps_wrappers else unwrapped(network))
+        members = spec.untrained(network)
         if spec.skips_hooks:
             _drop_skipped_hooks(members)
         state = read_tensors(weights_file, load)
         try:
             weights = state.pop("weights")
-            _load_state(members, {k.removeprefix("members."): t for k, t in state.items()})
+            state = {key.removeprefix("members."): own for key, own in state.items()}
+            _load_state(members, state, spec.blank_rows(2))
         except KeyError:
             raise damaged(weights_file) from None
         except RuntimeError:
@@ -178,6 +235,11 @@ class Model(Predictor):
         return next(self.members.parameters(), self.weights).device
 
     @cached_property
+    def _last_layer(self) -> nn.Module:
+        called = input_shapes(self.members, self.spec.blank_rows(2).to(self._device))
+        return next((own for own in reversed(called) if own._parameters), self.members)
+
+    @cached_property
     def _weight_bytes(self) -> int:
         return weight_bytes(self.members)
 
@@ -188,17 +250,37 @@ def member_params(members: nn.Module, x: Tensor, device: torch.device | None = N
 
     Only the current chunk is on the members' `device`.
     """
-    if len(x) <= (size := rows_per_pass(x)):
+    if len(x) <= (size := _rows_per_pass(members, x)):
         return members(network_input(x.to(device))).to(x.device)
     return torch.cat([member_params(members, rows, device) for rows in x.split(size)], 1)
 
 
-def _load_state(members: nn.Module, state: dict[str, Tensor]) -> None:
-    """Also loads any stored buffers that are not persistent."""
+def _rows_per_pass(members: nn.Module, x: Tensor) -> int:
+    """Fewer images or sequences go at once through a network that repeats them for each member."""
+    layers = members.modules() if x.ndim > 2 and len(x) > 1 else ()
+    copies = max((own.members for own in layers if isinstance(own, RepeatRows)), default=1)
+    return max(1, rows_per_pass(x) // max(1, copies // 2))
+
+
+def _pooled(features: Tensor) -> Tensor:
+    """Averages over a sequence's positions, or over an image's."""
+    if features.ndim == 3:
+        return features.float().mean(1)
+    return features.float().reshape(len(features), features.shape[1], -1).mean(2)
+
+
+@torch.no_grad()
+def _load_state(members: nn.Module, state: dict[str, Tensor], x: Tensor) -> None:
+    """Also loads any stored buffers that are not persistent, and skips stored activations."""
     persistent = members.state_dict()
     for name, buffer in members.named_buffers(remove_duplicate=False):
         if name in state and name not in persistent:
             buffer.copy_(state.pop(name))
+    if state.keys() - persistent.keys():
+        members.eval()(x)
+        for path, layer in members.named_modules():
+            for name in vars(layer):
+                state.pop(f"{path}.{name}", None)
     members.load_state_dict(state)
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from uqstudy.data.rows import Rows
@@ -19,6 +19,7 @@ from uqstudy.distributions.outputs.count import Count
 from uqstudy.distributions.outputs.output import Output, RealOutput
 from uqstudy.distributions.predictive import ClassPredictive, Predictive
 from uqstudy.distributions.target import Target
+from uqstudy.errors import path_of
 from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.files.writing import check_overwritable, starts_like, write_together
 from uqstudy.training.history import History
@@ -41,10 +42,18 @@ class Predictor(ABC):
     def predict(self, x: Tensor | ArrayLike) -> Predictive:
         """Returns the predictive distribution of each row of `x` (rows, features...)."""
 
+    def predict_encoded(self, rows: Tensor) -> Predictive:
+        """The same for `Rows.x`, in which any tuple or mapping of inputs is packed already."""
+        return self.predict(rows)
+
     def predict_rows(self, rows: Rows) -> Predictive:
         """The same at each row's exposure. `predict` gives a count for an exposure of 1."""
         exposure = None if rows.exposure is None else torch.from_numpy(rows.exposure)
-        return exposed(self.predict(torch.from_numpy(rows.x)), exposure)
+        return exposed(self.predict_encoded(torch.from_numpy(rows.x)), exposure)
+
+    def predict_with_features(self, rows: Rows) -> tuple[Predictive, NDArray[Any]]:
+        """Also returns a vector for each row, between which novelty can be measured."""
+        return self.predict_rows(rows), rows.x.reshape(len(rows), -1)
 
     @abstractmethod
     def files(self) -> dict[str, bytes]:
@@ -52,10 +61,9 @@ class Predictor(ABC):
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Writes the model's files beside any others, and replaces only an earlier model's."""
-        files = self.files()
-        check_outside_exports(Path(folder))
-        check_overwritable(Path(folder), files, _is_of_a_model)
-        write_together(Path(folder), files)
+        check_outside_exports(path := path_of(folder))
+        check_overwritable(path, files := self.files(), _is_of_a_model)
+        write_together(path, files)
 
     @abstractmethod
     def costs(self) -> Costs:

@@ -1,6 +1,6 @@
 """The user's own network: the factory in one of their files, and any weights that they trained."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
@@ -13,13 +13,16 @@ from safetensors.torch import load_model
 from torch import Tensor, nn
 
 from uqstudy.errors import SettingError, UserError
+from uqstudy.networks.adapters import Called, inside_wrappers, remove_wrappers
 from uqstudy.networks.inputs import InputSpec, NetworkSpec, network_input, random_rows
 from uqstudy.networks.layers import remember_names
 from uqstudy.networks.mlp import embedding_layers
+from uqstudy.networks.packing import Unpacking
 from uqstudy.networks.stack import copy_of, has_hooks, is_sequence
 from uqstudy.runtime.user_code import FUNCTION_NAME, call_user_code, file_of, import_function
 
 Factory = Callable[..., nn.Module]  # of (outputs) or of (inputs, outputs)
+Network = Factory | Sequence[nn.Module]  # to load with: a factory, or what `wrap` was given
 KEY = "network.factory"
 _FRESH = "it should be a function that returns a new module on each call."
 
@@ -47,18 +50,33 @@ def import_factory(name: str, folder: Path) -> Factory:
 
 def build_with(factory: Factory, inputs: InputSpec, outputs: int) -> nn.Sequential:
     """Calls the factory, and puts the embedding of any category columns in front."""
+    network, width = embedding_layers(inputs)
+    module = made_by(factory, width, outputs)
+    if not isinstance(module, nn.Module):
+        raise SettingError(KEY, f"it should return an nn.Module, not {type(module).__name__}.")
+    body = module = module if inputs.keeps_wrappers else remove_wrappers(module)
+    remember_names(module)
+    if inputs.gives:
+        body = Called(module, pair=inputs.gives == "pair")
+    if inputs.packing:
+        body = Unpacking(inputs.packing, body)
+    network = network.extend(body) if is_sequence(body) else network.append(body)
+    loose = _loose_tensors(module)
+    if loose or any(map(nn.parameter.is_lazy, network.state_dict().values())):
+        run_user_network(network, network_input(inputs.blank_rows(2)))
+    for layer, name, held in loose:
+        if vars(layer).get(name) is held:  # else `forward` keeps its activations there
+            delattr(layer, name)
+            layer.register_buffer(name, held, persistent=False)
+    return network
+
+
+def made_by(factory: Factory, width: int, outputs: int) -> Any:
     if isinstance(factory, nn.Module):
         raise SettingError(KEY, f"{_FRESH} uqstudy.wrap takes a trained module.")
-    network, width = embedding_layers(inputs)
-    body = call_user_code(KEY, "it", factory, *_arguments(factory, width, outputs))
-    if not isinstance(body, nn.Module):
-        raise SettingError(KEY, f"it should return an nn.Module, not {type(body).__name__}.")
-    remember_names(body)
-    _register_loose_tensors(body)
-    network = network.extend(body) if is_sequence(body) else network.append(body)
-    if any(map(nn.parameter.is_lazy, network.state_dict().values())):
-        run_user_network(network, inputs.blank_rows(2))
-    return network
+    if not callable(factory):
+        raise SettingError(KEY, f"{_FRESH} It is {factory!r:.60}.")
+    return call_user_code(KEY, "it", factory, *_arguments(factory, width, outputs))
 
 
 def _arguments(factory: Factory, width: int, outputs: int) -> list[int]:
@@ -69,15 +87,15 @@ def _arguments(factory: Factory, width: int, outputs: int) -> list[int]:
     return [outputs] if parameters else []
 
 
-def _register_loose_tensors(body: nn.Module) -> None:
-    """Makes buffers of tensor attributes, such as random features, so that they are saved."""
-    for layer in body.modules():
-        for name, held in list(vars(layer).items()):
-            if type(held) is not Tensor or held.requires_grad or has_hooks(layer):
-                continue
-            if held.dtype == torch.get_default_dtype() or not held.is_floating_point():
-                delattr(layer, name)
-                layer.register_buffer(name, held, persistent=False)
+def _loose_tensors(body: nn.Module) -> list[tuple[nn.Module, str, Tensor]]:
+    """Tensor attributes, such as random features, which are saved only once they are buffers."""
+    return [
+        (layer, name, held)
+        for layer in body.modules()
+        for name, held in vars(layer).items()
+        if type(held) is Tensor and not held.requires_grad and not has_hooks(layer)
+        if held.dtype == torch.get_default_dtype() or not held.is_floating_point()
+    ]
 
 
 @torch.no_grad()
@@ -105,7 +123,7 @@ def takes_tokens(factory: Factory, x: Tensor, outputs: int) -> bool:
 
 
 def _has_embedding(factory: Factory, x: Tensor, outputs: int) -> bool:
-    body = call_user_code(KEY, "it", factory, *_arguments(factory, x.shape[1], outputs))
+    body = made_by(factory, x.shape[1], outputs)
     layers = body.modules() if isinstance(body, nn.Module) else ()
     return any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in layers)
 
@@ -118,38 +136,36 @@ def check_factory(factory: Factory, inputs: InputSpec, outputs: int, trained: bo
     network, twin = (build_with(factory, inputs, outputs) for _ in range(2))
     if set(network.parameters()) & set(twin.parameters()):
         raise SettingError(KEY, _FRESH)
-    result = run_user_network(network, random_rows(inputs.blank_rows(1), 2))
+    x = random_rows(inputs.blank_rows(1), 2)
+    result = run_user_network(network, x.clone())
     shape = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
     if shape != (2, outputs) and not (trained and outputs <= 2 and shape in ((2,), (2, 1))):
         problem = f"for {outputs} outputs, 2 rows should give (2, {outputs}). It gives {shape}."
         raise SettingError(KEY, problem)
+    repeats = (run_user_network(network, x.clone()) for _ in range(2))
+    if not all(torch.allclose(own, result, 1e-5, 1e-7, equal_nan=True) for own in repeats):
+        raise SettingError(
+            KEY,
+            "in eval mode it gives different answers for the same rows. If it calls F.dropout, "
+            "pass training=self.training, or use nn.Dropout, which mc_dropout can keep on.",
+        )
     softmax = shape == (2, outputs) and result.min() >= 0 and (result.sum(1) - 1).abs().max() < 1e-5
     if outputs > 1 and (softmax or isinstance(network[-1], nn.Sigmoid)):
         problem = "the network gives probabilities, and should give logits. Remove its last"
         raise SettingError(KEY, f"{problem} {'softmax' if softmax else 'sigmoid'}.")
 
 
-class ReadOutputs(nn.Module):
-    """Standardises values in the target's units, and gives a lone logit a 0 as its partner."""
-
-    centre: Tensor
-    scale: Tensor
-
-    def __init__(self, width: int, centre: float, scale: float) -> None:
-        super().__init__()
-        self.width = width
-        self.register_buffer("centre", torch.tensor([centre]))
-        self.register_buffer("scale", torch.tensor([scale]))
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = (x.reshape(x.shape[0], -1) - self.centre) / self.scale
-        return x if x.shape[1] == self.width else nn.functional.pad(x, (1, 0))
+def unwrapped(module: nn.Module | Sequence[nn.Module]) -> Any:
+    """Leaves torch's wrappers behind before a copy is made, as one may hold a process group."""
+    return inside_wrappers(module) if isinstance(module, nn.Module) else [*map(unwrapped, module)]
 
 
-def copies_of(module: nn.Module) -> Factory:
+def copies_of(module: nn.Module | Sequence[nn.Module]) -> Callable[[], Any]:
     """Returns a factory of copies. If all the weights are frozen, those of a copy are not."""
 
-    def build() -> nn.Module:
+    def build() -> Any:
+        if not isinstance(module, nn.Module):
+            return [copies_of(own)() for own in module]
         copy = copy_of(module)
         return copy if any(p.requires_grad for p in copy.parameters()) else copy.requires_grad_()
 
@@ -164,7 +180,7 @@ def reinitialised(factory: Factory) -> Factory:
         for layer in module.modules():
             for name in ("reset_parameters", "_reset_parameters"):
                 getattr(layer, name, lambda: None)()
-        return module
+        return module.requires_grad_()  # a frozen layer would stay random
 
     return build
 

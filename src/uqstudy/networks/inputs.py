@@ -2,15 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
-import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.compiler import is_exporting
 
 from uqstudy.errors import UserError
+from uqstudy.networks.containers import LABEL_KEYS, Inputs, batches_in, described, unlabelled
+from uqstudy.networks.packing import Packing
 from uqstudy.options import Options
 
 
@@ -20,22 +21,47 @@ class InputSpec(Options):
     shape: list[int]
     categories: list[int] = []  # the last columns hold codes; this many levels each
     tokens: bool = False  # whether the network takes integers as they are
+    packing: Packing | None = None  # of several inputs, or of rows that differ in length
+    # How `Called` reads the module's output. None: the module takes and gives one tensor.
+    gives: Literal["logits", "pair"] | None = None
+    keeps_wrappers: bool = False  # whether the weights' names are those inside `DataParallel`
 
     @property
     def numeric(self) -> int:
         """How many of a table's inputs are numbers and not codes."""
         return self.shape[0] - len(self.categories)
 
-    def as_rows(self, x: Tensor | ArrayLike) -> Tensor:
-        """Returns a user's `x` as a CPU tensor, or says why its shape does not fit."""
+    def batches(self, x: Any) -> Iterator[Tensor]:
+        """Yields the rows of a user's batch or loader, as CPU tensors."""
+        shapes = [part.shape for part in self.packing.parts] if self.packing else [self.shape]
+        batch = None
+        for batch in batches_in(x, len(shapes[0]) if len(shapes) == 1 else None):
+            yield self.rows_of(unlabelled(batch, len(shapes)))
+        if batch is None:
+            raise UserError("x has no rows.")
+
+    def rows_of(self, inputs: Inputs) -> Tensor:
+        if self.packing:
+            return self.packing.pack(inputs)
+        if isinstance(inputs, dict) and len(names := inputs.keys() - LABEL_KEYS) == 1:
+            inputs = inputs[names.pop()]
+        if not (
+            isinstance(inputs, Tensor) and list(inputs.shape[1:]) == self.shape and len(inputs)
+        ):
+            wanted = ", ".join(map(str, ["rows", *self.shape]))
+            raise UserError(f"x should have the shape ({wanted}). It has {described(inputs)}.")
+        return inputs
+
+    def joined(self, batches: Sequence[Tensor]) -> Tensor:
+        if len(batches) == 1:
+            return batches[0]
+        return self.packing.joined(batches) if self.packing else torch.cat(list(batches))
+
+    def as_rows(self, x: Any) -> Tensor:
         if is_exporting():
             assert isinstance(x, Tensor)
             return x
-        rows = as_tensor(x)
-        if list(rows.shape[1:]) != self.shape or not len(rows):
-            wanted = ", ".join(map(str, ["rows", *self.shape]))
-            raise UserError(f"x should have the shape ({wanted}). It has {tuple(rows.shape)}.")
-        return rows
+        return self.joined(list(self.batches(x)))
 
     def cast(self, x: Tensor) -> Tensor:
         """Makes tokens int64, keeps images as bytes, and converts anything else to floats."""
@@ -47,15 +73,6 @@ class InputSpec(Options):
 
     def blank_rows(self, rows: int) -> Tensor:
         return self.cast(torch.zeros(rows, *self.shape))
-
-
-def as_tensor(values: Any) -> Tensor:
-    """Takes a tensor, an array in any memory layout, a pandas object or a list."""
-    if isinstance(values, Tensor):
-        return values.detach().cpu()
-    if isinstance(values, list | tuple):
-        return torch.as_tensor(values)
-    return torch.from_numpy(np.require(values, requirements=["C", "W"]))
 
 
 def check_finite(values: Tensor, name: str) -> None:
@@ -79,7 +96,7 @@ def random_rows(row: Tensor, count: int) -> Tensor:
 
 def rows_per_pass(x: Tensor) -> int:
     """How many rows to predict at once, so that the activations stay in the CPU's cache."""
-    return 64 if x.ndim > 3 else 512
+    return 64 if x.ndim > 2 else 512
 
 
 class NetworkSpec(Options, ABC):

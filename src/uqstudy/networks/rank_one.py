@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from uqstudy.networks.stack import MemberRng, StackableLayer
+from uqstudy.options import Count, checked
 
 
 class RankOneLinear(StackableLayer):
@@ -79,6 +80,8 @@ class BatchEnsembleLinear(RankOneLinear):
     """
 
     def __init__(self, inputs: int, outputs: int, *, members: int) -> None:
+        given = {"inputs": inputs, "outputs": outputs, "members": members}
+        inputs, outputs, members = (checked(Count, own, name) for name, own in given.items())
         super().__init__(nn.Linear(inputs, outputs), members)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -90,7 +93,7 @@ class BatchEnsembleMLP(nn.Sequential):
 
     def __init__(self, inputs: int, hidden: Sequence[int], outputs: int, *, members: int) -> None:
         layers: list[nn.Module] = []
-        for before, after in pairwise([inputs, *hidden, outputs]):
+        for before, after in pairwise([inputs, *checked(list[Count], hidden, "hidden"), outputs]):
             layers += [BatchEnsembleLinear(before, after, members=members), nn.ReLU()]
         super().__init__(*layers[:-1])
 

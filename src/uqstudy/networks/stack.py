@@ -1,7 +1,7 @@
 """Several networks of one shape, run as one batched program, and the layers made for that."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
@@ -162,6 +162,11 @@ def copy_of(module: nn.Module) -> nn.Module:
     return _copy_with(module, (tensor.clone() for tensor in tensors(module)))
 
 
+def sharing_copy(module: nn.Module) -> nn.Module:
+    """A copy whose layers can be swapped or removed, and whose weights share their memory."""
+    return _copy_with(module, tensors(module))
+
+
 def has_hooks(layer: nn.Module) -> bool:
     return bool(layer._forward_hooks or layer._forward_pre_hooks)
 
@@ -185,10 +190,19 @@ def _copy_with(module: nn.Module, values: Iterable[Tensor]) -> nn.Module:
         id(old): nn.Parameter(new, old.requires_grad) if isinstance(old, nn.Parameter) else new
         for old, new in zip(chain(module.parameters(), module.buffers()), values, strict=True)
     }
-    for held in (value for layer in module.modules() for value in vars(layer).values()):
-        if isinstance(held, Tensor) and not held.is_leaf:  # such as weight norm's last weight
-            memo[id(held)] = held.detach()
+    for layer in module.modules():
+        for held in _tensors_in(vars(layer)):
+            if not held.is_leaf:  # such as weight norm's last weight, or kept activations
+                memo.setdefault(id(held), held.detach())
     return deepcopy(module, memo)
+
+
+def _tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, dict | list | tuple) and value:
+        for own in value.values() if isinstance(value, dict) else value:
+            yield from _tensors_in(own)
 
 
 def _run(layer: nn.Module, x: Tensor, rng: MemberRng) -> Tensor:

@@ -18,12 +18,11 @@ from pydantic import Field
 from uqstudy.calibration.fitting import MORE_ROWS, HeldOut, Validation, fit_calibrator
 from uqstudy.calibration.novelty import NoveltyDetector
 from uqstudy.calibration.settings import Calibrator, Evaluation, Questions
-from uqstudy.data.prepared import AnySchema
 from uqstudy.data.rows import Rows, segments_of
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.columns.column import ODDITIES
 from uqstudy.distributions.predictive import Predictive
-from uqstudy.errors import UserError
+from uqstudy.errors import UserError, path_of
 from uqstudy.files.export_folder import (
     CARD,
     CONTENTS,
@@ -36,8 +35,10 @@ from uqstudy.files.storage import damaged, read_model, write_listing, write_vers
 from uqstudy.files.tensors import array_bytes, read_arrays
 from uqstudy.models.loading import load
 from uqstudy.models.predictor import Predictor
-from uqstudy.networks.custom import Factory
-from uqstudy.options import Options, parse
+from uqstudy.networks.custom import Network
+from uqstudy.networks.inputs import InputSpec, network_input
+from uqstudy.networks.tensor_schema import ExportSchema, TensorSchema
+from uqstudy.options import Options, parse, plain
 from uqstudy.shipping.profile import Profile
 from uqstudy.shipping.reading import RowReader
 from uqstudy.shipping.reasons import Shapley
@@ -73,13 +74,14 @@ class ExportMetadata(Options):
     """All that an export holds beside the model and the detector. It is stored as `card.json`."""
 
     method: str
-    inputs: AnySchema
+    inputs: ExportSchema
     calibrator: Calibrator
     evaluation: Evaluation  # the settings that it was calibrated with
     profile: Profile
     has_detector: bool = True  # without one, the inputs add nothing to a row's novelty
     warnings: list[str] = []  # of the data and the model. Those of calibration are the calibrator's
     onnx: bool = False  # whether `model.onnx` is written with it
+    takes_arrays: bool = False  # as the model of `uqstudy.calibrate` does
     parent: Parent | None = None  # None unless `uqstudy recalibrate` made this export
 
 
@@ -103,7 +105,7 @@ class Export:
 
     def predict(
         self,
-        rows: pd.DataFrame | Mapping[str, Any],
+        rows: Any,
         quantiles: Sequence[float] | None = None,
         exceeds: Sequence[float] | None = None,
         explain: int | None = None,
@@ -112,12 +114,12 @@ class Export:
         request = self.request(quantiles, exceeds, explain)
         for warning in self.metadata.calibrator.unsupported(request.quantiles):
             warn(warning, stacklevel=2)
-        frame, encoded = self._read_frame(rows)
-        return pd.DataFrame(self.columns(encoded, request), frame.index, copy=False)
+        index, encoded = self._read(rows)
+        return pd.DataFrame(self.columns(encoded, request), index, copy=False)
 
-    def distribution(self, rows: pd.DataFrame | Mapping[str, Any]) -> Predictive:
+    def distribution(self, rows: Any) -> Predictive:
         """The calibrated distribution that `predict` reads its answers from."""
-        encoded = self._read_frame(rows)[1]
+        encoded = self._read(rows)[1]
         own: Predictive = self.task.answers(
             self.metadata.calibrator, *self.held_out(encoded)
         ).distribution
@@ -127,11 +129,25 @@ class Export:
         """Checks what a user asks for."""
         if quantiles is None and exceeds is None and explain is None:
             return NOTHING_MORE
-        own = parse(Request, {"quantiles": quantiles, "exceeds": exceeds, "explain": explain or 0})
+        given = {"quantiles": quantiles, "exceeds": exceeds, "explain": explain or 0}
+        own = parse(Request, plain(given))
         own.check_real(self.task.classes)
         return own
 
-    def _read_frame(self, rows: pd.DataFrame | Mapping[str, Any]) -> tuple[pd.DataFrame, Rows]:
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Writes the folder that `load_export`, the command line and MLflow open."""
+        from uqstudy.shipping.flavor import save_export
+
+        if self.metadata.onnx:
+            raise UserError("This export's ONNX file was checked on real rows. Copy its folder.")
+        save_export(self, path_of(folder))
+
+    def _read(self, rows: Any) -> tuple[pd.Index | None, Rows]:
+        """Returns any index that the rows have, and the encoded rows."""
+        if isinstance(schema := self.metadata.inputs, TensorSchema):
+            return rows.index if isinstance(rows, pd.DataFrame) else None, schema.read(rows)
+        if self.metadata.takes_arrays:
+            rows = _with_names(rows, list(schema.roles))
         try:
             frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, dtype=object)
         except (ValueError, TypeError) as error:
@@ -141,7 +157,7 @@ class Export:
         if not len(frame):
             raise UserError("The data frame has no rows.")
         (encoded,) = self.reader().read(frame)
-        return frame, encoded
+        return frame.index, encoded
 
     def reader(self, given: ParseOptions | None = None, labelled: bool = False) -> RowReader:
         """Every front door reads its rows through this."""
@@ -156,8 +172,17 @@ class Export:
 
     def held_out(self, rows: Rows) -> HeldOut:
         """Returns the uncalibrated predictions, and the rows with the novelty of their inputs."""
-        predictive = self.model.predict_rows(rows)
-        return predictive, self.detector.scored(rows) if rows.novelty is None else rows
+        if not isinstance(self.metadata.inputs, TensorSchema):
+            scored = self.scored(rows) if rows.novelty is None else rows
+            return self.model.predict_rows(rows), scored
+        predictive, features = self.model.predict_with_features(rows)
+        novelty = self.detector.distance(features) if rows.novelty is None else rows.novelty
+        return predictive, replace(rows, novelty=novelty)
+
+    def scored(self, rows: Rows) -> Rows:
+        """Returns the rows with the novelty of their inputs."""
+        of_features = isinstance(self.metadata.inputs, TensorSchema)
+        return self.held_out(rows)[1] if of_features else self.detector.scored(rows)
 
     def columns(self, rows: Rows, request: Request = NOTHING_MORE) -> Columns:
         """Returns the output columns: the identifiers, the answers, the warnings and the rest."""
@@ -197,15 +222,21 @@ class Export:
     def calibrated(
         self,
         validation: Validation,
-        calibration: Rows,
+        calibration: HeldOut | None,
         familiar: Rows | None = None,
         more_rows: str = MORE_ROWS,
     ) -> Self:
         """Returns it calibrated by its settings. `fit_calibrator` explains the arguments."""
         start, settings = self.metadata.calibrator, self.metadata.evaluation
-        testing, ordinary = (self.held_out(own) if own else None for own in (calibration, familiar))
+        ordinary = self.held_out(familiar) if familiar else None
         calibrator = fit_calibrator(
-            self.task, start, settings, validation, testing, familiar=ordinary, more_rows=more_rows
+            self.task,
+            start,
+            settings,
+            validation,
+            calibration,
+            familiar=ordinary,
+            more_rows=more_rows,
         )
         return self.changed(calibrator=calibrator)
 
@@ -229,13 +260,14 @@ class Export:
         write_listing(folder)
 
     @classmethod
-    def from_contents(cls, folder: Path, network: Factory | None) -> Self:
+    def from_contents(cls, folder: Path, network: Network | None) -> Self:
         metadata = read_model(folder / CARD, ExportMetadata)
         check_intact(folder)
         if metadata.inputs.encoder:
             metadata.inputs.encoder.load(folder)
-        detector = NoveltyDetector.blind(metadata.inputs)
-        if metadata.has_detector:
+        if not metadata.has_detector:
+            detector = NoveltyDetector.blind(metadata.inputs)
+        else:
             try:
                 detector = NoveltyDetector.of_arrays(
                     read_arrays(folder / DETECTOR), metadata.inputs
@@ -246,7 +278,7 @@ class Export:
         return cls(metadata, load(folder, network), detector, seen)
 
     def _rows_at_once(self, rows: Rows) -> int:
-        params = self.model.predict(rows.x[:1]).params_per_row
+        params = self.model.predict_rows(rows.take(slice(1))).params_per_row
         return int(np.clip(MAX_PARAMS_AT_ONCE // params, 1, MAX_ROWS_AT_ONCE))
 
     def _row_warnings(self, rows: Rows) -> NDArray[Any]:
@@ -270,6 +302,17 @@ class Export:
         return json_lists(np.stack(list(found.values()), 1), np.array(list(found), dtype=object))
 
 
+def _with_names(rows: Any, names: list[str]) -> Any:
+    """Columns go by name if the rows have any of these names, and else by position."""
+    if isinstance(rows, pd.DataFrame | Mapping) and any(name in rows for name in names):
+        return rows
+    if isinstance(rows, pd.DataFrame):
+        numbered = rows.columns.dtype.kind == "i" or names[0] == "x0"
+        return rows.set_axis(names, axis=1) if numbered and rows.shape[1] == len(names) else rows
+    values = network_input(InputSpec(shape=[len(names)]).as_rows(rows))
+    return pd.DataFrame(values.double().numpy(), columns=names)
+
+
 def _without_answers(columns: Columns, skipped: NDArray[np.bool_]) -> Columns:
     said: dict[str, Any] = {
         "unfamiliar": True,
@@ -282,9 +325,9 @@ def _without_answers(columns: Columns, skipped: NDArray[np.bool_]) -> Columns:
     }
 
 
-def load_export(folder: str | PathLike[str], network: Factory | None = None) -> Export:
-    """Opens a study's `export` folder, wherever it is. A custom network needs its factory."""
-    root = Path(folder)
+def load_export(folder: str | PathLike[str], network: Network | None = None) -> Export:
+    """Opens an export, wherever it is. The user's own network needs its factory or its module."""
+    root = path_of(folder)
     if (root / NOTHING_EXPORTED).is_file():
         raise UserError((root / NOTHING_EXPORTED).read_text(encoding="utf-8").strip())
     if not (root / CONTENTS).is_dir():

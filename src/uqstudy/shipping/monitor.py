@@ -14,6 +14,7 @@ from uqstudy.shipping.checks import (
 )
 from uqstudy.shipping.export import Export
 from uqstudy.shipping.findings import MIN_LABELLED, MonitorFindings
+from uqstudy.shipping.reading import where_labels_are
 
 FALSE_ALARMS = 0.02  # the chance that any check of an unchanged file is significant
 
@@ -60,7 +61,7 @@ def monitor(export: Export, source: Path, given: ParseOptions) -> MonitorFinding
 def _notes(export: Export, source: Path, labelled: int) -> list[str]:
     notes, schema = [], export.metadata.inputs
     if labelled < MIN_LABELLED:
-        where = f"a value in '{schema.target}'" if schema.roles else "a folder named after a class"
+        where = where_labels_are(schema)
         notes.append(
             f"{source.name} has {labelled} rows with {where}. It takes at least {MIN_LABELLED} to "
             "say that the coverage and the error hold."

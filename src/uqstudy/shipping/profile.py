@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.data.prepared import AnySchema
 from uqstudy.data.rows import Rows
 from uqstudy.data.tables.columns import AnyColumn
 from uqstudy.data.tables.columns.category import CategoryColumn
@@ -15,6 +14,7 @@ from uqstudy.data.tables.columns.date import DateColumn
 from uqstudy.data.tables.columns.number import NumberColumn
 from uqstudy.data.tables.columns.text import TextColumn
 from uqstudy.data.tables.schema import Schema
+from uqstudy.networks.tensor_schema import ExportSchema
 from uqstudy.options import Options
 
 BINS = 10
@@ -72,7 +72,7 @@ class Profile(Options):
     test_nll: float | None = None  # of the study's test rows
 
     @classmethod
-    def of(cls, schema: AnySchema, rows: Rows) -> Self:
+    def of(cls, schema: ExportSchema, rows: Rows) -> Self:
         assert rows.novelty is not None
         return cls(
             histograms={own[0].name: Histogram.of(*own) for own in by_column(schema, rows)},
@@ -81,7 +81,9 @@ class Profile(Options):
         )
 
 
-def by_column(schema: AnySchema, rows: Rows) -> list[tuple[AnyColumn, NDArray[Any], NDArray[Any]]]:
+def by_column(
+    schema: ExportSchema, rows: Rows
+) -> list[tuple[AnyColumn, NDArray[Any], NDArray[Any]]]:
     """Returns each column of a table with its encoded inputs and its cells' statuses."""
     if not isinstance(schema, Schema):
         return []

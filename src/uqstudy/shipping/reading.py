@@ -13,7 +13,6 @@ from uqstudy.data.audit import wild_values
 from uqstudy.data.images.decoding import decode_into, raise_if_unreadable
 from uqstudy.data.images.folders import some_images_under, unread_note
 from uqstudy.data.images.schema import ImageSchema
-from uqstudy.data.prepared import AnySchema
 from uqstudy.data.rows import NO_CLASS, Rows
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.columns.number import NumberColumn
@@ -26,6 +25,7 @@ from uqstudy.data.tables.table import Table
 from uqstudy.data.tables.totals import TotalsFinder, without_rows, without_units
 from uqstudy.data.tables.weights import check_counts, without_weightless
 from uqstudy.errors import UserError, existing
+from uqstudy.networks.tensor_schema import ExportSchema, TensorSchema
 from uqstudy.options import suggest
 from uqstudy.shipping.seen_rows import SeenRows
 
@@ -34,7 +34,7 @@ IMAGES_PER_CHUNK = 512
 
 @dataclass
 class RowReader:
-    schema: AnySchema
+    schema: ExportSchema
     named: Collection[str] = ()  # the columns whose cells the rows keep, beside the identifiers
     given: ParseOptions = field(default_factory=ParseOptions)
     # Whether to read any targets and dates too, and leave out totals and the `seen` rows.
@@ -45,9 +45,13 @@ class RowReader:
 
     def read(self, source: Path | pd.DataFrame) -> Iterator[Rows]:
         """Yields the rows in chunks."""
+        if isinstance(schema := self.schema, TensorSchema):
+            self.check(None)
+            if isinstance(source, Path):
+                return iter([schema.read_file(source, self.labelled)])
+            return iter([schema.read(source)])
         if not isinstance(source, Path):
-            return iter([self.schema.read_frame(source, self.named)])
-        schema = self.schema
+            return iter([schema.read_frame(source, self.named)])
         chunks = (
             self._images(schema, source)
             if isinstance(schema, ImageSchema)
@@ -139,6 +143,12 @@ class RowReader:
             if not faults:  # else the rest is read only to name all of them
                 yield Rows.of(x, None if y is None else y[chunk], cells={"file": names[chunk]})
         raise_if_unreadable(faults)
+
+
+def where_labels_are(schema: ExportSchema) -> str:
+    if isinstance(schema, ImageSchema):
+        return "a folder named after a class"
+    return f"a value in '{schema.target}'"
 
 
 def _classes_of_folders(names: NDArray[Any], root: Path, classes: list[str]) -> NDArray[Any] | None:

@@ -16,10 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqstudy.calibration.novelty import NoveltyDetector
-from uqstudy.data.prepared import AnySchema
 from uqstudy.data.rows import Rows
 from uqstudy.data.tables.schema import Schema
 from uqstudy.errors import SettingError
+from uqstudy.networks.tensor_schema import ExportSchema
 from uqstudy.tasks.statistics import Values
 
 MAX_COLUMNS = 2000
@@ -33,9 +33,9 @@ class Shapley:
     schema: Schema
 
     @classmethod
-    def of(cls, schema: AnySchema) -> "Shapley":
+    def of(cls, schema: ExportSchema) -> "Shapley":
         if not isinstance(schema, Schema):
-            raise SettingError("explain", "images have no columns to name. Leave it out.")
+            raise SettingError("explain", "these inputs have no columns to name. Leave it out.")
         if len(schema.columns) > MAX_COLUMNS:
             raise SettingError("explain", f"the limit is {MAX_COLUMNS:,} columns. Leave it out.")
         return cls(schema)

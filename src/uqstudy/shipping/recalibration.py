@@ -18,8 +18,8 @@ from uqstudy.options import parse
 from uqstudy.shipping.export import Export, Parent
 from uqstudy.shipping.onnx.support import check_installed, check_segments
 from uqstudy.shipping.profile import Profile
+from uqstudy.shipping.reading import where_labels_are
 from uqstudy.tasks.statistics import mean
-from uqstudy.tasks.task import collected
 
 MIN_ROWS, MAX_ROWS = 50, 50_000  # of more rows, a random sample is taken
 TUNING_SHARE = 0.2  # of the rows fit the temperature, and the guarantees get the others
@@ -52,9 +52,9 @@ def recalibrate(
 
     reader.check = check
 
-    rows = export.detector.scored(_labelled_sample(reader.read(source)))
+    rows = export.scored(_labelled_sample(reader.read(source)))
     if len(rows) < MIN_ROWS:
-        where = f"a value in '{schema.target}'" if schema.roles else "a folder named after a class"
+        where = where_labels_are(schema)
         raise UserError(
             f"{source} has {len(rows)} labelled rows, and recalibrating needs at least {MIN_ROWS} "
             f"with {where}. A few hundred give steady results."
@@ -70,29 +70,26 @@ def recalibrate(
             calibrator=export.metadata.calibrator.model_copy(update={"target_range": ends}),
             inputs=schema.model_copy(update={"target_range": ends}),
         )
-    cut = round(TUNING_SHARE * len(rows))
-    tuning, testing = rows.take(slice(cut)), rows.take(slice(cut, None))
-    export = export.calibrated(
-        Validation([export.held_out(tuning)], known=old.metadata.calibrator.factor),
-        testing,
-        more_rows="Add labelled rows",
-    )
-
-    nll = mean(collected(export.answers(testing), "nll"), testing.weight)
-    profile = Profile.of(schema, rows).model_copy(
-        update={"test_nll": nll if np.isfinite(nll) else None}
-    )
+    export = calibrated_on(export, rows, known=old.metadata.calibrator.factor)
     parent = Parent(
         name=folder.resolve().name,
         hash=file_hash(folder / "data"),
         file=source.name,
         rows=len(rows),
     )
-    return (
-        export.changed(profile=profile, parent=parent),
-        list(reader.notes),
-        tables[0] if tables else rows,
-    )
+    return (export.changed(parent=parent), list(reader.notes), tables[0] if tables else rows)
+
+
+def calibrated_on(export: Export, rows: Rows, known: float | None = None) -> Export:
+    """The rows are in a random order, and have their novelty. `known` is an earlier temperature."""
+    cut, schema = round(TUNING_SHARE * len(rows)), export.metadata.inputs
+    tuning, testing = rows.take(slice(cut)), export.held_out(rows.take(slice(cut, None)))
+    validation = Validation([export.held_out(tuning)], known=known)
+    export = export.calibrated(validation, testing, more_rows="Add labelled rows")
+    answers = export.task.answers(export.metadata.calibrator, *testing)
+    nll = mean(answers.nll.numpy(), answers.rows.weight)
+    known_nll = {"test_nll": nll if np.isfinite(nll) else None}
+    return export.changed(profile=Profile.of(schema, rows).model_copy(update=known_nll))
 
 
 def check_destination(old: Path, new: Path) -> None:

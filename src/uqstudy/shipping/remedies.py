@@ -62,6 +62,8 @@ def _remedy(
         return f"Label at least {MIN_ROWS} rows, and check again:", call.of_export(
             "monitor", "again"
         )
+    if check.name == "accuracy" and export.metadata.takes_arrays:
+        return "Only training restores the accuracy. Train the module again, and calibrate it.", ""
     if check.name == "accuracy":
         target = [f"--target={schema.target}", "--task=classification"] if schema.roles else []
         flags = [*target, *(["--encoder", "auto"] if schema.encoder else []), *call.reading]

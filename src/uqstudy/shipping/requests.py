@@ -10,12 +10,13 @@ from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-import numpy as np
 import pandas as pd
 
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.schema import Schema
 from uqstudy.errors import UserError
+from uqstudy.networks.tensor_schema import TensorSchema
+from uqstudy.options import plain
 from uqstudy.shipping.export import Export
 from uqstudy.tasks.task import joined
 
@@ -51,6 +52,10 @@ def keep_requests_as_written(export: Path) -> None:
 
 def answer_to(request: Any, export: Export) -> pd.DataFrame:
     """CSV is read as `uqstudy predict` reads a file."""
+    if isinstance(export.metadata.inputs, TensorSchema):
+        if isinstance(request, CsvRequest):
+            raise UserError("This export takes tensors, which CSV cannot hold. Send JSON.")
+        return export.predict(_as_frame(request) if isinstance(request, list) else request)
     if not isinstance(request, CsvRequest):
         return export.predict(_as_frame(request))
     if not isinstance(export.metadata.inputs, Schema):  # a column of images, in base64
@@ -67,19 +72,12 @@ def answer_to(request: Any, export: Export) -> pd.DataFrame:
 def _as_frame(rows: Any) -> Any:
     """The server turns the values of `inputs` and `instances` into NumPy arrays, some nested."""
     if isinstance(rows, Mapping):
-        rows = _plain(rows)
+        rows = plain(rows)
         return (
             rows
             if any(map(pd.api.types.is_list_like, rows.values()))
             else pd.DataFrame([rows], dtype=object)
         )
     if isinstance(rows, list) and all(isinstance(row, Mapping) for row in rows):
-        return pd.DataFrame(_plain(rows), dtype=object)
+        return pd.DataFrame(plain(rows), dtype=object)
     return rows
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {name: _plain(own) for name, own in value.items()}
-    value = value.tolist() if isinstance(value, np.ndarray) else value
-    return list(map(_plain, value)) if isinstance(value, list) else value

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.data.prepared import AnySchema, Prepared
+from uqstudy.data.prepared import Prepared
 from uqstudy.data.rows import Rows
+from uqstudy.networks.tensor_schema import ExportSchema
 
 SPARE_BITS = 7  # so about 1% of all possible rows match a hash, and no hash gives its row back
 
@@ -32,7 +33,7 @@ class SeenRows(NamedTuple):
             hashes=np.unique(hashes), chance=np.array([max(chance, 2.0**-SPARE_BITS)])
         )
 
-    def among(self, rows: Rows, schema: AnySchema) -> NDArray[np.bool_]:
+    def among(self, rows: Rows, schema: ExportSchema) -> NDArray[np.bool_]:
         """Returns which rows trained the model: none, unless more match than chance explains."""
         from scipy.special import bdtrc
 
@@ -42,7 +43,7 @@ class SeenRows(NamedTuple):
         usual = chance + min(chance + 0.01, (1 - chance) / 2)
         return matches & (bdtrc(matches.sum() - 1, len(rows), usual) < 1e-3)
 
-    def _hashed(self, x: NDArray[Any], schema: AnySchema) -> NDArray[np.uint32]:
+    def _hashed(self, x: NDArray[Any], schema: ExportSchema) -> NDArray[np.uint32]:
         # An encoder's features vary in their last digits from batch to batch.
         rows, salt = np.packbits(x > 0, axis=1) if schema.encoder else x, self.salt.tobytes()
         digests = b"".join(

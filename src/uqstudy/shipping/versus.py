@@ -126,7 +126,9 @@ def _scored(export: Export, source: Path, given: ParseOptions, notes: dict[str, 
                 | {f"cell {name}": cells for name, cells in rows.cells.items()}
                 | ({} if rows.time is None else {"time": rows.time})
                 | {
-                    "row": rows.number if export.metadata.inputs.roles else rows.cells["file"],
+                    "row": rows.number
+                    if export.metadata.inputs.roles
+                    else rows.cells.get("file", rows.number),
                     "target": task.named(rows.y),
                     "decision": task.named(answers.decision.numpy()),
                     "doubt": answers.doubt.numpy(),

@@ -35,7 +35,11 @@ class BatchSource:
     # Where the batches go. The rows are there too, unless they are too many.
     device: torch.device = field(default=CPU, kw_only=True)
     inseparable: ClassVar[bool] = False  # whether a source's members must train together
-    repeatable: ClassVar[bool] = True  # whether a row's features can be computed once and cached
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether a row's features can be computed once and cached."""
+        return True
 
     def __len__(self) -> int:
         """The number of rows that a member reads in one epoch."""

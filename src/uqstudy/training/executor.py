@@ -1,6 +1,7 @@
 """Where training runs: the `compute` settings, and groups of members that fit the memory."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -107,7 +108,9 @@ class LocalExecutor(Executor):
 def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cuda" and not torch.cuda.is_available():
+    if not re.fullmatch(r"cpu|(cuda|mps|xpu)(:\d+)?", name):
+        raise SettingError("device", f"should be auto, cpu or cuda. It is {name!r:.60}.")
+    if name.startswith("cuda") and not torch.cuda.is_available():
         raise SettingError("device", "torch finds no CUDA device here. Use cpu or auto.")
     return torch.device(name)
 

@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,13 +12,14 @@ import torch
 from torch import Tensor
 from torch.utils import data
 
-from uqstudy.errors import UserError
-from uqstudy.networks.inputs import as_tensor, check_finite, network_input
+from uqstudy.networks.containers import Inputs, labelled, shapes_of, tensors_of
+from uqstudy.networks.inputs import check_finite, network_input
+from uqstudy.networks.packing import Packing
 from uqstudy.training.batches import Batch, BatchSource, batch_count, for_each_member
 from uqstudy.training.context import seeded
 
 MAX_BYTES_IN_MEMORY = 2e9
-ROWS_TO_COMPARE = 32
+ROWS_TO_COMPARE, LEAST_BATCH = 32, 16
 _UNIFORM = (data.SequentialSampler, data.RandomSampler, data.SubsetRandomSampler)
 
 
@@ -27,6 +29,7 @@ class LoaderRows:
 
     loader: data.DataLoader[Any]
     items: Tensor  # their indices in the data set, in rising order
+    packing: Packing | None = None
 
     @classmethod
     def of(cls, examples: Any) -> Self | None:
@@ -49,7 +52,13 @@ class LoaderRows:
         return replace(self, items=self.items[positions].sort().values)
 
     def read(self, batches: Sequence[Tensor]) -> Iterator[Batch]:
-        """Yields `x` and a flat `y` for each tensor of positions."""
+        """Yields `x` as one tensor and a flat `y`, for each tensor of positions."""
+        for x, y in self.as_given(batches):
+            rows = self.packing.pack(x) if self.packing else x
+            assert isinstance(rows, Tensor)
+            yield rows, y
+
+    def as_given(self, batches: Sequence[Tensor]) -> Iterator[tuple[Inputs, Tensor]]:
         own = self.loader
         for batch in data.DataLoader(
             own.dataset,
@@ -58,20 +67,37 @@ class LoaderRows:
             num_workers=own.num_workers if len(batches) > 1 else 0,
             worker_init_fn=own.worker_init_fn,
         ):
-            if not isinstance(batch, list | tuple) or len(batch) != 2:
-                raise UserError("A DataLoader should yield pairs (x, y).")
-            yield as_tensor(batch[0]), as_tensor(batch[1]).flatten()
+            yield labelled(batch)
 
-    def in_order(self) -> Iterator[Batch]:
-        return self.read(torch.arange(len(self)).split(self.loader.batch_size or 64))
+    @property
+    def batch_size(self) -> int:
+        return self.loader.batch_size or 64
+
+    def in_order(self) -> Iterator[tuple[Inputs, Tensor]]:
+        return self.as_given(torch.arange(len(self)).split(self.batch_size))
+
+    @cached_property
+    def sample(self) -> Inputs:
+        return self._first_rows(ROWS_TO_COMPARE)
+
+    @cached_property
+    def steady(self) -> bool:
+        """Whether the rows are equally likely, and are not augmented."""
+        pairs = zip(*map(tensors_of, (self.sample, self._first_rows(ROWS_TO_COMPARE))), strict=True)
+        same = all(a.shape == b.shape and a.allclose(b, 0, 0, equal_nan=True) for a, b in pairs)
+        return same and isinstance(_sampler(self.loader), _UNIFORM)
+
+    @cached_property
+    def uneven(self) -> bool:
+        """Whether the loader pads each batch to a length of its own."""
+        return len({*map(shapes_of, [self.sample, *map(self._first_rows, (1, 2, 4))])}) > 1
 
     def must_be_read_anew(self) -> bool:
-        """Whether the rows are too many for memory, are augmented, or are not equally likely."""
-        first = [torch.arange(min(ROWS_TO_COMPARE, len(self)))]
-        (x, _), (again, _) = next(self.read(first)), next(self.read(first))
-        large = x[0].nbytes * len(self) > MAX_BYTES_IN_MEMORY
-        changes = x.shape != again.shape or not torch.allclose(x, again, 0, 0, equal_nan=True)
-        return large or changes or not isinstance(_sampler(self.loader), _UNIFORM)
+        large = sum(own[0].nbytes for own in tensors_of(self.sample)) * len(self)
+        return large > MAX_BYTES_IN_MEMORY or not self.steady or self.uneven
+
+    def _first_rows(self, count: int) -> Inputs:
+        return next(self.as_given([torch.arange(min(count, len(self)))]))[0]
 
     def epoch(self, generator: torch.Generator) -> Tensor:
         """Draws an epoch's positions as the loader's sampler would."""
@@ -93,7 +119,10 @@ class LoaderBatches(BatchSource):
     rows: LoaderRows
     encode: Callable[[Tensor, Tensor], Batch]  # casts `x` and standardises `y`
     inseparable: ClassVar[bool] = True
-    repeatable: ClassVar[bool] = False
+
+    @property
+    def repeatable(self) -> bool:
+        return self.rows.steady
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -113,7 +142,7 @@ class LoaderBatches(BatchSource):
 
     def in_order(self, members: int, size: int | None = None) -> Iterator[Batch]:
         order = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))
-        return self.batches([order] * members, size or 64)
+        return self.batches([order] * members, size or max(LEAST_BATCH, self.rows.batch_size))
 
 
 @contextmanager

@@ -12,14 +12,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from uqstudy.data.encoders.encoder import (
+    DEFAULTS,
+    KEY,
     TEXTS_PER_BATCH,
     Encoder,
     Features,
     Modality,
     checksum,
     find_encoder,
+    prompt_of,
 )
 from uqstudy.data.settings import DataSettings
+from uqstudy.errors import SettingError
 from uqstudy.files.cache import folder_for
 from uqstudy.files.hashes import code_hash
 from uqstudy.files.storage import read_model, write_versioned
@@ -52,7 +56,8 @@ class FeatureCache:
         self.files = find_encoder(settings.encoder, settings.encoder_revision, self.modality)
         self.name, self.device, self.computed = settings.encoder, device, 0
         self.checksum = checksum(self.files.folder)
-        folder = folder_for(FOLDER / self.checksum, code_hash(*CODE))
+        self.prompt = prompt_of(self.name, self.files.folder)
+        folder = folder_for(FOLDER / self.checksum, [code_hash(*CODE), self.prompt])
         self.path = folder / "features.sqlite"
         self.seconds: dict[str, float] = {}  # that each item took, whenever it was computed
 
@@ -60,7 +65,7 @@ class FeatureCache:
     def network(self) -> "EncoderNetwork":
         from uqstudy.data.encoders.network import EncoderNetwork
 
-        return EncoderNetwork(self.files.folder, self.modality, self.device)
+        return EncoderNetwork(self.files.folder, self.modality, self.device, prompt=self.prompt)
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -74,26 +79,26 @@ class FeatureCache:
 
     def of_texts(self, texts: Sequence[str]) -> Features:
         order = np.argsort([len(text) for text in texts])  # so that a batch has little padding
-        features, cut = self.of([_text_item(texts[row]) for row in order])
-        return features[order.argsort()], cut[order.argsort()]
+        features, status = self.of([_text_item(texts[row]) for row in order])
+        return features[order.argsort()], status[order.argsort()]
 
     def of(self, items: Sequence[Item]) -> Features:
         """Returns the items' features, and computes those that are not stored."""
         features = np.empty((len(items), self.encoder.width), np.float32)
-        cut = np.empty(len(items), np.bool_)
+        status = np.empty(len(items), np.int8)
         with closing(sqlite3.connect(self.path, timeout=600)) as store:
             store.execute(
-                "CREATE TABLE IF NOT EXISTS items (key TEXT PRIMARY KEY, x, cut, seconds)"
+                "CREATE TABLE IF NOT EXISTS items (key TEXT PRIMARY KEY, x, status, seconds)"
             )
             known = {key for (key,) in store.execute("SELECT key FROM items")}
             self._compute([*{i.key: i for i in items if i.key not in known}.values()], store)
             for row, item in enumerate(items):
                 stored = store.execute(
-                    "SELECT x, cut, seconds FROM items WHERE key = ?", [item.key]
+                    "SELECT x, status, seconds FROM items WHERE key = ?", [item.key]
                 )
-                content, cut[row], self.seconds[item.key] = stored.fetchone()
+                content, status[row], self.seconds[item.key] = stored.fetchone()
                 features[row] = np.frombuffer(content, np.float32)
-        return features, cut
+        return features, status
 
     def _compute(self, items: list[Item], store: sqlite3.Connection) -> None:
         if not items:
@@ -103,9 +108,9 @@ class FeatureCache:
         with Progress("embedding", "item", len(items), {None: 0}) as progress:
             for start in range(0, len(items), size):
                 batch, began = items[start : start + size], time.perf_counter()
-                features, cut = network([item.load() for item in batch])
+                features, status = network([item.load() for item in batch])
                 seconds = (time.perf_counter() - began) / len(batch)
-                rows = zip(batch, features, cut.tolist(), strict=True)
+                rows = zip(batch, features, status.tolist(), strict=True)
                 with store:
                     store.executemany(
                         "INSERT OR REPLACE INTO items VALUES (?, ?, ?, ?)",
@@ -121,6 +126,12 @@ class FeatureCache:
         from torch.utils.flop_counter import FlopCounterMode
 
         example = [EXAMPLES[self.modality]]
+        if not np.allclose(self.network(example)[0], self.network(example)[0], 1e-3, 1e-4):
+            raise SettingError(
+                KEY,
+                f"{self.name} gives other features each time for the same input, as a masked "
+                f"autoencoder does. Use one such as {DEFAULTS[self.modality]}.",
+            )
         with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
             features, _ = self.network(example)
         return Encoder(
@@ -128,6 +139,7 @@ class FeatureCache:
             revision=self.files.revision,
             checksum=self.checksum,
             modality=self.modality,
+            prompt=self.prompt,
             width=features.shape[1],
             parameters=sum(weights.numel() for weights in self.network.model.parameters()),
             flops=counter.get_total_flops(),

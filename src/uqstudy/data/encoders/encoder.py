@@ -1,7 +1,9 @@
 """An encoder's files, on the Hugging Face Hub or in a folder, and what a schema records of it."""
 
 import hashlib
+import json
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from functools import cached_property
@@ -20,6 +22,7 @@ from uqstudy.options import Options
 Modality = Literal["images", "text"]
 KEY = "data.encoder"
 DEFAULTS = {"images": "facebook/dinov2-small", "text": "sentence-transformers/all-MiniLM-L6-v2"}
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # Settings, vocabularies and weights. Never code or a pickle.
 PATTERNS = ["*.json", "*.txt", "*.model", "model*.safetensors"]
 # A local folder may hold more, such as the data that the model was tuned on.
@@ -48,6 +51,19 @@ def find_encoder(name: str, revision: str | None, modality: Modality) -> Encoder
         problem = f"{name} is no model for {modality}: it has no {_MARKERS[modality]}."
         raise SettingError(KEY, f"{problem} Use one such as {DEFAULTS[modality]}.")
     return found
+
+
+def prompt_of(name: str, folder: Path) -> str:
+    """The text that a model expects in front, by its sentence-transformers file.
+
+    The E5 models name theirs only in their model cards, which advise `query: ` for features.
+    """
+    file = folder / "config_sentence_transformers.json"
+    stated = json.loads(file.read_bytes()) if file.is_file() else {}
+    prompts = stated.get("prompts") or {}
+    own = prompts.get(stated.get("default_prompt_name")) or prompts.get("classification")
+    is_e5 = re.search(r"(^|[-_/])e5-(small|base|large)(?!.*instruct)", name.lower())
+    return str(own or "query: " * bool(is_e5))
 
 
 def check_installed() -> None:
@@ -105,7 +121,7 @@ if TYPE_CHECKING:
     from uqstudy.data.encoders.network import EncoderNetwork
 
 FOLDER = "encoder"  # beside the schema, in the prepared data and in an export
-Features = tuple[NDArray[np.float32], NDArray[np.bool_]]  # and which texts were cut short
+Features = tuple[NDArray[np.float32], NDArray[np.int8]]  # and each item's `Status`
 TEXTS_PER_BATCH = 64
 
 
@@ -119,6 +135,7 @@ class Encoder(Options):
     flops: int  # for one image, or one short text
     latency_ms: float  # likewise
     crops: bool = False  # see `EncoderNetwork`
+    prompt: str = ""  # likewise
     _folder: Path = PrivateAttr()
     _files: Sequence[str] = PrivateAttr(OWN_FILES)
     _cache: "FeatureCache | None" = PrivateAttr(None)
@@ -142,17 +159,18 @@ class Encoder(Options):
     def network(self) -> "EncoderNetwork":
         from uqstudy.data.encoders.network import EncoderNetwork
 
-        return EncoderNetwork(self._folder, self.modality, crops=self.crops)
+        return EncoderNetwork(self._folder, self.modality, crops=self.crops, prompt=self.prompt)
 
     def embed_texts(self, texts: Sequence[str]) -> Features:
         if self._cache:
             return self._cache.of_texts(texts)
-        features, cut = np.empty((len(texts), self.width), np.float32), np.empty(len(texts), bool)
+        features = np.empty((len(texts), self.width), np.float32)
+        status = np.empty(len(texts), np.int8)
         order = np.argsort([len(text) for text in texts])  # so that a batch has little padding
         for start in range(0, len(texts), TEXTS_PER_BATCH):
             rows = order[start : start + TEXTS_PER_BATCH]
-            features[rows], cut[rows] = self.network([texts[row] for row in rows])
-        return features, cut
+            features[rows], status[rows] = self.network([texts[row] for row in rows])
+        return features, status
 
 
 class Scaling(Options):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -10,15 +11,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from uqstudy.data.encoders.encoder import KEY, Modality, check_installed
+from uqstudy.data.encoders.encoder import KEY, Features, Modality, check_installed
 from uqstudy.data.images.decoding import as_image, rgb_pixels
+from uqstudy.data.tables.columns.column import Status
 from uqstudy.errors import SettingError
 
 MAX_TOKENS = 512  # if the model states no limit
 MAX_CHARACTERS_PER_TOKEN = 50  # so that a very long text is not tokenised to its end
+UNREADABLE_SHARE = 1 / 3  # of a text's tokens or characters
+_UNUSED = "pooler|mask_token"  # weights that take no part in the features
 _POOLINGS = {"pooling_mode_cls_token": "cls", "pooling_mode_mean_tokens": "mean"}
 
 
@@ -26,7 +29,12 @@ class EncoderNetwork:
     """Maps RGB images or texts to features. Several threads may call it."""
 
     def __init__(
-        self, folder: Path, modality: Modality, device: str = "cpu", crops: bool = False
+        self,
+        folder: Path,
+        modality: Modality,
+        device: str = "cpu",
+        crops: bool = False,
+        prompt: str = "",
     ) -> None:
         check_installed()
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -36,11 +44,17 @@ class EncoderNetwork:
         logging.disable_progress_bar()
         self.images, self.device, self.lock = modality == "images", device, Lock()
         self.crops = crops  # as the model's own preprocessing may, which hides a photo's edges
+        self.prompt = prompt  # that each text starts with
         safely: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
         try:
-            model = AutoModel.from_pretrained(
-                folder, use_safetensors=True, dtype=torch.float32, **safely
+            model, loaded = AutoModel.from_pretrained(
+                folder,
+                use_safetensors=True,
+                dtype=torch.float32,
+                output_loading_info=True,
+                **safely,
             )
+            _check_loaded(loaded)
             if self.images:  # Pillow's, so that installing torchvision changes no feature
                 self.processor = AutoImageProcessor.from_pretrained(folder, backend="pil", **safely)
             else:
@@ -53,22 +67,21 @@ class EncoderNetwork:
             raise SettingError(KEY, f"{problem:.300}") from None
         self.model = model.to(device).eval().requires_grad_(False)
 
-    def __call__(self, items: Sequence[Any]) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        """Returns the features (items, width), and which texts were cut short."""
+    def __call__(self, items: Sequence[Any]) -> Features:
         with self.lock, torch.no_grad():
             try:
-                features, cut = self._of_images(items) if self.images else self._of_texts(items)
+                features, status = self._of_images(items) if self.images else self._of_texts(items)
             except (ValueError, TypeError, AttributeError) as error:
                 problem = f"it should be a plain encoder, and it fails to give features: {error}"
                 raise SettingError(KEY, f"{problem:.300}") from None
-        return features.cpu().numpy(), np.array(cut, np.bool_)
+        return features.cpu().numpy(), np.array(status, np.int8)
 
-    def _of_images(self, images: Sequence[Any]) -> tuple[Tensor, list[bool]]:
+    def _of_images(self, images: Sequence[Any]) -> tuple[Tensor, list[Status]]:
         """A ViT gives its class token and its mean patch token, as DINOv2's classifier takes."""
         hidden = self.model(self._pixel_values(images).to(self.device)).last_hidden_state
         if hidden.ndim == 4:  # a convolutional network's maps
-            return hidden.mean((2, 3)), [False] * len(images)
-        return torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], 1), [False] * len(images)
+            return hidden.mean((2, 3)), [Status.USUAL] * len(images)
+        return torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], 1), [Status.USUAL] * len(images)
 
     def _pixel_values(self, images: Sequence[Any]) -> Tensor:
         """Squeezes each whole image to the size that the model's own preprocessing ends in."""
@@ -79,16 +92,33 @@ class EncoderNetwork:
         squeezed = [rgb_pixels(as_image(own).resize((width, height))) for own in images]
         return process(squeezed, do_resize=False, do_center_crop=False)["pixel_values"]
 
-    def _of_texts(self, texts: Sequence[str]) -> tuple[Tensor, list[bool]]:
+    def _of_texts(self, texts: Sequence[str]) -> tuple[Tensor, list[Status]]:
         texts = [text[: MAX_CHARACTERS_PER_TOKEN * self.max_tokens] for text in texts]
-        cut = [len(ids) > self.max_tokens for ids in self.processor(texts)["input_ids"]]
+        status, texts = self._status(texts), [self.prompt + text for text in texts]
         batch = self.processor(
             texts, padding=True, truncation=True, max_length=self.max_tokens, return_tensors="pt"
         ).to(self.device)
         hidden, mask = self.model(**batch).last_hidden_state, batch["attention_mask"][..., None]
         mean = (hidden * mask).sum(1) / mask.sum(1).clamp(min=1)
         pooled = hidden[:, 0] if self.pooling == "cls" else mean
-        return torch.nn.functional.normalize(pooled) if self.normalise else pooled, cut
+        return torch.nn.functional.normalize(pooled) if self.normalise else pooled, status
+
+    def _status(self, texts: list[str]) -> list[Status]:
+        """One unknown token stands for a whole run of characters, so both are counted."""
+        tokens = self.processor(texts, add_special_tokens=False, return_offsets_mapping=True)
+        room, found = self.max_tokens - len(self.processor(self.prompt)["input_ids"]), []
+        spans = tokens.get("offset_mapping") or [[(0, 1)] * len(own) for own in tokens["input_ids"]]
+        for ids, own in zip(tokens["input_ids"], spans, strict=True):
+            pairs = zip(ids, own, strict=True)
+            lost = [
+                end - start for id_, (start, end) in pairs if id_ == self.processor.unk_token_id
+            ]
+            length = max(1, sum(end - start for start, end in own))
+            if lost and max(len(lost) / len(ids), sum(lost) / length) >= UNREADABLE_SHARE:
+                found.append(Status.UNREADABLE)
+            else:
+                found.append(Status.CUT_SHORT if len(ids) > room else Status.USUAL)
+        return found
 
     def _text_settings(self, folder: Path, model: Any) -> tuple[str, bool, int]:
         """Reads the files of sentence-transformers. A model without them gets the mean token."""
@@ -109,4 +139,16 @@ class EncoderNetwork:
             pooling,
             "Normalize" in steps,
             min(stated, positions, self.processor.model_max_length),
+        )
+
+
+def _check_loaded(loaded: dict[str, Any]) -> None:
+    """transformers fills a missing weight at random."""
+    missing = sorted(key for key in loaded["missing_keys"] if not re.search(_UNUSED, key))
+    if missing:
+        found = "".join(f", and has {key}" for key in sorted(loaded["unexpected_keys"])[:1])
+        raise SettingError(
+            KEY,
+            f"{len(missing)} of its weights would be random: the file lacks {missing[0]}{found}. "
+            "Save it again with save_pretrained, from outside any torch.compile or DataParallel.",
         )

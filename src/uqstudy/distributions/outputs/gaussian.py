@@ -16,6 +16,7 @@ from uqstudy.distributions.outputs.output import (
     positive,
 )
 from uqstudy.distributions.target import Target, Targets
+from uqstudy.networks.adapters import ReadOutputs
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
@@ -29,6 +30,19 @@ class Gaussian(RealOutput):
     def distribution(self, params: Tensor) -> RealDistribution:
         mean, raw_scale = params.split(1, -1)
         return Normal(mean, positive(raw_scale))
+
+
+class ReadLogVariance(ReadOutputs):
+    """Turns a mean and a log variance, in the target's units, into the numbers of `Gaussian`."""
+
+    def __init__(self, centre: float, scale: float) -> None:
+        super().__init__(1, centre, scale)
+
+    def forward(self, x: Tensor) -> Tensor:
+        sd = (x[:, 1:] / 2 - self.scale.log()).clamp(max=40).exp()
+        above = (sd - MIN_SCALE).clamp(min=1e-12)
+        raw_scale = above + (-(-above).expm1()).log()  # undoes the softplus in `positive`
+        return torch.cat([super().forward(x[:, :1]), raw_scale], 1)
 
 
 class Normal(RealDistribution):

@@ -17,7 +17,7 @@ from uqstudy.files.tensors import array_bytes, read_arrays
 from uqstudy.models.predictor import SPEC_FILE, WEIGHTS_FILE, Costs, Predictor, predictive_of
 from uqstudy.models.references import boosted_trees, estimator, forest, linear
 from uqstudy.models.references.reference import Arrays, Forward, Problem, Reference
-from uqstudy.networks.custom import Factory
+from uqstudy.networks.custom import Network
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import Options, by_kind
 
@@ -72,7 +72,7 @@ class ReferenceModel(Predictor):
         return super().work() * self.spec.method.flops_per_step
 
     @classmethod
-    def load(cls, folder: Path, network: Factory | None) -> Self:
+    def load(cls, folder: Path, network: Network | None) -> Self:
         spec = read_model(folder / SPEC_FILE, ReferenceSpec)
         return cls(spec, read_arrays(folder / WEIGHTS_FILE))
 

@@ -22,6 +22,7 @@ class Status(IntEnum):
     RARE_LEVEL = 3
     AMBIGUOUS = 4  # a number that several levels spell, such as 7 for both 7 and 007
     CUT_SHORT = 5  # a text that is longer than its encoder reads
+    UNREADABLE = 6  # a text of which the encoder's vocabulary lacks a large part
 
 
 # What a cell of each status has, and what a row's warning says of it.
@@ -39,6 +40,10 @@ ODDITIES = {
     Status.CUT_SHORT: (
         "a text that is cut short",
         "is longer than the encoder reads, so its end was left out",
+    ),
+    Status.UNREADABLE: (
+        "a text that the encoder cannot read",
+        "has many characters that the encoder does not know",
     ),
 }
 

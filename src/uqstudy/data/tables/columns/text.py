@@ -5,9 +5,12 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.data.encoders.encoder import Encoder, Scaling
+from uqstudy.data.encoders.encoder import KEY, MULTILINGUAL, Encoder, Scaling
 from uqstudy.data.tables.columns.column import USUAL_GAPS, Column, Status
 from uqstudy.data.tables.table import Table, as_text, distinct
+from uqstudy.errors import SettingError
+
+MAX_UNREADABLE = 0.2  # of the texts
 
 
 class TextColumn(Column):
@@ -24,15 +27,23 @@ class TextColumn(Column):
     def fit(cls, name: str, table: Table, encoder: Encoder) -> Self:
         texts, index = distinct(table[name])
         empty = (as_text(table[name]) == "").mean()
-        scaling = Scaling.fit(encoder.embed_texts(texts)[0][index])
+        features, status = (own[index] for own in encoder.embed_texts(texts))
+        if (lost := status == Status.UNREADABLE).sum() > MAX_UNREADABLE * (1 - empty) * len(index):
+            raise SettingError(
+                KEY,
+                f"{encoder.name} cannot read {lost.sum():,} of {len(index):,} texts in '{name}', "
+                f"such as {texts[index[lost.argmax()]][:30]!r}, so they would all look alike. Use "
+                f"a multilingual model, such as {MULTILINGUAL}.",
+            )
+        scaling = Scaling.fit(features)
         return cls(name=name, often_empty=bool(empty >= USUAL_GAPS), scaling=scaling)
 
     def read(self, table: Table, encoder: Encoder) -> tuple[NDArray[Any], NDArray[Any]]:
         texts, index = distinct(table[self.name])
-        features, cut = encoder.embed_texts(texts)
+        features, status = encoder.embed_texts(texts)
         empty = np.array([not text for text in texts], np.float32)
         inputs = np.column_stack([self.scaling(features), empty])
-        return inputs[index], np.where(cut, Status.CUT_SHORT, self.status(inputs))[index]
+        return inputs[index], np.where(status, status, self.status(inputs))[index]
 
     def example(self) -> str:
         return "Some text"

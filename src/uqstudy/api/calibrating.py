@@ -1,0 +1,155 @@
+"""`uqstudy.calibrate` makes an export of a model from Python."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from uqstudy.api.examples import Examples, joined_for, labelled_batches
+from uqstudy.calibration.novelty import NoveltyDetector
+from uqstudy.calibration.settings import Calibrator, Evaluation
+from uqstudy.data.rows import Rows
+from uqstudy.data.settings import ParseOptions
+from uqstudy.data.tables.columns.number import MAX_DISTANCE, NumberColumn
+from uqstudy.data.tables.frames import from_frame
+from uqstudy.data.tables.schema import Schema
+from uqstudy.errors import SettingError
+from uqstudy.models.network_model import Model, ModelSpec
+from uqstudy.models.predictor import Predictor
+from uqstudy.models.unscaled import Unscaled, UnscaledSpec
+from uqstudy.networks.inputs import network_input
+from uqstudy.networks.tensor_schema import ExportSchema, TensorSchema, checked_targets
+from uqstudy.options import Seed, checked, parse, plain, suggest
+from uqstudy.shipping.export import Export, ExportMetadata
+from uqstudy.shipping.profile import Profile
+from uqstudy.shipping.reasons import MAX_COLUMNS
+from uqstudy.shipping.recalibration import MAX_ROWS, MIN_ROWS, calibrated_on
+
+SETTINGS = ("coverage_by", "costs", "min_recall", "max_error", "quantiles", "exceeds")
+
+
+def calibrate(
+    model: Model,
+    data: Examples,
+    coverage: float = 0.9,
+    *,
+    classes: Sequence[str] | None = None,
+    seed: int = 0,
+    **evaluation: Any,
+) -> Export:
+    """Fits a temperature, the guarantees and a novelty detector, and returns them with the model.
+
+    `data` is labelled rows that took no part in training or in any choice. `classes` names the
+    classes in order, and the other keywords are those of `evaluation` in `params.yaml`.
+    """
+    if not isinstance(model, Model):
+        raise SettingError("model", f"should come from fit, wrap or load. It is {model!r:.60}.")
+    spec, names = model.spec, _class_names(model.spec, classes)
+    settings = _settings({"coverage": coverage, **evaluation}, names)
+    random = np.random.default_rng(checked(Seed, seed, "seed"))
+    x, labels = joined_for(spec.inputs, labelled_batches(data, "data"), "data")
+    y = checked_targets(labels, len(x), spec.target.task, len(names or ()), "data")
+    order = random.permutation(np.flatnonzero(Rows.of(y, y).labelled))[:MAX_ROWS]
+    if len(order) < MIN_ROWS:
+        raise SettingError(
+            "data",
+            f"has {len(order)} labelled rows, and calibrating needs at least {MIN_ROWS}. A few "
+            "hundred give steady results.",
+        )
+    x, y = spec.inputs.cast(x[order]), y[order]
+
+    predictor: Predictor = model
+    schema: ExportSchema
+    if _is_a_table(spec):
+        frame = pd.DataFrame(network_input(x).double().numpy(), columns=_column_names(data, x))
+        schema, predictor = _as_table(model, frame, names)
+        rows = features = replace(schema.read_frame(frame), y=y)
+    else:
+        schema = TensorSchema(inputs=spec.inputs, task=spec.target.task, classes=names)
+        rows = Rows.of(x.numpy(), y)
+        features = replace(rows, x=model.predict_with_features(rows)[1])
+    detector, novelty = NoveltyDetector.cross_fitted(features, schema)
+    rows = replace(rows, novelty=novelty)
+    metadata = ExportMetadata(
+        method=spec.method.kind,
+        inputs=schema,
+        calibrator=Calibrator(coverage=settings.coverage),
+        evaluation=settings,
+        profile=Profile.of(schema, rows),
+        takes_arrays=True,
+    )
+    export = calibrated_on(Export(metadata, predictor, detector), rows)
+    for note in export.warnings:
+        warnings.warn(note, stacklevel=2)
+    return export
+
+
+def _class_names(spec: ModelSpec, given: Sequence[str] | None) -> list[str] | None:
+    count = spec.target.classes or 0
+    if given is None:
+        return list(map(str, range(count))) or None
+    names = list(map(str, checked(list[str | int], given, "classes")))
+    if len(set(names)) != len(names) or len(names) != count:
+        problem = f"should be {count} different names, one for each of the model's classes."
+        raise SettingError("classes", f"{problem} It is {names!r:.60}.")
+    return names or None
+
+
+def _settings(given: dict[str, Any], classes: list[str] | None) -> Evaluation:
+    for key in given.keys() - {"coverage", *SETTINGS}:
+        raise SettingError(key, f"calibrate has no such argument. {suggest(key, SETTINGS)}")
+    settings = parse(Evaluation, plain(given))
+    if name := settings.segment_column:
+        raise SettingError("coverage_by", f"can only be 'class' here. It is {name!r}.")
+    try:
+        settings.check_classes(classes)
+    except SettingError as error:
+        raise SettingError(error.key.removeprefix("evaluation."), error.problem) from None
+    return settings
+
+
+def _is_a_table(spec: ModelSpec) -> bool:
+    inputs = spec.inputs
+    numbers = len(inputs.shape) == 1 and not (inputs.tokens or inputs.categories)
+    return numbers and inputs.shape[0] <= MAX_COLUMNS
+
+
+def _column_names(data: Examples, x: Tensor) -> list[str]:
+    """Those of a data frame, or else x0, x1 and so on."""
+    given = list(getattr(data[0], "columns", ())) if isinstance(data, tuple) else []
+    if len({own.casefold() for own in given if isinstance(own, str)} - {"y"}) == x.shape[1]:
+        return given
+    return [f"x{place}" for place in range(x.shape[1])]
+
+
+def _as_table(
+    model: Model, frame: pd.DataFrame, classes: list[str] | None
+) -> tuple[Schema, Predictor]:
+    """Rows of numbers become a table's columns, so that they get all of a table's checks."""
+    table, columns = from_frame(frame, "data"), []
+    for name in frame:
+        column = NumberColumn.fit(name, table, ParseOptions())
+        # With powers of two, whole numbers such as a category's code come back exactly.
+        scale = 2.0 ** round(math.log2(column.scale))
+        centre = round(16 * column.centre / scale) * scale / 16
+        column = column.model_copy(
+            update={"centre": centre, "scale": scale, "soft_limit": MAX_DISTANCE}
+        )
+        columns.append(column.model_copy(update=column.extent(frame[name].to_numpy())))
+    schema = Schema(
+        target="y",
+        classes=classes,
+        counts=model.spec.target.counts,
+        columns=list(columns),
+        identifiers=[],
+        separator=None,
+        parse_options=ParseOptions(),
+        file_columns=[*frame, "y"],
+    )
+    centres, scales = [own.centre for own in columns], [own.scale for own in columns]
+    return schema, Unscaled(UnscaledSpec(centres=centres, scales=scales), model)

@@ -1,0 +1,170 @@
+"""`uqstudy.wrap` adds uncertainty to modules that are already trained."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import nn
+
+from uqstudy.api.examples import Examples, SplitExamples
+from uqstudy.api.fitting import (
+    Choice,
+    checked_arguments,
+    errors_about,
+    inputs_of,
+    read_examples,
+    trained_model,
+    tried,
+)
+from uqstudy.distributions.outputs import output_for
+from uqstudy.distributions.outputs.gaussian import Point
+from uqstudy.distributions.target import Target
+from uqstudy.errors import SettingError, UserError
+from uqstudy.methods import BUILT_IN
+from uqstudy.methods.method import Method
+from uqstudy.models.fitting import combine_members
+from uqstudy.models.network_model import Model, ModelSpec
+from uqstudy.networks.adapters import MODULE
+from uqstudy.networks.custom import (
+    KEY,
+    Factory,
+    check_factory,
+    copies_of,
+    reinitialised,
+    run_user_network,
+    unwrapped,
+)
+from uqstudy.networks.inputs import InputSpec, network_input
+from uqstudy.options import AUTO, checked
+from uqstudy.training.loaders import all_seeded
+from uqstudy.training.objective import Loss
+
+WRAPPING = ("laplace", "sub_ensemble", "swag", "mc_dropout", "base")
+MAX_STANDARDISED_ERROR = 3
+# A large trained network would forget what it knows under the recipe for training from the start.
+LARGE_NETWORK, FINE_TUNING = 1_000_000, {"epochs": 3, "lr": 5e-5}
+
+
+def wrap(
+    module: nn.Module | Sequence[nn.Module],
+    data: Examples,
+    *,
+    method: Choice | Method = "auto",
+    output: Literal["auto", "gaussian"] = "auto",
+    head: str | None = None,
+    training: Mapping[str, Any] | None = None,
+    validation: Examples | None = None,
+    loss: Loss | None = None,
+    seed: int = 0,
+    device: str = "auto",
+) -> Model:
+    """Adds uncertainty to a trained module, which stays unchanged. Returns a model on the CPU.
+
+    The module gives logits, or one value for each row in the target's units or, with
+    `output="gaussian"`, a mean and a log variance. A list of modules becomes a full ensemble.
+    `data` is what it was trained on, and `validation` is rows that it has not seen. The other
+    arguments are as in `fit`.
+    """
+    several = isinstance(module, list | tuple | nn.ModuleList)
+    modules = _trained_modules([*module] if isinstance(module, Iterable) and several else [module])
+    gaussian = checked(Literal["auto", "gaussian"], output, "output") == "gaussian"
+    method = _of_list(method, len(modules)) if several else "laplace" if method == AUTO else method
+    large = sum(own.numel() for own in modules[0].parameters()) > LARGE_NETWORK
+    if large and _kind(method) == "mc_dropout" and isinstance(training, Mapping | None):
+        training = {**FINE_TUNING, **(training or {})}
+    chosen = checked_arguments(method, AUTO, training, loss, head, seed, device)
+    if not several and chosen.method.kind in BUILT_IN - set(WRAPPING):
+        problem = f"{chosen.method.kind} trains from the start, so use uqstudy.fit for it."
+        raise SettingError("method", f"{problem} wrap takes {', '.join(WRAPPING)}.")
+    factories = list(map(copies_of, modules))
+    with all_seeded(chosen.seed), errors_about(MODULE):
+        rows = read_examples(data, validation, chosen, factories[0])
+        inputs = inputs_of(factories, rows, 1, gaussian)
+        target = _target_of_outputs(factories, inputs, rows, gaussian)
+        spec = ModelSpec(
+            method=chosen.method,
+            output=output_for(target.task, None if target.classes or gaussian else Point()),
+            target=target,
+            inputs=inputs,
+            pretrained=True,
+            log_variance=gaussian,
+            separate=several,
+        )
+        for factory in factories:
+            check_factory(factory, inputs, spec.output.width(target), trained=True)
+            if not target.classes:
+                _check_units(spec.networks(factory, fresh=False)(), spec, rows)
+        if isinstance(spec.output, Point) and validation is None:
+            raise UserError(
+                "wrap fits a regressor's noise on rows that the module has not seen. Pass "
+                "some as validation=(x, y)."
+            )
+        if several:
+            return combine_members(spec, spec.untrained(copies_of(modules)), *rows.validation)
+        return trained_model(spec, rows, chosen, reinitialised(factories[0]), factories[0])
+
+
+def _trained_modules(given: list[Any]) -> list[nn.Module]:
+    if not given or not all(isinstance(own, nn.Module) for own in given):
+        found = next((own for own in given if not isinstance(own, nn.Module)), given)
+        raise UserError(
+            f"wrap takes a trained nn.Module or a list of them, and got {found!r:.60}. For a "
+            "factory, use uqstudy.fit."
+        )
+    return list(unwrapped(given))
+
+
+def _kind(method: Any) -> Any:
+    return method.get("kind") if isinstance(method, Mapping) else getattr(method, "kind", method)
+
+
+def _of_list(method: Any, members: int) -> dict[str, Any]:
+    if _kind(method) not in (None, AUTO, "full_ensemble"):
+        problem = f"a list of modules is a full_ensemble. For {_kind(method)!r}, pass one module."
+        raise SettingError("method", problem)
+    given = dict(method) if isinstance(method, Mapping) else {}
+    if given.get("members", members) != members:
+        raise SettingError("members", f"is {given['members']}, and the list has {members}.")
+    return given | {"kind": "full_ensemble", "members": members}
+
+
+def _target_of_outputs(
+    factories: Sequence[Factory], inputs: InputSpec, rows: SplitExamples, gaussian: bool
+) -> Target:
+    """Several outputs are logits. One is a real value, or a logit if the targets are 0 and 1."""
+    results = [tried(own, inputs, rows.validation[0], 1) for own in factories]
+    shapes = [tuple(own.shape) for own in results]
+    if len({own.numel() for own in results}) > 1:
+        found = ", ".join(map(str, shapes))
+        raise SettingError(KEY, f"all should give the same outputs. For 2 rows they give {found}.")
+    if len(shapes[0]) not in (1, 2) or shapes[0][0] != 2:
+        raise SettingError(KEY, f"2 rows should give (2,) or (2, outputs). It gives {shapes[0]}.")
+    width, y = results[0][0].numel(), torch.cat([rows.y, rows.validation[1]])
+    if gaussian and width != 2:
+        problem = f"'gaussian' is for a mean and a log variance, and 2 rows give {shapes[0]}."
+        raise SettingError("output", problem)
+    if width == 1 and set(y.unique().tolist()) == {0, 1}:
+        return Target(classes=2)
+    if width == 1 or gaussian:
+        return Target.of_values(rows.y)
+    if (y != y.long()).any() or y.min() < 0 or y.max() >= width:
+        raise SettingError(
+            KEY,
+            f"its {width} outputs are read as the logits of classes 0 to {width - 1}, but y runs "
+            f"from {y.min():g} to {y.max():g}. For a real target it should give one output, or a "
+            "mean and a log variance with output='gaussian'.",
+        )
+    return Target(classes=width)
+
+
+def _check_units(network: nn.Module, spec: ModelSpec, rows: SplitExamples) -> None:
+    """Catches a module that was trained on a standardised or a logged target."""
+    x, y = (part[:256] for part in rows.validation)
+    means = run_user_network(network, network_input(spec.inputs.cast(x)))[:, 0]
+    error = float((means - spec.target.standardise(y)).square().mean().sqrt())
+    if error > MAX_STANDARDISED_ERROR:
+        raise SettingError(
+            KEY,
+            f"its outputs do not fit y: their RMSE is {error:.3g} times the standard deviation of "
+            "y. Give y in the units that the module was trained on.",
+        )

@@ -1,0 +1,118 @@
+"""Finds the inputs and the labels in a batch, which may be a tensor, a tuple or a mapping."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from uqstudy.errors import UserError
+from uqstudy.options import listed
+
+Inputs = Tensor | tuple[Tensor, ...] | dict[str, Tensor]
+LABEL_KEYS = ("labels", "label", "targets", "target", "y")
+
+
+def as_tensor(values: Any) -> Tensor:
+    """Takes a tensor, an array in any memory layout, a pandas object or a list."""
+    if isinstance(values, Tensor):
+        return values.detach().cpu()
+    try:
+        if isinstance(values, list | tuple):
+            return torch.as_tensor(values)
+        return torch.from_numpy(np.require(values, requirements=["C", "W"]))
+    except (TypeError, ValueError, RuntimeError):
+        raise UserError(
+            f"The rows should be numbers, equally many in each. Found {described(values)}."
+        ) from None
+
+
+def as_inputs(x: Any) -> Inputs:
+    """A mapping loses its texts, such as those that its tokens were made from."""
+    if isinstance(x, Mapping):
+        return {str(name): as_tensor(own) for name, own in x.items() if not _is_text(own)}
+    if _holds_tensors(x):
+        return tuple(map(as_tensor, x)) if len(x) > 1 else as_tensor(x[0])
+    return as_tensor(x)
+
+
+def tensors_of(inputs: Inputs) -> list[Tensor]:
+    if isinstance(inputs, Tensor):
+        return [inputs]
+    return list(inputs.values() if isinstance(inputs, dict) else inputs)
+
+
+def shapes_of(inputs: Inputs) -> tuple[torch.Size, ...]:
+    """The shape of one row in each tensor."""
+    return tuple(own.shape[1:] for own in tensors_of(inputs))
+
+
+def labelled(batch: Any) -> tuple[Inputs, Tensor]:
+    """Splits `(x, y)`, `(x1, x2, y)` or a mapping with labels. It returns `y` as (rows,)."""
+    if isinstance(batch, Mapping) and (keys := [key for key in LABEL_KEYS if key in batch]):
+        x, y = as_inputs({n: own for n, own in batch.items() if n != keys[0]}), batch[keys[0]]
+    elif isinstance(batch, tuple | list) and len(batch) > 1:
+        x, y = as_inputs(batch[0] if len(batch) == 2 else tuple(batch[:-1])), batch[-1]
+    else:
+        raise UserError(
+            f"A batch has no labels: it is {described(batch)}. Give (x, y), or a mapping with the "
+            f"key {listed(LABEL_KEYS).replace(' and ', ' or ')}."
+        )
+    if isinstance(x, dict):
+        x.pop("labels", None)  # or a Hugging Face model would compute a loss
+    y, parts = as_tensor(y), tensors_of(x)
+    flat = isinstance(x, Tensor) and x.ndim < 2
+    if flat or not parts or any(own.shape[:1] != (y.numel(),) for own in parts):
+        raise UserError(
+            "A batch needs x as (rows, features...), and last its labels as (rows,). They are "
+            f"{described(x)} and {described(y)}."
+        )
+    return x, y.flatten()
+
+
+def unlabelled(batch: Any, count: int) -> Inputs:
+    """Returns the `count` input tensors of a batch that may also have labels."""
+    if isinstance(batch, tuple | list) and batch:
+        if isinstance(batch[0], Mapping) or _holds_tensors(batch[0]):
+            return as_inputs(batch[0])
+        if _holds_tensors(batch) and len(batch) == count + 1 and batch[-1].squeeze().ndim <= 1:
+            return as_inputs(batch[:count])
+    return as_inputs(batch)
+
+
+def batches_in(x: Any, row_axes: int | None) -> Iterable[Any]:
+    """Takes a loader, a list of batches or one batch. `row_axes` is for a model of one tensor."""
+
+    def is_batch(own: Any) -> bool:
+        if isinstance(own, Tensor):
+            return own.ndim - 1 == row_axes
+        return isinstance(own, Mapping) or (
+            isinstance(own, tuple | list) and any(isinstance(part, Tensor) for part in own)
+        )
+
+    several = isinstance(x, list) and x and all(map(is_batch, x))
+    return x if several or isinstance(x, DataLoader | Iterator) else [x]
+
+
+def described(value: Any) -> str:
+    """Shows the structure of a batch or an output in a message."""
+    if isinstance(value, Tensor | np.ndarray):
+        return str(tuple(value.shape))
+    if isinstance(value, Mapping):
+        parts = ", ".join(f"{name}: {described(own)}" for name, own in value.items())
+        return f"a {type(value).__name__} of {{{parts:.200}}}"
+    if isinstance(value, tuple | list) and 0 < len(value) <= 5:
+        return f"a {type(value).__name__} of [{', '.join(map(described, value)):.200}]"
+    return "None" if value is None else f"a {type(value).__name__}"
+
+
+def _holds_tensors(x: Any) -> bool:
+    """A list of NumPy arrays does not count, because those are its rows."""
+    kinds = (Tensor, np.ndarray) if isinstance(x, tuple) else (Tensor,)
+    return isinstance(x, tuple | list) and bool(x) and all(isinstance(own, kinds) for own in x)
+
+
+def _is_text(values: Any) -> bool:
+    return isinstance(values, list | tuple) and bool(values) and isinstance(values[0], str)

@@ -1,0 +1,113 @@
+"""The inputs of an export whose model takes tensors that are no table, such as tokens."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
+import torch
+
+from uqstudy.data.prepared import AnySchema
+from uqstudy.data.rows import NO_CLASS, Rows
+from uqstudy.errors import UserError, existing
+from uqstudy.networks.containers import LABEL_KEYS, as_tensor, tensors_of
+from uqstudy.networks.inputs import InputSpec, check_finite
+from uqstudy.options import Options, TaskName, listed
+
+
+class TensorSchema(Options):
+    """It has no columns, so novelty is measured between the features that the model computes."""
+
+    kind: Literal["tensors"] = "tensors"
+    inputs: InputSpec
+    task: TaskName
+    classes: list[str] | None
+
+    @property
+    def target(self) -> str:
+        return "y"
+
+    @property
+    def identifiers(self) -> list[str]:
+        return []
+
+    @property
+    def roles(self) -> dict[str, str]:
+        return {}
+
+    @property
+    def encoder(self) -> None:
+        return None
+
+    @property
+    def target_range(self) -> None:
+        return None
+
+    @property
+    def names(self) -> list[str]:
+        """Of the inputs, in a file, a data frame or a request."""
+        parts = self.inputs.packing.parts if self.inputs.packing else []
+        return [own.name or f"x{n if parts[1:] else ''}" for n, own in enumerate(parts)] or ["x"]
+
+    def example(self) -> dict[str, Any]:
+        row, packing = self.inputs.blank_rows(1), self.inputs.packing
+        values = tensors_of(packing.unpack(row) if packing else row)
+        return {name: own[0].tolist() for name, own in zip(self.names, values, strict=True)}
+
+    def read(self, x: Any) -> Rows:
+        """Takes what the model takes, or a data frame with one row's values in each cell."""
+        if isinstance(x, pd.DataFrame) and self._in(x):
+            x = [self._named(row, one_row=True) for row in x.to_dict("records")]
+        elif isinstance(x, Mapping) and self._in(x) and len(x) == len(self.names):
+            x = self._named(x)
+        check_finite(rows := self.inputs.as_rows(x), "x")
+        return Rows.of(self.inputs.cast(rows).numpy())
+
+    def read_file(self, path: Path, labelled: bool) -> Rows:
+        wanted = f"a file from numpy.savez, with the arrays {listed(self.names)}"
+        existing(path)
+        try:
+            with np.load(path, allow_pickle=False) as file:
+                arrays = dict(file)
+        except (ValueError, TypeError, EOFError, BadZipFile, IsADirectoryError):
+            raise UserError(f"This export takes tensors, so {path} should be {wanted}.") from None
+        if not self._in(arrays):
+            raise UserError(f"{path} should be {wanted}. It has {listed([*arrays]):.200}.")
+        rows = self.read(self._named(arrays))
+        keys = [key for key in LABEL_KEYS if key in arrays and key not in self.names]
+        if not (labelled and keys):
+            return rows
+        y, classes = as_tensor(arrays[keys[0]]), len(self.classes or ())
+        return Rows.of(rows.x, checked_targets(y, len(rows), self.task, classes, str(path)))
+
+    def _in(self, given: Any) -> bool:
+        return all(name in given for name in self.names)
+
+    def _named(self, given: Mapping[Any, Any], one_row: bool = False) -> dict[str, Any]:
+        values = {name: as_tensor(given[name]) for name in self.names}
+        return {name: own[None] for name, own in values.items()} if one_row else values
+
+
+ExportSchema = AnySchema | TensorSchema
+
+
+def checked_targets(
+    given: torch.Tensor, rows: int, task: TaskName, classes: int, source: str
+) -> Any:
+    """Returns `Rows.y`. NaN, and a class of -1, stand for a row without a label."""
+    y = given.double().flatten().numpy()
+    if len(y) != rows:
+        raise UserError(f"{source} has {len(y):,} labels for {rows:,} rows.")
+    known = y[~np.isnan(y) & ((y != NO_CLASS) | (not classes))]
+    wrong = np.isinf(known)
+    if task != "regression":
+        wrong |= (known != known.round()) | (known < 0) | (known >= (classes or np.inf))
+    if wrong.any():
+        allowed = {"regression": "finite", "count": "whole numbers from 0"}.get(task)
+        raise UserError(
+            f"The labels of {source} should be {allowed or f'classes from 0 to {classes - 1}'}. "
+            f"One is {known[wrong][0]:g}."
+        )
+    return np.nan_to_num(y, nan=NO_CLASS).astype(np.int64) if classes else y
