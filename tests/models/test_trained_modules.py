@@ -175,7 +175,9 @@ def test_a_list_of_gaussian_networks_is_their_mixture_and_its_export_covers(tmp_
     uqstudy.calibrate(model, noisy(2000, 2), coverage=0.8).save(tmp_path)
     for network in (modules, lambda: modules):
         rows = uqstudy.load_export(tmp_path, network).predict(x)
-        assert rows.eval("lower <= @y.numpy() <= upper").mean() == pytest.approx(0.8, abs=0.03)
+        assert (
+            (rows["lower"] <= y.numpy()) & (y.numpy() <= rows["upper"])
+        ).mean() == pytest.approx(0.8, abs=0.03)
     with pytest.raises(UserError, match="has 3 members"):
         uqstudy.load_export(tmp_path, modules[:2])
 

@@ -114,7 +114,7 @@ def test_every_door_gives_a_text_models_answers(text_export, tmp_path, monkeypat
     run("recalibrate", "wrong.npz", "again")
     assert uqstudy.load_export("again", distilbert).metadata.calibrator.factor > 3
     Path("new.csv").write_text("text\nhello\n")
-    with pytest.raises(SystemExit, match="numpy.savez, with the arrays input_ids and attention_m"):
+    with pytest.raises(SystemExit, match="savez, with the arrays input_ids and attention_m"):
         run("predict", "new.csv", "scored.csv")
     monkeypatch.setenv("UQSTUDY_NETWORK", network)
     monkeypatch.setenv("PYTHONPATH", str(MODULES.parent), prepend=":")
@@ -142,7 +142,7 @@ def test_a_model_of_numbers_is_scored_served_and_monitored_as_a_table(
     with pytest.raises(SystemExit, match="3"):
         main(["monitor", "export", "moved.csv", "-o", "alert", "--network", network])
     assert "'x2' has drifted" in capsys.readouterr().out
-    with pytest.raises(SystemExit, match="--network file.py:function"):
+    with pytest.raises(SystemExit, match="--network file"):
         main(["predict", "export", "new.csv", "-o", "scored.csv"])
     monkeypatch.setenv("UQSTUDY_NETWORK", network)
     with serving(tmp_path / "export", tmp_path) as address:

@@ -46,7 +46,6 @@ ARGUMENTS: dict[str, Any] = {
     **dict.fromkeys(BLOCKS, dict[Any, Any] | None),
     **dict.fromkeys(["group", "time", "weight", "exposure"], str | None),
     "method": str | dict[str, Any],
-    "coverage": Level,
 }
 Changes = Mapping[str, Any] | None
 
@@ -181,6 +180,9 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         method = {"kind": self.method} if isinstance(self.method, str) else dict(self.method)
         if (kind := method.get("kind")) not in KINDS:
             raise SettingError("method", f"unknown method {kind!r}. {suggest(kind, KINDS)}")
+        for key in (key for key in method if kind == BLEND and key != "kind"):
+            problem = f"the blend takes no settings, and has {key}: {method[key]!r}."
+            raise SettingError("method", f"{problem} Put an output under `network`.")
         seed = self.random_state
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
         split = {"folds": self.folds, "calibration": self.calibration, "test": 0.0}

@@ -25,7 +25,8 @@ from uqstudy.models.shapes import shape_of
 from uqstudy.study.run_config import MethodConfig, RunConfig
 from uqstudy.study.tuning.candidates import Candidate, first_candidates, other_lengths
 from uqstudy.tasks.registry import task_of
-from uqstudy.tasks.task import joined
+from uqstudy.tasks.statistics import mean
+from uqstudy.tasks.task import collected, joined
 from uqstudy.training.executor import Executor
 from uqstudy.training.history import Trial
 
@@ -96,7 +97,8 @@ class Tuner:
             if self.fit
             else self._stacked(configs, executor)
         )
-        losses = [calibrated_loss(own.models, self.data) if own else None for own in found]
+        of_recipe = self.fit is None
+        losses = [own and calibrated_loss(own.models, self.data, of_recipe) for own in found]
         seconds = (time.perf_counter() - start) / len(candidates)
         if (
             self.fit
@@ -139,8 +141,12 @@ def _fitted(fit: Fit, config: MethodConfig, executor: Executor) -> TrainedMethod
         return None
 
 
-def calibrated_loss(models: Sequence[Predictor], data: Prepared) -> float | None:
-    """The validation loss that also chooses what ships, or None if it is not finite."""
+def calibrated_loss(models: Sequence[Predictor], data: Prepared, of_recipe: bool) -> float | None:
+    """The validation loss that also chooses what ships, or None if it is not finite.
+
+    A recipe for a real target is judged by the geometric mean of that and exp(NLL), both in the
+    target's units. Where the noise varies widely, the CRPS sees only the noisiest few rows.
+    """
     task, most = task_of(data.schema), MAX_OUT_OF_FOLD_ROWS // len(models)
     folds = (data.validation_rows(repeat).sample(most) for repeat in range(len(models)))
     validation = Validation(
@@ -150,4 +156,7 @@ def calibrated_loss(models: Sequence[Predictor], data: Prepared) -> float | None
         return None
     answers = validation.answers(task, Calibrator(coverage=0.5, factor=validation.temperature))
     loss = task.mixture_loss([joined(list(map(task.loss_terms, answers)))])(np.ones(1))
+    if of_recipe and task.name == "regression":
+        weights = np.concatenate([rows.weights for _, rows in validation.parts])
+        loss = math.sqrt(loss) * float(np.exp(mean(collected(answers, "nll"), weights) / 2))
     return loss if math.isfinite(loss) else None
