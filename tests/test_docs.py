@@ -7,8 +7,10 @@ import pytest
 import torch
 from problems import classes, fit
 from pydantic import BaseModel
+from tiny_encoders import reviews
 
 import uqstudy
+from uqstudy.data.encoders.encoder import DEFAULTS, find_encoder
 from uqstudy.distributions.outputs import OUTPUTS
 from uqstudy.methods import METHODS
 from uqstudy.models.references import REFERENCES
@@ -48,10 +50,17 @@ def example(page):
 # `tests/study/` runs the blocks that need a finished study.
 @pytest.mark.parametrize("code", [own for own in blocks("python") if own.id not in RUN_IN_A_STUDY])
 def test_python_examples_run(code, tmp_path, monkeypatch):
+    if "from_pretrained" in code:
+        try:
+            find_encoder(DEFAULTS["text"], None, "text")
+        except uqstudy.UserError:
+            pytest.skip("the Hugging Face Hub does not answer")
     monkeypatch.chdir(tmp_path)
-    x, y = classes()
+    (x, y), texts = classes(), reviews(300)["review"]
     rows = {"x": x[:-20], "y": y[:-20], "unseen_x": x[-20:], "unseen_y": y[-20:]}
-    exec(code, {"__name__": "example", "module": torch.nn.Linear(4, 3), **rows})
+    rows |= {"texts": texts, "labels": [int("good" in text) for text in texts]}
+    modules = {name: torch.nn.Linear(4, 3) for name in ("module", "other_module")}
+    exec(code, {"__name__": "example", **modules, **rows})
 
 
 def test_the_example_method_trains_and_loads(tmp_path, monkeypatch):

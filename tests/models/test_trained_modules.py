@@ -64,6 +64,18 @@ def test_every_method_wraps_every_kind_of_module(kind, method, tmp_path):
         assert uqstudy.load(tmp_path, network).predict(longer).probs.equal(answer.probs)
 
 
+def test_a_distributed_module_wraps(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    store, (x, _) = torch.distributed.FileStore(str(tmp_path / "store"), 1), classes()
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    try:
+        module = nn.parallel.DistributedDataParallel(Dense())
+        probs = uqstudy.wrap(module, classes(), method="base").predict(x).probs
+        torch.testing.assert_close(probs.float(), module.eval()(x).softmax(1))
+    finally:
+        torch.distributed.destroy_process_group()
+
+
 def test_padding_does_not_change_a_transformers_answer():
     items = sentences(30, seed=3)
     model = uqstudy.wrap(module_of("distilbert"), padded(sentences(60)), method="mc_dropout")

@@ -11,7 +11,7 @@ import torch
 from problems import classes
 from studies import ask, serving
 from torch import nn
-from trained_modules import Dense, distilbert, padded, sentences, texts, trained
+from trained_modules import KINDS, Dense, distilbert, padded, sentences, texts, trained
 
 import uqstudy
 from uqstudy import UserError
@@ -89,6 +89,21 @@ def test_tokens_unlike_the_calibration_rows_are_unfamiliar(text_export):
     assert usual["unfamiliar"].mean() < 0.09
     without_class_word = [(tokens[1:], y) for tokens, y in sentences(100, seed=3)]
     assert text_export.predict(padded(without_class_word))["unfamiliar"].mean() > 0.7
+
+
+@pytest.mark.parametrize("method", ["base", "sub_ensemble", "mc_dropout", "swag", "list"])
+@pytest.mark.parametrize("kind", ["gpt2", "resnet", "tuples"])
+def test_a_rows_novelty_depends_on_no_other_row(kind, method):
+    build, data = KINDS[kind]
+    settings = {"kind": method} | ({"samples": 2, "epochs": 2} if method == "swag" else {})
+    with seeded(0):
+        given, settings = ([build(), build()], "auto") if method == "list" else (build(), settings)
+    model = uqstudy.wrap(given, data(40), method=settings, training={"epochs": 1})
+    export, batches = uqstudy.calibrate(model, data(100, seed=1)), data(100, seed=2)
+    together = export.predict(batches)
+    first = export.predict(batches[0][0][:3] if kind == "resnet" else batches[0])
+    pd.testing.assert_frame_equal(first, together[: len(first)], atol=1e-3)
+    assert together["novelty"].std() > 0.01
 
 
 def test_every_door_gives_a_text_models_answers(text_export, tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
 """`uqstudy.wrap` adds uncertainty to modules that are already trained."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -30,6 +30,7 @@ from uqstudy.networks.custom import (
     Factory,
     check_factory,
     copies_of,
+    is_list,
     reinitialised,
     run_user_network,
     unwrapped,
@@ -65,8 +66,8 @@ def wrap(
     `data` is what it was trained on, and `validation` is rows that it has not seen. The other
     arguments are as in `fit`.
     """
-    several = isinstance(module, list | tuple | nn.ModuleList)
-    modules = _trained_modules([*module] if isinstance(module, Iterable) and several else [module])
+    several = is_list(module)
+    modules = _trained_modules(list(module) if is_list(module) else [module])
     gaussian = checked(Literal["auto", "gaussian"], output, "output") == "gaussian"
     method = _of_list(method, len(modules)) if several else "laplace" if method == AUTO else method
     large = sum(own.numel() for own in modules[0].parameters()) > LARGE_NETWORK

@@ -1,6 +1,5 @@
 """A trained network, or several, as a `Predictor`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -34,6 +33,7 @@ from uqstudy.networks.custom import (
     Network,
     build_with,
     copies_of,
+    is_list,
     made_by,
     run_user_network,
     unwrapped,
@@ -120,7 +120,7 @@ class ModelSpec(Options):
     def _side_by_side(self, factory: Factory) -> SideBySide:
         """The factory gives the list of modules or, if they are alike, one of them."""
         made = made_by(factory, self.inputs.shape[0], self.output.width(self.target))
-        modules = made if isinstance(made, list | tuple) else [made] * self.method.size
+        modules = made if is_list(made) else [made] * self.method.size
         if len(modules) != self.method.size:
             raise UserError(f"This model has {self.method.size} members. Pass a module for each.")
         return SideBySide([self.networks(copies_of(own), fresh=False)() for own in modules])
@@ -209,9 +209,10 @@ class Model(Predictor):
         spec_file, weights_file = Path(folder, SPEC_FILE), Path(folder, WEIGHTS_FILE)
         check_registered(read_versioned(spec_file).get("method"))
         spec = read_model(spec_file, ModelSpec)
-        if isinstance(network, nn.Module | Sequence):
-            network = copies_of(network if spec.inputs.keeps_wrappers else unwrapped(network))
-        members = spec.untrained(network)
+        factory: Any = network
+        if isinstance(network, nn.Module) or is_list(network):
+            factory = copies_of(network if spec.inputs.keeps_wrappers else unwrapped(network))
+        members = spec.untrained(factory)
         if spec.skips_hooks:
             _drop_skipped_hooks(members)
         state = read_tensors(weights_file, load)

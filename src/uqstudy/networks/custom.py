@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from pydantic import Field
@@ -155,9 +155,15 @@ def check_factory(factory: Factory, inputs: InputSpec, outputs: int, trained: bo
         raise SettingError(KEY, f"{problem} {'softmax' if softmax else 'sigmoid'}.")
 
 
+def is_list(module: object) -> TypeGuard[Sequence[nn.Module]]:
+    return isinstance(module, list | tuple) or type(module) is nn.ModuleList
+
+
 def unwrapped(module: nn.Module | Sequence[nn.Module]) -> Any:
     """Leaves torch's wrappers behind before a copy is made, as one may hold a process group."""
-    return inside_wrappers(module) if isinstance(module, nn.Module) else [*map(unwrapped, module)]
+    if is_list(module):
+        return [*map(unwrapped, module)]
+    return inside_wrappers(module) if isinstance(module, nn.Module) else module
 
 
 def copies_of(module: nn.Module | Sequence[nn.Module]) -> Callable[[], Any]:

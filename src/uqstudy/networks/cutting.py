@@ -125,8 +125,9 @@ def _cut_inside(module: nn.Module, path: str, x: Tensor) -> Cut | None:
 
 def _cuts(module: nn.Module, path: str, x: Tensor) -> Iterator[Cut]:
     """Stored models rely on the order, because loading cuts the module again."""
-    guesses: list[Callable[..., _Guess | None]] = [_rest_of_sequence, _later_layers, _two_heads]
-    for guess in [*guesses, partial(_two_heads, swapped=True)]:
+    guesses: list[Callable[..., _Guess | None]]
+    guesses = [_rest_of_sequence, _later_layers, _two_heads, partial(_two_heads, swapped=True)]
+    for guess in guesses:
         with suppress(*_MISFITS):
             copy = sharing_copy(module)
             if not (found := guess(copy, path, x)):

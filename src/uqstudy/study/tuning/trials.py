@@ -98,7 +98,9 @@ class Tuner:
             else self._stacked(configs, executor)
         )
         of_recipe = self.fit is None
-        losses = [own and calibrated_loss(own.models, self.data, of_recipe) for own in found]
+        losses = [
+            calibrated_loss(own.models, self.data, of_recipe) if own else None for own in found
+        ]
         seconds = (time.perf_counter() - start) / len(candidates)
         if (
             self.fit
