@@ -6,7 +6,7 @@ PORT ?= 5000
 export PATH := $(BIN):$(PATH)
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: study test ui bench
+.PHONY: study test ui bench gpu
 
 study: $(READY)
 	"$(BIN)/dvc" repro
@@ -32,6 +32,12 @@ bench: $(READY)
 	"$(BIN)/python" benchmarks/serving.py
 	"$(BIN)/python" benchmarks/training_speed.py
 	GOMP_SPINCOUNT=1000 "$(BIN)/python" benchmarks/speed_limits.py
+
+# With CIFAR=FOLDER, the study is of CIFAR-10.
+gpu: $(READY)
+	@"$(BIN)/python" -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no CUDA device here, so there is nothing to run.")'
+	"$(BIN)/pytest" tests/models/test_devices.py
+	"$(BIN)/python" benchmarks/gpu.py $(if $(CIFAR),--cifar "$(CIFAR)")
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Set PYTHON to Python 3.11 or later.")'

@@ -11,7 +11,7 @@ import contextlib
 import io
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
@@ -41,17 +41,19 @@ class Work:
     batch_size: int
     members: int
     epochs: int
+    device: str = "cpu"
 
     def rows(self, part: str) -> tuple[Tensor, Tensor]:
         rows = self.data.validation_rows(0) if part == "validation" else getattr(self.data, part)
-        return torch.from_numpy(rows.x), torch.from_numpy(rows.y)
+        return torch.from_numpy(rows.x).to(self.device), torch.from_numpy(rows.y).to(self.device)
 
     def loader(self) -> DataLoader[tuple[Tensor, ...]]:
         return DataLoader(TensorDataset(*self.rows("train")), self.batch_size, shuffle=True)
 
     def network(self) -> nn.Module:
         sizes = pairwise([20, self.width, self.width, 2])
-        return nn.Sequential(*[m for size in sizes for m in (nn.Linear(*size), nn.ReLU())][:-1])
+        layers = [layer for size in sizes for layer in (nn.Linear(*size), nn.ReLU())]
+        return nn.Sequential(*layers[:-1]).to(self.device)
 
 
 def plain_loop(work: Work) -> Probabilities:
@@ -72,7 +74,7 @@ def torch_vmap(work: Work) -> Probabilities:
     forward = vmap(lambda own, x: functional_call(shape, own, (x,)))
     optimizer, (x, y) = torch.optim.Adam(weights.values(), LR), work.rows("train")
     for _ in range(work.epochs):
-        order = torch.stack([torch.randperm(len(y)) for _ in range(work.members)])
+        order = torch.stack([torch.randperm(len(y), device=y.device) for _ in range(work.members)])
         for index in order.split(work.batch_size, 1):
             optimizer.zero_grad()
             loss = F.cross_entropy(forward(weights, x[index]).flatten(0, 1), y[index].flatten())
@@ -98,6 +100,8 @@ def torchensemble(work: Work) -> Probabilities:
 def timed(way: Callable[[Work], Probabilities], work: Work) -> tuple[float, Probabilities]:
     start = time.perf_counter()
     probabilities = way(work)
+    if work.device != "cpu":
+        torch.cuda.synchronize()
     return time.perf_counter() - start, probabilities
 
 
@@ -111,12 +115,20 @@ def ours(work: Work) -> tuple[float, Probabilities]:
         "methods": {"full_ensemble": {"members": work.members}},
     }
     config = parse(Settings, settings).run_configs()["full_ensemble"]
-    trained = config.fit(work.data, LocalExecutor(tune_cpu=True))
-    return trained.history.seconds, lambda x: trained.models[0].predict(x).mean
+    trained = config.fit(work.data, LocalExecutor(torch.device(work.device), tune_cpu=True))
+    return trained.history.seconds, lambda x: trained.models[0].predict(x).mean.to(x.device)
 
 
-def measure(work: Work, rounds: int) -> list[str]:
-    others = (plain_loop, torchensemble, torch_vmap)
+def synthetic() -> Prepared:
+    split = Split(validation=0.08, calibration=0.0, test=0.12)  # leaves 2,400 rows to train on
+    return prepare(DataSettings(source="synthetic", split=split), seed=0)
+
+
+def measure(
+    work: Work,
+    rounds: int,
+    others: Sequence[Callable[[Work], Probabilities]] = (plain_loop, torchensemble, torch_vmap),
+) -> list[str]:
     results = [[*(timed(way, work) for way in others), ours(work)] for _ in range(rounds)]
     x, y = work.rows("test")
     cells = []
@@ -136,8 +148,7 @@ def main() -> None:
     options = parser.parse_args()
     logging.disable()
     torch.manual_seed(0)
-    split = Split(validation=0.08, calibration=0.0, test=0.12)  # leaves 2,400 rows to train on
-    data = prepare(DataSettings(source="synthetic", split=split), seed=0)
+    data = synthetic()
     measure(Work(data, 16, 64, 2, 1), 1)  # so that no way pays for imports
     rows = [
         measure(Work(data, width, batch_size, members, options.epochs), options.rounds)

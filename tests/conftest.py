@@ -20,3 +20,8 @@ def float64():
     torch.set_default_dtype(torch.float64)
     yield
     torch.set_default_dtype(torch.float32)
+
+
+@torch.library.impl("aten::_fused_adamw_.tensor_lr", "Meta")
+def _step_without_values(*arguments, **options):
+    """torch has this kernel for CPUs and CUDA, and not for the `meta` device that tests use."""

@@ -55,8 +55,8 @@ def test_a_batch_ensemble_member_is_a_plain_layer(rows):
 def test_batch_ensemble_factors_get_no_weight_decay():
     stack = Stack.of([BatchEnsembleMLP(5, [6], 3, members=4)])
     before = deepcopy(stack.state_dict())
-    optimizer = AdamW(stack, Training(lr=0.1, weight_decay=1, schedule="constant"))
-    optimizer.step([torch.zeros_like(p) for p in optimizer.weights], 0.5)
+    optimizer = AdamW(stack, Training(lr=0.1, weight_decay=1, schedule="constant"), 1)
+    optimizer.step([torch.zeros_like(p) for p in optimizer.weights])
     for name, now in stack.state_dict().items():
         torch.testing.assert_close(now, before[name] * (0.9 if name.endswith("weight") else 1))
 

@@ -35,7 +35,9 @@ def train_alone(network, x, y, settings, seed):
     batches = torch.cat(orders).split(settings.batch_size)
     for step, rows in enumerate(batches):
         for group in optimizer.param_groups:
-            group["lr"] = settings.rate((step + 0.5) / len(batches))
+            done = (step + 0.5) / len(batches)
+            falling = math.cos(math.pi * (done - 0.1) / 1.8) ** 2
+            group["lr"] = settings.lr * (10 * done if done < 0.1 else falling)
         optimizer.zero_grad()
         F.cross_entropy(network(x[rows]), y[rows]).backward()
         nn.utils.clip_grad_norm_(network.parameters(), settings.clip)
@@ -70,12 +72,12 @@ def test_muon_steps_as_torchs_does():
     network = nn.Sequential(nn.Linear(12, 20), nn.Linear(20, 8), nn.Linear(8, 3))
     stack, hidden = Stack.of([network] * 2), [layer.weight for layer in network[:2]]
     before = [weight.detach().clone() for weight in hidden]
-    ours = Muon(stack, Training(lr=0.01, weight_decay=2, schedule="constant"))
+    ours = Muon(stack, Training(lr=0.01, weight_decay=2, schedule="constant"), 4)
     theirs = torch.optim.Muon(hidden, 0.01, 2, momentum=0.9, adjust_lr_fn="match_rms_adamw")
     for _ in range(4):
         gradients = [torch.randn_like(p) for p in ours.weights]
         hidden[0].grad, hidden[1].grad = gradients[0][1], gradients[2][1]
-        ours.step(gradients, 0.5)
+        ours.step(gradients)
         theirs.step()
     for layer, expected, start in zip(stack.member(1), hidden, before, strict=False):
         # torch orthogonalises in bfloat16.
@@ -121,14 +123,16 @@ def test_a_short_last_batch_trains(rows, batch_norm):
 
 
 @pytest.mark.parametrize("size", [3, 8, 16, 32, 100, 128, 512])
-def test_batches_hold_each_row_once_and_are_neither_too_large_nor_single(size):
+def test_batches_are_of_one_size_hold_every_row_and_repeat_few(size):
     for count in [*range(2, 70), 129, 513, 2400]:
         rows = BatchSource(torch.zeros(1, count, 1), torch.arange(count).view(1, -1, 1))
         batches = [y.flatten() for _, y in rows.batches([torch.arange(count)], size)]
-        assert torch.equal(torch.cat(batches), rows.y.flatten())
+        assert torch.equal(torch.cat(batches)[:count], rows.y.flatten())
+        assert len(torch.cat(batches)) <= max(1.05 * count, count + len(batches) - 1)
+        assert len({len(batch) for batch in batches}) == 1
         assert len(batches) == math.ceil(count / size)
         assert all(2 <= len(batch) <= size for batch in batches)
-    assert size < 128 or all(len(batch) % 16 == 0 for batch in batches)
+    assert size != 128 or all(len(batch) % 16 == 0 for batch in batches)
 
 
 def test_the_best_epoch_is_the_one_kept():

@@ -42,7 +42,7 @@ def read_rows(
     loader = None if read_once else LoaderRows.of(data)
     if loader is None or len(loader) < LEAST_ROWS or not loader.must_be_read_anew():
         batches = labelled_batches(data, "data")
-        packing = _packing([x for x, _ in batches], held, of_any_length)
+        packing = _packing([x for x, _ in batches], held, of_any_length, steady=True)
         x, y = _joined(batches, packing, "data")
         if held:
             return SplitExamples((x, y), y, _joined(held, packing, "validation"), packing)
@@ -58,7 +58,8 @@ def read_rows(
         labels.append(y)
         by_shape[shapes_of(inputs) == shapes_of(sample)] = inputs
     check_finite(y := torch.cat(labels), "data")
-    packing = _packing([sample, *by_shape.values()], held, of_any_length)
+    steady = loader.steady and not loader.uneven
+    packing = _packing([sample, *by_shape.values()], held, of_any_length, steady)
     return SplitExamples(
         replace(loader, packing=packing), y, _joined(held, packing, "validation"), packing
     )
@@ -101,18 +102,20 @@ def _packing(
     batches: list[Inputs],
     held: list[tuple[Inputs, Tensor]],
     of_any_length: Callable[[Tensor], bool],
+    steady: bool,
 ) -> Packing | None:
-    """Returns None for plain tensors of one shape."""
+    """Returns None for plain tensors of one shape. `steady` says that training sees no others."""
     first, shapes = batches[0], set(map(shapes_of, batches))
+    even = steady and len(shapes) == 1
     if not isinstance(first, Tensor) or len(shapes) > 1 or of_any_length(first):
-        return Packing.of(first)
+        return Packing.of(first, even)
     other = next((x for x, _ in held if shapes_of(x) not in shapes), None)
     if other is not None and first.ndim == 2 and first.is_floating_point():
         raise UserError(
             "The rows of data and of validation should have the same shape. They are "
             f"{described(first)} and {described(other)}."
         )
-    return None if other is None else Packing.of(first)
+    return None if other is None else Packing.of(first, even)
 
 
 def _joined(batches: list[tuple[Inputs, Tensor]], packing: Packing | None, name: str) -> Batch:

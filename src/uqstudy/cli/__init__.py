@@ -169,5 +169,6 @@ def _export_command(
     command.add_argument("export", type=Path, help="a study's export folder")
     command.add_argument("input", type=Path, help="a table, an image or a folder of images")
     command.add_argument("--network", metavar="FILE.py:FUNCTION", help="a custom network's factory")
+    command.add_argument("--device", default="cpu", help="for networks: cpu, cuda or auto")
     command.add_argument("-o", "--output", type=Path, required=True, help=f"{output} to write")
     return command

@@ -165,7 +165,8 @@ def _open_export(options: Namespace, folder: Path | None = None) -> tuple["Expor
     given = {key: getattr(options, key) for key in PARSE_OPTIONS}
     parse_options = parse(ParseOptions, {key: own for key, own in given.items() if own is not None})
     network = import_factory(options.network, Path.cwd()) if options.network else None
-    return load_export(folder or options.export, network), parse_options
+    device = getattr(options, "device", "cpu")
+    return load_export(folder or options.export, network, device), parse_options
 
 
 def _reading_flags(options: Namespace) -> list[str]:

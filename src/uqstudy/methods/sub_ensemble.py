@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Annotated
 
 import torch
@@ -127,8 +126,9 @@ def _views(context: FitContext, epochs: int) -> list[Callable[[Tensor], Tensor]]
     """The versions of each row that the heads see, so that they get the base's augmentation."""
     objective = context.objective
     if objective.settings.input_noise:
-        rng = MemberRng([torch.Generator().manual_seed(seed) for seed in context.seeds("noise")])
-        return [partial(objective.noisy, rng=rng)] * min(NOISY_VIEWS, epochs)
+        device = context.executor.device
+        noisy, rng = objective.input_noise(device), MemberRng.of(context.seeds("noise"), device)
+        return [lambda x: noisy(x, rng)] * min(NOISY_VIEWS, epochs)
     return [torch.clone, lambda x: x.flip(-1)][: objective.train.views]
 
 

@@ -20,6 +20,7 @@ from uqstudy.models.predictor import SPEC_FILE, Costs, Predictor
 from uqstudy.models.references import ReferenceModel
 from uqstudy.models.unscaled import Unscaled
 from uqstudy.networks.custom import Network
+from uqstudy.runtime.hardware import choose_device
 
 LOADERS: dict[str, Callable[[Path, Network | None], Predictor]] = {
     "network": Model.load,
@@ -30,13 +31,15 @@ LOADERS: dict[str, Callable[[Path, Network | None], Predictor]] = {
 }
 
 
-def load(folder: str | PathLike[str], network: Network | None = None) -> Predictor:
+def load(
+    folder: str | PathLike[str], network: Network | None = None, device: str | torch.device = "cpu"
+) -> Predictor:
     """Opens a saved model. One from `fit` needs its factory, and one from `wrap` its module."""
-    spec_file = path_of(folder) / SPEC_FILE
+    spec_file, place = path_of(folder) / SPEC_FILE, choose_device(device)
     loader = LOADERS.get(str(read_versioned(spec_file).get("kind")))
     if loader is None:
         raise damaged(spec_file)
-    return loader(Path(folder), network)
+    return loader(Path(folder), network).on(place)
 
 
 @dataclass(frozen=True)

@@ -192,7 +192,9 @@ class Model(Predictor):
         stored = self.spec.model_dump() | {"method": stored_form(self.spec.method)}
         state = dict(self.members.named_buffers("members", remove_duplicate=False))
         state |= self.members.state_dict(prefix="members.") | {"weights": self.weights}
-        separate = {k: t.clone(memory_format=torch.contiguous_format) for k, t in state.items()}
+        separate = {
+            k: t.cpu().clone(memory_format=torch.contiguous_format) for k, t in state.items()
+        }
         return {SPEC_FILE: versioned_bytes(stored), WEIGHTS_FILE: tensor_bytes(separate, save)}
 
     def costs(self) -> Costs:
@@ -200,7 +202,7 @@ class Model(Predictor):
         return Costs(flops, sum(weights.numel() for weights in self.members.parameters()))
 
     def on(self, device: torch.device) -> "Model":
-        if device.type == "cpu":
+        if device == self._device:
             return self
         return replace(self, members=copy_of(self.members).to(device))
 

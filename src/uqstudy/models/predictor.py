@@ -22,6 +22,7 @@ from uqstudy.distributions.target import Target
 from uqstudy.errors import path_of
 from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.files.writing import check_overwritable, starts_like, write_together
+from uqstudy.runtime.hardware import choose_device
 from uqstudy.training.history import History
 
 SPEC_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
@@ -77,8 +78,12 @@ class Predictor(ABC):
         """Returns the model without any calibration of its parts."""
         return self
 
+    def to(self, device: str | torch.device) -> "Predictor":
+        """Returns a model whose networks run on that device. Predictions come back to the CPU."""
+        return self.on(choose_device(device))
+
     def on(self, device: torch.device) -> "Predictor":
-        """Returns a model whose networks run on that device. Predictions stay on the CPU."""
+        """`to`, for a device that is known to exist."""
         return self
 
 

@@ -10,6 +10,7 @@ range. A network can therefore be tried on blank or random rows, and no real row
 
 import math
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Literal, Self
 
 import torch
@@ -60,12 +61,13 @@ class PackedInput(Options):
 
 class Packing(Options):
     parts: list[PackedInput]
+    even: bool  # whether all training rows have the usual shapes
 
     @classmethod
-    def of(cls, inputs: Inputs) -> Self:
+    def of(cls, inputs: Inputs, even: bool) -> Self:
         values = tensors_of(inputs)
         names = list(inputs) if isinstance(inputs, dict) else [None] * len(values)
-        return cls(parts=list(map(PackedInput.of, names, values)))
+        return cls(parts=list(map(PackedInput.of, names, values)), even=even)
 
     @property
     def names(self) -> list[str]:
@@ -98,11 +100,12 @@ class Packing(Options):
         kinds, index = rows[:, 0, : self._axes].long().unique(dim=0, return_inverse=True)
         return [(index == kind).nonzero()[:, 0] for kind in range(len(kinds))]
 
-    def unpack(self, rows: Tensor) -> Inputs:
-        changes = iter(rows[0, 0, : self._axes].long().tolist())
+    def unpack(self, rows: Tensor, usual: bool = False) -> Inputs:
+        """The rows are of one shape. If that is the `usual` one, nothing is read from a GPU."""
+        changes = repeat(0) if usual else iter(rows[0, 0, : self._axes].long().tolist())
         start, values = self._axes, []
         for part in self.parts:
-            shape = [usual + next(changes) for usual in part.shape]
+            shape = [size + next(changes) for size in part.shape]
             flat = rows[:, 0, start : (start := start + math.prod(shape))]
             values.append(part.decode(flat).reshape(len(rows), *shape).contiguous())
         if self.names:
@@ -140,6 +143,8 @@ class Unpacking(nn.Module):
         self.packing, self.module = packing, module
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.training and self.packing.even:
+            return self.module(self.packing.unpack(x, usual=True))
         groups = self.packing.same_shapes(x)
         results = [self.module(self.packing.unpack(x[rows])) for rows in groups]
         return torch.cat(results)[torch.cat(groups).argsort()]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import chain
@@ -26,12 +26,19 @@ class MemberRng:
 
     generators: Sequence[torch.Generator] = ()
 
+    @classmethod
+    def of(cls, seeds: Iterable[int], device: torch.device) -> "MemberRng":
+        own = torch.device("cpu") if device.type == "meta" else device  # which has no generators
+        return cls([torch.Generator(own).manual_seed(seed) for seed in seeds])
+
     def like(self, x: Tensor, draw: Callable[..., Tensor]) -> Tensor:
         """Calls `draw`, such as `torch.rand`, for a tensor shaped like `x` (members, ...)."""
         if not self.generators:
             return draw(x.shape, dtype=x.dtype, device=x.device)
-        draws = [draw(x.shape[1:], dtype=x.dtype, generator=g) for g in self.generators]
-        return torch.stack(draws).to(x.device)
+        draws = x.new_empty(x.shape)
+        for own, generator in zip(draws.unbind(), self.generators, strict=True):
+            draw(own.shape, generator=generator, out=own)
+        return draws
 
 
 class StackableLayer(nn.Module, ABC):
@@ -226,18 +233,30 @@ def _one_by_one(layer: nn.Module, x: Tensor, rng: MemberRng) -> Tensor:
     named = {name: t.unbind() for name, t in chain(layer.named_parameters(), layer.named_buffers())}
     results = []
     for member, rows in enumerate(x):
-        if layer.training and rng.generators:
-            _reseed(rng.generators[member], x.device)
         weights = {name: parts[member] for name, parts in named.items()}
         own = rows.clone(memory_format=torch.contiguous_format)  # it may be viewed, or changed
-        results.append(functional_call(layer, weights, (own,)))
+        draws = layer.training and rng.generators
+        with _drawing_from(rng.generators[member]) if draws else nullcontext():
+            results.append(functional_call(layer, weights, (own,)))
     return torch.stack(results)
 
 
-def _reseed(source: torch.Generator, device: torch.device) -> None:
-    """Seeds torch's global generator, which an unknown layer draws from, from the member's own."""
-    seed = int(torch.randint(2**62, (), generator=source))
-    (torch.cuda if device.type == "cuda" else torch.default_generator).manual_seed(seed)
+@contextmanager
+def _drawing_from(own: torch.Generator) -> Iterator[None]:
+    """Lends a member's generator to the device's global one, which an unknown layer draws from."""
+    shared = torch.default_generator
+    if own.device.type == "cuda":
+        index = own.device.index
+        shared = torch.cuda.default_generators[
+            torch.cuda.current_device() if index is None else index
+        ]
+    before = shared.get_state()
+    shared.set_state(own.get_state())
+    try:
+        yield
+    finally:
+        own.set_state(shared.get_state())
+        shared.set_state(before)
 
 
 def _sequential(layers: nn.Sequential, x: Tensor, rng: MemberRng) -> Tensor:

@@ -1,5 +1,6 @@
 """How torch is set up for the processor or the GPU: its threads, kernels and precision."""
 
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -8,6 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from uqstudy.errors import SettingError
 
 MMAP_THRESHOLD_BYTES = 31 * 2**20
 CPU = torch.device("cpu")
@@ -63,12 +66,30 @@ def _onednn() -> Iterator[None]:
         matmul.fp32_precision = before
 
 
+def choose_device(given: str | torch.device) -> torch.device:
+    """`auto` is the GPU if there is one."""
+    name, cards = str(given), torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", name):
+        raise SettingError("device", f"should be auto, cpu, cuda or cuda:N. It is {given!r:.60}.")
+    device = torch.device(name if name != "auto" else "cuda" if cards else "cpu")
+    if device.type == "cuda" and not cards:
+        raise SettingError("device", "torch finds no CUDA device here. Use cpu or auto.")
+    if device.type == "cuda" and (device.index or 0) >= cards:
+        raise SettingError("device", f"there is no {name}. The last card is cuda:{cards - 1}.")
+    return device
+
+
+def free_memory(card: torch.device) -> int:
+    """In bytes, with what torch holds from earlier work and no longer uses."""
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(card)[0]
+
+
 def device_for_rows(rows: Tensor, device: torch.device) -> torch.device:
     """Rows that would crowd the GPU stay on the CPU, and go to it a batch at a time."""
     if device.type != "cuda" or rows.is_cuda:
         return device
-    free, _ = torch.cuda.mem_get_info()
-    return device if rows.nbytes <= SHARE_FOR_ROWS * free else CPU
+    return device if rows.nbytes <= SHARE_FOR_ROWS * free_memory(device) else CPU
 
 
 def mixed_precision(device: torch.device) -> AbstractContextManager[Any]:

@@ -39,6 +39,7 @@ from uqstudy.networks.custom import Network
 from uqstudy.networks.inputs import InputSpec, network_input
 from uqstudy.networks.tensor_schema import ExportSchema, TensorSchema
 from uqstudy.options import Options, parse, plain
+from uqstudy.runtime.hardware import CPU, choose_device
 from uqstudy.shipping.profile import Profile
 from uqstudy.shipping.reading import RowReader
 from uqstudy.shipping.reasons import Shapley
@@ -260,11 +261,13 @@ class Export:
         write_listing(folder)
 
     @classmethod
-    def from_contents(cls, folder: Path, network: Network | None) -> Self:
+    def from_contents(
+        cls, folder: Path, network: Network | None, device: torch.device = CPU
+    ) -> Self:
         metadata = read_model(folder / CARD, ExportMetadata)
         check_intact(folder)
         if metadata.inputs.encoder:
-            metadata.inputs.encoder.load(folder)
+            metadata.inputs.encoder.load(folder, str(device))
         if not metadata.has_detector:
             detector = NoveltyDetector.blind(metadata.inputs)
         else:
@@ -275,7 +278,7 @@ class Export:
             except KeyError:
                 raise damaged(folder / DETECTOR) from None
         seen = SeenRows(**read_arrays(folder / SEEN) if (folder / SEEN).exists() else {})
-        return cls(metadata, load(folder, network), detector, seen)
+        return cls(metadata, load(folder, network, device), detector, seen)
 
     def _rows_at_once(self, rows: Rows) -> int:
         params = self.model.predict_rows(rows.take(slice(1))).params_per_row
@@ -325,11 +328,13 @@ def _without_answers(columns: Columns, skipped: NDArray[np.bool_]) -> Columns:
     }
 
 
-def load_export(folder: str | PathLike[str], network: Network | None = None) -> Export:
+def load_export(
+    folder: str | PathLike[str], network: Network | None = None, device: str | torch.device = "cpu"
+) -> Export:
     """Opens an export, wherever it is. The user's own network needs its factory or its module."""
-    root = path_of(folder)
+    root, place = path_of(folder), choose_device(device)
     if (root / NOTHING_EXPORTED).is_file():
         raise UserError((root / NOTHING_EXPORTED).read_text(encoding="utf-8").strip())
     if not (root / CONTENTS).is_dir():
         raise UserError(f"{root} is not an export: it has no {CONTENTS}. `dvc repro` makes one.")
-    return Export.from_contents(root / CONTENTS, network)
+    return Export.from_contents(root / CONTENTS, network, place)

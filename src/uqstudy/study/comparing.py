@@ -11,9 +11,10 @@ from uqstudy.files.cache import Cache
 from uqstudy.files.storage import read_model, read_versioned
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.options import AUTO
+from uqstudy.runtime.hardware import choose_device
 from uqstudy.study.layout import CACHE, PREPARED, plan_of
 from uqstudy.study.stored import planned_data
-from uqstudy.training.executor import Compute, choose_device
+from uqstudy.training.executor import Compute
 
 
 class PlannedComparison:
@@ -29,7 +30,7 @@ class PlannedComparison:
         )
         # A cluster's GPUs may all be on its other machines.
         self.device = choose_device(
-            AUTO if compute.address and compute.device == "cuda" else compute.device
+            AUTO if compute.address and compute.device != "cpu" else compute.device
         )
 
     def of(

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from uqstudy.data.prepared import Prepared
@@ -18,6 +19,7 @@ from uqstudy.models.predictor import TrainedMethod
 from uqstudy.models.shapes import shape_of
 from uqstudy.models.trend import Trend
 from uqstudy.options import BASE
+from uqstudy.runtime.hardware import CPU
 from uqstudy.study.run_config import MethodConfig, ReferenceConfig, RunConfig, errors_under_key
 from uqstudy.study.tuning.trials import Tuner
 from uqstudy.training.executor import Executor, LocalExecutor
@@ -85,12 +87,13 @@ def train_all(
     recipe_config: RunConfig,
     data: Prepared,
     memory: float = math.inf,
+    device: torch.device = CPU,
 ) -> dict[str, TrainedMethod]:
     """Does in memory what the stages `tune` and `train` do."""
     trained, needed = dict[str, TrainedMethod](), any(own.from_recipe for own in configs.values())
-    recipe = tune(recipe_config, data, LocalExecutor(memory=memory)) if needed else []
+    recipe = tune(recipe_config, data, LocalExecutor(device, memory)) if needed else []
     for key, config in configs.items():
-        trained[key] = train(config, data, LocalExecutor(memory=memory), trained.get(BASE), recipe)
+        trained[key] = train(config, data, LocalExecutor(device, memory), trained.get(BASE), recipe)
     return trained
 
 

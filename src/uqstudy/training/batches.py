@@ -14,6 +14,7 @@ from uqstudy.networks.stack import Stack
 from uqstudy.runtime.hardware import CPU, device_for_rows
 
 VALUES_GATHERED = 2**19  # at once, for several steps; it fits a processor's cache
+SHARE_REPEATED = 0.05
 Batch = tuple[Tensor, Tensor]  # inputs and targets; in training, with a leading member axis
 
 
@@ -84,15 +85,14 @@ class BatchSource:
 
     def batches(self, orders: Sequence[Tensor], size: int, skip: int = 0) -> Iterator[Batch]:
         """Yields an epoch's batches, in each member's order, after the first `skip`."""
-        order = torch.stack(list(orders)).to(self.y.device)
-        parts = order.tensor_split(_batch_starts(len(self), size)[1:], 1)
-        steps = max(1, VALUES_GATHERED // (parts[0].numel() * self.x[0, 0].numel()))
-        for start in range(skip, len(parts), steps):
-            chosen = parts[start : start + steps]
-            index, sizes = torch.cat(chosen, 1), [part.shape[1] for part in chosen]
+        order = in_equal_batches(torch.stack(list(orders)), size).to(self.y.device)
+        _, count, size = order.shape
+        steps = max(1, VALUES_GATHERED // (len(order) * size * self.x[0, 0].numel()))
+        for start in range(skip, count, steps):
+            index = order[:, start : start + steps].flatten(1)
             rows = self._rows_at(index % len(self))
             x, y = self._on_device(self._inputs(rows, index // len(self)), self._targets(rows))
-            yield from zip(x.split(sizes, 1), y.split(sizes, 1), strict=True)
+            yield from zip(x.split(size, 1), y.split(size, 1), strict=True)
 
     def in_order(self, members: int, size: int | None = None) -> Iterator[Batch]:
         """Yields every row once, without shuffling or augmentation."""
@@ -137,11 +137,17 @@ def even_ranges(start: int, count: int, parts: int) -> list[range]:
     return [range(*ends) for ends in pairwise(start + count * p // parts for p in range(parts + 1))]
 
 
-def _batch_starts(rows: int, size: int) -> list[int]:
-    """Starts batches at multiples of up to 16 rows, at which matrix products are quickest."""
-    block = max(1, math.gcd(size, 64) // 4)
-    runs = even_ranges(0, math.ceil(rows / block), batch_count(rows, size))
-    return [block * run.start for run in runs]
+def in_equal_batches(order: Tensor, size: int) -> Tensor:
+    """Cuts shuffles (..., rows) into (..., batches, rows of a batch), so that no shape changes.
+
+    The last batch is filled with the first few rows. Matrix products are quickest at multiples of
+    16 rows, so batches are rounded up to those where that repeats few.
+    """
+    rows, block = order.shape[-1], max(1, math.gcd(size, 64) // 4)
+    count = batch_count(rows, size)
+    even, rounded = math.ceil(rows / count), block * math.ceil(rows / count / block)
+    size = rounded if count > 1 and count * rounded <= (1 + SHARE_REPEATED) * rows else even
+    return torch.cat([order, order[..., : count * size - rows]], -1).unflatten(-1, (count, size))
 
 
 def batch_count(rows: int, size: int) -> int:

@@ -1,7 +1,6 @@
 """Where training runs: the `compute` settings, and groups of members that fit the memory."""
 
 import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,11 +14,13 @@ from pydantic import Field, model_validator
 from uqstudy.errors import SettingError
 from uqstudy.files.checkpoints import Checkpoints
 from uqstudy.options import Options, key_error
+from uqstudy.runtime.hardware import choose_device, free_memory
 from uqstudy.runtime.memory import memory_limit
 from uqstudy.runtime.progress import Progress
 from uqstudy.training.task import LoopState, TaskResult, TrainingTask, member_groups
 
 SHARE_OF_MACHINE = 0.8
+SHARE_OF_CARD = 0.7  # of its free memory, since the rows may take a quarter
 
 
 class GroupStates:
@@ -90,6 +91,18 @@ class LocalExecutor(Executor):
 
     tune_cpu: bool = False  # only in a process of our own; see `runtime.cpu_tuning`
 
+    def group_size(self, task: TrainingTask) -> int:
+        if self.device.type != "cuda":
+            return super().group_size(task)
+        free = SHARE_OF_CARD * free_memory(self.device)
+        if task.member_bytes > free:
+            raise SettingError(
+                "training.batch_size",
+                f"one member needs about {task.member_bytes / 1e9:.2g} GB, and the GPU has "
+                f"{free / 1e9:.2g} to spare. Lower it, or make the network smaller.",
+            )
+        return min(super().group_size(task), int(free // task.member_bytes))
+
     def run(self, task: TrainingTask) -> TaskResult:
         with self.started(task) as (groups, progress):
             for group, start in groups.unfinished().items():
@@ -105,18 +118,10 @@ class LocalExecutor(Executor):
         return groups.result()
 
 
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if not re.fullmatch(r"cpu|(cuda|mps|xpu)(:\d+)?", name):
-        raise SettingError("device", f"should be auto, cpu or cuda. It is {name!r:.60}.")
-    if name.startswith("cuda") and not torch.cuda.is_available():
-        raise SettingError("device", "torch finds no CUDA device here. Use cpu or auto.")
-    return torch.device(name)
-
-
 class Compute(Options):
-    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto, cpu or cuda")
+    device: Literal["auto", "cpu", "cuda"] | Annotated[str, Field(pattern=r"^cuda:\d+$")] = Field(
+        "auto", description="auto, cpu or cuda"
+    )
     memory_gb: Annotated[float, Field(gt=0)] | Literal["auto"] = Field(
         "auto", description="the budget; auto is 80% of what this process may use"
     )

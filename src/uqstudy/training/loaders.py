@@ -15,7 +15,13 @@ from torch.utils import data
 from uqstudy.networks.containers import Inputs, labelled, shapes_of, tensors_of
 from uqstudy.networks.inputs import check_finite, network_input
 from uqstudy.networks.packing import Packing
-from uqstudy.training.batches import Batch, BatchSource, batch_count, for_each_member
+from uqstudy.training.batches import (
+    Batch,
+    BatchSource,
+    batch_count,
+    for_each_member,
+    in_equal_batches,
+)
 from uqstudy.training.context import seeded
 
 MAX_BYTES_IN_MEMORY = 2e9
@@ -134,15 +140,18 @@ class LoaderBatches(BatchSource):
         return self.rows.epoch(generator)
 
     def batches(self, orders: Sequence[Tensor], size: int, skip: int = 0) -> Iterator[Batch]:
-        parts = orders[0].tensor_split(batch_count(len(self), size))
-        for batch in self.rows.read(parts[skip:]):
+        return self._read(in_equal_batches(orders[0], size)[skip:].unbind(), len(orders))
+
+    def _read(self, parts: Sequence[Tensor], members: int) -> Iterator[Batch]:
+        for batch in self.rows.read(parts):
             check_finite(batch[0], "A batch of the DataLoader")
             x, y = (part.to(self.device)[None] for part in self.encode(*batch))
-            yield (for_each_member(network_input(x), len(orders)), for_each_member(y, len(orders)))
+            yield for_each_member(network_input(x), members), for_each_member(y, members)
 
     def in_order(self, members: int, size: int | None = None) -> Iterator[Batch]:
         order = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))
-        return self.batches([order] * members, size or max(LEAST_BATCH, self.rows.batch_size))
+        count = batch_count(len(self), size or max(LEAST_BATCH, self.rows.batch_size))
+        return self._read(order.tensor_split(count), members)
 
 
 @contextmanager

@@ -32,7 +32,8 @@ def gradient_function(objective: Objective, stack: Stack, images: bool) -> Gradi
     autograd. On images, autograd runs for one member at a time.
     """
     if images and stack.size > 1:
-        return partial(_member_by_member, [by_autograd(objective, view) for view in stack.views()])
+        views = stack.train().views()  # which stay in training mode
+        return partial(_member_by_member, [by_autograd(objective, view) for view in views])
     backprop = None if images or objective.penalty or objective.criterion else Backprop.of(stack)
     return (
         partial(_by_hand, objective, stack, backprop) if backprop else by_autograd(objective, stack)
@@ -85,11 +86,12 @@ class TrainingLoop(ABC):
 
     def __init__(self, group: MemberGroup, optimizer: Optimizer) -> None:
         self.objective, self.stack, self.optimizer = group.objective, group.stack, optimizer
-        self.images = group.images
         self.shufflers = [torch.Generator().manual_seed(seed) for seed in group.seeds]
         self.shuffler_states = [g.get_state() for g in self.shufflers]  # as the epoch began
-        self.stack.rng = MemberRng([torch.Generator().manual_seed(~seed) for seed in group.seeds])
         epochs, weights = self.objective.settings.epochs, optimizer.weights[0]
+        self.stack.rng = MemberRng.of([~seed for seed in group.seeds], weights.device)
+        self.loss_and_gradients = gradient_function(self.objective, self.stack, group.images)
+        self.noisy = self.objective.input_noise(weights.device)
         self.done, self.total = 0, self.objective.steps
         self.train_sums = weights.new_zeros(epochs, self.stack.size)
         self.validation = weights.new_full((1 + epochs, self.stack.size), math.nan)
@@ -112,14 +114,9 @@ class TrainingLoop(ABC):
         if not self.done:
             self.validation[0] = objective.validation_loss(self.stack)
         for epoch in range(self.done // per_epoch, self.total // per_epoch):
-            loss_and_gradients = gradient_function(objective, self.stack.train(), self.images)
             loss_sums = self.train_sums[epoch]
-            for x, y in self._remaining_batches(epoch):
-                loss, gradients = loss_and_gradients(objective.noisy(x, self.stack.rng), y)
-                if objective.settings.clip:
-                    gradients = clip_each_member(gradients, objective.settings.clip)
-                self.optimizer.step(gradients, (self.done + 0.5) / self.total)
-                loss_sums.add_(loss)
+            for x, y in self.remaining_batches(epoch):
+                loss_sums.add_(self.step(x, y))
                 self.done += 1
                 if self.done % per_epoch:  # an epoch's last step yields after its validation
                     yield
@@ -129,8 +126,17 @@ class TrainingLoop(ABC):
                 return
             yield
 
-    def _remaining_batches(self, epoch: int) -> Iterator[Batch]:
+    def step(self, x: Tensor, y: Tensor) -> Tensor:
+        """Returns each member's loss. Every step runs the same kernels, and reads nothing back."""
+        loss, gradients = self.loss_and_gradients(self.noisy(x, self.stack.rng), y)
+        if limit := self.objective.settings.clip:
+            gradients = clip_each_member(gradients, limit)
+        self.optimizer.step(gradients)
+        return loss
+
+    def remaining_batches(self, epoch: int) -> Iterator[Batch]:
         """Shuffles as the epoch began, and skips the batches done before an interruption."""
+        self.stack.train()
         train, done = self.objective.train, self.done % self.objective.steps_per_epoch
         orders = [
             train.order(generator.set_state(state), epoch)
@@ -173,11 +179,11 @@ class StandardLoop(TrainingLoop):
     """
 
     def __init__(self, group: MemberGroup) -> None:
-        stack, settings = group.stack, group.objective.settings
+        stack, settings, steps = group.stack, group.objective.settings, group.objective.steps
         if candidates := group.objective.candidates:
-            super().__init__(group, OnePerCandidate(stack, candidates))
+            super().__init__(group, OnePerCandidate(stack, candidates, steps))
         else:
-            super().__init__(group, OPTIMIZERS[settings.optimizer](stack, settings))
+            super().__init__(group, OPTIMIZERS[settings.optimizer](stack, settings, steps))
         self.validated = stack.select(range(stack.size)) if settings.average else stack
         self.latest, self.averaged = tensors(stack), tensors(self.validated)
         keeps_best = settings.keep != "last"

@@ -125,14 +125,18 @@ class Objective:
         nll = self.nll(stack, x, self.jittered(y, stack.rng))
         return nll + self.penalty(stack) if self.penalty else nll
 
-    def noisy(self, x: Tensor, rng: MemberRng) -> Tensor:
-        """Adds each member's `input_noise` to its batch."""
+    def input_noise(self, device: torch.device) -> Callable[[Tensor, MemberRng], Tensor]:
+        """Returns the function that adds each member's `input_noise` to its batch."""
         sds = [own.input_noise for own in self.candidates or [self.settings]]
         if not (self.noisy_inputs and any(sds)):
-            return x
-        numbers, codes = x.tensor_split([self.noisy_inputs], -1)
-        noise = rng.like(numbers, torch.randn).mul_(x.new_tensor(sds).view(-1, 1, 1))
-        return torch.cat([noise.add_(numbers), codes], -1)
+            return lambda x, rng: x
+        scales = torch.tensor(sds, device=device).view(-1, 1, 1)
+
+        def noisy(x: Tensor, rng: MemberRng) -> Tensor:
+            numbers, codes = x.tensor_split([self.noisy_inputs], -1)
+            return torch.cat([rng.like(numbers, torch.randn).mul_(scales).add_(numbers), codes], -1)
+
+        return noisy
 
     def jittered(self, y: Tensor, rng: MemberRng) -> Tensor:
         """Adds uniform noise to tied targets, so that a density gains nothing by spiking."""

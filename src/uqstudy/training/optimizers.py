@@ -50,13 +50,13 @@ class Training(Options):
         if self.input_noise and (len(inputs.shape) > 1 or inputs.tokens):
             raise SettingError("training.input_noise", "applies to tables only. Set it to 0.")
 
-    def rate(self, progress: float) -> float:
-        """The learning rate when a share `progress` of the steps is done."""
+    def rates(self, steps: int) -> Tensor:
+        """The learning rate of each step."""
+        progress = (torch.arange(steps, dtype=torch.float64) + 0.5) / steps
         if self.schedule == "constant":
-            return self.lr
-        if progress < WARM_UP:
-            return self.lr * progress / WARM_UP
-        return self.lr * (1 + math.cos(math.pi * (progress - WARM_UP) / (1 - WARM_UP))) / 2
+            return torch.full_like(progress, self.lr)
+        falling = (1 + (math.pi * (progress - WARM_UP) / (1 - WARM_UP)).cos()) / 2
+        return self.lr * torch.where(progress < WARM_UP, progress / WARM_UP, falling)
 
 
 class Optimizer(ABC):
@@ -78,29 +78,34 @@ class Optimizer(ABC):
         self.decayed = [self.weights[index] for index in self.matrices]
 
     @abstractmethod
-    def step(self, gradients: Sequence[Tensor], progress: float) -> None:
-        """Takes one step. `progress`, from 0 to 1, sets the scheduled learning rate."""
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        """Takes one step. All that differs between steps, such as the rate, is on the device."""
 
 
 class AdamW(Optimizer):
-    def __init__(self, stack: Stack, training: Training) -> None:
+    def __init__(self, stack: Stack, training: Training, steps: int) -> None:
         super().__init__(stack)
-        self.training = training
+        self.decay, self.rates = training.weight_decay, training.rates(steps).to(self.weights[0])
         self.means = [torch.zeros_like(w) for w in self.weights]
         self.squares = [torch.zeros_like(w) for w in self.weights]
         self.steps = self.weights[0].new_zeros((), dtype=torch.float32)
-        self.state = [*self.means, *self.squares, self.steps]
+        self.done = self.steps.long()  # the same count, as an index
+        self.state = [*self.means, *self.squares, self.done]
         self.others = [p for p in range(len(self.weights)) if p not in self.matrices]
 
-    def step(self, gradients: Sequence[Tensor], progress: float) -> None:
-        rate, decay = self.training.rate(progress), self.training.weight_decay
-        self.steps.add_(1)
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        rate, decay = self.next_rate(), self.decay
         if decay:
             self.update(self.matrices, gradients, rate, decay)
         self.update(self.others if decay else range(len(gradients)), gradients, rate, 0.0)
 
+    def next_rate(self) -> Tensor:
+        rate = self.rates.take(self.done)
+        self.steps.copy_(self.done.add_(1))
+        return rate
+
     def update(
-        self, indices: Sequence[int], gradients: Sequence[Tensor], rate: float, decay: float
+        self, indices: Sequence[int], gradients: Sequence[Tensor], rate: Tensor, decay: float
     ) -> None:
         if not indices:
             return
@@ -128,9 +133,8 @@ class Muon(AdamW):
     The steps are scaled to AdamW's size (Liu et al. 2025), so one rate serves all weights.
     """
 
-    def step(self, gradients: Sequence[Tensor], progress: float) -> None:
-        rate, decay = self.training.rate(progress), self.training.weight_decay
-        self.steps.add_(1)
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        rate, decay = self.next_rate(), self.decay
         self.update(self.others, gradients, rate, 0.0)
         self.update(self.matrices[-1:], gradients, rate, decay)
         for index in self.matrices[:-1]:
@@ -138,7 +142,7 @@ class Muon(AdamW):
             ahead = gradient.lerp(self.means[index].lerp_(gradient, 0.1), 0.9).flatten(2)
             size = 0.2 * max(ahead.shape[1:]) ** 0.5
             step = _orthogonalised(ahead).reshape(weight.shape)
-            weight.mul_(1 - rate * decay).sub_(step, alpha=rate * size)
+            weight.mul_(1 - rate * decay).addcmul_(step, rate, value=-size)
 
 
 def _orthogonalised(x: Tensor) -> Tensor:
@@ -158,18 +162,18 @@ OPTIMIZERS = {"adamw": AdamW, "muon": Muon}
 class OnePerCandidate(Optimizer):
     """Gives each run of members that share their settings an optimizer of its own."""
 
-    def __init__(self, stack: Stack, settings: Sequence[Training]) -> None:
+    def __init__(self, stack: Stack, settings: Sequence[Training], steps: int) -> None:
         super().__init__(stack)
         self.parts: list[tuple[slice, Optimizer]] = []
         for own, run in groupby(range(stack.size), settings.__getitem__):
             members = list(run)
             span = slice(members[0], members[-1] + 1)
-            self.parts.append((span, OPTIMIZERS[own.optimizer](stack.view(span), own)))
+            self.parts.append((span, OPTIMIZERS[own.optimizer](stack.view(span), own, steps)))
         self.state = [tensor for _, optimizer in self.parts for tensor in optimizer.state]
 
-    def step(self, gradients: Sequence[Tensor], progress: float) -> None:
+    def step(self, gradients: Sequence[Tensor]) -> None:
         for span, optimizer in self.parts:
-            optimizer.step([own[span] for own in gradients], progress)
+            optimizer.step([own[span] for own in gradients])
 
 
 class Sgd(Optimizer):
@@ -181,7 +185,7 @@ class Sgd(Optimizer):
         self.rates = [per_member(rates.to(w), w) for w in self.weights]
         self.state = self.velocities = [torch.zeros_like(w) for w in self.weights]
 
-    def step(self, gradients: Sequence[Tensor], progress: float) -> None:
+    def step(self, gradients: Sequence[Tensor]) -> None:
         for weight, kept in zip(self.decayed, self.kept, strict=True):
             weight.mul_(kept)
         for weight, gradient, velocity, rate in zip(

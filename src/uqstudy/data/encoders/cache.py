@@ -14,7 +14,6 @@ import numpy as np
 from uqstudy.data.encoders.encoder import (
     DEFAULTS,
     KEY,
-    TEXTS_PER_BATCH,
     Encoder,
     Features,
     Modality,
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
 FOLDER = Path("build/features")  # no output of a stage, which DVC would delete before each run
 # All that turns a file or a text into features. If it changes, they are computed again.
 CODE = ("data.encoders.network", "data.images.decoding", "data.images.corruptions")
-IMAGES_PER_BATCH = 8
 EXAMPLES = {
     "images": np.zeros((3, 224, 224), np.uint8),
     "text": "A short text of ten words to time it with",
@@ -103,8 +101,7 @@ class FeatureCache:
     def _compute(self, items: list[Item], store: sqlite3.Connection) -> None:
         if not items:
             return
-        size = IMAGES_PER_BATCH if self.modality == "images" else TEXTS_PER_BATCH
-        network = self.network
+        network, size = self.network, self.network.batch_size
         with Progress("embedding", "item", len(items), {None: 0}) as progress:
             for start in range(0, len(items), size):
                 batch, began = items[start : start + size], time.perf_counter()

@@ -122,7 +122,6 @@ if TYPE_CHECKING:
 
 FOLDER = "encoder"  # beside the schema, in the prepared data and in an export
 Features = tuple[NDArray[np.float32], NDArray[np.int8]]  # and each item's `Status`
-TEXTS_PER_BATCH = 64
 
 
 class Encoder(Options):
@@ -138,16 +137,17 @@ class Encoder(Options):
     prompt: str = ""  # likewise
     _folder: Path = PrivateAttr()
     _files: Sequence[str] = PrivateAttr(OWN_FILES)
+    _device: str = PrivateAttr("cpu")
     _cache: "FeatureCache | None" = PrivateAttr(None)
 
     def attach(self, folder: Path, cache: "FeatureCache | None" = None) -> None:
         """Says where its files are. A study's texts go through the `cache`."""
         self._folder, self._cache = folder, cache
 
-    def load(self, parent: Path) -> None:
+    def load(self, parent: Path, device: str = "cpu") -> None:
         """Checks and loads the files of an export, so that it can then be moved or deleted."""
         self.attach(parent / FOLDER)
-        self._files = COPIED
+        self._files, self._device = COPIED, device
         if checksum(self._folder, COPIED) != self.checksum:
             raise damaged(self._folder)
         _ = self.network
@@ -159,7 +159,7 @@ class Encoder(Options):
     def network(self) -> "EncoderNetwork":
         from uqstudy.data.encoders.network import EncoderNetwork
 
-        return EncoderNetwork(self._folder, self.modality, crops=self.crops, prompt=self.prompt)
+        return EncoderNetwork(self._folder, self.modality, self._device, self.crops, self.prompt)
 
     def embed_texts(self, texts: Sequence[str]) -> Features:
         if self._cache:
@@ -167,8 +167,9 @@ class Encoder(Options):
         features = np.empty((len(texts), self.width), np.float32)
         status = np.empty(len(texts), np.int8)
         order = np.argsort([len(text) for text in texts])  # so that a batch has little padding
-        for start in range(0, len(texts), TEXTS_PER_BATCH):
-            rows = order[start : start + TEXTS_PER_BATCH]
+        size = self.network.batch_size
+        for start in range(0, len(texts), size):
+            rows = order[start : start + size]
             features[rows], status[rows] = self.network([texts[row] for row in rows])
         return features, status
 

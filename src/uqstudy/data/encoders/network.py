@@ -21,6 +21,7 @@ from uqstudy.errors import SettingError
 MAX_TOKENS = 512  # if the model states no limit
 MAX_CHARACTERS_PER_TOKEN = 50  # so that a very long text is not tokenised to its end
 UNREADABLE_SHARE = 1 / 3  # of a text's tokens or characters
+BATCH_SIZES = {"images": (8, 128), "text": (64, 256)}  # on a CPU, and on a GPU
 _UNUSED = "pooler|mask_token"  # weights that take no part in the features
 _POOLINGS = {"pooling_mode_cls_token": "cls", "pooling_mode_mean_tokens": "mean"}
 
@@ -44,6 +45,7 @@ class EncoderNetwork:
         logging.disable_progress_bar()
         self.images, self.device, self.lock = modality == "images", device, Lock()
         self.crops = crops  # as the model's own preprocessing may, which hides a photo's edges
+        self.batch_size = BATCH_SIZES[modality][device != "cpu"]
         self.prompt = prompt  # that each text starts with
         safely: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
         try:
