@@ -6,7 +6,7 @@ The folder holds banking_train.csv and banking_test.csv. Seven intents are held 
 see how well each model detects them. The fine-tuned weights are kept in build/.
 """
 
-import resource
+import re
 import subprocess
 import sys
 import time
@@ -109,7 +109,8 @@ def laplace_cost(module, rows):
     middle = time.perf_counter()
     uqstudy.wrap(module, loader)
     passes = (time.perf_counter() - middle) / (middle - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # Not `getrusage`, whose peak a process inherits from its parent.
+    peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
     print(f"Laplace on {len(rows):,} rows: {passes:.2f} passes, and a peak of {peak:,.0f} MB")
 
 

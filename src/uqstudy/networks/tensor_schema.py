@@ -6,7 +6,6 @@ from typing import Any, Literal
 from zipfile import BadZipFile
 
 import numpy as np
-import pandas as pd
 import torch
 
 from uqstudy.data.prepared import AnySchema
@@ -58,6 +57,8 @@ class TensorSchema(Options):
 
     def read(self, x: Any) -> Rows:
         """Takes what the model takes, or a data frame with one row's values in each cell."""
+        import pandas as pd
+
         if isinstance(x, pd.DataFrame) and self._in(x):
             x = [self._named(row, one_row=True) for row in x.to_dict("records")]
         elif isinstance(x, Mapping) and self._in(x) and len(x) == len(self.names):
