@@ -12,12 +12,13 @@ from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import AUTO, TaskName
 from uqstudy.study.run_config import MethodConfig, ReferenceConfig, RunConfig
 from uqstudy.study.tuning.settings import auto_of
-from uqstudy.training.history import Trial
+from uqstudy.training.history import Trial, best_trial
 
 Candidate = dict[str, Any]  # a value for each searched setting, by its name
 EPOCHS = "training.epochs"
 LENGTH_STEP, FINALISTS = 3, 2  # all candidates first train for a third of `tune.epochs`
 STILL_IMPROVING = 0.6  # the share of its epochs after which a candidate's best one must come
+CLEARLY_WORSE = 1.05
 # Recipes that suit different kinds of table, the most widely useful first.
 RECIPE_SETTINGS = (
     *("training.lr", "training.weight_decay", "network.dropout"),
@@ -86,6 +87,21 @@ def other_lengths(config: MethodConfig, trials: Sequence[Trial]) -> list[Candida
             lengths = lengths[:1] if trial.best_epoch > STILL_IMPROVING * first else lengths[1:]
         found += [trial.values | {EPOCHS: own} for own in lengths if own != first]
     return found
+
+
+def longest_after_all(config: MethodConfig, trials: Sequence[Trial]) -> list[Candidate]:
+    """The best candidate at the full length, if a briefer training was clearly worse.
+
+    Its best epoch then came early because of the schedule, and not because it had learned all.
+    """
+    best = best_trial(trials)
+    if config.candidates.get(EPOCHS) != AUTO or best.loss is None:
+        return []
+    same = (own for own in trials if own.values | {EPOCHS: 0} == best.values | {EPOCHS: 0})
+    losses = {own.values[EPOCHS]: own.loss or math.inf for own in same}
+    if config.tune.epochs in losses or losses[min(losses)] <= CLEARLY_WORSE * best.loss:
+        return []
+    return [best.values | {EPOCHS: config.tune.epochs}]
 
 
 def listed_candidates(config: MethodConfig) -> Iterator[Candidate]:

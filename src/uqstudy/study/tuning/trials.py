@@ -23,7 +23,12 @@ from uqstudy.models.fitting import STACKED_SETTINGS, fit_candidates
 from uqstudy.models.predictor import Predictor, TrainedMethod
 from uqstudy.models.shapes import shape_of
 from uqstudy.study.run_config import MethodConfig, RunConfig
-from uqstudy.study.tuning.candidates import Candidate, first_candidates, other_lengths
+from uqstudy.study.tuning.candidates import (
+    Candidate,
+    first_candidates,
+    longest_after_all,
+    other_lengths,
+)
 from uqstudy.tasks.registry import task_of
 from uqstudy.tasks.statistics import mean
 from uqstudy.tasks.task import collected, joined
@@ -53,6 +58,7 @@ class Tuner:
         """Returns the trials, of which at least one has a loss."""
         trials = self._trials(first_candidates(self.config, *shape_of(self.data)))
         trials += self._trials(other_lengths(self.config, trials))
+        trials += self._trials(longest_after_all(self.config, trials))
         if all(trial.loss is None for trial in trials):
             names = list(self.config.candidates)
             raise SettingError(
