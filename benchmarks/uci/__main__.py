@@ -21,7 +21,7 @@ from uqstudy.errors import errors_as_messages
 from uqstudy.files.storage import write_json
 from uqstudy.files.writing import atomic_write
 
-METRICS = ("nll", "rmse", "crps", "coverage")
+METRICS = ("nll", "nll_calibrated", "rmse", "crps", "coverage")
 GROUPS = {"methods": OTHER_METHODS, "ablations": ABLATIONS}
 
 
@@ -39,7 +39,7 @@ def run(table: Path, entrant: str, count: int, results: Path) -> list[Scores]:
 
 def cell(values: list[float]) -> str:
     error = f" ± {stdev(values) / len(values) ** 0.5:.3f}" if len(values) > 1 else ""
-    return f"{fmean(values):.3f}{error}"
+    return f"{fmean(values):.3f}{error}" if values else ""
 
 
 def main() -> None:
@@ -58,10 +58,10 @@ def main() -> None:
     for name, entrant in product(options.sets, entrants):
         count = min(options.splits, SPLITS[name])
         found = run(options.folder / f"{name}.csv", entrant, count, options.results)
-        cells = [cell([scores[metric] for scores in found]) for metric in METRICS]
+        cells = [cell([own[metric] for own in found if metric in own]) for metric in METRICS]
         rows.append([name, entrant, count, *cells, f"{fmean(s['seconds'] for s in found):.1f}"])
         print(*rows[-1], flush=True)
-    header = ["Set", "Run", "Splits", "NLL", "RMSE", "CRPS", "Coverage", "Seconds"]
+    header = ["Set", "Run", "Splits", "NLL", "Calibrated", "RMSE", "CRPS", "Coverage", "Seconds"]
     print(f"\n{tabulate(rows, header, 'github', disable_numparse=True)}")
 
 

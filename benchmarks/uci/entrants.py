@@ -9,8 +9,10 @@ import numpy as np
 from protocol import Scores, Split
 from scipy.stats import norm
 
+from uqstudy.calibration.fitting import Validation
 from uqstudy.calibration.settings import Calibrator
 from uqstudy.data.preparing import prepare
+from uqstudy.files.hashes import hash_of
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.options import parse
 from uqstudy.study.drafting import from_table
@@ -35,16 +37,27 @@ def ours(split: Split, method: str = "full_ensemble", **changes: dict[str, Any])
     raw["data"] |= files | {"split": {"validation": 0.1, "calibration": 0.0}}
     raw |= {block: raw[block] | own for block, own in changes.items()}
     settings = parse(Settings, raw | {"repeats": 1})
-    data, name = prepare(settings.data, settings.seed), f"{split.train.name} {changes}"
+    data, recipe = prepare(settings.data, settings.seed), settings.recipe_config()
+    name = hash_of(split.train.name, recipe)
     if name not in RECIPES:
-        RECIPES[name] = tune(settings.recipe_config(), data)
+        RECIPES[name] = tune(recipe, data)
     trained = train(settings.run_configs()[method], data, None, BASES.get(name), RECIPES[name])
     if method == "base":
         BASES[name] = trained
-    test = data.test
-    own = Regression().answers(Calibrator(coverage=0.9), trained.models[0].predict(test.x), test)
-    means = {name: float(rows.mean()) for name, rows in own.scores().items() if name[0] != "_"}
-    return means | {"rmse": rmse(own.errors.numpy()), "seconds": trained.history.seconds}
+    (model,), held = trained.models, data.validation_rows(0)
+    temperature = Validation([(model.predict_rows(held), held)]).temperature
+    plain, calibrated = (
+        Regression().answers(
+            Calibrator(coverage=0.9, factor=factor), model.predict_rows(data.test), data.test
+        )
+        for factor in (1.0, temperature)
+    )
+    means = {name: float(rows.mean()) for name, rows in plain.scores().items() if name[0] != "_"}
+    return means | {
+        "nll_calibrated": float(calibrated.scores()["nll"].mean()),
+        "rmse": rmse(plain.errors.numpy()),
+        "seconds": trained.history.seconds,
+    }
 
 
 def deep_ensemble_2017(split: Split) -> Scores:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 SPLITS = {"concrete": 20, "energy": 20, "yacht": 20, "power": 20, "protein": 5, "wine": 20}
-Scores = dict[str, float]  # nll, rmse, crps, coverage and seconds
+Scores = dict[str, float]  # by metric
 
 
 @dataclass(frozen=True)
