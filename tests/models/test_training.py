@@ -10,10 +10,11 @@ from torch.nn import functional as F
 from uqstudy.distributions.outputs.categorical import Categorical
 from uqstudy.distributions.outputs.gaussian import Point
 from uqstudy.errors import SettingError
+from uqstudy.networks.copying import tensors
 from uqstudy.networks.flops import forward_cost
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.networks.mlp import Mlp
-from uqstudy.networks.stack import Stack, tensors
+from uqstudy.networks.stack import Stack
 from uqstudy.runtime import progress
 from uqstudy.training.batches import BatchSource
 from uqstudy.training.context import FitContext

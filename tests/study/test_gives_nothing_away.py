@@ -73,7 +73,7 @@ def test_predictions_go_to_mlflow_on_request(study):
 def test_no_centroid_is_a_repeated_row():
     x = np.random.default_rng(0).normal(size=(60, 4)).repeat(20, 0)
     export = uqstudy.UQRegressor("linear").fit(x, x[:, 0] + np.arange(1200) % 3).export_
-    (rows,) = export.reader().read(pd.DataFrame(x).add_prefix("x"))
+    _, rows = export.reader().read_in_memory(pd.DataFrame(x).add_prefix("x"))
     assert export.detector.distance(rows.x).min() > 0.01
 
 

@@ -136,7 +136,7 @@ def test_the_first_reason_is_the_true_one(export):
 
 def test_shapley_values_of_a_known_function(export):
     """A product's value is split evenly between its two factors."""
-    (rows,) = export.reader().read(ROWS[:30])
+    _, rows = export.reader().read_in_memory(ROWS[:30])
     a, b, c, _ = rows.x.T
     shapley = Shapley.of(export.metadata.inputs)
     found = shapley.effects(rows, lambda x, _: x[:, 0] * x[:, 1] + np.sin(x[:, 2]))

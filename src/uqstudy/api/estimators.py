@@ -232,7 +232,7 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         """Joins what `read_off` takes from the `Answers` for each chunk of rows."""
         if not len(frame := self._frame(X)):
             raise UserError("X has no rows.")
-        (rows,) = self.export_.reader().read(frame)
+        _, rows = self.export_.reader().read_in_memory(frame)
         if rows.skipped is not None and rows.skipped.any():  # an array of answers can have no gap
             named = rows_named(rows.number[rows.skipped])
             warnings.warn(

@@ -26,7 +26,7 @@ class Rows:
     time: NDArray[np.float64] | None = None  # a number, or days since 1970
     weight: NDArray[np.float64] | None = None  # positive. Only their ratios matter
     exposure: NDArray[np.float64] | None = None  # to which a count's mean is proportional
-    novelty: NDArray[np.float64] | None = None  # of the inputs; see `NoveltyDetector.score`
+    novelty: NDArray[np.float64] | None = None  # of the inputs; see `NoveltyDetector.scored`
     skipped: NDArray[np.bool_] | None = None  # totals and units, which get no answer
     # Columns as they were written, by name: identifiers, and those that the settings name.
     cells: dict[str, NDArray[Any]] = field(default_factory=dict)

@@ -12,9 +12,10 @@ from torch.func import functional_call
 
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
+from uqstudy.networks.copying import copy_of
 from uqstudy.networks.inputs import random_rows
 from uqstudy.networks.layers import input_shapes, replace_layers, unreached
-from uqstudy.networks.stack import MemberRng, Stack, StackableLayer, copy_of
+from uqstudy.networks.stack import MemberRng, Stack, StackableLayer
 from uqstudy.options import Auto
 from uqstudy.training.context import FitContext, NetworkBuilder, seeded
 

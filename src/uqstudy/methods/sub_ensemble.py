@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from uqstudy.errors import SettingError
 from uqstudy.methods.method import Members, Method
 from uqstudy.networks.adapters import WRAPPER_NAMES
+from uqstudy.networks.copying import trainable
 from uqstudy.networks.cutting import Parts, cut_before, last_layers
 from uqstudy.networks.flops import forward_cost
 from uqstudy.networks.layers import has_matrix, submodules, weighted_layers
@@ -84,10 +85,7 @@ class SubEnsemble(Method):
         )
 
         def new_head() -> nn.Module:
-            head = self._cut(context.new_network(), context.row)[1]
-            return (
-                head if any(p.requires_grad for p in head.parameters()) else head.requires_grad_()
-            )
+            return trainable(self._cut(context.new_network(), context.row)[1])
 
         return replace(context, objective=objective).train(new_head, self.heads - 1, "heads")
 

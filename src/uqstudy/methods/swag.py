@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from uqstudy.errors import Diverged, UserError
 from uqstudy.methods.method import Members, Method
-from uqstudy.networks.stack import Stack, weight_bytes
+from uqstudy.networks.copying import weight_bytes
+from uqstudy.networks.stack import Stack
 from uqstudy.training.batches import BatchSource
 from uqstudy.training.context import FitContext
 from uqstudy.training.loop import MemberGroup, TrainingLoop

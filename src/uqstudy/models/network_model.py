@@ -27,6 +27,7 @@ from uqstudy.methods.method import as_members
 from uqstudy.models.predictor import SPEC_FILE, WEIGHTS_FILE, Costs, Predictor, predictive_of
 from uqstudy.networks.adapters import ReadOutputs, SideBySide
 from uqstudy.networks.cnn import Cnn
+from uqstudy.networks.copying import copy_of, weight_bytes
 from uqstudy.networks.custom import (
     Custom,
     Factory,
@@ -48,7 +49,7 @@ from uqstudy.networks.inputs import (
 )
 from uqstudy.networks.layers import input_shapes
 from uqstudy.networks.mlp import Mlp
-from uqstudy.networks.stack import RepeatRows, Stack, copy_of, is_batched, weight_bytes
+from uqstudy.networks.stack import RepeatRows, Stack, is_batched
 from uqstudy.options import Options, by_kind
 from uqstudy.runtime.hardware import threads_if
 from uqstudy.training.context import NetworkBuilder, seeded

@@ -14,11 +14,12 @@ from torch import Tensor, nn
 
 from uqstudy.errors import SettingError, UserError
 from uqstudy.networks.adapters import Called, inside_wrappers, remove_wrappers
+from uqstudy.networks.copying import copy_of, trainable
 from uqstudy.networks.inputs import InputSpec, NetworkSpec, network_input, random_rows
 from uqstudy.networks.layers import remember_names
 from uqstudy.networks.mlp import embedding_layers
 from uqstudy.networks.packing import Unpacking
-from uqstudy.networks.stack import copy_of, has_hooks, is_sequence
+from uqstudy.networks.stack import has_hooks, is_sequence
 from uqstudy.runtime.user_code import FUNCTION_NAME, call_user_code, file_of, import_function
 
 Factory = Callable[..., nn.Module]  # of (outputs) or of (inputs, outputs)
@@ -172,8 +173,7 @@ def copies_of(module: nn.Module | Sequence[nn.Module]) -> Callable[[], Any]:
     def build() -> Any:
         if not isinstance(module, nn.Module):
             return [copies_of(own)() for own in module]
-        copy = copy_of(module)
-        return copy if any(p.requires_grad for p in copy.parameters()) else copy.requires_grad_()
+        return trainable(copy_of(module))
 
     return build
 

@@ -14,10 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from uqstudy.errors import SettingError
+from uqstudy.networks.copying import sharing_copy
 from uqstudy.networks.inputs import random_rows
 from uqstudy.networks.layers import has_matrix, input_shapes
 from uqstudy.networks.packing import Unpacking
-from uqstudy.networks.stack import is_sequence, sharing_copy
+from uqstudy.networks.stack import is_sequence
 
 Parts = tuple[nn.Sequential, nn.Sequential]
 MAX_TRIES = 12  # of the layers that run last, which are those that a head can start at

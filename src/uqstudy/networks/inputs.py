@@ -58,7 +58,7 @@ class InputSpec(Options):
         return self.packing.joined(batches) if self.packing else torch.cat(list(batches))
 
     def as_rows(self, x: Any) -> Tensor:
-        if is_exporting():
+        if is_exporting():  # the number of rows is not known
             assert isinstance(x, Tensor)
             return x
         return self.joined(list(self.batches(x)))

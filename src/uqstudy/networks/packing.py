@@ -146,5 +146,7 @@ class Unpacking(nn.Module):
         if self.training and self.packing.even:
             return self.module(self.packing.unpack(x, usual=True))
         groups = self.packing.same_shapes(x)
+        if len(groups) == 1:
+            return self.module(self.packing.unpack(x))
         results = [self.module(self.packing.unpack(x[rows])) for rows in groups]
         return torch.cat(results)[torch.cat(groups).argsort()]

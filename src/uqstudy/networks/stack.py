@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from copy import deepcopy
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, TypeGuard
@@ -14,6 +13,7 @@ from torch.compiler import is_exporting
 from torch.func import functional_call
 from torch.nn import functional as F
 
+from uqstudy.networks.copying import copy_with, tensors
 from uqstudy.runtime.hardware import mixed_precision
 
 
@@ -117,16 +117,16 @@ class Stack(nn.Module):
         # Contiguous, because the fused optimizer ignores strides.
         same_tensors = zip(*map(tensors, networks), strict=True)
         stacked = (torch.stack(same).contiguous() for same in same_tensors)
-        return cls(_copy_with(networks[0], stacked), len(networks))
+        return cls(copy_with(networks[0], stacked), len(networks))
 
     def member(self, index: int) -> nn.Module:
         """Returns a copy of one member as an ordinary network."""
-        return _copy_with(self.network, (t[index].clone() for t in tensors(self.network)))
+        return copy_with(self.network, (t[index].clone() for t in tensors(self.network)))
 
     def select(self, members: Sequence[int]) -> "Stack":
         """Returns a new stack with copies of these members."""
         chosen = (t[list(members)] for t in tensors(self.network))
-        return Stack(_copy_with(self.network, chosen), len(members))
+        return Stack(copy_with(self.network, chosen), len(members))
 
     def split(self, size: int) -> list["Stack"]:
         """Returns copies of each `size` consecutive members, such as one stack for each repeat."""
@@ -134,7 +134,7 @@ class Stack(nn.Module):
 
     def view(self, members: slice) -> "Stack":
         """Returns a stack of these members, which shares their weights and their generators."""
-        network = _copy_with(self.network, (t[members] for t in tensors(self.network)))
+        network = copy_with(self.network, (t[members] for t in tensors(self.network)))
         view = Stack(network, len(range(self.size)[members]))
         view.rng = MemberRng(self.rng.generators[members])
         return view
@@ -155,25 +155,6 @@ class Stack(nn.Module):
         return _run(self.network, x.movedim(1, -1), self.rng).movedim(-1, 1)
 
 
-def tensors(module: nn.Module) -> list[Tensor]:
-    """Returns a module's parameters and then its buffers, detached but not copied."""
-    return [t.detach() for t in chain(module.parameters(), module.buffers())]
-
-
-def weight_bytes(module: nn.Module) -> int:
-    return sum(t.nbytes for t in tensors(module))
-
-
-def copy_of(module: nn.Module) -> nn.Module:
-    """Like `deepcopy`, which refuses a module that holds a result of autograd."""
-    return _copy_with(module, (tensor.clone() for tensor in tensors(module)))
-
-
-def sharing_copy(module: nn.Module) -> nn.Module:
-    """A copy whose layers can be swapped or removed, and whose weights share their memory."""
-    return _copy_with(module, tensors(module))
-
-
 def has_hooks(layer: nn.Module) -> bool:
     return bool(layer._forward_hooks or layer._forward_pre_hooks)
 
@@ -189,27 +170,6 @@ def is_sequence(module: nn.Module) -> TypeGuard[nn.Sequential]:
 
 def _do_nothing() -> None:
     pass
-
-
-def _copy_with(module: nn.Module, values: Iterable[Tensor]) -> nn.Module:
-    """Copies a module's structure, with `values` in place of its parameters and buffers."""
-    memo = {
-        id(old): nn.Parameter(new, old.requires_grad) if isinstance(old, nn.Parameter) else new
-        for old, new in zip(chain(module.parameters(), module.buffers()), values, strict=True)
-    }
-    for layer in module.modules():
-        for held in _tensors_in(vars(layer)):
-            if not held.is_leaf:  # such as weight norm's last weight, or kept activations
-                memo.setdefault(id(held), held.detach())
-    return deepcopy(module, memo)
-
-
-def _tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, dict | list | tuple) and value:
-        for own in value.values() if isinstance(value, dict) else value:
-            yield from _tensors_in(own)
 
 
 def _run(layer: nn.Module, x: Tensor, rng: MemberRng) -> Tensor:

@@ -1,7 +1,7 @@
 """The exported model, which turns raw rows into calibrated answers."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
@@ -36,7 +36,6 @@ from uqstudy.files.tensors import array_bytes, read_arrays
 from uqstudy.models.loading import load
 from uqstudy.models.predictor import Predictor
 from uqstudy.networks.custom import Network
-from uqstudy.networks.inputs import InputSpec, network_input
 from uqstudy.networks.tensor_schema import ExportSchema, TensorSchema
 from uqstudy.options import Options, parse, plain
 from uqstudy.runtime.hardware import CPU, choose_device
@@ -115,12 +114,12 @@ class Export:
         request = self.request(quantiles, exceeds, explain)
         for warning in self.metadata.calibrator.unsupported(request.quantiles):
             warn(warning, stacklevel=2)
-        index, encoded = self._read(rows)
+        index, encoded = self.reader().read_in_memory(rows)
         return pd.DataFrame(self.columns(encoded, request), index, copy=False)
 
     def distribution(self, rows: Any) -> Predictive:
         """The calibrated distribution that `predict` reads its answers from."""
-        encoded = self._read(rows)[1]
+        encoded = self.reader().read_in_memory(rows)[1]
         own: Predictive = self.task.answers(
             self.metadata.calibrator, *self.held_out(encoded)
         ).distribution
@@ -143,28 +142,12 @@ class Export:
             raise UserError("This export's ONNX file was checked on real rows. Copy its folder.")
         save_export(self, path_of(folder))
 
-    def _read(self, rows: Any) -> tuple[pd.Index | None, Rows]:
-        """Returns any index that the rows have, and the encoded rows."""
-        if isinstance(schema := self.metadata.inputs, TensorSchema):
-            return rows.index if isinstance(rows, pd.DataFrame) else None, schema.read(rows)
-        if self.metadata.takes_arrays:
-            rows = _with_names(rows, list(schema.roles))
-        try:
-            frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, dtype=object)
-        except (ValueError, TypeError) as error:
-            raise UserError(
-                f"The rows should be a data frame, or lists by column: {error}"
-            ) from None
-        if not len(frame):
-            raise UserError("The data frame has no rows.")
-        (encoded,) = self.reader().read(frame)
-        return frame.index, encoded
-
     def reader(self, given: ParseOptions | None = None, labelled: bool = False) -> RowReader:
         """Every front door reads its rows through this."""
-        keys = self.metadata.evaluation.named_columns.items()
+        own, given = self.metadata, given or ParseOptions()
+        keys = own.evaluation.named_columns.items()
         named = [name for name, key in keys if labelled or key == "coverage_by"]
-        return RowReader(self.metadata.inputs, named, given or ParseOptions(), labelled, self.seen)
+        return RowReader(own.inputs, named, given, labelled, self.seen, own.takes_arrays)
 
     def answers(self, rows: Rows) -> Iterator[Answers[Any]]:
         """Yields the calibrated answers in chunks. Every front door gets its answers from this."""
@@ -174,16 +157,11 @@ class Export:
     def held_out(self, rows: Rows) -> HeldOut:
         """Returns the uncalibrated predictions, and the rows with the novelty of their inputs."""
         if not isinstance(self.metadata.inputs, TensorSchema):
-            scored = self.scored(rows) if rows.novelty is None else rows
+            scored = self.detector.scored(rows) if rows.novelty is None else rows
             return self.model.predict_rows(rows), scored
         predictive, features = self.model.predict_with_features(rows)
         novelty = self.detector.distance(features) if rows.novelty is None else rows.novelty
         return predictive, replace(rows, novelty=novelty)
-
-    def scored(self, rows: Rows) -> Rows:
-        """Returns the rows with the novelty of their inputs."""
-        of_features = isinstance(self.metadata.inputs, TensorSchema)
-        return self.held_out(rows)[1] if of_features else self.detector.scored(rows)
 
     def columns(self, rows: Rows, request: Request = NOTHING_MORE) -> Columns:
         """Returns the output columns: the identifiers, the answers, the warnings and the rest."""
@@ -303,17 +281,6 @@ class Export:
         if not found:
             return np.full(len(rows), "[]", dtype=object)
         return json_lists(np.stack(list(found.values()), 1), np.array(list(found), dtype=object))
-
-
-def _with_names(rows: Any, names: list[str]) -> Any:
-    """Columns go by name if the rows have any of these names, and else by position."""
-    if isinstance(rows, pd.DataFrame | Mapping) and any(name in rows for name in names):
-        return rows
-    if isinstance(rows, pd.DataFrame):
-        numbered = rows.columns.dtype.kind == "i" or names[0] == "x0"
-        return rows.set_axis(names, axis=1) if numbered and rows.shape[1] == len(names) else rows
-    values = network_input(InputSpec(shape=[len(names)]).as_rows(rows))
-    return pd.DataFrame(values.double().numpy(), columns=names)
 
 
 def _without_answers(columns: Columns, skipped: NDArray[np.bool_]) -> Columns:

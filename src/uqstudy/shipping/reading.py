@@ -1,6 +1,6 @@
 """Reads new rows from a data frame, a file or a folder, as an export's training rows were read."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from uqstudy.data.tables.table import Table
 from uqstudy.data.tables.totals import TotalsFinder, without_rows, without_units
 from uqstudy.data.tables.weights import check_counts, without_weightless
 from uqstudy.errors import UserError, existing
+from uqstudy.networks.inputs import InputSpec, network_input
 from uqstudy.networks.tensor_schema import ExportSchema, TensorSchema
 from uqstudy.options import suggest
 from uqstudy.shipping.seen_rows import SeenRows
@@ -40,24 +41,28 @@ class RowReader:
     # Whether to read any targets and dates too, and leave out totals and the `seen` rows.
     labelled: bool = False
     seen: SeenRows = field(default_factory=SeenRows)
+    takes_arrays: bool = False  # whose columns go by position
     check: Callable[[Table | None], None] = lambda table: None  # of each chunk; None for images
     notes: dict[str, None] = field(default_factory=dict)  # on what was left out, in order
 
-    def read(self, source: Path | pd.DataFrame) -> Iterator[Rows]:
-        """Yields the rows in chunks."""
+    def read(self, source: Path) -> Iterator[Rows]:
+        """Yields the rows of a file or a folder in chunks."""
         if isinstance(schema := self.schema, TensorSchema):
             self.check(None)
-            if isinstance(source, Path):
-                return iter([schema.read_file(source, self.labelled)])
-            return iter([schema.read(source)])
-        if not isinstance(source, Path):
-            return iter([schema.read_frame(source, self.named)])
+            return iter([schema.read_file(source, self.labelled)])
         chunks = (
             self._images(schema, source)
             if isinstance(schema, ImageSchema)
             else self._table(schema, source)
         )
         return self._unseen(chunks, source) if self.labelled else chunks
+
+    def read_in_memory(self, rows: Any) -> tuple[pd.Index | None, Rows]:
+        """Returns any index that a data frame, lists or tensors have, and the encoded rows."""
+        if isinstance(schema := self.schema, TensorSchema):
+            return rows.index if isinstance(rows, pd.DataFrame) else None, schema.read(rows)
+        frame = _as_frame(_with_names(rows, list(schema.roles)) if self.takes_arrays else rows)
+        return frame.index, schema.read_frame(frame, self.named)
 
     def _unseen(self, chunks: Iterator[Rows], source: Path) -> Iterator[Rows]:
         seen = new = 0
@@ -149,6 +154,27 @@ def where_labels_are(schema: ExportSchema) -> str:
     if isinstance(schema, ImageSchema):
         return "a folder named after a class"
     return f"a value in '{schema.target}'"
+
+
+def _as_frame(rows: Any) -> pd.DataFrame:
+    try:
+        frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, dtype=object)
+    except (ValueError, TypeError) as error:
+        raise UserError(f"The rows should be a data frame, or lists by column: {error}") from None
+    if not len(frame):
+        raise UserError("The data frame has no rows.")
+    return frame
+
+
+def _with_names(rows: Any, names: list[str]) -> Any:
+    """Columns go by name if the rows have any of these names, and else by position."""
+    if isinstance(rows, pd.DataFrame | Mapping) and any(name in rows for name in names):
+        return rows
+    if isinstance(rows, pd.DataFrame):
+        numbered = rows.columns.dtype.kind == "i" or names[0] == "x0"
+        return rows.set_axis(names, axis=1) if numbered and rows.shape[1] == len(names) else rows
+    values = network_input(InputSpec(shape=[len(names)]).as_rows(rows))
+    return pd.DataFrame(values.double().numpy(), columns=names)
 
 
 def _classes_of_folders(names: NDArray[Any], root: Path, classes: list[str]) -> NDArray[Any] | None:

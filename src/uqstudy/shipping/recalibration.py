@@ -52,7 +52,7 @@ def recalibrate(
 
     reader.check = check
 
-    rows = export.scored(_labelled_sample(reader.read(source)))
+    rows = _labelled_sample(reader.read(source))
     if len(rows) < MIN_ROWS:
         where = where_labels_are(schema)
         raise UserError(
@@ -81,15 +81,16 @@ def recalibrate(
 
 
 def calibrated_on(export: Export, rows: Rows, known: float | None = None) -> Export:
-    """The rows are in a random order, and have their novelty. `known` is an earlier temperature."""
-    cut, schema = round(TUNING_SHARE * len(rows)), export.metadata.inputs
-    tuning, testing = rows.take(slice(cut)), export.held_out(rows.take(slice(cut, None)))
-    validation = Validation([export.held_out(tuning)], known=known)
+    """The rows are in a random order. `known` is an earlier temperature."""
+    cut = round(TUNING_SHARE * len(rows))
+    tuning, testing = (export.held_out(rows.take(own)) for own in (slice(cut), slice(cut, None)))
+    validation = Validation([tuning], known=known)
     export = export.calibrated(validation, testing, more_rows="Add labelled rows")
     answers = export.task.answers(export.metadata.calibrator, *testing)
     nll = mean(answers.nll.numpy(), answers.rows.weight)
     known_nll = {"test_nll": nll if np.isfinite(nll) else None}
-    return export.changed(profile=Profile.of(schema, rows).model_copy(update=known_nll))
+    profile = Profile.of(export.metadata.inputs, Rows.joined([tuning[1], testing[1]]))
+    return export.changed(profile=profile.model_copy(update=known_nll))
 
 
 def check_destination(old: Path, new: Path) -> None:

@@ -10,9 +10,9 @@ from uqstudy.distributions.target import Target
 from uqstudy.errors import SettingError
 from uqstudy.models.network_model import ModelSpec
 from uqstudy.models.shapes import shape_of
+from uqstudy.networks.copying import weight_bytes
 from uqstudy.networks.flops import ACTIVATION_COPIES, forward_cost
 from uqstudy.networks.inputs import InputSpec
-from uqstudy.networks.stack import weight_bytes
 from uqstudy.options import Options
 from uqstudy.study.run_config import RunConfig
 from uqstudy.training.context import seeded

@@ -9,8 +9,9 @@ import torch
 from numpy.random import SeedSequence
 from torch import Tensor, nn
 
+from uqstudy.networks.copying import tensors
 from uqstudy.networks.inputs import network_input
-from uqstudy.networks.stack import Stack, tensors
+from uqstudy.networks.stack import Stack
 from uqstudy.training.executor import Executor, LocalExecutor
 from uqstudy.training.history import History
 from uqstudy.training.loop import StandardLoop

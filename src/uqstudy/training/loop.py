@@ -9,7 +9,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from uqstudy.networks.stack import MemberRng, Stack, tensors
+from uqstudy.networks.copying import tensors
+from uqstudy.networks.stack import MemberRng, Stack
 from uqstudy.training.backprop import Backprop, nll_and_grad
 from uqstudy.training.batches import Batch
 from uqstudy.training.objective import Objective

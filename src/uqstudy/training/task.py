@@ -12,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from uqstudy.networks.copying import weight_bytes
 from uqstudy.networks.flops import ForwardCost, forward_cost
-from uqstudy.networks.stack import Stack, weight_bytes
+from uqstudy.networks.stack import Stack
 from uqstudy.runtime.hardware import deterministic, threads_if, tuned_for_training
 from uqstudy.training.batches import BatchSource, even_ranges
 from uqstudy.training.history import LossCurve
