@@ -200,3 +200,19 @@ def test_laplace_is_no_worse_than_a_network_that_fits_its_rows(count, apart):
         for own in ("base", {"kind": "laplace", "prior_precision": "evidence"}, "laplace")
     )
     assert chosen < base + 0.005 < evidence
+
+
+def test_laplace_leaves_an_overconfident_regressor_to_calibration():
+    """The module has the true mean and half the true sd, so draws can only make it worse."""
+    with seeded(0):
+        x = torch.randn(4030, 40) * torch.randn(4030, 1).exp()
+        y = x[:, 0] + torch.randn(4030)
+    module = nn.Linear(40, 2)
+    weight, bias = torch.eye(2, 40) * torch.tensor([[1.0], [0.0]]), [0, math.log(0.25)]
+    module.load_state_dict({"weight": weight, "bias": torch.tensor(bias)})
+    rows, unseen = (x[:30], y[:30]), (x[30:2030], y[30:2030])
+    model = uqstudy.wrap(module, rows, validation=unseen, output="gaussian")
+    answer, truth = model.predict(x[2030:]), torch.distributions.Normal(x[2030:, 0], 1.0)
+    calibrated = max(answer.tempered(f).log_prob(y[2030:]).mean() for f in (1, 1.5, 1.75, 2))
+    # The search allows 0.01, and the rest is the luck of 2,000 validation rows.
+    assert calibrated > truth.log_prob(y[2030:]).mean() - 0.04

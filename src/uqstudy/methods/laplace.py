@@ -25,6 +25,7 @@ LOG_PRIOR_RANGE = (-14.0, 14.0)
 PRIOR_FACTORS = [3.0**step for step in range(13)]  # of the prior that the evidence prefers
 VALIDATION_ROWS = 2000  # of each repeat, at most
 NOISE_NATS, NOISE_SHARE = 0.002, 0.01  # a rise in the validation NLL that does not count
+WIDENINGS = 2 ** torch.linspace(0, 1.5, 13)  # of each member's spread, as calibration may apply
 
 
 class Laplace(Method):
@@ -162,8 +163,8 @@ class _FittedLayer:
             return _heads_with(self.head, self.posterior.draw(self.samples, prior))
 
     @torch.no_grad()
-    def validation_nll(self, priors: list[float]) -> Tensor:
-        """The mixture's NLL under each prior: (priors, rows)."""
+    def validation_nll(self, priors: list[float], factors: Tensor) -> Tensor:
+        """The mixture's NLL under each prior and temperature: (priors, rows, factors)."""
         rows = self.objective.validation
         rows = rows.take(torch.arange(0, len(rows), math.ceil(len(rows) / VALIDATION_ROWS)))
         batches = [
@@ -174,8 +175,10 @@ class _FittedLayer:
         members = (
             self.objective.distribution(self.heads(own)(features), targets) for own in priors
         )
-        sums = torch.stack([own.log_prob(targets.y).logsumexp(0) for own in members])
-        return targets.weighted(math.log(self.samples) - sums)[..., 0]
+        sums = torch.stack(
+            [own.tempered_log_prob(targets.y, factors).logsumexp(0) for own in members]
+        )
+        return targets.weighted(math.log(self.samples) - sums)
 
 
 def _lowest_prior_that_fits(layers: list[_FittedLayer]) -> float:
@@ -183,13 +186,19 @@ def _lowest_prior_that_fits(layers: list[_FittedLayer]) -> float:
 
     A network that fits its training rows has little curvature there, so the evidence leaves its
     posterior far too wide. A higher prior than needed would only hide the members' disagreement.
+
+    The spread of a real target or a count is widened first. Otherwise the draws would make up for
+    an overconfident network, which calibration does without adding noise to the mean.
     """
     start = geometric_mean(own.posterior.best_prior() for own in layers)
     priors = [float(f"{start * factor:.3g}") for factor in PRIOR_FACTORS]
-    losses = (
-        torch.cat([own.validation_nll(priors) for own in layers], 1).mean(1).nan_to_num(math.inf)
-    )
-    limit = losses.min() + NOISE_NATS + NOISE_SHARE * losses.min().abs()
+    task = layers[0].objective.output.task
+    factors = torch.ones(1) if task == "classification" else WIDENINGS
+    nll = torch.cat([own.validation_nll(priors, factors) for own in layers], 1)
+    losses = nll.mean(1).nan_to_num(math.inf).amin(1)
+    # A density's NLL shifts with the target's units, so the share is one of exp(NLL).
+    noise = NOISE_SHARE if task == "regression" else NOISE_NATS + NOISE_SHARE * losses.min()
+    limit = losses.min() + noise
     return priors[int((losses <= limit).nonzero()[0])]
 
 
