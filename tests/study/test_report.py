@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from customers import save_clean
+from problems import results_of
 from safetensors.torch import save_model
 from studies import Study
 
 from uqstudy.cli import main
+from uqstudy.report.prose import against_references
 from uqstudy.tasks.metrics import METRICS
 
 NAMES = ["<b>x</b>", "$\\1$", "a_b%", "=1+1", "*a*|[b](c)"]
@@ -143,3 +145,14 @@ def test_a_method_that_trains_nothing_costs_nothing_to_train(tmp_path):
     study.set(repeats=1, network=network, methods={"a_b": {"kind": "mc_dropout"}})
     study.stages(*STAGES)
     assert [own["train_flops"] for own in study.json("reports/metrics.json").values()] == [0, 0, 0]
+
+
+def test_a_gap_that_is_not_clear_keeps_its_direction():
+    methods, data = {"linear": {}}, {"source": "synthetic"}
+    results = results_of(data=data, repeats=2, training={"epochs": 1, "lr": 1e-6}, methods=methods)
+    gaps = results.network_ranking.from_best
+    for clear, start, standing in ((True, "No.", "clearly loses to"), (False, "Not", "is behind")):
+        gaps["linear"] = gaps["linear"].model_copy(update={"clear": clear})
+        finding = against_references(results)
+        assert finding.startswith(start) and f"{standing} the linear model" in finding
+        assert ("luck" in finding) != clear

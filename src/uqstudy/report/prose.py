@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from operator import attrgetter
 
-from uqstudy.evaluation.results import MethodResults, Results
+from uqstudy.evaluation.results import Difference, MethodResults, Results
 from uqstudy.options import BASE, listed
 from uqstudy.report.tables import estimate
 from uqstudy.tasks.metrics import CALIBRATED, METRICS, count, detection
@@ -17,26 +17,32 @@ REFERENCE_NAMES = {  # what to call the best method of these kinds
 
 def against_references(results: Results) -> str:
     ranking, loss = results.network_ranking, results.terms.loss
-    clauses, verdicts = [], set()
+    clauses, answers = [], set()
     for name, kinds in REFERENCE_NAMES.items():
         keys = [key for key, method in results.methods.items() if method.kind in kinds]
         if keys:
             key = min(keys, key=lambda own: ranking.from_best[own].mean)
             gap = ranking.from_best[key]
-            verdict = ("beats" if gap.mean > 0 else "loses to") if gap.clear else "is tied with"
-            verdicts.add(verdict)
-            clauses.append(
-                f"{verdict} {name} ({key}, {estimate(results.methods[key], loss, False)})"
-            )
+            theirs = estimate(results.methods[key], loss, False)
+            answers.add(("Yes." if gap.mean > 0 else "No.") if gap.clear else "Not clearly.")
+            clauses.append(f"{_standing(gap)} {name} ({key}, {theirs})")
     if not clauses:
         if results.data.image_shape:
             return "That was not tested: trees and a linear model cannot learn from raw images."
         return "That was not tested. Add linear, forest and boosted_trees under methods."
-    answers = {"beats": "Yes.", "loses to": "No.", "is tied with": "Not clearly."}
-    answer = answers[verdicts.pop()] if len(verdicts) == 1 else "Not all of them."
+    luck = " A gap that is not clear may be the luck of these rows and repeats."
+    caveat = luck * ("Not clearly." in answers)
+    answer = answers.pop() if len(answers) == 1 else "Not all of them."
     own = estimate(results.methods[ranking.best], loss, False)
     label = METRICS[loss.removesuffix(CALIBRATED)].label
-    return f"{answer} By calibrated test {label}, {ranking.best} ({own}) {listed(clauses)}."
+    return f"{answer} By calibrated test {label}, {ranking.best} ({own}) {listed(clauses)}.{caveat}"
+
+
+def _standing(gap: Difference) -> str:
+    """A wide gap can be unclear after one bad repeat, and is then still no tie."""
+    if gap.clear:
+        return "clearly beats" if gap.mean > 0 else "clearly loses to"
+    return "is ahead of" if gap.mean > 0 else "is behind" if gap.mean else "is level with"
 
 
 def time_against_flops(results: Results) -> str:
