@@ -162,15 +162,20 @@ def test_init_tells_a_count_from_other_whole_numbers(tmp_path, capsys, target, t
 
 
 def test_an_amount_that_is_often_zero_gets_a_chance_of_that():
+    """One network's error varies with its seed and its rounding, so the mean of three is judged."""
     random = np.random.default_rng(0)
     x = pd.DataFrame(random.normal(size=(6000, 2)), columns=["cloud", "wind"])
     wet = 1 / (1 + np.exp(0.5 - 1.5 * x["cloud"]))
     rain = (random.random(6000) < wet) * random.gamma(2, 3, 6000)
-    export = UQRegressor("base", **QUICK).fit(x[:3000], rain[:3000]).export_
-    own, rain = export.predict(x[3000:], exceeds=[0]), rain[3000:]
-    assert (own["p_above_0"] - wet[3000:]).abs().mean() < 0.06
-    assert ((own["median"] == 0) == (own["p_above_0"] <= 0.5)).all()
-    assert rain.between(own["lower"], own["upper"]).mean() >= 0.89
+    errors, coverages = [], []
+    for seed in range(3):
+        model = UQRegressor("base", random_state=seed, **QUICK).fit(x[:3000], rain[:3000])
+        answers = model.export_.predict(x[3000:], exceeds=[0])
+        assert ((answers["median"] == 0) == (answers["p_above_0"] <= 0.5)).all()
+        errors.append((answers["p_above_0"] - wet[3000:]).abs().mean())
+        coverages.append(rain[3000:].between(answers["lower"], answers["upper"]).mean())
+    assert np.mean(errors) < 0.06
+    assert np.mean(coverages) >= 0.89
 
 
 def weighted_and_repeated(y):

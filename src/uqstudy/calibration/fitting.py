@@ -20,17 +20,11 @@ from uqstudy.calibration.guarantees import (
     rows_needed,
     rows_needed_for_recall,
 )
-from uqstudy.calibration.settings import (
-    UNFAMILIAR_SHARE,
-    Calibrator,
-    Evaluation,
-    RecallThreshold,
-    Zeros,
-)
+from uqstudy.calibration.settings import UNFAMILIAR_SHARE, Calibrator, Evaluation, RecallThreshold
+from uqstudy.calibration.zeros import fit_zeros
 from uqstudy.data.rows import Rows
 from uqstudy.data.splitting import Index
 from uqstudy.distributions.predictive import ClassPredictive, Predictive
-from uqstudy.tasks.regression import RealAnswers
 from uqstudy.tasks.statistics import Values, Weights, independent_units
 from uqstudy.tasks.task import Answers, Task, collected
 
@@ -40,7 +34,6 @@ LOG_RANGE = 4.0
 MAX_OUT_OF_FOLD_ROWS = 20_000  # more would cost time and change no choice
 # The share of ordinary rows that the model itself finds unfamiliar, by `unfamiliar_by`.
 FLAGGED_SHARES = {"disagreement": 0.005, "uncertainty": UNFAMILIAR_SHARE}
-LEAST_ZEROS, SHARE_OF_ZEROS = 10, 0.05
 STEADY_GROUPS = 30  # fewer among the calibration rows give way to the folds
 MORE_ROWS = "Raise data.split.calibration"
 
@@ -129,7 +122,7 @@ def fit_calibrator(
         answers = Validation(bounding).answers(task, calibrator)
         calibrator = _stretched(calibrator, answers, validation.in_time)
 
-    zeros = _fit_zeros(validation.answers(task, calibrator), start.zeros)
+    zeros = fit_zeros(validation.answers(task, calibrator), start.zeros)
     calibrator = calibrator.model_copy(update={"zeros": zeros})
 
     ordinary = Validation([own]) if (own := familiar or calibration) else validation
@@ -175,23 +168,6 @@ def _stretched(calibrator: Calibrator, answers: list[Answers[Any]], in_time: boo
         return calibrator
     stretch = float(np.quantile(collected(answers, "stretch_needed"), calibrator.coverage))
     return calibrator.model_copy(update={"factor": calibrator.factor * (stretch or 1.0)})
-
-
-def _fit_zeros(answers: list[Answers[Any]], known: Zeros | None) -> Zeros | None:
-    """Gives an amount that is often exactly 0, such as rain, a chance of that (Platt scaling)."""
-    lowest = (answers[0].calibrator.target_range or [None])[0]
-    real = [own for own in answers if isinstance(own, RealAnswers) and not own.has_ties]
-    if lowest != 0 or not real:
-        return None
-    y, weights = collected(real, "y"), np.concatenate([own.rows.weights for own in real])
-    if min((y == 0).sum(), (y > 0).sum()) < LEAST_ZEROS or (y == 0).mean() < SHARE_OF_ZEROS:
-        return known
-    from sklearn.linear_model import LogisticRegression
-
-    below = float(np.quantile(y[y > 0], 0.01)) / 2
-    odds = torch.cat([own.chance_near_zero(below) for own in real]).logit().numpy()
-    line = LogisticRegression().fit(odds[:, None], y == 0, weights / weights.mean())
-    return Zeros(below=below, slope=float(line.coef_[0, 0]), shift=float(line.intercept_[0]))
 
 
 def _fit_coverage(rows: _HeldOut, settings: Evaluation, more_rows: str) -> Fitted:

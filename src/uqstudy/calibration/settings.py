@@ -203,9 +203,10 @@ class RecallThreshold(Options):
 
 
 class Zeros(Options):
-    """The log-odds of exactly 0 are linear in those of the model's chance of at most `below`."""
+    """The log-odds of exactly 0 are linear in those of the model's chance of at most `read_at`."""
 
-    below: float
+    below: float  # the model's probability under this value becomes the chance of 0
+    read_at: float | None = None  # None stands for `below`
     slope: float
     shift: float
 

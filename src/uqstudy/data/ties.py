@@ -1,4 +1,4 @@
-"""Finds real targets that take few values, such as ratings and counts."""
+"""Finds the values that a real target takes again and again: those of a rating, or 0."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 ROWS_PER_VALUE = 4
 FINEST_STEP = 0.02  # in standard deviations
+LEAST_ZEROS, SHARE_OF_ZEROS = 10, 0.05
 
 
 def step_between(y: NDArray[Any]) -> float:
@@ -16,3 +17,10 @@ def step_between(y: NDArray[Any]) -> float:
         return 0.0
     step = float(np.quantile(np.diff(values), 0.5, method="lower"))
     return step if step >= FINEST_STEP * y.std() else 0.0
+
+
+def is_often_zero(y: NDArray[Any]) -> bool:
+    """Whether the values pile up at exactly 0 and never pass it, as those of rain do."""
+    zeros, positives = (y == 0).sum(), (y > 0).sum()
+    enough = min(zeros, positives) >= LEAST_ZEROS and zeros >= SHARE_OF_ZEROS * len(y)
+    return bool(enough and y.min() == 0)

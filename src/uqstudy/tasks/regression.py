@@ -31,8 +31,9 @@ class RealAnswers(Answers[RealPredictive]):
         """The tempered distribution, with any chance of exactly 0."""
         if (zeros := self.calibrator.zeros) is None:
             return self.predictive
-        low = self.chance_near_zero(zeros.below)
-        return WithZeros(self.predictive, low, (zeros.slope * low.logit() + zeros.shift).sigmoid())
+        log_odds = self.chance_near_zero(zeros.read_at or zeros.below).logit()
+        chance_of_zero = (zeros.slope * log_odds + zeros.shift).sigmoid()
+        return WithZeros(self.predictive, self.chance_near_zero(zeros.below), chance_of_zero)
 
     def chance_near_zero(self, below: float) -> Tensor:
         return self.predictive.cdf(torch.tensor(below, dtype=torch.float64)).clamp(1e-6, 1 - 1e-6)
