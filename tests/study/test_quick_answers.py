@@ -8,9 +8,17 @@ from customers import customers, save_clean
 from studies import Study
 
 from uqstudy import load_export
+from uqstudy.calibration.novelty import NoveltyDetector
+from uqstudy.calibration.settings import Evaluation
+from uqstudy.data.prepared import Prepared
+from uqstudy.data.tables.schema import Schema
 from uqstudy.distributions.density import DensityPredictive
 from uqstudy.distributions.families import MemberFamily
 from uqstudy.distributions.outputs.gaussian import Mixture
+from uqstudy.evaluation import costs
+from uqstudy.evaluation.shipment import StudyRows
+from uqstudy.files.cache import Cache
+from uqstudy.models.predictor import Predictor
 
 
 @pytest.fixture(scope="module", params=["churned", "amount"])
@@ -40,10 +48,33 @@ def test_a_row_alone_gets_its_answer_among_many(study, types):
     assert number in alone["warnings"][1]
 
 
-def test_the_models_time_is_a_part_of_the_whole(study):
-    for own in study.json("reports/metrics.json").values():
-        assert 0 < own["model_ms"] <= own["latency_ms"]
-        assert 0 < own["model_share"] < 1 < own["rows_per_second"]
+def test_the_models_time_is_a_part_of_the_whole(study, monkeypatch):
+    """On this clock, a row takes 1 ms in the model, 2 in the detector and 4 to be encoded."""
+    clock = [0.0]
+
+    def charged(function, seconds_per_row):
+        def call(self, rows, *others):
+            clock[0] += seconds_per_row * len(rows)
+            return function(self, rows, *others)
+
+        return call
+
+    def timeit(work, number):
+        clock[0] = 0.0
+        work()
+        return clock[0]
+
+    export = load_export(study.folder / "export")
+    rows = StudyRows.of(Prepared.load(study.folder / "build/data"), Evaluation(), Cache())
+    monkeypatch.setattr(costs, "timeit", timeit)
+    monkeypatch.setattr(Predictor, "predict_rows", charged(Predictor.predict_rows, 0.001))
+    monkeypatch.setattr(NoveltyDetector, "scored", charged(NoveltyDetector.scored, 0.002))
+    monkeypatch.setattr(Schema, "read_frame", charged(Schema.read_frame, 0.004))
+    timer = costs.PredictionTimer(rows)
+    assert timer.one_row(export) == pytest.approx({"latency_ms": 7, "model_ms": 1})
+    assert timer.many_rows(export) == pytest.approx(
+        {"rows_per_second": 1000 / 7, "model_share": 1 / 7}
+    )
 
 
 def spiky_mixtures():

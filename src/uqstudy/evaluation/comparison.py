@@ -151,7 +151,9 @@ def _with_shipped(
 ) -> Results:
     assert results.exported
     own, scores, settings = shipped.results, shipped.first_scores, results.settings
-    metrics = own.repeats[0] | {"latency_ms": results.candidates[results.exported].latency_ms}
+    latency = results.candidates[results.exported].latency_ms  # which was timed on another call
+    metrics = own.repeats[0] | {"latency_ms": latency}
+    metrics["model_ms"] = min(metrics.get("model_ms", latency), latency)
     details = {
         "shipped": own.model_copy(update={"repeats": [metrics]}),
         "breakdowns": {name: by_values(name, scores, data) for name in settings.named_columns},
