@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from onnxruntime import InferenceSession
 from studies import Study
 from trained_modules import KINDS
 
@@ -19,10 +20,14 @@ from uqstudy.shipping.flavor import save_export
 from uqstudy.study.settings import read_settings
 
 STORED = Path(__file__).with_name("stored")
+MODULE = "module"  # the folder whose export needs the module that was wrapped
 
 
 def stored(pattern):
-    return [pytest.param(path, id=path.parent.name) for path in sorted(STORED.glob(pattern))]
+    return [
+        pytest.param(path, id=f"{path.parent.relative_to(STORED)}")
+        for path in sorted(STORED.glob(pattern))
+    ]
 
 
 @pytest.mark.parametrize("answers", stored("*/models/*/answers.json"))
@@ -48,16 +53,32 @@ def assert_scores_as_then(predict, scored):
     pd.testing.assert_frame_equal(now, then, check_dtype=False, rtol=1e-4, atol=1e-6)
 
 
+def opened(folder):
+    module = KINDS["two layers"][0]() if MODULE in folder.parts[-2:] else None
+    return uqstudy.load_export(next(folder.rglob("card.json")).parents[2], module)
+
+
 @pytest.mark.parametrize("scored", stored("*/*/scored.csv"))
 def test_exports(scored):
-    folder = next(scored.parent.rglob("card.json")).parents[2]
-    assert_scores_as_then(uqstudy.load_export(folder).predict, scored)
+    assert_scores_as_then(opened(scored.parent).predict, scored)
 
 
 @pytest.mark.parametrize("description", stored("*/*/MLmodel"))
-def test_exports_through_mlflow(description):
+def test_exports_through_mlflow(description, tmp_path, monkeypatch):
+    if description.parent.name == MODULE:
+        code = "from trained_modules import KINDS\nbuild = KINDS['two layers'][0]\n"
+        (tmp_path / "mine.py").write_text(code)
+        monkeypatch.setenv("UQSTUDY_NETWORK", f"{tmp_path}/mine.py:build")
     model = mlflow.pyfunc.load_model(str(description.parent))
     assert_scores_as_then(model.predict, description.with_name("scored.csv"))
+
+
+@pytest.mark.parametrize("graph", stored("*/*/model.onnx"))
+def test_onnx_files(graph):
+    rows, then = (pd.read_csv(graph.with_name(name)) for name in ("rows.csv", "scored.csv"))
+    feed = {"numbers": rows[["dose"]].to_numpy(), "categories": rows[["member"]].to_numpy()}
+    (probabilities,) = InferenceSession(graph).run(["probabilities"], feed)
+    assert probabilities[:, 1] == pytest.approx(then["p_yes"].to_numpy(), abs=1e-4)
 
 
 @pytest.mark.parametrize("params", stored("*/*/params.yaml"))
@@ -70,13 +91,12 @@ def test_settings(params):
 
 @pytest.mark.parametrize("scored", stored("*/*/scored.csv"))
 def test_exports_saved_again_in_this_format(scored, tmp_path):
-    folder = next(scored.parent.rglob("card.json")).parents[2]
-    save_export(uqstudy.load_export(folder), tmp_path / "again")
-    export = uqstudy.load_export(tmp_path / "again")
+    save_export(opened(scored.parent).changed(onnx=False), tmp_path / scored.parent.name)
+    export = opened(tmp_path / scored.parent.name)
     assert_scores_as_then(export.predict, scored)
     rows = pd.read_csv(scored.with_name("rows.csv"), dtype=str, keep_default_na=False)
-    now = export.predict(rows)
-    assert (now.columns[-3], now.columns[-1]) == ("novelty", "warnings")
+    now = export.predict(rows).loc[:, :"warnings"]
+    assert now.columns[-3] == "novelty"
     assert now["unfamiliar"].equals(now["novelty"] > 1)
 
 
@@ -87,13 +107,15 @@ def copy_of(name, folder):
     return study
 
 
-def test_a_study_with_folds_opens_and_reruns_unedited(tmp_path):
-    study = copy_of("format_1/study_with_folds", tmp_path)
+@pytest.mark.parametrize("name", ["format_1/study_with_folds", "format_2/study"])
+def test_a_study_with_folds_opens_and_reruns_unedited(name, tmp_path):
+    study = copy_of(name, tmp_path)
     models = [uqstudy.load(own) for own in study.folder.glob("models/*/repeat_*")]
-    assert len(models) == 6
+    methods = list(read_settings(study.folder / "params.yaml").methods)
+    assert len(models) == 2 * (1 + len(methods))
     study.run("uqstudy", "compare", ".", "-o", "paper")
     then = study.json("reports/metrics.json")
-    assert {"train@swag", "train@boosted_trees", "export"} <= study.repro()
+    assert {*(f"train@{key}" for key in methods), "export"} <= study.repro()
     now = study.json("reports/metrics.json")
     assert all(set(then[key]) <= set(now[key]) for key in then)
     study.run("uqstudy", "predict", "export", "rows.csv", "-o", "now.csv")

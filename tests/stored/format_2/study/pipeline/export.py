@@ -1,0 +1,7 @@
+"""Writes the chosen model as one folder."""
+
+import sys
+
+from uqstudy.stages import run
+
+run("export", *sys.argv[1:])
