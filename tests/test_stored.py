@@ -49,6 +49,10 @@ def test_wrapped_modules(answers):
 def assert_scores_as_then(predict, scored):
     rows = pd.read_csv(scored.with_name("rows.csv"), dtype=str, keep_default_na=False)
     then = pd.read_csv(scored, dtype={"customer_id": str})
+    if "prediction" in then:  # classes may be named by numbers
+        then = then.astype(
+            dict.fromkeys(then.columns.intersection(["prediction", "decision"]), str)
+        )
     now = predict(rows).iloc[:, : then.shape[1]]  # later columns come last
     pd.testing.assert_frame_equal(now, then, check_dtype=False, rtol=1e-4, atol=1e-6)
 

@@ -95,6 +95,14 @@ with TemporaryDirectory() as scratch:
     (root / "mine.py").write_text(
         "from trained_modules import KINDS\nbuild = KINDS['two layers'][0]\n"
     )
-    arguments = "predict f/export f/rows.csv -o f/scored.csv --network mine.py:build".split()
+    arguments = [
+        "predict",
+        "f/export",
+        "f/rows.csv",
+        "-o",
+        "f/scored.csv",
+        "--network",
+        "mine.py:build",
+    ]
     main([str(root / word) if "/" in word or ":" in word else word for word in arguments])
     keep(root / "f", "module", *EXPORT)
