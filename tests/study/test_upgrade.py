@@ -1,5 +1,6 @@
 """`uqstudy upgrade` keeps the user's edits, or refuses and touches nothing."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -70,6 +71,32 @@ def test_every_line_of_the_users_stays(study, newline):
         after = (study / name).read_bytes().decode().split(newline)
         gone = {own.split("#")[0].strip(" -") for own in set(text.splitlines()) - set(after)}
         assert gone <= {"version: 1", "models/base", "build/findings.json", "models"}
+
+
+@pytest.mark.parametrize(
+    "block", [" {}", "", " {heads: 2}", "\n    training: {}", "\n    <<: {heads: 2}"]
+)
+def test_blocks_that_are_empty_or_on_one_line(study, block):
+    params = study / "params.yaml"
+    text = re.sub(r"  sub_ensemble:\n(    .*\n)+", "", params.read_text())
+    params.write_text(re.sub(r"(?m)^methods:.*\n", rf"\g<0>  sub_ensemble:{block}\n", text))
+    before = read_settings(params).run_configs()
+    main(["upgrade", str(study)])
+    assert read_settings(params).run_configs() == before
+
+
+def test_a_link_stays_one_and_a_private_file_stays_private(study, tmp_path):
+    shared = (study / "params.yaml").rename(tmp_path / "shared.yaml")
+    (study / "params.yaml").symlink_to(shared)
+    (study / "dvc.yaml").chmod(0o400)
+    with pytest.raises(SystemExit, match=r"dvc\.yaml is read-only"):
+        main(["upgrade", str(study)])
+    assert "version: 1" in shared.read_text()
+    (study / "dvc.yaml").chmod(0o600)
+    main(["upgrade", str(study)])
+    assert (study / "params.yaml").is_symlink()
+    assert "version: 2" in shared.read_text()
+    assert (study / "dvc.yaml").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(

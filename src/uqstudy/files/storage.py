@@ -7,12 +7,11 @@ from typing import Any, TypeVar
 from uqstudy.errors import UserError
 from uqstudy.files.hashes import file_hashes
 from uqstudy.files.migration import from_format_1
-from uqstudy.files.writing import write_together
+from uqstudy.files.writing import OF_FILE_BROWSERS, write_together
 
 T = TypeVar("T")
 FORMAT_VERSION = 2
 LISTING = "files.json"
-OF_FILE_BROWSERS = {".DS_Store", "Thumbs.db"}
 
 
 def json_bytes(content: Any) -> bytes:

@@ -3,21 +3,30 @@
 import os
 import re
 import shutil
+import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from uqstudy.errors import UserError
 
+OF_FILE_BROWSERS = {".DS_Store", "Thumbs.db"}
+_DRAFT = r"\.{name}\.(\d+)\.(tmp|old)"  # with the number of the process that writes it
+
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """Yields a draft, which replaces `path` if no error is raised. It may be a file or a folder."""
+    """Yields a draft, which replaces `path` if no error is raised. It may be a file or a folder.
+
+    The new one keeps the permissions of the old.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     _clear_leftovers(path)
     draft, old = (path.with_name(f".{path.name}.{os.getpid()}.{end}") for end in ("tmp", "old"))
     try:
         yield draft
+        if path.exists():
+            shutil.copymode(path, draft)
         if draft.is_dir() and path.is_dir():  # a rename cannot replace a folder that has files
             path.rename(old)
         draft.replace(path)
@@ -27,7 +36,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def written(path: Path) -> Iterator[Path]:
-    """`atomic_write` for a file that the user has named, whose message then names it too."""
+    """`atomic_write`, with a message that names the file."""
     try:
         with atomic_write(path) as draft:
             yield draft
@@ -43,6 +52,13 @@ def check_not_an_input(path: Path, inputs: Iterable[Path]) -> None:
         raise UserError(f"{path} is a folder or a device. Name a file to write.")
     if any(file.exists() and path.samefile(file) for file in inputs):
         raise UserError(f"{path} is an input of this command. Choose another name for the output.")
+    check_writable(path)
+
+
+def check_writable(path: Path) -> None:
+    """Raises if it is marked as read-only, which would not stop a rename from replacing it."""
+    if path.exists() and not path.stat().st_mode & stat.S_IWUSR:
+        raise UserError(f"{path} is read-only. Make it writable, or choose another name.")
 
 
 def check_overwritable(folder: Path, names: Iterable[str], is_ours: Callable[[Path], bool]) -> None:
@@ -55,12 +71,24 @@ def check_overwritable(folder: Path, names: Iterable[str], is_ours: Callable[[Pa
                 f"{file} would be overwritten, and uqstudy did not write it. Move it, or choose "
                 "another folder."
             )
+        check_writable(file)
 
 
 def starts_like(file: Path, pattern: str) -> bool:
     """Whether the file's text starts with this regular expression, in which a dot is anything."""
     with file.open(encoding="utf-8", errors="replace") as text:
         return bool(re.match(pattern, text.read(4096), re.DOTALL))
+
+
+def files_under(folder: Path) -> list[str]:
+    """The names of its files and links, without those of file browsers and unfinished writes."""
+    found = (file for file in folder.rglob("*") if file.is_symlink() or not file.is_dir())
+    return sorted(
+        file.relative_to(folder).as_posix()
+        for file in found
+        if file.name not in OF_FILE_BROWSERS
+        and not re.fullmatch(_DRAFT.format(name=".+"), file.name)
+    )
 
 
 def write_together(folder: Path, contents: Mapping[str, bytes]) -> None:
@@ -79,7 +107,7 @@ def remove(path: Path) -> None:
 
 def _clear_leftovers(path: Path) -> None:
     """Clears the drafts of this path that a killed process has left."""
-    pattern = re.compile(rf"\.{re.escape(path.name)}\.(\d+)\.(tmp|old)")
+    pattern = re.compile(_DRAFT.format(name=re.escape(path.name)))
     for found in filter(None, map(pattern.fullmatch, os.listdir(path.parent))):  # noqa: PTH208
         from psutil import pid_exists
 

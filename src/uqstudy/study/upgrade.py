@@ -13,7 +13,7 @@ from ruamel.yaml.util import load_yaml_guess_indent
 
 from uqstudy.errors import UserError
 from uqstudy.files.storage import FORMAT_VERSION
-from uqstudy.files.writing import write_together
+from uqstudy.files.writing import check_writable, write_together
 from uqstudy.options import BASE
 from uqstudy.study.folder import (
     ADDED_LINES,
@@ -95,7 +95,10 @@ def upgrade(folder: Path) -> list[str]:
                     for own in after[len(before) :].decode().splitlines()
                     if own
                 ]
-        write_together(Path(), files)
+        for name in files:
+            check_writable(Path(name))
+        # A link stays one, and the file that it leads to is changed.
+        write_together(Path(), {str(Path(name).resolve()): text for name, text in files.items()})
     return said
 
 
@@ -161,7 +164,9 @@ def _remove(entries: Any, path: str) -> None:
 
 def _edit_params(complete: CommentedMap, params: Any, prefix: str = "") -> Changes:
     """Writes out the settings that the file leaves to their defaults, as `init` does."""
-    if not isinstance(params, CommentedMap) or (prefix and params.fa.flow_style()):
+    if not isinstance(params, CommentedMap):
+        return
+    if prefix and (params.fa.flow_style() or not params):  # such as `{}`, which stays on its line
         return
     if not prefix and params.get("version", FORMAT_VERSION) != FORMAT_VERSION:
         params["version"] = FORMAT_VERSION

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from uqstudy.data.tables.table import normalise_name
 from uqstudy.errors import UserError
-from uqstudy.files.storage import OF_FILE_BROWSERS
+from uqstudy.files.writing import OF_FILE_BROWSERS
 from uqstudy.options import listing
 
 SUFFIXES = {
