@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from uqstudy.errors import UserError, existing
 from uqstudy.files.writing import check_not_an_input
 from uqstudy.runtime.user_code import file_of
+from uqstudy.study.outputs import check_outside_studies
 
 if TYPE_CHECKING:
     from uqstudy.data.settings import ParseOptions
@@ -73,6 +74,7 @@ def run_predict(options: Namespace) -> None:
     from uqstudy.shipping.scoring import score_file
 
     check_not_an_input(options.output, _code_files(options))
+    check_outside_studies(options.output)
     export, parse_options = _open_export(options)
     quantiles, exceeds = (_numbers(key, getattr(options, key)) for key in ("quantiles", "exceeds"))
     request = export.request(quantiles, exceeds, options.explain)

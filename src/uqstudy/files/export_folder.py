@@ -5,16 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from uqstudy.errors import UserError
+from uqstudy.files.hashes import file_hash
 from uqstudy.files.migration import predates_listings
 from uqstudy.files.storage import (
     LISTING,
-    OF_FILE_BROWSERS,
     changed_files,
     damaged,
     read_listing,
     read_versioned,
+    write_versioned,
 )
-from uqstudy.files.writing import starts_like
+from uqstudy.files.writing import check_writable, files_under, starts_like
 
 CONTENTS = Path("data/model")  # where MLflow puts a model's own files
 CARD, DETECTOR, SEEN = "card.json", "novelty.safetensors", "seen.safetensors"
@@ -23,9 +24,10 @@ OF_MLFLOW = {
     *("MLmodel", "conda.yaml", "python_env.yaml", "requirements.txt"),
     *("input_example.json", "serving_input_example.json"),
 }
+MODEL_FILES = r"(part_\d+/)*(model\.json|weights\.safetensors)"
 _OWN_NAMES = re.compile(
     r"(card|files)\.json|(novelty|seen)\.safetensors|encoder/.+\.(json|txt|model|safetensors)"
-    r"|(part_\d+/)*(model\.json|weights\.safetensors)"
+    rf"|{MODEL_FILES}"
 )
 
 
@@ -49,26 +51,57 @@ def check_intact(contents: Path) -> None:
 
 def foreign_files(folder: Path) -> list[str]:
     """Returns the files in an export's folder that are no part of an export."""
-    contents = list(filter(_OWN_NAMES.fullmatch, _names(folder / CONTENTS)))
+    contents = list(filter(_OWN_NAMES.fullmatch, files_under(folder / CONTENTS)))
     with suppress(UserError):  # the names alone must do where the listing is absent or damaged
         contents = [LISTING, *read_listing(folder / CONTENTS)]
-    own = {NOTHING_EXPORTED, *OF_MLFLOW, *((CONTENTS / name).as_posix() for name in contents)}
+    own = {
+        NOTHING_EXPORTED,
+        LISTING,
+        *OF_MLFLOW,
+        *((CONTENTS / name).as_posix() for name in contents),
+    }
     if (card := folder / CONTENTS / CARD).is_file() and b'"onnx": true' in card.read_bytes():
         own.add(ONNX_FILE)
-    return [name for name in _names(folder) if name not in own]
+    return [name for name in files_under(folder) if name not in own]
+
+
+def list_outer_files(folder: Path) -> None:
+    """Records the hashes of the files beside `data`, which a user may edit and then would miss."""
+    hashes = {file.name: file_hash(file) for file in sorted(folder.iterdir()) if file.is_file()}
+    write_versioned(folder / LISTING, {"files": hashes})
+
+
+def edited_files(folder: Path) -> list[str]:
+    """The files of a folder's listing that are still there, and have changed."""
+    with suppress(UserError):  # before format 3, only an export's contents had a listing
+        listed = {folder / name: digest for name, digest in read_listing(folder).items()}
+        changed = (file for file in listed if file.is_file() and file_hash(file) != listed[file])
+        return [file.relative_to(folder).as_posix() for file in changed]
+    return []
 
 
 def check_replaceable(folder: Path) -> None:
-    """A new export may replace an empty folder, or one that holds an export and nothing else."""
+    """A new export may replace an empty folder, or an export that is as it was written."""
     check_outside_exports(folder.resolve().parent, folder)
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Choose a new folder for the export.")
-    others = [name for name in _names(folder) if name != NOTHING_EXPORTED]
+    if Path.cwd().is_relative_to(folder.resolve()):
+        raise UserError(
+            f"{folder} holds the working folder, and an export would replace it. Name a new folder."
+        )
+    others = [name for name in files_under(folder) if name != NOTHING_EXPORTED]
     if foreign := foreign_files(folder) if is_export(folder) else others:
         raise UserError(
             f"{folder} holds {foreign[0]}, which is no part of an export, and writing an export "
             "there would delete it. Move it, or choose a new folder."
         )
+    for place in (folder, folder / CONTENTS):
+        for name in edited_files(place):
+            raise UserError(
+                f"{place / name} was edited, and writing an export there would undo that. Choose "
+                "a new folder, or delete this one."
+            )
+    check_writable(folder)
 
 
 def check_outside_exports(path: Path, shown: Path | None = None) -> None:
@@ -80,8 +113,3 @@ def check_outside_exports(path: Path, shown: Path | None = None) -> None:
                 f"{shown or path} lies inside the export {folder}, which is never changed. "
                 "Choose a place outside it."
             )
-
-
-def _names(folder: Path) -> list[str]:
-    files = (file for file in folder.rglob("*") if file.is_symlink() or not file.is_dir())
-    return sorted(f.relative_to(folder).as_posix() for f in files if f.name not in OF_FILE_BROWSERS)

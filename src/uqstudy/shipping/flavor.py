@@ -13,7 +13,7 @@ import pandas as pd
 from uqstudy.data.rows import Rows
 from uqstudy.data.tables.table import Table
 from uqstudy.errors import UserError
-from uqstudy.files.export_folder import CONTENTS, ONNX_FILE, check_replaceable
+from uqstudy.files.export_folder import CONTENTS, ONNX_FILE, check_replaceable, list_outer_files
 from uqstudy.files.storage import FORMAT_VERSION
 from uqstudy.files.writing import atomic_write
 from uqstudy.networks.custom import import_factory
@@ -97,6 +97,7 @@ def save_export(export: Export, folder: Path, sample: Table | Rows | None = None
         )
         if graph:
             (draft / ONNX_FILE).write_bytes(graph)
+        list_outer_files(draft)
 
 
 def _load_pyfunc(path: str) -> ServedExport:

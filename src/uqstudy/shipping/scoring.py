@@ -17,7 +17,7 @@ from uqstudy.errors import UserError
 from uqstudy.files.csv_writer import write_csv
 from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.files.parquet_writer import write_parquet
-from uqstudy.files.writing import check_not_an_input
+from uqstudy.files.writing import check_not_an_input, check_overwritable, starts_like
 from uqstudy.options import listing
 from uqstudy.shipping.export import NOTHING_MORE, Export, Request
 from uqstudy.tasks.task import Columns
@@ -29,13 +29,8 @@ def score_file(
     export: Export, source: Path, target: Path, given: ParseOptions, request: Request = NOTHING_MORE
 ) -> list[str]:
     """Writes the predictions, and returns a summary with any warnings."""
-    read = [*images_under(source), *parquet_files(source)] if source.is_dir() else [source]
-    check_not_an_input(target, read)
-    check_outside_exports(target)
-    if target.suffix.lower() in NOT_WRITTEN:
-        raise UserError(
-            f"{target} would mislead: the output is CSV or Parquet. End it in .csv or .parquet."
-        )
+    _check_target(target, source)
+    file = target.resolve()  # so that a link stays one
     schema, reader = export.metadata.inputs, export.reader(given)
     rows = unfamiliar = accepted = changed = 0
     skipped: list[int] = []
@@ -52,9 +47,9 @@ def score_file(
             skipped.extend(() if chunk.skipped is None else chunk.number[chunk.skipped].tolist())
 
     if target.suffix.lower() in PARQUET:
-        write_parquet(target, answers())
+        write_parquet(file, answers())
     else:
-        changed = write_csv(target, answers())
+        changed = write_csv(file, answers())
     lines = [f"Wrote {rows:,} rows to {target}: {accepted:,} accepted, {unfamiliar:,} unfamiliar."]
     lines += [f"Note: {note}" for note in [*reader.notes, *export.warnings]]
     lines += [
@@ -93,6 +88,26 @@ def score_file(
                     f"most {usual:.0%} in the study. Check {remedy}."
                 )
     return lines
+
+
+def _check_target(target: Path, source: Path) -> None:
+    """Raises if the output would mislead, or would replace or join something that is no output."""
+    parts = parquet_files(source) if source.is_dir() else []
+    check_not_an_input(target, [*images_under(source), *parts] if source.is_dir() else [source])
+    check_outside_exports(target)
+    suffix = target.suffix.lower()
+    if parts and target.resolve().is_relative_to(source.resolve()):
+        raise UserError(f"{target} would become a part of the input {source}. Write it elsewhere.")
+    if suffix in NOT_WRITTEN:
+        raise UserError(
+            f"{target} would mislead: the output is CSV or Parquet. End it in .csv or .parquet."
+        )
+    if suffix not in (".csv", *PARQUET):
+        check_overwritable(target.parent, [target.name], _holds_predictions)
+
+
+def _holds_predictions(file: Path) -> bool:
+    return not file.stat().st_size or starts_like(file, r"[^\n]*(confidence,p_|mean,sd,)")
 
 
 def _far_above(count: float, rows: int, usual_share: float) -> bool:

@@ -4,17 +4,18 @@ from typing import Any
 
 from uqstudy.errors import UserError
 from uqstudy.files.cache import LastRun
-from uqstudy.files.export_folder import foreign_files
 from uqstudy.files.hashes import file_hash
 from uqstudy.files.storage import write_versioned
 from uqstudy.runtime.memory import without_garbage_collection
-from uqstudy.study.layout import CACHE, EXPORT, PARAMS, RAW, SHIPMENT, STAGES, plan_of
+from uqstudy.study.layout import CACHE, PARAMS, RAW, SHIPMENT, STAGES, plan_of
+from uqstudy.study.outputs import check_nothing_is_lost
 
 
 def main() -> None:
     _check_folder()
     last = LastRun(CACHE / "check.json", file_hash(PARAMS) if PARAMS.is_file() else "")
     notes, plans = last.result() or _check(last)
+    check_nothing_is_lost(plans["evaluate"]["methods"])
     for note in notes:
         print(f"Note: {note}")
     for name, content in plans.items():  # DVC has deleted them, even if nothing changed
@@ -26,11 +27,6 @@ def _check_folder() -> None:
     if STAGES.is_file() and SHIPMENT.as_posix().encode() not in STAGES.read_bytes():
         raise UserError(
             f"{STAGES} is from an earlier uqstudy. Run `uqstudy upgrade` in this folder."
-        )
-    if foreign := foreign_files(EXPORT):
-        raise UserError(
-            f"{EXPORT / foreign[0]} is no part of the export, and DVC would delete it along with "
-            f"the old export. Move it out of {EXPORT}."
         )
 
 

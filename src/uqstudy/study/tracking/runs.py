@@ -17,7 +17,8 @@ from uqstudy.files.hashes import file_hash, hash_of
 from uqstudy.files.storage import read_versioned
 from uqstudy.options import BLEND, STUDENT
 from uqstudy.report.document import page_without_rows
-from uqstudy.study.layout import EXPORT, PAGE, PREDICTIONS, REPORTS, SUSPECTS, plan_of
+from uqstudy.study.layout import EXPORT, PAGE, PREDICTIONS, SUSPECTS, plan_of
+from uqstudy.study.outputs import SHARED_REPORTS
 from uqstudy.training.history import LossCurve
 
 INTERNAL = ("key", "reuses_base", "from_recipe", "candidates", "tune")  # of a plan's config
@@ -54,7 +55,7 @@ class Run:
 def describe_runs(results: Results) -> list[Run]:
     exported, report = results.exported, file_hash(PAGE)
     of_rows = [path for path in (PREDICTIONS, SUSPECTS) if path.exists()]
-    reports = [path for path in sorted(REPORTS.iterdir()) if path not in (*of_rows, PAGE)]
+    reports = [path for path in SHARED_REPORTS if path.exists()]
     rows, page = read_versioned(plan_of("tracking"))["rows"], PAGE.read_text("utf-8")
     return [
         replace(
