@@ -99,20 +99,50 @@ def test_an_export_replaces_an_earlier_one_or_an_empty_folder():
         ("recalibrate export rows.csv -o rows.csv", "is a file"),
         ("recalibrate export rows.csv -o .", "overlaps the export"),
         ("init export/study", "inside the export"),
+        ("predict export rows.csv -o notes.yaml", "notes.yaml would be overwritten"),
+        ("predict export rows.csv -o locked.csv", "read-only"),
+        ("predict export parts -o parts/scored.parquet", "a part of the input"),
+        ("predict export parts -o parts/new/scored.csv", "a part of the input"),
+        ("predict export rows.csv -o study/params.yaml", "belongs to the study"),
+        ("predict export rows.csv -o study/data/raw/rows.csv", "belongs to the study"),
+        ("predict export rows.csv -o study/reports/results.csv", "belongs to the study"),
+        ("predict export rows.csv -o study/models/base/scored.csv", "belongs to the study"),
     ],
 )
 def test_an_output_is_no_input_and_lies_in_no_export(command, message):
-    put("mine.py")
+    for name in ("mine.py", "notes.yaml", "locked.csv", "study/params.yaml", "study/dvc.yaml"):
+        put(name)
+    Path("locked.csv").chmod(0o444)
+    Path("parts").mkdir()
+    ROWS.to_parquet("parts/0.parquet")
     shutil.copytree("export", "other")
     Path("link.csv").symlink_to("rows.csv")
     Path("shortcut").symlink_to("export")
     refused(command, message)
 
 
-def test_the_one_file_that_is_named_is_replaced():
+def test_the_one_file_that_is_named_is_replaced_and_keeps_its_mode_and_its_links():
     put("scored.csv")
-    main(["predict", "export", "rows.csv", "-o", "scored.csv"])
-    assert len(pd.read_csv("scored.csv")) == len(ROWS)
+    Path("scored.csv").chmod(0o600)
+    Path("latest.csv").symlink_to("scored.csv")
+    for name in ("latest.csv", "scored.csv", "scored.txt", "scored.txt"):
+        main(["predict", "export", "rows.csv", "-o", name])
+        assert len(pd.read_csv(name)) == len(pd.read_csv("scored.csv")) == len(ROWS)
+    assert Path("latest.csv").is_symlink()
+    assert Path("scored.csv").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("name", ["requirements.txt", "MLmodel", "data/model/card.json"])
+def test_an_export_that_was_edited_is_not_replaced(name):
+    shutil.copytree("export", "april")
+    put(f"april/{name}", Path("april", name).read_text() + "\n\n")
+    refused("recalibrate export rows.csv -o april", f"april/{name} was edited")
+
+
+def test_the_working_folder_is_not_replaced(monkeypatch):
+    Path("april").mkdir()
+    monkeypatch.chdir("april")
+    refused("recalibrate ../export ../rows.csv -o .", "holds the working folder")
 
 
 @pytest.mark.parametrize(
@@ -146,12 +176,50 @@ def test_a_model_is_saved_over_a_model_only(name):
     assert Path("theirs", name).read_text() == Path("model/notes.txt").read_text() == "mine"
 
 
-def test_a_study_stops_before_dvc_would_delete_a_file_in_its_export():
+def test_a_study_stops_before_dvc_would_delete_a_file_of_the_users():
     study = Study(Path("mine").resolve(), "--example", "gap")
     shutil.copytree("export", study.folder / "export")
-    put("mine/export/notes.txt")
-    assert "export/notes.txt is no part of the export" in study.run("dvc", "repro", succeeds=False)
-    assert study.text("export/notes.txt") == "mine"
+    put("mine/reports/figures/mine.png")
+    assert "figures/mine.png is no part of the study" in study.run("dvc", "repro", succeeds=False)
+    Path("mine/reports/figures/mine.png").unlink()
+    folders = "export", "models/base", "models/swag/repeat_0", "reports/figures/old", "build/data"
+    for file in (Path("mine", folder, "notes.txt") for folder in folders):
+        put(file)
+        with pytest.raises(SystemExit, match=f"{file.relative_to('mine')} is no part of the"):
+            study.stages("check")
+        file.unlink()
+    study.stages("check")
+    put("mine/export/requirements.txt")
+    with pytest.raises(SystemExit, match=r"requirements\.txt was edited"):
+        study.stages("check")
+
+
+KILLED_INIT = """
+import os, subprocess, sys
+from uqstudy.cli import main
+run = subprocess.run
+def until_killed(command, **options):
+    done = run(command, **options)
+    return os.kill(os.getpid(), 9) if sys.argv[1] in " ".join(command) else done
+subprocess.run = until_killed
+main(sys.argv[2:])
+"""
+
+
+@pytest.mark.parametrize("after", ["git rev-parse", "dvc init", "dvc add"])
+def test_init_runs_again_after_a_kill(after):
+    put("new/notes.txt")
+    init = ["init", "new", "--data", "rows.csv", "--target", "y"]
+    assert subprocess.run([sys.executable, "-c", KILLED_INIT, after, *init]).returncode == -9
+    written = Path("new/params.yaml").read_text()
+    put("new/params.yaml", f"# mine\n{written}")
+    refused(" ".join(init), r"already has params\.yaml, and")
+    put("new/params.yaml", written[:100])
+    main(init)
+    study = Study.at(Path("new").resolve())
+    assert study.run("git", "status", "--short") == "?? notes.txt\n"
+    assert (study.text("params.yaml"), study.text("notes.txt")) == (written, "mine")
+    refused(" ".join(init), "already has")
 
 
 @pytest.mark.parametrize("step", ["rename", "replace"])

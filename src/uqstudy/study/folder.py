@@ -20,12 +20,14 @@ from uqstudy.data.settings import DataSettings, Split
 from uqstudy.data.tables.parquet import parquet_files
 from uqstudy.errors import UserError
 from uqstudy.files.export_folder import check_outside_exports
+from uqstudy.files.writing import files_under
 from uqstudy.options import AUTO, Options
 from uqstudy.study import layout
 from uqstudy.study.drafting import Draft
 from uqstudy.study.layout import EMBEDDED, PARAMS, RAW, STAGES
 from uqstudy.study.settings import Overrides, Settings
 from uqstudy.study.tuning.settings import TUNE, Searchable
+from uqstudy.study.unfinished import NOTE, Unfinished
 
 TEMPLATE = Path(__file__).with_name("stages.yaml")
 SCRIPTS = {
@@ -176,7 +178,8 @@ def check_folder_is_free(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Choose a new folder for the study.")
     check_outside_exports(folder)
-    taken = [str(name) for name in CLAIMED if os.path.lexists(folder / name)]
+    leftovers = {folder / name for name in Unfinished.left_in(folder).names}
+    taken = [str(name) for name in CLAIMED if _is_taken(folder / name, leftovers)]
     if taken:
         raise UserError(
             f"{folder} already has {', '.join(taken[:4])}, and init overwrites nothing. "
@@ -186,9 +189,20 @@ def check_folder_is_free(folder: Path) -> None:
         raise UserError("DVC needs Git, and there is no `git` on PATH. Install it.")
 
 
+def _is_taken(path: Path, leftovers: set[Path]) -> bool:
+    """Whether something is there that no interrupted `init` has left."""
+    if path.is_dir() and any(left.is_relative_to(path) for left in leftovers):
+        return any(path / name not in leftovers for name in files_under(path))
+    return os.path.lexists(path) and path not in leftovers
+
+
 def create(folder: Path, draft: Draft) -> bool:
     """Returns whether the study was committed, which only a repository made here is."""
-    files = study_files(draft.settings)
+    files, copies = study_files(draft.settings), _copies(draft)
+    _undo_unfinished(folder, list(copies.values()))
+    of_tools = [".git", ".dvc", f"{layout.RAW}.dvc"]
+    new_of_tools = [name for name in of_tools if not os.path.lexists(folder / name)]
+    Unfinished(files, [*copies, *new_of_tools]).note_in(folder)
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8", newline="\n")
@@ -202,19 +216,43 @@ def create(folder: Path, draft: Draft) -> bool:
     if not (folder / ".dvc").exists():
         _run(folder, *DVC, "init", *([] if (folder / ".git").exists() else ["--subdir"]))
         (folder / ".dvc/config").write_text(DVC_CONFIG, encoding="utf-8")
+    for name, source in copies.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, folder / name)
+    if copies:
+        _run(folder, *DVC, "add", str(layout.RAW))
+    data = [f"{layout.RAW}.dvc", "data/.gitignore"] if copies else []
+    committed = own_repository and _commit(folder, [*files, *ADDED_LINES, ".dvc/config", *data])
+    (folder / NOTE).unlink()
+    return committed
+
+
+def _copies(draft: Draft) -> dict[str, Path]:
+    """Each file of the user's that the study needs, by its name in the study."""
+    copies = {}
     for place, source in draft.copies.items():
         files_in: Callable[[Path], list[Path]]
         files_in = images_under if draft.settings.data.of_images else parquet_files
         if place.as_posix() == draft.settings.data.encoder:
             files_in = files_of
         for file in files_in(source) if source.is_dir() else [source]:
-            copy = folder / place / file.relative_to(source)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
-    if draft.copies:
-        _run(folder, *DVC, "add", str(layout.RAW))
-    data = [f"{layout.RAW}.dvc", "data/.gitignore"] if draft.copies else []
-    return own_repository and _commit(folder, [*files, *ADDED_LINES, ".dvc/config", *data])
+            copies[(place / file.relative_to(source)).as_posix()] = file
+    return copies
+
+
+def _undo_unfinished(folder: Path, sources: list[Path]) -> None:
+    """Removes what an interrupted `init` has left, but never a repository that has a commit."""
+    left = Unfinished.left_in(folder)
+    if not left.names:
+        return
+    copied = (
+        source for source in sources if source.resolve().is_relative_to(folder.resolve() / RAW)
+    )
+    if source := next(copied, None):
+        raise UserError(f"{source} is a copy that an interrupted init has left. Name the original.")
+    if _succeeds(folder, "git", "--git-dir=.git", "rev-parse", "--verify", "HEAD"):
+        left = left._replace(others=[name for name in left.others if name != ".git"])
+    left.remove_from(folder)
 
 
 def _commit(folder: Path, files: list[str]) -> bool:
