@@ -175,3 +175,56 @@ def test_a_clone_with_windows_line_ends_has_the_same_plans_and_data(tmp_path):
         own.stages("check")
     for folder in ("build/plan", "data/raw"):
         assert file_hash(study.folder / folder) == file_hash(clone.folder / folder)
+
+
+def test_only_runs_that_were_never_finished_are_deleted(study, tmp_path):
+    copy = Study.at(shutil.copytree(study.folder, tmp_path / "study"))
+    client, reopened = copy.client(), copy.runs()[0].info
+    failing = f"import mlflow\nwith mlflow.start_run('{reopened.run_id}'): exit(1)"
+    copy.run("python", "-c", failing, succeeds=False)
+    assert client.get_run(reopened.run_id).info.status == "FAILED"
+    interrupted = client.create_run(reopened.experiment_id, tags={"uqstudy.identity": "0"}).info
+    track(copy)
+    stages = [client.get_run(run.run_id).info.lifecycle_stage for run in (reopened, interrupted)]
+    assert stages == ["active", "deleted"]
+
+
+def test_an_experiment_in_the_workspace_does_not_move_the_alias(tmp_path):
+    study = Study(tmp_path / "study", "--example", "gap")
+    study.set(repeats=1, training__epochs=3, methods={})
+    study.repro()
+    study.commit()
+
+    def current():
+        return study.client().get_model_version_by_alias("study", "current").version
+
+    assert "Model: " not in study.run("dvc", "exp", "run", "-S", "training.epochs=1")
+    assert (len(study.runs()), current()) == (2, 1)
+    assert not study.repro()
+    assert current() == 2
+
+
+def test_another_teams_model_of_the_same_name_is_left_alone(study, tmp_path):
+    theirs, clone, ours, third = (
+        Study.at(shutil.copytree(study.folder, tmp_path / place))
+        for place in ("a/churn", "b/churn", "c/churn", "d/fraud")
+    )
+    shutil.rmtree(ours.folder / ".git")
+    ours.run("git", "init")
+    ours.commit()
+    shutil.rmtree(ours.folder / "export")
+    ours.set(evaluation__coverage=0.8)
+    ours.stages(*SCORING)
+    with mlflow_server(tmp_path, "server", "--workers", "1") as address:
+        client, server = mlflow.MlflowClient(address), {"MLFLOW_TRACKING_URI": address}
+        assert "Model: models:/churn@current" in track(theirs, **server)
+        for tagged in (True, False):  # format 2 wrote no tag
+            if not tagged:
+                client.delete_registered_model_tag("churn", "uqstudy.owner")
+            assert "'churn' is not this study's" in track(ours, **server)
+            assert client.get_model_version_by_alias("churn", "current").version == "1"
+            assert len(client.search_model_versions("name = 'churn'")) == 1
+        assert "Model: models:/churn@current" in track(clone, **server)
+        client.create_registered_model("fraud")
+        assert "'fraud' is not this study's" in track(third, **server)
+        assert not client.get_registered_model("fraud").aliases

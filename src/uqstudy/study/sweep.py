@@ -169,7 +169,7 @@ def _logged(runs: list[Run], page: str) -> str:
 
     files: dict[str, Any] = {"pages": {SWEEP_PAGE: page}, "artifacts_version": hash_of(page)}
     try:
-        added, _ = log_runs([replace(run, **files) for run in runs])
+        added = log_runs([replace(run, **files) for run in runs]).added
     except Exception as error:  # each kind of store and artifact backend raises its own
         return f"Warning: {location.failure(error)}"
     return f"MLflow: {added} new of {len(runs)} runs in {location.store_name()}, tagged sweep."

@@ -15,7 +15,8 @@ def main() -> None:
     # Only now has DVC surely recorded what the earlier stages made.
     remove(CHECKPOINTS)
     root = location.study_root()
-    key = [str(root), file_hash(PLAN), os.environ.get(location.EXPERIMENT_NAME)]
+    experiment = os.environ.get(location.EXPERIMENT_NAME)
+    key = [str(root), file_hash(PLAN), experiment, location.in_an_experiment()]
     last = LastRun(CACHE / "track.json", key)
     # Only a server itself can say whether it still has the runs.
     print((not location.on_server() and last.result()) or _log(last))
@@ -27,13 +28,13 @@ def _log(last: LastRun) -> str:
         from uqstudy.evaluation.results import Results
         from uqstudy.report.terminal import terminal_summary
         from uqstudy.study.tracking.logging import log_runs
-        from uqstudy.study.tracking.registry import ALIAS
+        from uqstudy.study.tracking.ownership import ALIAS
         from uqstudy.study.tracking.runs import describe_runs
 
     results, root = read_model(RESULTS, Results), location.study_root()
-    runs, current = describe_runs(results), not location.in_a_copy()
+    runs, current = describe_runs(results), not location.in_an_experiment()
     report = f"Report: {root / PAGE}"
-    if not current:  # DVC is about to delete this copy
+    if location.in_a_copy():  # DVC is about to delete this copy
         report += f", after `dvc exp apply {os.environ.get('DVC_EXP_NAME', 'EXPERIMENT')}`"
 
     def summary(*lines: str) -> str:
@@ -42,14 +43,20 @@ def _log(last: LastRun) -> str:
 
     try:
         with without_garbage_collection():  # the client imports much more
-            added, experiment = log_runs(runs, current)
+            added, experiment, name_taken = log_runs(runs, current)
     except Exception as error:  # each kind of store and artifact backend raises its own
         return summary(
             f"Warning: {location.failure(error)} The models and the report are kept. Once that is "
             "mended, run `dvc repro` again, which trains nothing and logs what is missing."
         )
     lines = [f"Runs: {location.runs_address(experiment)}"]
-    if current and results.exported:
+    if name_taken:
+        lines.append(
+            f"Warning: the registered model '{location.model_name()}' is not this study's, so it "
+            "was left as it is. Rename the study's folder to register under another name. If it "
+            "is this study's, fetch the whole Git history."
+        )
+    elif current and results.exported:
         lines.append(f"Model: models:/{location.model_name()}@{ALIAS}")
     logged = f"new of {len(runs)} runs in {location.store_name()}."
     if not location.on_server():

@@ -21,6 +21,11 @@ def in_a_copy() -> bool:
     return study_root() != Path.cwd().resolve()
 
 
+def in_an_experiment() -> bool:
+    """Whether `dvc exp run` is at work, in the study or in a copy of it."""
+    return "DVC_EXP_NAME" in os.environ or in_a_copy()
+
+
 def model_name() -> str:
     """The study folder's name, without what MLflow refuses in a name or misreads in an address."""
     return re.sub(r"[^\w. -]", "-", study_root().name).strip(". ")[:200] or "study"

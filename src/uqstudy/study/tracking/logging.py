@@ -2,10 +2,12 @@
 
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from uqstudy.runtime.quiet_mlflow import mlflow
 from uqstudy.shipping.findings import MonitorFindings
 from uqstudy.study.tracking.location import failure, model_name, on_server, store_name
+from uqstudy.study.tracking.ownership import is_ours, registered_model
 from uqstudy.study.tracking.registry import log_export, set_current
 from uqstudy.study.tracking.runs import Run
 from uqstudy.study.tracking.store import EXPORT_HASH, IDENTITY, opened
@@ -15,8 +17,14 @@ POINTS_PER_CURVE = 1000
 SECONDS_TO_LOG = 3600  # at the very most
 
 
-def log_runs(runs: list[Run], as_current: bool = False) -> tuple[int, str]:
-    """Returns how many of the runs are new, and the id of their experiment.
+class Logged(NamedTuple):
+    added: int  # how many of the runs were new
+    experiment: str  # its id
+    name_taken: bool  # whether the registry has someone else's model under the study's name
+
+
+def log_runs(runs: list[Run], as_current: bool = False) -> Logged:
+    """Logs those of the runs that the store lacks.
 
     `as_current` says that they are the study's own, so that the tag `recommended` and the alias of
     its model move to them.
@@ -34,10 +42,13 @@ def log_runs(runs: list[Run], as_current: bool = False) -> tuple[int, str]:
             if not stored:
                 client.set_terminated(run_id)
             added, recommended = added + (not stored), run_id if run.recommended else recommended
-        if as_current:
+        registered = registered_model(client) if as_current else None
+        name_taken = registered is not None and not is_ours(client, registered)
+        if as_current and not (name_taken and on_server()):  # whose runs may have that name too
             _recommend(client, experiment, recommended)
+        if as_current and not name_taken:
             set_current(client, model)
-        return added, experiment
+        return Logged(added, experiment, name_taken)
 
 
 def _recommend(client: mlflow.MlflowClient, experiment: str, run_id: str | None) -> None:
@@ -52,13 +63,15 @@ def _recommend(client: mlflow.MlflowClient, experiment: str, run_id: str | None)
 
 
 def _clear_unfinished(client: mlflow.MlflowClient, experiment: str, runs: list[Run]) -> None:
-    """Deletes runs that an interruption left open.
+    """Deletes runs that an interruption left open. One that a user reopened has an end time.
 
     On a server it spares other studies' recent runs, which a colleague may be logging right now.
     """
     own = {run.identity for run in runs}
     query = f"tags.`{IDENTITY}` LIKE '%' AND attributes.status != 'FINISHED'"
     for found in client.search_runs([experiment], query):
+        if found.info.end_time is not None:
+            continue
         abandoned = time.time() - found.info.start_time / 1000 > SECONDS_TO_LOG
         if found.data.tags[IDENTITY] in own or abandoned or not on_server():
             client.set_terminated(found.info.run_id, "KILLED")
@@ -94,10 +107,7 @@ def _log_results(client: mlflow.MlflowClient, run_id: str, run: Run) -> None:
     for name, page in run.pages.items():
         client.log_text(run_id, page, name)
     for path in run.artifacts:
-        if path.is_dir():
-            client.log_artifacts(run_id, str(path), path.as_posix())
-        else:
-            client.log_artifact(run_id, str(path), path.parent.as_posix())
+        client.log_artifact(run_id, str(path), path.parent.as_posix())
     # A second value would turn a metric's bar chart into a line, so the first stays.
     known = client.get_run(run_id).data.metrics
     metrics = [_metric(name, value) for name, value in run.metrics.items() if name not in known]

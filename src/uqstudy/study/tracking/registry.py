@@ -6,10 +6,16 @@ from uqstudy.options import EXPORTED
 from uqstudy.runtime.quiet_mlflow import mlflow
 from uqstudy.study.layout import EXPORT
 from uqstudy.study.tracking.location import model_name
+from uqstudy.study.tracking.ownership import (
+    ALIAS,
+    DESCRIPTION,
+    OWNER,
+    owner_marks,
+    registered_model,
+)
 from uqstudy.study.tracking.runs import Shipped
 from uqstudy.study.tracking.store import EXPORT_HASH
 
-ALIAS = "current"
 LoggedModel = mlflow.entities.LoggedModel
 READY = mlflow.entities.LoggedModelStatus.READY
 
@@ -41,14 +47,16 @@ def log_export(
 def set_current(client: mlflow.MlflowClient, model: LoggedModel | None) -> None:
     """A model that was current before gets its old version back. None removes the alias."""
     name = model_name()
-    registered = next(iter(client.search_registered_models(f"name = '{name}'")), None)
+    registered = registered_model(client)
     current = registered.aliases.get(ALIAS) if registered else None
     if model is None:
         if current:
             client.delete_registered_model_alias(name, ALIAS)
         return
     if registered is None:
-        client.create_registered_model(name, description=f"@{ALIAS} is what the study now ships.")
+        client.create_registered_model(name, {OWNER: owner_marks()[0]}, DESCRIPTION)
+    elif registered.tags.get(OWNER) != (mark := owner_marks()[0]):
+        client.set_registered_model_tag(name, OWNER, mark)
     versions = client.search_model_versions(f"name = '{name}' AND run_id = '{model.source_run_id}'")
     version = next((own for own in versions if model.model_id in (own.source or "")), None)
     version = version or client.create_model_version(
