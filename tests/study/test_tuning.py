@@ -19,6 +19,7 @@ from uqstudy.data.preparing import prepare
 from uqstudy.distributions.outputs.categorical import Categorical
 from uqstudy.networks.stack import Stack
 from uqstudy.options import parse
+from uqstudy.study.scratch import dvc, scratch_study
 from uqstudy.study.settings import Settings
 from uqstudy.study.training import tune
 from uqstudy.study.tuning.candidates import longest_after_all
@@ -227,3 +228,13 @@ def test_the_full_length_is_tried_if_a_briefer_training_is_clearly_worse(brief, 
         for epochs, loss in ((30, 1.0), (10, brief))
     ]
     assert longest_after_all(settings.recipe_config(), trials) == tried
+
+
+def test_a_sweep_keeps_the_settings_of_a_teams_cache(tmp_path, monkeypatch):
+    study = Study(tmp_path / "study", "--example", "gap")
+    study.run("dvc", "config", "cache.shared", "group")
+    study.run("dvc", "config", "--local", "cache.type", "hardlink,copy")
+    monkeypatch.chdir(study.folder)
+    with scratch_study():
+        settings = dvc("config", "--list").splitlines()
+    assert {"cache.shared=group", "cache.type=hardlink,copy"} <= set(settings)

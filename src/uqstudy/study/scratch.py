@@ -24,6 +24,7 @@ MADE_ANEW = [CACHE.parent, MODELS, REPORTS, EXPORT, Path(".dvc"), Path(".git"), 
 def scratch_study() -> Iterator[None]:
     """Works in the twin. DVC restores there whatever it has run before, in any experiment."""
     study, cache = Path.cwd(), dvc("cache", "dir").strip()
+    shared = re.findall(r"(?m)^cache\.(shared|type)=(.*)$", dvc("config", "--list"))
     with TemporaryDirectory() as folder, chdir(folder):
         for entry in study.iterdir():
             if Path(entry.name) not in (*COPIED, *MADE_ANEW):
@@ -33,10 +34,17 @@ def scratch_study() -> Iterator[None]:
         if (study / FEATURES).is_dir():
             FEATURES.parent.mkdir(exist_ok=True)
             FEATURES.symlink_to(study / FEATURES)
-        own = f"    no_scm = true\n    site_cache_dir = site\n[cache]\n    dir = '{cache}'\n"
         Path(".dvc").mkdir()
-        Path(".dvc/config").write_text(DVC_CONFIG + own, encoding="utf-8")
+        Path(".dvc/config").write_text(DVC_CONFIG + _twins_config(cache, shared), encoding="utf-8")
         yield
+
+
+def _twins_config(cache: str, of_cache: list[tuple[str, str]]) -> str:
+    """Continues `DVC_CONFIG`. A team's cache needs its settings, or others could not use it."""
+    settings = dict(of_cache) | {"dir": cache}
+    lines = ["no_scm = true", "site_cache_dir = site", "[cache]"]
+    lines += [f"{key} = '{value}'" for key, value in settings.items()]
+    return "".join(f"    {line}\n" for line in lines)
 
 
 def dvc(*arguments: str) -> str:
