@@ -9,7 +9,13 @@ import torch
 
 import uqstudy
 from uqstudy.cli import main
-from uqstudy.runtime.hardware import CPU, deterministic, device_for_rows, mixed_precision
+from uqstudy.runtime.hardware import (
+    CPU,
+    deterministic,
+    device_for_rows,
+    full_precision,
+    mixed_precision,
+)
 from uqstudy.training.executor import Compute, LocalExecutor, check_executor
 
 CUDA = torch.device("cuda")
@@ -30,6 +36,14 @@ def test_bfloat16_is_not_emulated(native, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda device, dtype: dtype)
     assert (mixed_precision(CUDA) is torch.bfloat16) == native
     assert isinstance(mixed_precision(CPU), nullcontext)
+
+
+def test_convolutions_keep_all_bits_only_while_ours_run_on_a_gpu():
+    cudnn = torch.backends.cudnn
+    for device, precision in ((CUDA, "ieee"), (CPU, "tf32")):
+        with full_precision(device):
+            assert cudnn.conv.fp32_precision == cudnn.rnn.fp32_precision == precision
+        assert cudnn.allow_tf32
 
 
 def test_deterministic_algorithms_are_on_only_while_a_gpu_trains():

@@ -41,7 +41,7 @@ class SubEnsemble(Method):
         )
         heads: list[list[nn.Module]] = [[head] for head in first_heads]
         if self.heads > 1:
-            later = self._train_heads(context, Stack.of(trunks).to(context.executor.device))
+            later = self._train_heads(context, Stack.of(trunks).to(context.executor.device)).cpu()
             for index in range(later.size):
                 heads[index // (self.heads - 1)].append(later.member(index))
         return [_assemble(*parts) for parts in zip(trunks, heads, strict=True)]

@@ -20,6 +20,7 @@ from uqstudy.networks.custom import Custom, Factory
 from uqstudy.networks.layers import replace_layers
 from uqstudy.networks.stack import MemberDropout, Stack
 from uqstudy.options import BASE
+from uqstudy.runtime.hardware import full_precision
 from uqstudy.training.batches import AugmentedImages, Batch, BatchSource
 from uqstudy.training.context import FitContext, seeded, with_kept
 from uqstudy.training.executor import Executor, LocalExecutor
@@ -66,7 +67,7 @@ def fit_repeats(
     context = FitContext(
         spec.networks(factory), objective, seed, repeats, start_from, executor, trained
     )
-    with seeded(seed):
+    with seeded(seed), full_precision(executor.device):
         ensembles = spec.method.fit(context)
         check_ensembles(spec, ensembles, repeats, factory)
         models = [

@@ -51,7 +51,7 @@ from uqstudy.networks.layers import input_shapes
 from uqstudy.networks.mlp import Mlp
 from uqstudy.networks.stack import RepeatRows, Stack, is_batched
 from uqstudy.options import Options, by_kind
-from uqstudy.runtime.hardware import threads_if
+from uqstudy.runtime.hardware import full_precision, threads_if
 from uqstudy.training.context import NetworkBuilder, seeded
 
 BYTES_FOR_THREADS = 4e6  # weight bytes × rows, below which one thread predicts sooner
@@ -255,7 +255,8 @@ def member_params(members: nn.Module, x: Tensor, device: torch.device | None = N
     Only the current chunk is on the members' `device`.
     """
     if len(x) <= (size := _rows_per_pass(members, x)):
-        return members(network_input(x.to(device))).to(x.device)
+        with full_precision(device):
+            return members(network_input(x.to(device))).to(x.device)
     return torch.cat([member_params(members, rows, device) for rows in x.split(size)], 1)
 
 

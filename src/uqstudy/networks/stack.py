@@ -150,7 +150,8 @@ class Stack(nn.Module):
     def forward_per_member(self, x: Tensor) -> Tensor:
         """Runs each member on its own rows, given as (members, rows, features...)."""
         if x.ndim > 3:  # convolutions are bound by arithmetic, and gain nothing from batching
-            with mixed_precision(x.device) if self.training else nullcontext():
+            images = x.ndim == 5 and x.is_floating_point()  # tokens and packed inputs need all bits
+            with mixed_precision(x.device) if self.training and images else nullcontext():
                 return _one_by_one(self.network, x, self.rng).to(torch.get_default_dtype())
         return _run(self.network, x.movedim(1, -1), self.rng).movedim(-1, 1)
 

@@ -99,6 +99,21 @@ def mixed_precision(device: torch.device) -> AbstractContextManager[Any]:
 
 
 @contextmanager
+def full_precision(device: torch.device | None) -> Iterator[None]:
+    """Turns off TF32, in which cuDNN by default runs convolutions and recurrent layers."""
+    cudnn: Any = torch.backends.cudnn
+    kernels = [cudnn.conv, cudnn.rnn] if device and device.type == "cuda" else []
+    before = [kernel.fp32_precision for kernel in kernels]
+    for kernel in kernels:
+        kernel.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for kernel, precision in zip(kernels, before, strict=True):
+            kernel.fp32_precision = precision
+
+
+@contextmanager
 def deterministic(device: torch.device) -> Iterator[None]:
     """CUDA sums the gradients of embeddings in an order that varies, unless it is told not to."""
     if device.type != "cuda" or torch.are_deterministic_algorithms_enabled():

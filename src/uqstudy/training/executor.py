@@ -67,6 +67,11 @@ class Executor(ABC):
     def run(self, task: TrainingTask) -> TaskResult:
         """Trains all members of the task, resuming any that have a checkpoint."""
 
+    @property
+    def device_type(self) -> str:
+        """That of the devices on which the members train."""
+        return self.device.type
+
     def within(self, name: str) -> Self:
         """Returns an executor for one part of the work, whose checkpoints no other part loads."""
         return replace(self, checkpoints=self.checkpoints.within(name), tasks_started=0)
@@ -79,7 +84,9 @@ class Executor(ABC):
         """Forms the task's groups, loads their checkpoints and opens a progress bar."""
         self.tasks_started += 1
         members = member_groups(task.stack.size, task.objective.train, self.group_size(task))
-        groups = GroupStates(f"{self.tasks_started}-{task.phase}", members, self.checkpoints)
+        # Each type of device has its own kind of random generator, whose state no other can load.
+        place = "" if self.device_type == "cpu" else f"-{self.device_type}"
+        groups = GroupStates(f"{self.tasks_started}-{task.phase}{place}", members, self.checkpoints)
         done = {group: state.done if state else 0 for group, state in groups.states.items()}
         with Progress(task.phase, "step", task.objective.steps, done) as progress:
             yield groups, progress

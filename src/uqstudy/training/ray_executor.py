@@ -44,6 +44,10 @@ class RayExecutor(Executor):
     node_cpus: int = 1
     node_memory: float = math.inf
 
+    @property
+    def device_type(self) -> str:
+        return "cuda" if self.on_gpus else "cpu"
+
     def group_size(self, task: TrainingTask) -> int:
         fitting = max(1, (self.node_memory - task.data_bytes) / task.member_bytes)
         return int(min(super().group_size(task), fitting, math.ceil(task.stack.size / self.slots)))
@@ -60,7 +64,7 @@ class RayExecutor(Executor):
     def run(self, task: TrainingTask) -> TaskResult:
         # By default a worker ends after each GPU task, so every slice would start a new process.
         remote = ray.remote(max_calls=0)(_train_group)
-        device, seconds = "cuda" if self.on_gpus else "cpu", self.checkpoints.seconds
+        device, seconds = self.device_type, self.checkpoints.seconds
         shared, code = ray.put(task), code_hash(CODE)
 
         def submit(group: range, start: LoopState | None) -> Any:

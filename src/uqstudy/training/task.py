@@ -15,7 +15,7 @@ from torch import Tensor
 from uqstudy.networks.copying import weight_bytes
 from uqstudy.networks.flops import ForwardCost, forward_cost
 from uqstudy.networks.stack import Stack
-from uqstudy.runtime.hardware import deterministic, threads_if, tuned_for_training
+from uqstudy.runtime.hardware import deterministic, full_precision, threads_if, tuned_for_training
 from uqstudy.training.batches import BatchSource, even_ranges
 from uqstudy.training.history import LossCurve
 from uqstudy.training.loop import MemberGroup, TrainingLoop
@@ -105,6 +105,7 @@ class TrainingTask:
             threads_if(large),
             tuned_for_training(large) if tune_cpu else nullcontext(),
             deterministic(device),
+            full_precision(device),
         ):
             for _ in loop.steps():
                 on_step(loop.done)

@@ -17,6 +17,7 @@ from uqstudy.data.encoders.encoder import KEY, Features, Modality, check_install
 from uqstudy.data.images.decoding import as_image, rgb_pixels
 from uqstudy.data.tables.columns.column import Status
 from uqstudy.errors import SettingError
+from uqstudy.runtime.hardware import full_precision
 
 MAX_TOKENS = 512  # if the model states no limit
 MAX_CHARACTERS_PER_TOKEN = 50  # so that a very long text is not tokenised to its end
@@ -70,7 +71,7 @@ class EncoderNetwork:
         self.model = model.to(device).eval().requires_grad_(False)
 
     def __call__(self, items: Sequence[Any]) -> Features:
-        with self.lock, torch.no_grad():
+        with self.lock, torch.no_grad(), full_precision(torch.device(self.device)):
             try:
                 features, status = self._of_images(items) if self.images else self._of_texts(items)
             except (ValueError, TypeError, AttributeError) as error:
