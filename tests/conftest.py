@@ -3,6 +3,7 @@ import os
 import pytest
 import torch
 
+pytest.register_assert_rewrite("features")
 # Tests run in parallel, and so do the programs that they start.
 torch.set_num_threads(1)
 os.environ.update(OMP_NUM_THREADS="1", DVC_NO_ANALYTICS="1", MLFLOW_DISABLE_TELEMETRY="true")

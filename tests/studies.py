@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -38,17 +39,22 @@ class Study:
         study.folder = folder
         return study
 
+    def copy(self, folder):
+        return Study.at(shutil.copytree(self.folder, folder))
+
+    def params(self):
+        return YAML().load(self.folder / "params.yaml")
+
     def set(self, **changes):
         """A double underscore in a name stands for a dot."""
-        yaml = YAML()
-        params = yaml.load(self.folder / "params.yaml")
+        params = self.params()
         for name, value in changes.items():
             *path, last = name.split("__")
             block = params
             for key in path:
                 block = block[key]
             block[last] = value
-        yaml.dump(params, self.folder / "params.yaml")
+        YAML().dump(params, self.folder / "params.yaml")
 
     def run(self, *command, succeeds=True, **environment):
         result = subprocess.run(
@@ -124,7 +130,7 @@ def free_port():
 
 
 @contextmanager
-def mlflow_server(folder, *arguments):
+def mlflow_server(folder, *arguments, **variables):
     """Yields the address of an `mlflow` command that serves on loopback."""
     port, log = free_port(), folder / "server.log"
     command = [
@@ -138,6 +144,7 @@ def mlflow_server(folder, *arguments):
         str(port),
     ]
     environment = os.environ | ENVIRONMENT | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment |= variables
     with log.open("w") as file:
         server = psutil.Popen(command, cwd=folder, env=environment, stdout=file, stderr=file)
     try:
@@ -159,8 +166,9 @@ def _answers(address):
         return False
 
 
-def serving(export, folder):
-    return mlflow_server(folder, "models", "serve", "-m", str(export), "--env-manager", "local")
+def serving(export, folder, **variables):
+    command = "models", "serve", "-m", str(export), "--env-manager", "local"
+    return mlflow_server(folder, *command, **variables)
 
 
 def ask(address, body):

@@ -27,7 +27,10 @@ X, NEW_X = FRAME.drop(columns="churned"), NEW.drop(columns="churned")
 
 
 @parametrize_with_checks(
-    [own(method, **QUICK) for own in (UQClassifier, UQRegressor) for method in ("base", "linear")]
+    [own(method, **QUICK) for own in (UQClassifier, UQRegressor) for method in ("base", "linear")],
+    expected_failed_checks=lambda estimator: {
+        "check_sample_weight_equivalence_on_dense_data": "repeated rows are split differently"
+    },
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

@@ -27,6 +27,7 @@ from uqstudy.data.tables.roles import infer_role
 from uqstudy.data.tables.table import text_cells
 from uqstudy.runtime import memory
 from uqstudy.shipping.reading import read_like
+from uqstudy.study.drafting import from_table
 from uqstudy.study.stages import prepare as prepare_stage
 
 RANDOM = np.random.default_rng(0)
@@ -383,3 +384,67 @@ def test_random_text_never_crashes_a_parser(saved, texts=300):
         assert infer_role("a", text_cells(cells)).role
         with pytest.raises(UserError):  # it has too few rows, if nothing else
             read_source(saved(",".join(cells)))
+
+
+def test_rows_that_leave_off_their_empty_last_cells_are_read_as_pandas_does(saved):
+    frame = FRAME[["x", "y"]].assign(note=np.where(ROWS % 7, "", "checked"))
+    text = frame.to_csv(index=False).replace(",\n", "\n")
+    table = read_source(saved(text)).table
+    expected = pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False).fillna("")
+    assert {name: table[name].tolist() for name in expected} == expected.to_dict("list")
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_row_numbers_without_a_header_are_read_as_pandas_does(saved, first):
+    numbered = (f"{number},{line}" for number, line in enumerate(LINES[1:], first))
+    settings = saved("\n".join([LINES[0], *numbered]))
+    np.testing.assert_array_equal(values(settings, "amount"), FRAME["amount"])
+    assert set(prepare(settings, 0).schema.roles) == {"shop", "amount", "x"}
+
+
+def test_a_unit_on_some_targets_is_named_and_makes_no_classes(saved):
+    grams = (20 + ROWS % 38).astype(str).astype(object) + np.where(ROWS % 9 == 4, "g", "")
+    with pytest.raises(UserError, match=r"row 6, column 'y': '24g'"):
+        read_source(saved(FRAME.assign(y=grams)))
+
+
+@pytest.mark.parametrize("code", [-999, -1, 999])
+def test_a_code_for_gaps_is_named_in_each_of_many_inputs(saved, code):
+    measures = np.random.default_rng(0).uniform(1, 90, (120, 8)).round(1)
+    measures[np.arange(40), np.arange(40) % 8] = code
+    said = notes(saved(pd.DataFrame(measures).add_prefix("m").assign(y=FRAME["y"])))
+    assert all(f"'m{column}'" in said for column in range(8))
+
+
+def test_a_code_just_outside_the_targets_range_is_named(saved):
+    ages = np.where(ROWS % 20 == 3, 99, np.random.default_rng(0).integers(18, 81, 120))
+    with pytest.raises(UserError, match=r"'y'.*99"):
+        from_table({"path": saved(FRAME.assign(y=ages)).path, "target": "y"})
+
+
+def test_thousands_with_a_point_in_a_file_with_tabs_are_not_guessed(saved):
+    text = FRAME.assign(amount=[f"{1 + row % 9}.{row + 100}" for row in ROWS], x=ROWS % 11)
+    text = text.to_csv(index=False, sep="\t")
+    with pytest.raises(UserError, match=r"column 'amount': '1\.100'.*--decimal"):
+        prepare(saved(text), 0)
+    assert values(saved(text, decimal="comma"), "amount")[0] == 1100
+
+
+def test_rows_that_differ_only_in_rare_levels_are_no_repeats(saved):
+    def said(towns):
+        frame = pd.DataFrame({"town": towns, "size": towns % 2, "y": towns % 3}).astype(str)
+        roles = {"town": "category", "size": "number"}
+        return notes(saved(frame, columns=roles, group_copies=False))
+
+    assert "repeat a training row" not in said(ROWS)
+    assert "repeat a training row" in said(ROWS // 2)
+
+
+def test_a_parquet_part_without_a_suffix_is_read_and_a_delta_table_is_refused(saved, tmp_path):
+    (folder := tmp_path / "parts").mkdir()
+    FRAME[:50].to_parquet(folder / "part-0.parquet")
+    FRAME[50:].to_parquet(folder / "000001_0")
+    assert len(read_source(saved(None, "parts")).table) == 120
+    (folder / "_delta_log").mkdir()
+    with pytest.raises(UserError, match="holds a Delta table, whose files still have its deleted"):
+        read_source(saved(None, "parts"))

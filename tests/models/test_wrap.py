@@ -10,6 +10,7 @@ from torch import nn
 
 import uqstudy
 from uqstudy import UserError
+from uqstudy.api.fidelity import ModuleAnswers
 from uqstudy.methods import laplace
 from uqstudy.methods.laplace import LastLayerPosterior
 from uqstudy.training.context import seeded
@@ -70,7 +71,10 @@ def test_a_wrapped_regressor_keeps_its_rmse_and_is_less_sure_far_away(regressor,
 
 
 @pytest.mark.parametrize("head", ["top", "top.0", "top.-1", None])
-def test_the_module_is_the_trunk_and_the_first_head_and_the_trunk_runs_once(regressor, head):
+def test_the_module_is_the_trunk_and_the_first_head_and_the_trunk_runs_once(
+    regressor, head, monkeypatch
+):
+    monkeypatch.setattr(ModuleAnswers, "check_kept", lambda *_: None)  # one epoch teaches no head
     head = head and head.replace("-1", str(len(regressor.top) - 1))
     module, calls, (x, y) = deepcopy(regressor), [], near_100(50, 0)
     module.body.register_forward_hook(lambda *_: calls.append(1))
@@ -192,14 +196,18 @@ def test_laplace_is_no_worse_than_a_network_that_fits_its_rows(count, apart):
         nn.functional.cross_entropy(module(x[:1000]), y[:1000]).backward()
         optimizer.step()
     rows, unseen = (x[:1000], y[:1000]), (x[1000:2000], y[1000:2000])
-    base, evidence, chosen = (
-        -uqstudy.wrap(module, rows, validation=unseen, method=own)
-        .predict(x[2000:])
-        .log_prob(y[2000:])
-        .mean()
-        for own in ("base", {"kind": "laplace", "prior_precision": "evidence"}, "laplace")
-    )
-    assert chosen < base + 0.005 < evidence
+
+    def nll(method):
+        model = uqstudy.wrap(module, rows, validation=unseen, method=method)
+        return -model.predict(x[2000:]).log_prob(y[2000:]).mean()
+
+    evidence = {"kind": "laplace", "prior_precision": "evidence"}
+    assert nll("laplace") < nll("base") + 0.005
+    if count == 2:
+        assert nll(evidence) > nll("base") + 0.005
+    else:
+        with pytest.raises(UserError, match="laplace would take its accuracy from"):
+            nll(evidence)
 
 
 def test_laplace_leaves_an_overconfident_regressor_to_calibration():

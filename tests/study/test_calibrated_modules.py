@@ -76,7 +76,7 @@ class LooksUpACode(nn.Embedding):
 
 def test_whole_numbers_reach_the_module_exactly():
     x, y = torch.arange(997.0)[:, None], torch.arange(997) % 2
-    model = uqstudy.wrap(LooksUpACode(997, 2), (x, y), method="base")
+    model = uqstudy.wrap(LooksUpACode(997, 2), (x[:20], y[:20]), method="base")
     assert (
         uqstudy.calibrate(model, (x, y))
         .distribution(x)
@@ -168,7 +168,10 @@ def test_a_model_of_numbers_is_scored_served_and_monitored_as_a_table(
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"data": classes(20)}, "data: has 20 labelled rows, and calibrating needs at least 50"),
+        (
+            {"data": classes(20, seed=5)},
+            "data: has 20 labelled rows, and calibrating needs at least 50",
+        ),
         ({"data": (classes()[0], classes()[1] + 1)}, "classes from 0 to 2. One is 3"),
         ({"data": (classes()[0][:, :2], classes()[1])}, "(rows, 4). It has (200, 2)"),
         ({"model": Dense()}, "model: should come from fit, wrap or load"),

@@ -26,6 +26,9 @@ from uqstudy.distributions.outputs.categorical import Categorical
 from uqstudy.distributions.outputs.count import InflatedNegativeBinomial
 from uqstudy.distributions.predictive import ClassPredictive
 from uqstudy.distributions.target import Target, pack
+from uqstudy.models.made_up_rows import made_up_rows
+from uqstudy.models.references.reference import level_means
+from uqstudy.networks.inputs import InputSpec
 from uqstudy.networks.stack import Stack
 from uqstudy.tasks.classification import Classification
 from uqstudy.tasks.counting import Counting
@@ -236,3 +239,50 @@ def test_the_guides_estimator(study):
     with chdir(study.folder.parent):
         exec(re.search(r"```python\n(.*?)```", GUIDE, re.DOTALL)[1], names)
     assert names["model"].predict(NEW).sum() == pytest.approx(EXPECTED.sum(), rel=0.08)
+
+
+def lopsided(rows=1200):
+    """A third of the rows weigh eight times as much, and no input tells which."""
+    heavy = np.arange(rows) % 3 == 0
+    random = np.random.default_rng(0)
+    x = pd.DataFrame({"x": random.normal(size=rows), "shop": random.choice(list("ab"), rows)})
+    return x, heavy, np.where(heavy, 8.0, 1.0)
+
+
+@pytest.mark.parametrize("scale", [1, 1e200, 1e-200])
+def test_sample_weights_of_any_size_count_as_a_weight_column_does(scale):
+    x, heavy, weights = lopsided()
+    model = UQClassifier("linear").fit(x, heavy, sample_weight=scale * weights)
+    probabilities = model.predict_proba(x)
+    assert probabilities[:, 1].mean() == pytest.approx(0.8, abs=0.03)
+    by_column = UQClassifier("linear", weight="w").fit(x.assign(w=weights), heavy)
+    np.testing.assert_allclose(probabilities, by_column.predict_proba(x), atol=1e-3)
+
+
+def test_weights_reach_the_confusion_matrix_and_unlabelled_rows_need_none(tmp_path):
+    x, heavy, weights = lopsided()
+    frame = x.assign(w=weights, y=np.where(heavy, "yes", "no"))
+    unlabelled = frame[:5].assign(w=np.nan, y=None)
+    file = save_clean(pd.concat([unlabelled, frame]), tmp_path / "rows.csv")
+    study = Study(tmp_path / "study", "--data", file, "--target", "y", "--weight", "w")
+    study.set(methods={"linear": {}}, repeats=1, data__split={}, blend__enabled=False)
+    study.set(export__method="linear", evaluation__costs={"yes": {"no": 2}}, tune__epochs=3)
+    study.stages("check", "prepare", "tune", "train base", "train linear", "evaluate")
+    confusion = np.array(study.json("build/findings.json")["decisions"]["confusion"])
+    assert confusion.sum(1) / confusion.sum() == pytest.approx([0.2, 0.8], abs=0.02)
+
+
+def test_a_student_is_taught_more_on_heavy_rows():
+    x, heavy, weights = lopsided()
+    schema = UQClassifier("linear").fit(x, heavy).export_.metadata.inputs
+    _, sources = made_up_rows(schema.read_frame(x).x, schema, 5000, 0, weights)
+    assert heavy[sources[len(x) :]].mean() == pytest.approx(0.8, abs=0.03)
+
+
+def test_weights_reach_the_level_means_of_the_trees():
+    """The heavy rows of level 1 lie above those of level 2, and the light ones below."""
+    level, heavy = np.arange(400) % 2 + 1, np.arange(400) % 4 < 2
+    y = np.where((level == 1) == heavy, 1.0, -1.0)
+    rows = Rows.of(level[:, None].astype(np.float32), y, weight=np.where(heavy, 1.6, 0.4))
+    means = level_means(rows, InputSpec(shape=[1], categories=[3]))
+    assert np.abs(means) == pytest.approx([0, 0.6, 0.6], abs=0.06)

@@ -95,9 +95,8 @@ def test_a_column_that_is_no_input_gets_bounds_and_a_breakdown(study, tmp_path, 
     assert "'region'" in export.predict(rows.drop(columns="region"))["warnings"][0]
     page = study.text("reports/report.html")
     assert "<td>&lt;north&gt;</td>" in page
-    assert [own["rows"] for own in study.json("build/findings.json")["breakdowns"]["income"]] == [
-        160
-    ] * 5
+    slices = study.json("build/findings.json")["breakdowns"]["income"]
+    assert [part["coverage"]["rows"] for part in slices] == [160] * 5
     (warning,) = [own for own in export.warnings if "'isles'" in own]
     assert warning in study.json("reports/decision.json")["notes"]
     main(
@@ -127,8 +126,9 @@ def test_a_time_split_shows_its_dates_and_where_coverage_fails(tmp_path):
     study.set(repeats=1, methods={}, training__epochs=8)
     study.stages("check", "prepare", "train base", *SCORING)
     periods = study.json("build/findings.json")["timeline"]["periods"]
-    assert [own["coverage"]["value"] < 0.5 for own in periods] == [False] * 6 + [True] * 4
-    assert np.mean([own["coverage"]["value"] for own in periods[:6]]) > 0.84
+    shares = [period["coverage"]["share"]["value"] for period in periods]
+    assert [share < 0.5 for share in shares] == [False] * 6 + [True] * 4
+    assert np.mean(shares[:6]) > 0.84
     report = study.text("reports/report.md")
     assert all(text in report for text in ("2024-01-01 to 2024-08-27 (train)", "over_time.png"))
     warnings = " ".join(uqstudy.load_export(study.folder / "export").warnings)

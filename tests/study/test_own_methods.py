@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from customers import customers, save_clean
 from safetensors.torch import save_model
 from studies import Study
 from torch import nn
@@ -67,8 +68,19 @@ def test_a_study_starts_from_trained_weights(tmp_path):
     study.stages("check", "prepare", *trained, "evaluate", "plot", "export")
     x = torch.linspace(-1, 1, 5)[:, None]
     for key in ("base", "laplace"):
-        mean = uqstudy.load(study.folder / f"models/{key}/repeat_1", module).predict(x).mean
+        mean = uqstudy.load(study.folder / f"models/{key}/repeat_1", module).model.predict(x).mean
         torch.testing.assert_close(mean.float(), module(x)[:, 0], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("example", ["diabetes", None])
+def test_trained_weights_are_refused_without_rows_that_they_have_not_seen(example, tmp_path):
+    table = "--data", save_clean(customers(), tmp_path / "t.csv"), "--target", "churned"
+    study = Study(tmp_path / "study", *(["--example", example] if example else table))
+    (study.folder / "net.py").write_text(NETWORK)
+    save_model(nn.Linear(1, 1), study.folder / "net.safetensors")
+    study.set(network={"kind": "custom", "factory": "net.py:build", "weights": "net.safetensors"})
+    with pytest.raises(SystemExit, match=r"network\.weights: .* not seen .*data\.test_path"):
+        study.stages("check")
 
 
 def finished(folder, task="accuracy", **nll):

@@ -176,15 +176,15 @@ def monitored(studies, tmp_path_factory):
     return Study.at(root / "out")
 
 
-def test_each_alert_has_a_command_that_runs(monitored):
+def test_each_alert_has_a_remedy_whose_command_runs(monitored):
     found, page = monitored.json("monitor.json"), monitored.text("monitor.html")
     alerts = [own for own in found["checks"] if own["alert"]]
     assert len({own["remedy"] for own in alerts}) == len(alerts)
-    commands = list(map(shlex.split, {own["command"] for own in alerts}))
-    assert {words[1] for words in commands} == {"predict", "recalibrate", "init"}
+    commands = list(map(shlex.split, {alert["command"] for alert in alerts} - {""}))
+    assert {words[1] for words in commands} == {"predict", "recalibrate"}
     for words in commands:
         main(words[1:])
-    assert {"scored.csv", "explained.csv", "recalibrated", "study"} < {
+    assert {"scored.csv", "explained.csv", "recalibrated"} < {
         p.name for p in monitored.folder.iterdir()
     }
     parent = uqstudy.load_export(monitored.folder / "recalibrated").metadata.parent

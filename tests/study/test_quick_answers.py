@@ -69,7 +69,7 @@ def test_the_models_time_is_a_part_of_the_whole(study, monkeypatch):
     monkeypatch.setattr(costs, "timeit", timeit)
     monkeypatch.setattr(Predictor, "predict_rows", charged(Predictor.predict_rows, 0.001))
     monkeypatch.setattr(NoveltyDetector, "scored", charged(NoveltyDetector.scored, 0.002))
-    monkeypatch.setattr(Schema, "read_frame", charged(Schema.read_frame, 0.004))
+    monkeypatch.setattr(Schema, "table_of", charged(Schema.table_of, 0.004))
     timer = costs.PredictionTimer(rows)
     assert timer.one_row(export) == pytest.approx({"latency_ms": 7, "model_ms": 1})
     assert timer.many_rows(export) == pytest.approx(

@@ -124,9 +124,10 @@ def test_a_breakdown_counts_every_row_where_its_ranges_would_print_alike(tmp_pat
     )
     study.set(**QUICK, evaluation__report_by=["at", "meter", "kind"])
     study.stages(*STAGES)
-    found = study.json("build/findings.json")["breakdowns"]
-    assert [sum(own["rows"] for own in slices) for slices in found.values()] == [120] * 3
-    assert [len({own["label"] for own in found[name]}) for name in ("at", "meter")] == [5, 5]
+    breakdowns = study.json("build/findings.json")["breakdowns"]
+    found = {name: [part["coverage"] for part in parts] for name, parts in breakdowns.items()}
+    assert [sum(part["rows"] for part in parts) for parts in found.values()] == [120] * 3
+    assert [len({part["label"] for part in found[name]}) for name in ("at", "meter")] == [5, 5]
 
 
 TRAINED = """

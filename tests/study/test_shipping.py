@@ -186,7 +186,7 @@ def test_a_file_of_another_export_is_refused(churn, name, tmp_path):
         ("card.json", '"coverage": 0.9', '"coverage": 0.8', "card.json is damaged, changed"),
         ("notes.txt", "", "mine", "notes.txt is no part of this export"),
         *(
-            (name, 'version": 2', 'version": 3', "Upgrade uqstudy")
+            (name, 'version": 3', 'version": 4', "Upgrade uqstudy")
             for name in ("card.json", "model.json", "files.json")
         ),
         ("card.json", "\n", "\r\n", None),  # as Git may do

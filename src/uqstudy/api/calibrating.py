@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
-from uqstudy.api.examples import Examples, joined_for, labelled_batches
+from uqstudy.api.examples import Examples, joined_for, keys_of, labelled_batches
+from uqstudy.calibration.fitting import unfitted_calibrator
 from uqstudy.calibration.novelty import NoveltyDetector
-from uqstudy.calibration.settings import Calibrator, Evaluation
+from uqstudy.calibration.settings import Evaluation
 from uqstudy.data.rows import Rows
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.columns.number import MAX_DISTANCE, NumberColumn
@@ -21,7 +21,9 @@ from uqstudy.data.tables.schema import Schema
 from uqstudy.errors import SettingError
 from uqstudy.models.network_model import Model, ModelSpec
 from uqstudy.models.predictor import Predictor
+from uqstudy.models.study_model import StudyModel
 from uqstudy.models.unscaled import Unscaled, UnscaledSpec
+from uqstudy.networks.containers import column_names
 from uqstudy.networks.inputs import network_input
 from uqstudy.networks.tensor_schema import ExportSchema, TensorSchema, checked_targets
 from uqstudy.options import Seed, checked, parse, plain, suggest
@@ -47,26 +49,37 @@ def calibrate(
     `data` is labelled rows that took no part in training or in any choice. `classes` names the
     classes in order, and the other keywords are those of `evaluation` in `params.yaml`.
     """
+    if isinstance(model, StudyModel):
+        raise SettingError(
+            "model", "is a study's. Run `uqstudy recalibrate` on the study's export."
+        )
     if not isinstance(model, Model):
         raise SettingError("model", f"should come from fit, wrap or load. It is {model!r:.60}.")
     spec, names = model.spec, _class_names(model.spec, classes)
     settings = _settings({"coverage": coverage, **evaluation}, names)
     random = np.random.default_rng(checked(Seed, seed, "seed"))
-    x, labels = joined_for(spec.inputs, labelled_batches(data, "data"), "data")
+    columns = spec.inputs.columns or column_names(data)
+    x, labels = joined_for(spec.inputs, labelled_batches(data, "data", columns), "data")
     y = checked_targets(labels, len(x), spec.target.task, len(names or ()), "data")
-    order = random.permutation(np.flatnonzero(Rows.of(y, y).labelled))[:MAX_ROWS]
+    trained = model.seen.among(keys_of(x), len(x))
+    notes = (
+        [f"{trained.sum():,} rows that the model trained on are left out."] if trained.any() else []
+    )
+    order = random.permutation(np.flatnonzero(Rows.of(y, y).labelled & ~trained))[:MAX_ROWS]
     if len(order) < MIN_ROWS:
+        problem = f"has {len(order)} labelled rows, and calibrating needs at least {MIN_ROWS}."
         raise SettingError(
-            "data",
-            f"has {len(order)} labelled rows, and calibrating needs at least {MIN_ROWS}. A few "
-            "hundred give steady results.",
+            "data", " ".join([problem, "A few hundred give steady results.", *notes])
         )
     x, y = spec.inputs.cast(x[order]), y[order]
 
     predictor: Predictor = model
     schema: ExportSchema
     if _is_a_table(spec):
-        frame = pd.DataFrame(network_input(x).double().numpy(), columns=_column_names(data, x))
+        frame = pd.DataFrame(
+            network_input(x).double().numpy(), columns=[name.strip() for name in columns] or None
+        )
+        frame = frame if columns else frame.add_prefix("x")
         schema, predictor = _as_table(model, frame, names)
         rows = features = replace(schema.read_frame(frame), y=y)
     else:
@@ -78,13 +91,14 @@ def calibrate(
     metadata = ExportMetadata(
         method=spec.method.kind,
         inputs=schema,
-        calibrator=Calibrator(coverage=settings.coverage),
+        calibrator=unfitted_calibrator(schema, settings, rows),
         evaluation=settings,
         profile=Profile.of(schema, rows),
         takes_arrays=True,
+        scales_bytes=spec.inputs.pixels is None,
     )
-    export = calibrated_on(Export(metadata, predictor, detector), rows)
-    for note in export.warnings:
+    export = calibrated_on(Export(metadata, predictor, detector, model.seen), rows)
+    for note in [*notes, *export.warnings]:
         warnings.warn(note, stacklevel=2)
     return export
 
@@ -116,15 +130,7 @@ def _settings(given: dict[str, Any], classes: list[str] | None) -> Evaluation:
 def _is_a_table(spec: ModelSpec) -> bool:
     inputs = spec.inputs
     numbers = len(inputs.shape) == 1 and not (inputs.tokens or inputs.categories)
-    return numbers and inputs.shape[0] <= MAX_COLUMNS
-
-
-def _column_names(data: Examples, x: Tensor) -> list[str]:
-    """Those of a data frame, or else x0, x1 and so on."""
-    given = list(getattr(data[0], "columns", ())) if isinstance(data, tuple) else []
-    if len({own.casefold() for own in given if isinstance(own, str)} - {"y"}) == x.shape[1]:
-        return given
-    return [f"x{place}" for place in range(x.shape[1])]
+    return numbers and inputs.pixels != "scaled" and inputs.shape[0] <= MAX_COLUMNS
 
 
 def _as_table(
@@ -141,15 +147,18 @@ def _as_table(
             update={"centre": centre, "scale": scale, "soft_limit": MAX_DISTANCE}
         )
         columns.append(column.model_copy(update=column.extent(frame[name].to_numpy())))
+    target = "y"
+    while target in table:
+        target += "_"
     schema = Schema(
-        target="y",
+        target=target,
         classes=classes,
         counts=model.spec.target.counts,
         columns=list(columns),
         identifiers=[],
         separator=None,
         parse_options=ParseOptions(),
-        file_columns=[*frame, "y"],
+        file_columns=[*frame, target],
     )
     centres, scales = [own.centre for own in columns], [own.scale for own in columns]
     return schema, Unscaled(UnscaledSpec(centres=centres, scales=scales), model)

@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
@@ -20,9 +20,8 @@ from uqstudy.data.preparing import prepare, with_columns
 from uqstudy.data.settings import DataSettings
 from uqstudy.data.tables.frames import from_frame
 from uqstudy.data.tables.labelled import LabelledTable, describe_columns
-from uqstudy.data.tables.table import cell_text, rows_named, text_cells
-from uqstudy.data.tables.totals import without_totals
-from uqstudy.data.tables.weights import without_weightless
+from uqstudy.data.tables.labelling import Labelling
+from uqstudy.data.tables.table import cell_text, text_cells
 from uqstudy.errors import SettingError, UserError
 from uqstudy.evaluation.comparison import compare
 from uqstudy.evaluation.shipment import Shipment, ship
@@ -30,7 +29,7 @@ from uqstudy.evaluation.warnings import method_warnings, too_slow
 from uqstudy.methods import METHODS
 from uqstudy.models.references import REFERENCES
 from uqstudy.models.shapes import shape_of
-from uqstudy.options import AUTO, BASE, BLEND, Seed, checked, parse, plain, suggest
+from uqstudy.options import AUTO, BASE, BLEND, Seed, TaskName, checked, parse, plain, suggest
 from uqstudy.shipping.export import Export
 from uqstudy.study.drafting import table_recipe
 from uqstudy.study.memory import memory_to_spare
@@ -40,6 +39,7 @@ from uqstudy.study.structure import with_counts, with_structure
 from uqstudy.study.training import train_all
 
 MIN_ROWS = 6
+SAMPLE_WEIGHT = "sample_weight"  # the column that those of `fit` become
 KINDS = [BLEND, *METHODS, *(kind for kind in REFERENCES if kind != "estimator")]
 BLOCKS = ("method", "columns", "network", "training", "tune", "evaluation")
 ARGUMENTS: dict[str, Any] = {
@@ -111,7 +111,9 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _fit(self, X: Any, y: NDArray[Any], classes: list[str] | None, name: Any) -> Self:
+    def _fit(
+        self, X: Any, y: NDArray[Any], classes: list[str] | None, name: Any, sample_weight: Any
+    ) -> Self:
         self._check_arguments()
         frame = self._frame(X, reset=True)
         check_consistent_length(frame, y)
@@ -120,7 +122,21 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         table, target = from_frame(frame, "X"), name if isinstance(name, str) and name else "y"
         while target in table:
             target += "_"
-        table = replace(table, columns=table.columns | {target: y})
+        columns, weight = table.columns | {target: y}, self.weight
+        if sample_weight is not None:
+            if weight or SAMPLE_WEIGHT in table:
+                raise SettingError(
+                    SAMPLE_WEIGHT, "X has the weights already. Pass only one of the two."
+                )
+            weights = check_array(
+                sample_weight, ensure_2d=False, dtype=np.float64, input_name=SAMPLE_WEIGHT
+            )
+            if weights.shape != y.shape:
+                raise SettingError(
+                    SAMPLE_WEIGHT, f"should have the shape of y. It is {weights.shape}."
+                )
+            weight, columns[SAMPLE_WEIGHT] = SAMPLE_WEIGHT, weights
+        table = replace(table, columns=columns)
         # An array's columns have no names to show that one is an identifier.
         unnamed = not isinstance(X, pd.DataFrame)
         roles = {
@@ -135,13 +151,18 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
                 "target": target,
                 "task": self._task(classes),
                 "columns": roles | plain(self.columns or {}),
-                "weight": self.weight,
+                "weight": weight,
                 "exposure": self.exposure,
                 **{key: own for key, own in structure.items() if own != AUTO},
             },
         )
-        table = without_totals(table, target, not classes, None)
-        table = without_weightless(table, target, self.weight, self.exposure, None)
+        task: TaskName = "classification" if classes else "regression"
+        labelling = Labelling(target, task, classes, weight=weight, exposure=self.exposure)
+        table = labelling.cleaned(table, None)
+        if classes and len(set(table[target].tolist())) == 1:
+            raise UserError("Only one class has rows with a weight, so there is nothing to learn.")
+        if len(table) < MIN_ROWS:
+            raise UserError(f"Fitting takes at least {MIN_ROWS} rows whose weight is not zero.")
         source = describe_columns(table, target, classes, requested)
 
         turned_off = [key for key, own in structure.items() if own is None]
@@ -188,6 +209,14 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         split = {"folds": self.folds, "calibration": self.calibration, "test": 0.0}
         split = {key: plain(own) for key, own in split.items() if own is not None}
         found, raw, notes, _ = table_recipe(source, requested, split, seed)
+        network = self.network or {}
+        if network.get("weights"):
+            problem = "fit cannot tell which rows they were trained on. Use uqstudy.wrap."
+            raise SettingError("network.weights", problem)
+        if network.get("kind") == "custom":
+            raw["network"] = {
+                key: raw["network"][key] for key in raw["network"].keys() & {"output"}
+            }
         for name in ("network", "training", "tune"):
             raw[name] |= getattr(self, name) or {}
         if kind != BLEND:
@@ -233,18 +262,13 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         if not len(frame := self._frame(X)):
             raise UserError("X has no rows.")
         _, rows = self.export_.reader().read_in_memory(frame)
-        if rows.skipped is not None and rows.skipped.any():  # an array of answers can have no gap
-            named = rows_named(rows.number[rows.skipped])
-            warnings.warn(
-                f"X has totals or units in {named}. Ignore the answer there.", stacklevel=3
-            )
         return np.concatenate(list(map(read_off, self.export_.answers(rows))))
 
 
 class UQClassifier(ClassifierMixin, _UQEstimator):  # type: ignore[misc]
     """A calibrated classifier with conformal prediction sets, for arrays or data frames."""
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         labels = validate_data(self, y=y)
         check_classification_targets(labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
@@ -253,7 +277,7 @@ class UQClassifier(ClassifierMixin, _UQEstimator):  # type: ignore[misc]
             raise UserError("y has only one class, so there is nothing to learn.")
         if len(set(names.tolist())) < len(names):
             raise UserError("Two classes in y differ only by the spaces around them. Merge them.")
-        return self._fit(X, names[codes], names.tolist(), getattr(y, "name", None))
+        return self._fit(X, names[codes], names.tolist(), getattr(y, "name", None), sample_weight)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Returns the likeliest class, or the decision if `evaluation` has costs or a recall."""
@@ -271,10 +295,9 @@ class UQClassifier(ClassifierMixin, _UQEstimator):  # type: ignore[misc]
 class UQRegressor(RegressorMixin, _UQEstimator):  # type: ignore[misc]
     """A regressor with conformal prediction intervals, for arrays or data frames."""
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """As in `uqstudy init`, a target that is never negative gets no negative prediction."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         values = validate_data(self, y=y, y_numeric=True).astype(np.float64)
-        return self._fit(X, values, None, getattr(y, "name", None))
+        return self._fit(X, values, None, getattr(y, "name", None), sample_weight)
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         return self._answer(X, lambda own: own.mean)

@@ -7,9 +7,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from uqstudy.data.seen_rows import SeenRows, raw_keys
 from uqstudy.distributions.target import Target
 from uqstudy.errors import SettingError, UserError
-from uqstudy.networks.containers import Inputs, described, labelled, shapes_of
+from uqstudy.networks.containers import (
+    Inputs,
+    by_name,
+    column_names,
+    described,
+    labelled,
+    shapes_of,
+    tensors_of,
+)
 from uqstudy.networks.inputs import InputSpec, check_finite
 from uqstudy.networks.packing import Packing
 from uqstudy.training.batches import Batch
@@ -18,6 +27,7 @@ from uqstudy.training.loaders import LoaderRows
 Examples = tuple[Any, ...] | Mapping[str, Any] | Iterable[Any]  # one batch, or several
 VALIDATION_SHARE, MAX_LOADED_VALIDATION_ROWS = 0.1, 2000
 LEAST_ROWS, MANY_CLASSES = 3, 100
+ROWS_AT_ONCE = 256
 
 
 class SplitExamples(NamedTuple):
@@ -25,6 +35,8 @@ class SplitExamples(NamedTuple):
     y: Tensor  # of the training rows
     validation: Batch
     packing: Packing | None
+    columns: list[str]  # of a data frame
+    seen: SeenRows  # the rows of `data`
 
 
 def read_rows(
@@ -38,17 +50,20 @@ def read_rows(
 
     `of_any_length` says whether the network may later be given such rows at another length.
     """
-    held = [] if validation is None else labelled_batches(validation, "validation")
+    columns = column_names(data)
+    held = [] if validation is None else labelled_batches(validation, "validation", columns)
     loader = None if read_once else LoaderRows.of(data)
     if loader is None or len(loader) < LEAST_ROWS or not loader.must_be_read_anew():
-        batches = labelled_batches(data, "data")
+        batches = labelled_batches(data, "data", columns)
         packing = _packing([x for x, _ in batches], held, of_any_length, steady=True)
         x, y = _joined(batches, packing, "data")
+        known = packing, columns, SeenRows.of_keys(keys_of(x))
         if held:
-            return SplitExamples((x, y), y, _joined(held, packing, "validation"), packing)
+            return SplitExamples((x, y), y, _joined(held, packing, "validation"), *known)
         out, kept = _split(len(y), seed, len(y))
-        return SplitExamples((x[kept], y[kept]), y[kept], (x[out], y[out]), packing)
+        return SplitExamples((x[kept], y[kept]), y[kept], (x[out], y[out]), *known)
 
+    whole = loader
     sample = loader.sample
     if not held:
         out, kept = _split(len(loader), seed, MAX_LOADED_VALIDATION_ROWS)
@@ -60,14 +75,25 @@ def read_rows(
     check_finite(y := torch.cat(labels), "data")
     steady = loader.steady and not loader.uneven
     packing = _packing([sample, *by_shape.values()], held, of_any_length, steady)
-    return SplitExamples(
-        replace(loader, packing=packing), y, _joined(held, packing, "validation"), packing
-    )
+    seen = SeenRows()
+    if whole.steady:  # an augmented row never comes again
+        rows = (packing.pack(x) if packing else tensors_of(x)[0] for x, _ in whole.in_order())
+        seen = SeenRows.of_keys([key for x in rows for key in keys_of(x)])
+    held_out = _joined(held, packing, "validation")
+    return SplitExamples(replace(loader, packing=packing), y, held_out, packing, columns, seen)
 
 
-def labelled_batches(examples: Examples, name: str) -> list[tuple[Inputs, Tensor]]:
+def keys_of(x: Tensor) -> list[bytes]:
+    """By which `SeenRows` knows these rows."""
+    return [key for rows in x.split(ROWS_AT_ONCE) for key in raw_keys(rows.float().numpy())]
+
+
+def labelled_batches(
+    examples: Examples, name: str, columns: list[str]
+) -> list[tuple[Inputs, Tensor]]:
     """A loader is read in its data set's order, so that its shuffle cannot change the result."""
     try:
+        examples = by_name(examples, columns)
         if loader := LoaderRows.of(examples):
             batches = list(loader.in_order())
         else:

@@ -4,8 +4,10 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
+import torch
 from pydantic import BeforeValidator
 from torch import Tensor, nn
 
@@ -31,7 +33,7 @@ from uqstudy.networks.custom import (
     run_user_network,
     takes_tokens,
 )
-from uqstudy.networks.inputs import InputSpec, network_input
+from uqstudy.networks.inputs import InputSpec, Pixels, network_input
 from uqstudy.networks.layers import weighted_layers
 from uqstudy.networks.stack import is_sequence
 from uqstudy.options import AUTO, Options, Seed, parse, plain
@@ -88,7 +90,7 @@ def fit(
             raise SettingError("loss", "trains only a mean, so it needs output='point'.")
         inputs = inputs_of([network], rows, form.width(target))
         spec = ModelSpec(method=chosen.method, output=form, target=target, inputs=inputs)
-        return trained_model(spec, rows, chosen, network)
+        return replace(trained_model(spec, rows, chosen, network), seen=rows.seen)
 
 
 @contextmanager
@@ -130,13 +132,24 @@ def read_examples(
 
 
 def inputs_of(
-    factories: Sequence[Factory], rows: SplitExamples, outputs: int, pair: bool = False
+    factories: Sequence[Factory],
+    rows: SplitExamples,
+    outputs: int,
+    pair: bool = False,
+    pixels: Pixels = "scaled",
 ) -> InputSpec:
+    """`pixels` applies only to rows of bytes."""
     gives: Literal["pair", "logits"] = "pair" if pair else "logits"
     if rows.packing:
         return InputSpec(shape=[1, rows.packing.width], packing=rows.packing, gives=gives)
     x = rows.validation[0]
-    inputs = InputSpec(shape=list(x.shape[1:]), tokens=takes_tokens(factories[0], x, outputs))
+    tokens = takes_tokens(factories[0], x, outputs)
+    inputs = InputSpec(
+        shape=list(x.shape[1:]),
+        tokens=tokens,
+        columns=rows.columns,
+        pixels=pixels if x.dtype == torch.uint8 and not tokens else None,
+    )
     if all(isinstance(tried(own, inputs, x, outputs), Tensor) for own in factories):
         return inputs
     return inputs.model_copy(update={"gives": gives})

@@ -1,12 +1,15 @@
 """`uqstudy.wrap` adds uncertainty to modules that are already trained."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import nn
 
 from uqstudy.api.examples import Examples, SplitExamples
+from uqstudy.api.fidelity import ModuleAnswers, is_worse
 from uqstudy.api.fitting import (
     Choice,
     checked_arguments,
@@ -32,16 +35,14 @@ from uqstudy.networks.custom import (
     copies_of,
     is_list,
     reinitialised,
-    run_user_network,
     unwrapped,
 )
-from uqstudy.networks.inputs import InputSpec, network_input
+from uqstudy.networks.inputs import InputSpec, Pixels
 from uqstudy.options import AUTO, checked
 from uqstudy.training.loaders import all_seeded
 from uqstudy.training.objective import Loss
 
 WRAPPING = ("laplace", "sub_ensemble", "swag", "mc_dropout", "base")
-MAX_STANDARDISED_ERROR = 3
 # A large trained network would forget what it knows under the recipe for training from the start.
 LARGE_NETWORK, FINE_TUNING = 1_000_000, {"epochs": 3, "lr": 5e-5}
 
@@ -80,8 +81,8 @@ def wrap(
     factories = list(map(copies_of, modules))
     with all_seeded(chosen.seed), errors_about(MODULE):
         rows = read_examples(data, validation, chosen, factories[0])
-        inputs = inputs_of(factories, rows, 1, gaussian)
-        target = _target_of_outputs(factories, inputs, rows, gaussian)
+        target, answers = _as_trained(factories, rows, gaussian)
+        inputs = answers.inputs
         spec = ModelSpec(
             method=chosen.method,
             output=output_for(target.task, None if target.classes or gaussian else Point()),
@@ -93,16 +94,48 @@ def wrap(
         )
         for factory in factories:
             check_factory(factory, inputs, spec.output.width(target), trained=True)
-            if not target.classes:
-                _check_units(spec.networks(factory, fresh=False)(), spec, rows)
+        if not target.classes:
+            answers.check_units(target.scale)
         if isinstance(spec.output, Point) and validation is None:
             raise UserError(
                 "wrap fits a regressor's noise on rows that the module has not seen. Pass "
                 "some as validation=(x, y)."
             )
         if several:
-            return combine_members(spec, spec.untrained(copies_of(modules)), *rows.validation)
-        return trained_model(spec, rows, chosen, reinitialised(factories[0]), factories[0])
+            model = combine_members(spec, spec.untrained(copies_of(modules)), *rows.validation)
+        else:
+            model = trained_model(spec, rows, chosen, reinitialised(factories[0]), factories[0])
+        answers.check_kept(model)
+        return replace(model, seen=rows.seen)
+
+
+def _as_trained(
+    factories: Sequence[Factory], rows: SplitExamples, gaussian: bool
+) -> tuple[Target, ModuleAnswers]:
+    """Finds how the modules are fed, and what they predict.
+
+    Bytes go in as they are, unless the modules fail on them or clearly do better on floats.
+    """
+    ways: list[Pixels] = ["bytes", "scaled", "floats"]
+    found: list[tuple[Target, ModuleAnswers]] = []
+    failures = []
+    for pixels in ways if rows.validation[0].dtype == torch.uint8 else ways[:1]:
+        try:
+            inputs = inputs_of(factories, rows, 1, gaussian, pixels)
+            target = _target_of_outputs(factories, inputs, rows, gaussian)
+            found.append((target, ModuleAnswers(factories, inputs, rows.validation)))
+        except SettingError as error:
+            failures.append(error)
+    if not found:
+        raise failures[-1]
+    classes = bool(found[0][0].classes)
+    errors = [answers.errors(classes) for _, answers in found]
+    lowest = min(errors, key=lambda each: np.nan_to_num(each.mean(), nan=np.inf))
+    return next(
+        pair
+        for pair, each in zip(found, errors, strict=True)
+        if not is_worse(each, lowest, classes)
+    )
 
 
 def _trained_modules(given: list[Any]) -> list[nn.Module]:
@@ -156,16 +189,3 @@ def _target_of_outputs(
             "mean and a log variance with output='gaussian'.",
         )
     return Target(classes=width)
-
-
-def _check_units(network: nn.Module, spec: ModelSpec, rows: SplitExamples) -> None:
-    """Catches a module that was trained on a standardised or a logged target."""
-    x, y = (part[:256] for part in rows.validation)
-    means = run_user_network(network, network_input(spec.inputs.cast(x)))[:, 0]
-    error = float((means - spec.target.standardise(y)).square().mean().sqrt())
-    if error > MAX_STANDARDISED_ERROR:
-        raise SettingError(
-            KEY,
-            f"its outputs do not fit y: their RMSE is {error:.3g} times the standard deviation of "
-            "y. Give y in the units that the module was trained on.",
-        )

@@ -13,18 +13,23 @@ from uqstudy.calibration.guarantees import (
     ROUNDING,
     Fitted,
     Outcomes,
+    can_bound,
     certified_threshold,
     fit_bounds,
     recall_threshold,
-    rows_for_a_bound,
     rows_needed,
     rows_needed_for_recall,
 )
+from uqstudy.calibration.quantiles import fit_shape, tied_values
 from uqstudy.calibration.settings import UNFAMILIAR_SHARE, Calibrator, Evaluation, RecallThreshold
 from uqstudy.calibration.zeros import fit_zeros
 from uqstudy.data.rows import Rows
 from uqstudy.data.splitting import Index
+from uqstudy.data.tables.schema import Schema
 from uqstudy.distributions.predictive import ClassPredictive, Predictive
+from uqstudy.networks.tensor_schema import ExportSchema
+from uqstudy.tasks.classification import Classification
+from uqstudy.tasks.registry import task_of
 from uqstudy.tasks.statistics import Values, Weights, independent_units
 from uqstudy.tasks.task import Answers, Task, collected
 
@@ -87,6 +92,19 @@ class Validation:
         return [task.answers(calibrator, *part) for part in self.parts]
 
 
+def unfitted_calibrator(schema: ExportSchema, settings: Evaluation, labelled: Rows) -> Calibrator:
+    """What a calibration starts from. The `labelled` rows show which class is the rarer."""
+    task, column = task_of(schema), settings.segment_column
+    return Calibrator(
+        coverage=settings.coverage,
+        target_range=schema.target_range,
+        segment_salt=schema.salt_of(column) if column and isinstance(schema, Schema) else None,
+        positive=task.positive_class(labelled, settings)
+        if isinstance(task, Classification)
+        else None,
+    )
+
+
 def fit_calibrator(
     task: Task,
     start: Calibrator,
@@ -99,9 +117,9 @@ def fit_calibrator(
 ) -> Calibrator:
     """Fits the temperature on validation rows, and the guarantees on calibration rows.
 
-    Calibration rows take no part in training or in any choice. `start` gives the target's range and
-    the measure of unfamiliarity, whose limit comes from the `familiar` or else the held-out rows.
-    `more_rows` is the advice on how to get more calibration rows.
+    Calibration rows take no part in training or in any choice. `start` gives the target's range,
+    the positive class, the segments' salt and the measure of unfamiliarity, whose limit comes from
+    the `familiar` or else the held-out rows. `more_rows` is the advice on how to get more rows.
     """
     calibrator = Calibrator(
         coverage=settings.coverage,
@@ -111,9 +129,12 @@ def fit_calibrator(
         target_range=start.target_range,
         costs=settings.cost_matrix(task.classes or []),
         unit_costs=settings.unit_costs,
+        segment_salt=start.segment_salt,
+        holds_decision=True,
+        positive=start.positive,
     )
     rows = calibration[1] if calibration else None
-    few = rows is None or len(rows) < rows_for_a_bound(settings.coverage)
+    few = rows is None or not can_bound(len(rows), settings.coverage, rows.group, rows.weight)
     if rows and rows.group is not None:
         few |= independent_units(rows.group) < STEADY_GROUPS
     across_folds = validation.out_of_fold and few
@@ -124,6 +145,8 @@ def fit_calibrator(
 
     zeros = fit_zeros(validation.answers(task, calibrator), start.zeros)
     calibrator = calibrator.model_copy(update={"zeros": zeros})
+    shape = fit_shape(validation.answers(task, calibrator))
+    calibrator = calibrator.model_copy(update={"shape_before_bound": shape})
 
     ordinary = Validation([own]) if (own := familiar or calibration) else validation
     measure = start.unfamiliar_by
@@ -132,7 +155,8 @@ def fit_calibrator(
     limit = float(np.quantile(values, 1 - FLAGGED_SHARES[measure], method="higher")) * 1.001
     calibrator = calibrator.model_copy(update={"unfamiliar_above": limit or None})
 
-    for fit in (_fit_coverage, _fit_recall, _fit_rejection):  # the last judges the decision
+    # The last judges the decision, which the others settle.
+    for fit in (_fit_coverage, _fit_quantiles, _fit_recall, _fit_rejection):
         testing, tuning = (
             own.answers(task, calibrator) for own in (Validation(untouched), validation)
         )
@@ -193,6 +217,12 @@ def _fit_coverage(rows: _HeldOut, settings: Evaluation, more_rows: str) -> Fitte
             "model's own, and no error rate is certified."
         ]
     return fit_bounds(rows.testing, rows.tuning * rows.validation.out_of_fold, settings, more_rows)
+
+
+def _fit_quantiles(rows: _HeldOut, settings: Evaluation, more_rows: str) -> Fitted:
+    answers, tail = rows.tuning + rows.testing, (1 - settings.coverage) / 2
+    shape = fit_shape(answers, kept=[tail, 1 - tail])
+    return {"shape_after_bound": shape, "tied_values": tied_values(answers)}, []
 
 
 def _fit_rejection(rows: _HeldOut, settings: Evaluation, more_rows: str) -> Fitted:

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqstudy.calibration.settings import BY_CLASS, Evaluation
-from uqstudy.data.rows import Rows, segments_of
+from uqstudy.data.rows import Rows
+from uqstudy.data.slices import segments_of
 from uqstudy.data.splitting import Index
 from uqstudy.tasks.statistics import (
     Values,
@@ -37,7 +38,7 @@ def bound(
     A new row's score is at most this bound with probability `coverage` or more. With groups or
     weights, the new row counts for as many rows as an independent one is worth.
     """
-    if len(scores) < rows_for_a_bound(coverage):
+    if not can_bound(len(scores), coverage, groups, weights):
         return math.inf
     worth, order = len(scores) / evidence(scores, coverage, groups, weights), scores.argsort()
     ranks = (
@@ -47,6 +48,12 @@ def bound(
     )
     place = np.searchsorted(ranks, round((len(scores) + worth) * coverage, 9))
     return float(scores[order[min(int(place), len(scores) - 1)]])
+
+
+def can_bound(rows: int, coverage: float, groups: Index | None, weights: Weights) -> bool:
+    """Whether they are enough for a finite bound. The rows of one group count as one."""
+    units = rows if groups is None and weights is None else independent_units(groups, weights)
+    return round(units) >= rows_for_a_bound(coverage)
 
 
 def evidence(scores: Values, coverage: float, groups: Index | None, weights: Weights) -> float:
@@ -71,10 +78,14 @@ def fit_bounds(
     task, rows = answers[0].task, Rows.joined([own.rows for own in answers])
     scores, coverage = _scores(answers), settings.coverage
     overall, needed = bound(scores, coverage, rows.group, rows.weight), rows_for_a_bound(coverage)
+    units = "rows" if rows.group is None else "groups of rows"
     if overall > task.widest_bound:
         reason = "too many targets lie far outside the predicted distribution. Try output mixture"
         if math.isinf(overall):
-            reason = f"it takes {needed} calibration rows, and there are {len(rows)}. {more_rows}"
+            found = independent_units(rows.group, rows.weights)
+            reason = (
+                f"it takes {needed} calibration {units}, and there are {found:.0f}. {more_rows}"
+            )
         return {}, [
             f"There is no finite conformal bound at {100 * coverage:g}% coverage: {reason}. "
             "Sets and intervals are the model's own, with no guarantee."
@@ -97,7 +108,9 @@ def fit_bounds(
     fields: dict[str, Any] = {"bound": kept(overall)}
     counts, notes = dict[str, float](), []
     if task.classes and settings.coverage_by == BY_CLASS:
-        few = np.bincount(rows.y, minlength=len(task.classes)) < STEADY_ROWS
+        of_classes = (np.flatnonzero(rows.y == code) for code in range(len(task.classes)))
+        sizes = [independent_units(of_rows(rows.group, n), rows.weights[n]) for n in of_classes]
+        few = np.round(sizes) < STEADY_ROWS
         every, extra = Rows.joined([rows, *(own.rows for own in spare)]), len(rows)
         of_every = _scores([*answers, *spare]) if spare else scores
         used = (np.arange(len(every)) < extra) | few[every.y]
@@ -106,25 +119,24 @@ def fit_bounds(
         fields["class_bounds"] = [bounds.get(name, 1.0) for name in task.classes]
         if small := [name for name in task.classes if name not in bounds]:
             notes.append(
-                f"These classes have under {needed} rows to calibrate on, so they are in every "
+                f"These classes have under {needed} {units} to calibrate on, so they are in every "
                 f"prediction set: {_named(small)}. {more_rows}."
             )
     elif column := settings.segment_column:
-        segments, index = segments_of(rows.cells[column])
-        places = np.split(index.argsort(kind="stable"), np.bincount(index).cumsum()[:-1])
-        bounds, counts = within(dict(zip(segments, places, strict=True)), rows, scores)
+        segments = segments_of(rows.cells[column], answers[0].calibrator.segment_salt)
+        bounds, counts = within({cut.key or "": cut.rows for cut in segments}, rows, scores)
         # A small or unseen segment gets the widest bound, or one that halves the overall misses.
         stricter = kept(
-            min(bound(scores, (1 + coverage) / 2, None, rows.weight), float(scores.max()))
+            min(bound(scores, (1 + coverage) / 2, rows.group, rows.weight), float(scores.max()))
         )
         fields = {
             "bound": max([stricter, *bounds.values()]),
             "segment_bounds": bounds,
             "segment_column": column,
         }
-        if small := [segment for segment in segments if segment not in bounds]:
+        if small := [cut.label for cut in segments if cut.key not in bounds]:
             notes.append(
-                f"These values of '{column}' have under {needed} rows to calibrate on: "
+                f"These values of '{column}' have under {needed} {units} to calibrate on: "
                 f"{_named(small)}. Like unseen values, they get a cautious bound and no guarantee."
             )
     counts[""] = evidence(scores, coverage, rows.group, rows.weight)

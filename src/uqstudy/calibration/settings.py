@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from uqstudy.data.rows import segments_of
+from uqstudy.data.slices import Cut, segments_of
+from uqstudy.data.tables.labels import Labels
 from uqstudy.data.tables.table import Table
 from uqstudy.errors import SettingError
 from uqstudy.options import KEY_PATTERN, Options, key_error, listed, parse, suggest
@@ -187,13 +188,11 @@ class Evaluation(Questions):
 
 
 def _code(name: str, classes: list[str], key: str) -> int:
-    """Letter case counts only between classes that differ by it: YAML turns TRUE into True."""
-    matches = [name] if name in classes else [own for own in classes if own.lower() == name.lower()]
-    if len(matches) != 1:
+    if (code := Labels.of(classes).only(name)) is None:
         raise SettingError(
             f"evaluation.{key}", f"there is no class '{name}'. {suggest(name, classes)}"
         )
-    return classes.index(matches[0])
+    return code
 
 
 class RecallThreshold(Options):
@@ -211,6 +210,13 @@ class Zeros(Options):
     shift: float
 
 
+class Relevelling(Options):
+    """The quantile of the level `old[i]` gets the level `new[i]`. Both rise from 0 to 1."""
+
+    old: list[float]
+    new: list[float]
+
+
 class Calibrator(Options):
     """A task's `Answers` apply these. With the defaults, they are the model's own."""
 
@@ -222,11 +228,13 @@ class Calibrator(Options):
     # A segment is one value of the column that `coverage_by` names. Other values get `bound`.
     segment_column: str | None = None
     segment_bounds: dict[str, float] = {}
+    segment_salt: int | None = None  # with which those keys are hashed, if they are identifiers
     max_error: float | None = None
     threshold: float | None = None  # without one, `max_error` accepts no row
     accepts_unfamiliar: bool = False
     certifies: Literal["decision", "prediction"] = "decision"  # the column that `max_error` is of
     holds_likeliest: bool = False  # whether every set does, or only one that would be empty
+    holds_decision: bool = False  # whether every set does
     # How many independent rows set each bound: "" for all rows, or a class's or segment's name.
     evidence: dict[str, float] = {}
     # The property of `Answers` by which the model itself finds a row unfamiliar, and its limit.
@@ -236,15 +244,35 @@ class Calibrator(Options):
     costs: list[list[float]] | None = None  # [true class][decision]
     unit_costs: UnitCosts | None = None
     zeros: Zeros | None = None
+    # These give a real target's distribution the shape of its errors; see `calibration.quantiles`.
+    shape_before_bound: Relevelling | None = None
+    shape_after_bound: Relevelling | None = None
+    tied_values: list[float] = []  # of a real target that takes few
     recall: RecallThreshold | None = None
+    positive: int | None = None  # the class to detect; see `Classification.positive_class`
     notes: list[str] = []  # what a user must know of this calibration
 
     def bounds_of(self, cells: NDArray[Any]) -> NDArray[np.float64]:
         """Takes cells of the `segment_column`."""
-        segments, index = segments_of(cells)
-        return np.array([self.segment_bounds.get(own, self.bound) for own in segments], float)[
-            index
-        ]
+        bounds = np.full(len(cells), self.bound)
+        for key, segment in self.guaranteed_segments(cells):
+            bounds[segment.rows] = self.segment_bounds[key]
+        return bounds
+
+    def guaranteed_segments(self, cells: NDArray[Any]) -> list[tuple[str, Cut]]:
+        """Those among these cells that have a bound of their own, each with that bound's key."""
+        keys = list(self.segment_bounds)
+        known = Labels.of(keys)
+        found = (
+            (known.matches(cut.key or ""), cut) for cut in segments_of(cells, self.segment_salt)
+        )
+        return [(keys[places[0]], segment) for places, segment in found if places]
+
+    def costs_of(self, y: NDArray[Any], decided: NDArray[Any]) -> NDArray[np.float64] | None:
+        """What each decision costs, if there are costs. Classes are given by their codes."""
+        if units := self.unit_costs:
+            return np.maximum(units.under * (y - decided), units.over * (decided - y))
+        return None if self.costs is None else np.array(self.costs)[y, decided]
 
     def unsupported(self, levels: list[float]) -> list[str]:
         """Warns of quantiles beyond which not one of the rows that set the bound is expected."""
@@ -257,5 +285,12 @@ class Calibrator(Options):
 
     def uncalibrated(self) -> "Calibrator":
         """Returns the rules that use the model's probabilities as they are."""
-        unset = {"factor": 1.0} | dict.fromkeys(["bound", "class_bounds", "recall", "zeros"])
-        return self.model_copy(update=unset)
+        fitted = (
+            "bound",
+            "class_bounds",
+            "recall",
+            "zeros",
+            "shape_before_bound",
+            "shape_after_bound",
+        )
+        return self.model_copy(update={"factor": 1.0} | dict.fromkeys(fitted))

@@ -147,6 +147,12 @@ def _parser() -> ArgumentParser:
         help="a column of reports/results.csv; may be repeated",
     )
 
+    for command in (monitor, recalibrate, compare):
+        command.add_argument(
+            "--group",
+            metavar="COLUMN",
+            help="of rows that belong together; or none. Else the study's",
+        )
     for command in (init, predict, monitor, recalibrate, compare):
         command.add_argument("--encoding", help="such as cp1252; else detected")
         command.add_argument("--decimal", choices=["point", "comma"], help="how to read 1.234")

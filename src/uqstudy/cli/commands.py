@@ -86,6 +86,7 @@ def run_monitor(options: Namespace) -> None:
         PAGE,
         SUMMARY,
         check_findings_folder,
+        outcomes,
         verdict,
         write_findings,
     )
@@ -96,11 +97,15 @@ def run_monitor(options: Namespace) -> None:
     export, parse_options = _open_export(options)
     folder, source, output = (p.resolve() for p in (options.export, options.input, options.output))
     network = ["--network", str(Path(options.network).resolve())] if options.network else []
-    call = Invocation(folder, source, output, _reading_flags(options), network)
-    found = with_remedies(monitor(export, options.input, parse_options), export, call)
+    grouping = [f"--group={options.group}"] if options.group else []
+    call = Invocation(folder, source, output, _reading_flags(options), network, grouping)
+    found = with_remedies(
+        monitor(export, options.input, parse_options, options.mlflow), export, call
+    )
     write_findings(found, options.output)
     notes = (f"Note: {note}" for note in found.notes)
-    print(f"{verdict(found)}.", *found.alerts, *notes, f"Page: {options.output / PAGE}", sep="\n")
+    lines = f"{verdict(found)}.", *found.alerts, *outcomes(found), *notes
+    print(*lines, f"Page: {options.output / PAGE}", sep="\n")
     if options.mlflow:
         from uqstudy.study.tracking.logging import log_findings
 
@@ -150,8 +155,8 @@ def _compare_exports(options: Namespace) -> None:
     check_not_an_input(options.output / CHANGED, [options.data])
     (old, parse_options), (new, _) = (_open_export(options, own) for own in options.studies)
     found = versus(old, new, options.data, parse_options)
-    write_versus(found, options.output)
-    title, *lines = summary(found)
+    write_versus(found, options.studies, options.output)
+    title, *lines = summary(found, options.studies)
     notes = (f"Note: {note}" for note in found.notes)
     print(f"{title}.", *lines, *notes, f"Page: {options.output / PAGE}", sep="\n")
     if found.verdict == "worse":
@@ -168,7 +173,10 @@ def _open_export(options: Namespace, folder: Path | None = None) -> tuple["Expor
     parse_options = parse(ParseOptions, {key: own for key, own in given.items() if own is not None})
     network = import_factory(options.network, Path.cwd()) if options.network else None
     device = getattr(options, "device", "cpu")
-    return load_export(folder or options.export, network, device), parse_options
+    export = load_export(folder or options.export, network, device)
+    if group := getattr(options, "group", None):
+        export = export.grouped_by(None if group == "none" else group)
+    return export, parse_options
 
 
 def _reading_flags(options: Namespace) -> list[str]:

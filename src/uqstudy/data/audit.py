@@ -1,16 +1,16 @@
 """Warnings about data that would make a study look better than the model is."""
 
 import re
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.data.prepared import Prepared
+from uqstudy.data.prepared import AnySchema, Prepared
 from uqstudy.data.rows import Rows
 from uqstudy.data.tables.columns.column import Status
-from uqstudy.data.tables.columns.number import NumberColumn
 from uqstudy.data.tables.schema import Schema
 from uqstudy.data.tables.table import Table, as_text, rows_named
 from uqstudy.data.ties import step_between
@@ -19,7 +19,9 @@ from uqstudy.options import listing
 COMMON = 0.05  # a share of the rows
 MIN_CLASS_ROWS, MAX_COLUMNS_NAMED = 5, 10
 WILD_GAP, MIN_USUAL_VALUES = 10, 10
+LEAST_CODES, STANDS_OUT = 3, 3  # rows, and times the spacing or the count of the nearest values
 _NINES = re.compile(r"-?9{3,}(\.9+)?|-99")
+_CODE = re.compile(r"-?9{2,}(\.9+)?|-[19]")  # the shorter ones are ordinary values too
 
 
 def audit_table(
@@ -29,17 +31,18 @@ def audit_table(
     schema, classes = data.schema, data.schema.classes
     assert isinstance(schema, Schema)
     numbers = {} if classes else {schema.target: rows.y}
-    for column, place in zip(schema.columns, schema.places.values(), strict=True):
-        if type(column) is NumberColumn:
-            numbers[column.name] = column.values(rows.x[:, place.start].astype(np.float64))
-    wild = filter(None, (wild_values(table, name, values) for name, values in numbers.items()))
+    for column in schema.number_encoder.columns:
+        numbers[column.name] = column.numbers(table, schema.parse_options)
+    wild = {n: note for n, values in numbers.items() if (note := wild_values(table, n, values))}
+    others = [f"'{name}'" for name in list(wild)[MAX_COLUMNS_NAMED:]]
     leaking = (
         f"Column '{name}' alone gives the target away. If it will not be known when you predict, "
         "set it to ignored in data.columns."
         for name in leaks
     )
     return [
-        *islice(wild, MAX_COLUMNS_NAMED),
+        *islice(wild.values(), MAX_COLUMNS_NAMED),
+        *([f"So have {listing(others)}: values far from all their others."] if others else []),
         *leaking,
         *repeated_rows(data, "remove them, or split by data.group", table, tested),
         *(rare_classes(data, classes) if classes else []),
@@ -50,32 +53,45 @@ def audit_table(
 def repeated_rows(
     data: Prepared, remedy: str, table: Table | None = None, tested: Table | None = None
 ) -> list[str]:
-    """Warns of held-out rows that equal a training row."""
-
-    def hashes(part: Rows, source: Table | None) -> list[int]:
-        cells: list[Any] = [map(np.ndarray.tobytes, part.x), part.y.tolist(), part.exposures]
-        if source is not None:  # rare levels share a code, so only their text tells them apart
-            rows = np.searchsorted(source.lines, part.number)
-            rare = (part.status == Status.RARE_LEVEL).T
-            cells += [
-                np.where(own, as_text(source[name][rows]), "").tolist()
-                for name, own in zip(data.schema.roles, rare, strict=True)
-                if own.any()
-            ]
-        return [hash(tuple(cell for cell in row if cell != "")) for row in zip(*cells, strict=True)]
-
-    known = set(hashes(data.train, table))
+    """Warns of held-out rows that equal a training row, unless as many would by chance."""
     validation = data.pool.take(slice(len(data.train), None))
-    held_out = (
-        hashes(validation, table) + hashes(data.calibration, table) + hashes(data.test, tested)
-    )
-    repeats = sum(h in known for h in held_out)
-    if not repeats:
+    parts = (data.train, table), (validation, table), (data.calibration, table), (data.test, tested)
+    each = [_comparable(part, source, data.schema) for part, source in parts]
+    columns = [np.concatenate(same) for same in zip(*each, strict=True)]
+
+    def count_repeats(columns: list[NDArray[Any]]) -> int:
+        rows = list(map(hash, zip(*(values.tolist() for values in columns), strict=True)))
+        known = set(rows[: len(data.train)])
+        return sum(row in known for row in rows[len(data.train) :])
+
+    repeats, held_out = count_repeats(columns), len(columns[0]) - len(data.train)
+    shuffled = map(np.random.default_rng(0).permutation, columns)
+    by_chance = count_repeats(list(shuffled)) if repeats and table is not None else 0
+    if repeats <= by_chance + 4 * np.sqrt(by_chance * (1 - by_chance / max(1, held_out))):
         return []
     return [
-        f"{repeats:,} of {len(held_out):,} held-out rows repeat a training row. If they are "
+        f"{repeats:,} of {held_out:,} held-out rows repeat a training row. If they are "
         f"copies, they flatter every method: {remedy}."
     ]
+
+
+def _comparable(rows: Rows, source: Table | None, schema: AnySchema) -> list[NDArray[Any]]:
+    """A number for each cell, which is the same for equal cells. An image is one cell."""
+    if source is None or not isinstance(schema, Schema):
+        return [_hashes(map(np.ndarray.tobytes, rows.x)), rows.y]
+    places, columns = np.searchsorted(source.lines, rows.number), [rows.y, rows.exposures]
+    for column, status in zip(schema.columns, rows.status.T, strict=True):
+        inputs = np.ascontiguousarray(rows.x[:, schema.places[column.name]])
+        cells = inputs[:, 0] if column.width == 1 else _hashes(map(np.ndarray.tobytes, inputs))
+        if column.role == "category":  # rare levels share a code, so their text tells them apart
+            rare, cells = status == Status.RARE_LEVEL, cells.astype(np.int64)
+            cells[rare] = _hashes(as_text(source[column.name][places[rare]]).tolist())
+        columns.append(cells)
+    return columns
+
+
+def _hashes(values: Iterable[object]) -> NDArray[np.int64]:
+    return np.fromiter(map(hash, values), np.int64)
 
 
 def rare_classes(data: Prepared, classes: list[str]) -> list[str]:
@@ -92,16 +108,17 @@ def rare_classes(data: Prepared, classes: list[str]) -> list[str]:
 
 
 def wild_values(table: Table, name: str, values: NDArray[np.float64]) -> str | None:
-    if not (wild := far_from_the_rest(values)).any():
+    present = ~np.isnan(values)
+    if not (present.any() and (wild := far_from_the_rest(values[present])).any()):
         return None
     return (
-        f"'{name}' has values far from all its others in "
-        f"{rows_named(table.lines[wild])}. If they stand for gaps or are totals, empty those cells."
+        f"'{name}' has values far from all its others in {rows_named(table.lines[present][wild])}. "
+        "If they stand for gaps or are totals, empty those cells."
     )
 
 
 def far_from_the_rest(values: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Which values lie ten times as far from the median as all others, or are nines set apart.
+    """Which values lie ten times as far from the median as all others, or are codes for a gap.
 
     A long tail has no such gap. A code for a missing value, or a total, does.
     """
@@ -111,11 +128,28 @@ def far_from_the_rest(values: NDArray[np.float64]) -> NDArray[np.bool_]:
     gaps = gaps[gaps >= max(MIN_USUAL_VALUES, len(steps) // 2)]
     wild = distances > (steps[gaps[0]] if len(gaps) else np.inf)
     for end in (values.min(), values.max()):
-        others = values[(values != end) & ~wild]
-        if _NINES.fullmatch(f"{end:.10g}") and len(np.unique(others)) > 1:
-            gap = np.abs(others - end).min()
-            wild |= (values == end) & (gap > np.ptp(others) or end < 0 <= others.min())
+        at_end = values == end
+        wild |= at_end & _is_a_code(end, int(at_end.sum()), values[~at_end & ~wild])
     return wild
+
+
+def _is_a_code(end: float, count: int, others: NDArray[np.float64]) -> bool:
+    """Whether the lowest or highest value is one such as 999 or -1, and stands out as a code would.
+
+    It does so by its distance or its sign, or else by recurring where the other values thin out.
+    """
+    text = f"{end:.10g}"
+    if not _CODE.fullmatch(text) or len(values := np.unique(others)) < 2:
+        return False
+    nearest = values[np.abs(values - end).argsort()[:MIN_USUAL_VALUES]]
+    gap, alone_below_zero = abs(nearest[0] - end), end < 0 <= values[0]
+    if _NINES.fullmatch(text) and (gap > np.ptp(values) or alone_below_zero):
+        return True
+    if count < LEAST_CODES or len(values) < MIN_USUAL_VALUES or (end < 0 and not alone_below_zero):
+        return False
+    apart = gap > STANDS_OUT * np.abs(np.diff(nearest)).mean()
+    piled = count > np.isin(others, nearest[:STANDS_OUT]).sum()
+    return bool(apart or piled)
 
 
 def ties(train: Rows, target: str) -> list[str]:

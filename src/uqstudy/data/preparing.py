@@ -18,23 +18,24 @@ from uqstudy.data.images.preparing import ImageSet, prepare_images
 from uqstudy.data.leaks import leaking_columns
 from uqstudy.data.prepared import Originals, Prepared, Summary, rows_shown, thinned_novel
 from uqstudy.data.rows import Rows
-from uqstudy.data.settings import DataSettings, ParseOptions
+from uqstudy.data.settings import DataSettings
 from uqstudy.data.structure import copies_among
+from uqstudy.data.tables.columns import AnyColumn
+from uqstudy.data.tables.columns.category import CategoryColumn
 from uqstudy.data.tables.columns.column import Status
 from uqstudy.data.tables.columns.number import NumberColumn
-from uqstudy.data.tables.labelled import (
-    LabelledTable,
-    label,
-    split_off_classes,
-    with_target,
-    without_placeholders,
+from uqstudy.data.tables.identifiers import (
+    VALUES_EXAMINED,
+    may_identify,
+    salt_for,
+    surely_identifies,
 )
-from uqstudy.data.tables.numbers import is_missing
+from uqstudy.data.tables.labelled import LabelledTable, label, split_off_classes, with_target
+from uqstudy.data.tables.labelling import Labelling
 from uqstudy.data.tables.reading import read_table
-from uqstudy.data.tables.roles import InferredRole, holds_dates, parse_ordered
+from uqstudy.data.tables.roles import InferredRole, holds_dates
 from uqstudy.data.tables.schema import Schema, fit_columns
 from uqstudy.data.tables.table import Table, as_text, distinct
-from uqstudy.data.tables.weights import without_weightless
 from uqstudy.errors import SettingError, UserError
 from uqstudy.options import HELD_OUT
 
@@ -47,8 +48,7 @@ def prepare(settings: DataSettings, seed: int, source: LabelledTable | None = No
         return (prepare_features if settings.encoder else prepare_images)(settings, seed)
     source = source or read_source(settings)
     cache = FeatureCache(settings) if settings.encoder else None
-    table = source.table
-    y = source.labels(source.table, source.parse_options, settings.target_range)
+    table, y = source.table, source.y
     how, index, keys = split_table(source, y, settings, seed)
     if y[index["train"]].min() == y[index["train"]].max():
         raise UserError(
@@ -56,14 +56,14 @@ def prepare(settings: DataSettings, seed: int, source: LabelledTable | None = No
             "nothing to learn. Choose a target that varies."
         )
     schema = _fit_schema(source, index["train"], settings, cache.encoder if cache else None)
-    rows = replace(schema.read(table, source.parse_options), y=y, cells={}, **keys)
-    rows = schema.weighted(rows, table, source.parse_options)
+    labelling = replace(source.labelling(settings), schema=schema)
+    rows = replace(labelling.read(table, source.parse_options), cells={}, **keys)
     parts = {name: rows.take(own) for name, own in splitting.pooled(index).items()}
     notes = source.notes + text_notes(schema, rows.status)
     novel = {HELD_OUT: schema.read(source.held_out, source.parse_options).x}
     tested = table.take(index["test"]) if cache else table
     if settings.test_path:
-        parts["test"], held_out, tested = _read_test_file(source, schema, settings)
+        parts["test"], held_out, tested = _read_test_file(labelling, schema, settings)
         novel[HELD_OUT] = np.concatenate([novel[HELD_OUT], held_out])
         how += ", with a separate test file"
         notes += [f"{Path(settings.test_path).name}: {note}" for note in tested.notes]
@@ -154,14 +154,16 @@ def split_table(
 ) -> tuple[str, dict[str, splitting.Index], dict[str, Any]]:
     """Returns the split in words, the positions of each part, and the rows' `group` or `time`."""
     table, keys, how = source.table, dict[str, Any](), "at random, stratified by the target"
-    take = splitting.stratified(y, seed)
+    take, labelling = splitting.stratified(y, seed), source.labelling(settings)
     if settings.group:
-        keys["group"] = distinct(table[settings.group])[1]
+        keys["group"] = labelling.groups(table)
         how = f"by the groups in '{settings.group}'"
     elif not settings.time and (copies := find_copies(source, y, settings)) is not None:
         keys["group"], how = copies, "at random, with the copies of a row together"
     if settings.time:
-        keys["time"] = _times(table, settings.time, source.parse_options)
+        keys["time"] = _checked_times(
+            labelling.times(table, source.parse_options), table, settings.time
+        )
         how, take = f"in the order of '{settings.time}'", splitting.by_order(keys["time"])
     elif keys:
         take = splitting.by_group(keys["group"], seed)
@@ -188,8 +190,11 @@ def plain_inputs(source: LabelledTable, settings: DataSettings) -> tuple[NDArray
     return x, len(schema.categories)
 
 
-def _times(table: Table, name: str, parse_options: ParseOptions) -> NDArray[np.float64]:
-    times = parse_ordered(table, name, parse_options)
+def _checked_times(
+    times: NDArray[np.float64] | None, table: Table, name: str
+) -> NDArray[np.float64]:
+    name = table.find(name)
+    assert times is not None
     if np.isnan(times).any():
         problem = "is empty, and a split by time needs it. Fill it in or remove the row."
         raise table.fault(name, int(np.isnan(times).argmax()), problem)
@@ -204,12 +209,16 @@ def _fit_schema(
     for place, column in enumerate(columns):
         if column.name == time and isinstance(column, NumberColumn):
             columns[place] = column.as_time()
+    labelling = source.labelling(settings)
     return Schema(
         target=source.target,
         classes=source.classes,
         counts=source.task == "count",
-        weight=settings.weight and source.table.find(settings.weight),
-        exposure=settings.exposure and source.table.find(settings.exposure),
+        weight=labelling.weight,
+        exposure=labelling.exposure,
+        group=labelling.group,
+        time_column=labelling.time,
+        private=_private_columns(source, columns),
         columns=columns,
         encoder=encoder,
         identifiers=[name for name, role in source.roles.items() if role == "identifier"],
@@ -221,29 +230,35 @@ def _fit_schema(
     )
 
 
+def _private_columns(source: LabelledTable, columns: list[AnyColumn]) -> dict[str, int]:
+    """The columns of identifiers, inputs or not, and the salt of each one's hashes."""
+    salts = {column.name: column.salt for column in columns if isinstance(column, CategoryColumn)}
+    private = {}
+    for name, role in source.roles.items():
+        if role in ("category", "identifier", "ignored") and name not in source.table.repeated:
+            texts = distinct(source.table[name][:: 1 + len(source.table) // VALUES_EXAMINED])[0]
+            if surely_identifies(name, texts) or (
+                role == "identifier" and may_identify(name, texts)
+            ):
+                private[name] = salts.get(name) or salt_for(texts)
+    return private
+
+
 def _read_test_file(
-    source: LabelledTable, schema: Schema, settings: DataSettings
+    labelling: Labelling, schema: Schema, settings: DataSettings
 ) -> tuple[Rows, NDArray[Any], Table]:
     """Returns the test rows, the inputs of held-out classes, and the test rows as written."""
-    path = Path(settings.test_path or "")
-    whole = read_other(path, [*schema.required, source.target], settings)
-    whole = without_placeholders(whole, source.target, settings.missing)
-    known = {*(source.classes or ()), *settings.hold_out}
-    gaps = {text for text in distinct(whole[source.target])[0] if is_missing(text)} - known
-    labelled = with_target(whole, source.target, source.task, settings.decimal, gaps)
-    labelled = without_weightless(
-        labelled, source.target, schema.weight, schema.exposure, settings.decimal
-    )
-    table, held_out = split_off_classes(labelled, source.target, settings.hold_out)
+    path, target = Path(settings.test_path or ""), schema.target
+    whole = read_other(path, [*schema.required, target], settings)
+    every_class = replace(labelling, classes=[*(schema.classes or ()), *settings.hold_out])
+    labelled = with_target(every_class.cleaned(whole, settings.decimal), target)
+    table, held_out = split_off_classes(labelled, target, settings.hold_out)
     if len(table) < 2:
-        raise UserError(f"{path} needs at least two rows with a value in '{source.target}'.")
+        raise UserError(f"{path} needs at least two rows with a value in '{target}'.")
     table, options = schema.with_formats(table, settings)
-    y = source.labels(table, options, settings.target_range)
-    time = _times(table, settings.time, options) if settings.time else None
-    rows = replace(schema.read(table, options), y=y, time=time, cells={})
-    rows = schema.weighted(rows, table, options)
-    if settings.group and settings.group in table:  # numbered apart from the training file's
-        rows = replace(rows, group=len(source.table) + distinct(table[settings.group])[1])
+    rows = replace(labelling.read(table, options), cells={})
+    if settings.time:
+        _checked_times(rows.time, table, settings.time)
     return rows, schema.read(held_out, options).x, table
 
 

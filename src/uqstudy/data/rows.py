@@ -8,8 +8,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from uqstudy.data.tables.table import distinct
-
 NO_CLASS = -1
 PERIODS = 10
 
@@ -28,6 +26,7 @@ class Rows:
     exposure: NDArray[np.float64] | None = None  # to which a count's mean is proportional
     novelty: NDArray[np.float64] | None = None  # of the inputs; see `NoveltyDetector.scored`
     skipped: NDArray[np.bool_] | None = None  # totals and units, which get no answer
+    values: NDArray[np.object_] | None = None  # of each input (rows, columns), for its reasons
     # Columns as they were written, by name: identifiers, and those that the settings name.
     cells: dict[str, NDArray[Any]] = field(default_factory=dict)
 
@@ -87,11 +86,3 @@ class Rows:
     def sample(self, most: int) -> Self:
         """At most this many rows, evenly spaced."""
         return self.take(slice(None, None, max(1, math.ceil(len(self) / most))))
-
-
-def segments_of(cells: NDArray[Any]) -> tuple[list[str], NDArray[np.intp]]:
-    """Returns a column's distinct values and each row's. `North` is `NORTH`, and `1` is `1.0`."""
-    texts, index = distinct(cells)
-    keys = np.array([text.casefold().removesuffix(".0") for text in texts], dtype=object)
-    merged, place = np.unique(keys, return_inverse=True)
-    return merged.tolist(), place[index]

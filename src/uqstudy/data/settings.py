@@ -147,7 +147,7 @@ class DataSettings(ParseOptions):
 
     def unused_keys(self) -> set[str]:
         """The keys that do not apply to this source."""
-        used = KEYS_OF_SOURCE.get(self.source, {"rows"} if self._generated() else set())
+        used = KEYS_OF_SOURCE.get(self.source, {"rows"} if self.is_generated else set())
         unused = {"rows"}.union(*KEYS_OF_SOURCE.values()) - used
         return unused | {"image_size", "channels"} if self.encoder else unused
 
@@ -162,7 +162,9 @@ class DataSettings(ParseOptions):
             raise key_error("encoder", f"{problem} Name a model, or pass --encoder auto to init.")
         return self
 
-    def _generated(self) -> bool:
+    @property
+    def is_generated(self) -> bool:
+        """Whether the rows are made up for the study, so that no network has seen them."""
         return self.source in BUILT_IN and BUILT_IN[self.source].rows is not None
 
     @model_validator(mode="after")

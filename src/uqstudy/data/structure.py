@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqstudy.data.splitting import MIN_TIMES, Index
+from uqstudy.data.tables.identifiers import names_an_entity
 from uqstudy.data.tables.labelled import LabelledTable
 from uqstudy.data.tables.numbers import parse_numbers
-from uqstudy.data.tables.roles import is_postcode, names_an_entity, parse_ordered
+from uqstudy.data.tables.roles import is_postcode, parse_ordered
 from uqstudy.data.tables.table import distinct
 from uqstudy.errors import UserError
 

@@ -1,10 +1,13 @@
 """Calibrated distributions of a number: the model's own, with probability moved about."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import median_low
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +20,7 @@ EDGE = 1e-15  # levels stay this far from 0 and 1
 
 @dataclass(frozen=True)
 class Reshaped(RealPredictive):
-    """It has a CDF and quantiles of its own. The moments and the density are those from before."""
+    """A distribution made from another, with whose moments and density it stays."""
 
     _before: RealPredictive
     weights: Tensor = field(init=False)
@@ -47,6 +50,15 @@ class Reshaped(RealPredictive):
     def member_log_prob(self, y: Tensor) -> Tensor:
         return self._before.member_log_prob(y)
 
+    def cdf(self, y: Tensor) -> Tensor:
+        return self._before.cdf(y)
+
+    def chance_below(self, y: Tensor) -> Tensor:
+        return self._before.chance_below(y)
+
+    def _at_levels(self, levels: Tensor) -> Tensor:
+        return self._before._at_levels(levels)
+
     def crps(self, y: Tensor) -> Tensor:
         return self._before.crps(y)
 
@@ -75,6 +87,43 @@ class WithZeros(Reshaped):
         rest = ((levels - self._zero) / (1 - self._zero)).clamp(min=0)
         before = (self._replaced + (1 - self._replaced) * rest).clamp(EDGE, 1 - EDGE)
         return self._before._at_levels(before).where(rest > 0, 0)
+
+
+@dataclass(frozen=True)
+class Relevelled(Reshaped):
+    """The quantile that had the level `_old[i]` gets the level `_new[i]`.
+
+    Both rise from 0 to 1, and levels between them are interpolated. So no quantiles cross.
+    """
+
+    _old: Sequence[float]
+    _new: Sequence[float]
+
+    def cdf(self, y: Tensor) -> Tensor:
+        return _interpolated(self._before.cdf(y), self._old, self._new)
+
+    def chance_below(self, y: Tensor) -> Tensor:
+        return _interpolated(self._before.chance_below(y), self._old, self._new)
+
+    def _at_levels(self, levels: Tensor) -> Tensor:
+        before = _interpolated(levels, self._new, self._old)
+        return self._before._at_levels(before.clamp(EDGE, 1 - EDGE))
+
+
+@dataclass(frozen=True)
+class OnValues(Reshaped):
+    """A density for a target that takes few `_values`, each of which stands for a range."""
+
+    _values: Sequence[float]  # in rising order
+
+    def chance_above(self, value: float) -> Tensor:
+        """A value's range reaches halfway to the next, and at most half of the usual gap."""
+        step, place = median_low(np.diff(self._values)), bisect_right(self._values, value)
+        lower = self._values[place - 1] if place else -math.inf
+        upper = self._values[place] if place < len(self._values) else math.inf
+        reach = min(step, upper - lower) / 2
+        edge = min(max(value, lower + reach), upper - reach)
+        return 1 - self.cdf(torch.tensor(edge, dtype=torch.float64))
 
 
 @dataclass(frozen=True)
@@ -125,3 +174,12 @@ def _bent(levels: Tensor, central: Tensor | float, becomes: Tensor | float) -> T
     inside = width * becomes / central
     outside = 1 - (1 - width) * (1 - becomes) / (1 - central)
     return (1 + (levels - 0.5).sign() * torch.where(width <= central, inside, outside)) / 2
+
+
+def _interpolated(levels: Tensor, knots: Sequence[float], values: Sequence[float]) -> Tensor:
+    """Like `numpy.interp` from (0, 0), in operations that ONNX has."""
+    starts, widths, rises = map(
+        torch.from_numpy, (np.array(knots[:-1]), np.diff(knots), np.diff(values))
+    )
+    shares = ((levels[..., None] - starts) / widths).clamp(0, 1)
+    return (shares * rises).sum(-1).clamp(max=1).where(levels < 1, 1)

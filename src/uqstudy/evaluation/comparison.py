@@ -7,9 +7,10 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
+from uqstudy.calibration.coverage import coverage_by_part
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.data.prepared import Prepared
-from uqstudy.evaluation.details import by_values, describe_decisions, gallery, over_time, share_of
+from uqstudy.evaluation.details import describe_decisions, gallery, over_time, with_errors
 from uqstudy.evaluation.method import EvaluatedMethod, MethodEvaluator
 from uqstudy.evaluation.probes import training_points
 from uqstudy.evaluation.ranking import Differences
@@ -150,19 +151,23 @@ def _with_shipped(
     results: Results, shipped: EvaluatedMethod, data: Prepared, task: Task
 ) -> Results:
     assert results.exported
-    own, scores, settings = shipped.results, shipped.first_scores, results.settings
+    method, scores, settings = shipped.results, shipped.first_scores, results.settings
     latency = results.candidates[results.exported].latency_ms  # which was timed on another call
-    metrics = own.repeats[0] | {"latency_ms": latency}
+    metrics = method.repeats[0] | {"latency_ms": latency}
     metrics["model_ms"] = min(metrics.get("model_ms", latency), latency)
+    covered = scores["coverage" + CALIBRATED]
+    parts = coverage_by_part(
+        covered, data.scored, data.schema, settings, method.calibrator, data.summary.dated
+    )
     details = {
-        "shipped": own.model_copy(update={"repeats": [metrics]}),
-        "breakdowns": {name: by_values(name, scores, data) for name in settings.named_columns},
-        "coverage": share_of(scores["coverage" + CALIBRATED], data.scored),
-        "timeline": over_time(scores, data) if data.summary.time else None,
+        "shipped": method.model_copy(update={"repeats": [metrics]}),
+        "breakdowns": with_errors(parts, "slice", scores, data),
+        "coverages": [coverage for coverage, _ in parts],
+        "timeline": over_time(parts, scores, data) if data.summary.time else None,
     }
     if isinstance(task, Classification):
         positive = task.positive_class(data.train, settings)
-        details["decisions"] = describe_decisions(scores, own.calibrator, task.classes, positive)
+        details["decisions"] = describe_decisions(scores, method.calibrator, task.classes, positive)
     return results.model_copy(update=details)
 
 

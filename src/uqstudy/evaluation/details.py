@@ -1,56 +1,52 @@
 """The shipped model's test results in detail: by column, over time, by decision, and by example."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from uqstudy.calibration.coverage import Coverage, Kind
 from uqstudy.calibration.settings import Calibrator
 from uqstudy.data.images.schema import ImageSchema, as_base64
 from uqstudy.data.prepared import PARTS, Prepared
-from uqstudy.data.rows import Rows, segments_of
-from uqstudy.data.tables.dates import SECONDS_PER_DAY
-from uqstudy.data.tables.roles import holds_dates, parse_ordered
-from uqstudy.data.tables.schema import Schema
-from uqstudy.data.tables.table import Table, text_cells
-from uqstudy.errors import UserError
+from uqstudy.data.rows import Rows
+from uqstudy.data.slices import spans
 from uqstudy.evaluation.results import DecisionResults, GalleryRow, Line, Slice, Timeline, line
 from uqstudy.models.trend import seasons_of
 from uqstudy.tasks.metrics import CALIBRATED
-from uqstudy.tasks.statistics import Estimate, Values, effective_rows, margin, mean, share_estimate
+from uqstudy.tasks.statistics import Estimate, Values, Weights, margin, mean, of_rows, share_of
 from uqstudy.tasks.task import Scores
 
-MAX_VALUES = 20  # a column with more is cut into ranges, or its rarest values are pooled
-RANGES, PERIODS, ROWS_PER_PERIOD = 5, 10, 30
-Labelled = list[tuple[str, NDArray[np.bool_]]]  # slices: each one's label, and its rows
+Parts = list[tuple[Coverage, NDArray[np.intp]]]  # see `coverage_by_part`
 THRESHOLDS = np.geomspace(0.002, 0.5, 60)  # and the same from the other end
 SHOWN = 8
 
 
-def by_values(name: str, scores: Scores, data: Prepared) -> list[Slice]:
-    schema, test = data.schema, data.scored
-    assert isinstance(schema, Schema)
-    table = Table("", {name: text_cells(test.cells[name])}, test.number, schema.separator)
-    with suppress(UserError):  # some cells are words
-        if len(set(test.cells[name])) > MAX_VALUES:
-            values = parse_ordered(table, name, schema.parse_options)
-            return _slices(_ranges(values, holds_dates(table[name]), RANGES), scores, data)
-    return _slices(_commonest(test.cells[name]), scores, data)
+def with_errors(parts: Parts, kind: Kind, scores: Scores, data: Prepared) -> dict[str, list[Slice]]:
+    """The parts of this kind, by their column."""
+    errors, test, found = scores["_error" + CALIBRATED], data.scored, dict[str, list[Slice]]()
+    estimate = share_of if data.schema.classes else _mean_of
+    for coverage, rows in parts:
+        if coverage.kind == kind:
+            error = estimate(errors[rows], of_rows(test.group, rows), of_rows(test.weight, rows))
+            found.setdefault(coverage.column, []).append(Slice(coverage=coverage, error=error))
+    return found
 
 
-def over_time(scores: Scores, data: Prepared) -> Timeline:
-    assert data.summary.time and data.scored.time is not None
-    parts = data.train, data.pool.take(slice(len(data.train), None)), data.calibration, data.test
+def over_time(parts: Parts, scores: Scores, data: Prepared) -> Timeline:
+    assert data.summary.time
+    splits = data.train, data.pool.take(slice(len(data.train), None)), data.calibration, data.test
     times = {
-        n: own.time for n, own in zip(PARTS, parts, strict=True) if own and own.time is not None
+        n: rows.time
+        for n, rows in zip(PARTS, splits, strict=True)
+        if rows and rows.time is not None
     }
-    count, dated = int(np.clip(len(data.scored) // ROWS_PER_PERIOD, 1, PERIODS)), data.summary.dated
+    (periods,) = with_errors(parts, "period", scores, data).values()
     return Timeline(
         column=data.summary.time,
-        spans=dict(zip(times, _spans(list(times.values()), dated), strict=True)),
-        periods=_slices(_ranges(data.scored.time, dated, count), scores, data),
+        spans=dict(zip(times, spans(list(times.values()), data.summary.dated), strict=True)),
+        periods=periods,
         error=mean(scores["_error" + CALIBRATED], data.scored.weight),
         baselines=_errors_of_repeating(data) if data.test else {},
     )
@@ -86,72 +82,24 @@ def _errors_of_repeating(data: Prepared) -> dict[str, float]:
     return errors
 
 
-def _slices(slices: Labelled, scores: Scores, data: Prepared) -> list[Slice]:
-    covered, errors = (scores[name + CALIBRATED] for name in ("coverage", "_error"))
-
-    return [
-        Slice(
-            label=label,
-            rows=int(rows.sum()),
-            coverage=share_of(covered[rows], data.scored.take(rows)),
-            error=(share_of if data.schema.classes else _mean_of)(
-                errors[rows], data.scored.take(rows)
-            ),
-        )
-        for label, rows in slices
-        if rows.any()
-    ]
-
-
-def share_of(hits: Values, rows: Rows) -> Estimate:
-    worth = max(1, round(effective_rows(hits, rows.group, rows.weight)))
-    return share_estimate(mean(hits, rows.weight) * worth, worth)
-
-
-def _mean_of(errors: Values, rows: Rows) -> Estimate:
-    value, half = mean(errors, rows.weight), margin(errors, rows.group, rows.weight)
+def _mean_of(errors: Values, groups: NDArray[Any] | None, weights: Weights) -> Estimate:
+    value, half = mean(errors, weights), margin(errors, groups, weights)
     if half is None:
         return Estimate(value=value, low=None, high=None)
     return Estimate(value=value, low=max(0.0, value - half), high=value + half)
 
 
-def _commonest(texts: NDArray[Any]) -> Labelled:
-    _, index = segments_of(texts)
-    shown = np.argsort(-np.bincount(index), kind="stable")[:MAX_VALUES]
-    slices = [(texts[(index == key).argmax()] or "(empty)", index == key) for key in shown]
-    return [*slices, ("(all others)", ~np.isin(index, shown))]
-
-
-def _ranges(values: Values, dates: bool, count: int) -> Labelled:
-    """Returns up to `count` ranges with about equally many rows."""
-    edges = np.nanquantile(values, np.linspace(0, 1, count + 1)[1:-1], method="lower")
-    empty, index = np.isnan(values), np.searchsorted(edges, values)
-    ranges = [rows for place in range(count) if (rows := (index == place) & ~empty).any()]
-    labels = _spans([values[rows] for rows in ranges], dates)
-    return [*zip(labels, ranges, strict=True), ("(empty)", empty)]
-
-
-def _spans(ranges: list[Values], dates: bool) -> list[str]:
-    """Writes each range's ends, in the fewest digits that tell the ranges apart."""
-    ends = np.array([[own.min(), own.max()] for own in ranges]).reshape(-1, 2)
-    if dates:
-        moments = (ends * SECONDS_PER_DAY).round().astype("int64").astype("datetime64[s]")
-        forms = [np.datetime_as_string(moments, unit).tolist() for unit in ("D", "m", "s")]
-    else:
-        forms = [[[f"{end:.{digits}g}" for end in own] for own in ends] for digits in (6, 10, 17)]
-    distinct = (own for own in forms if len({first for first, _ in own}) == len(own))
-    return [" to ".join(dict.fromkeys(own)) for own in next(distinct, forms[-1])]
-
-
 def describe_decisions(
     scores: Scores, calibrator: Calibrator, classes: list[str], positive: int | None
 ) -> DecisionResults:
+    weights = scores["_weight"]
     y, decided = (scores[name + CALIBRATED].astype(int) for name in ("_target", "_decision"))
-    confusion, costs = np.zeros((len(classes), len(classes)), int), calibrator.costs
-    np.add.at(confusion, (y, decided), 1)
+    confusion, costs = np.zeros((len(classes), len(classes))), calibrator.costs
+    np.add.at(confusion, (y, decided), weights / weights.mean())
     constant = None if costs is None else np.average(np.array(costs)[y], 0, scores["_weight"])
     return DecisionResults(
         confusion=confusion.tolist(),
+        weighted=bool(np.ptp(weights)),
         positive=None if positive is None else classes[positive],
         constant_costs={}
         if constant is None

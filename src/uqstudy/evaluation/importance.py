@@ -21,7 +21,7 @@ def importance(export: Export, rows: Rows, predict_cost: float) -> list[Importan
     shapley = Shapley.of(export.metadata.inputs)
     count = int(np.clip(BUDGET / max(1.0, predict_cost * shapley.steps), MIN_ROWS, MAX_ROWS))
     sample = rows.take(np.random.default_rng(0).permutation(len(rows))[:count])
-    sizes = np.abs(export.effects(shapley, sample)).mean(0).tolist()
+    sizes = np.average(np.abs(export.effects(shapley, sample)), 0, sample.weight).tolist()
     found = (
         Importance(column=name, importance=of_answer, uncertainty=of_doubt)
         for name, (of_answer, of_doubt) in zip(shapley.schema.roles, sizes, strict=True)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from uqstudy.calibration.coverage import Coverage
 from uqstudy.calibration.settings import Calibrator, Evaluation
 from uqstudy.data.encoders.encoder import Encoder
 from uqstudy.data.prepared import Summary
@@ -139,14 +140,8 @@ class Selection(Options):
 class Slice(Options):
     """The test rows with one value, or one range of values, of a column."""
 
-    label: str
-    rows: int
-    coverage: Estimate
+    coverage: Coverage
     error: Estimate  # the share of wrong classes, or the mean absolute error
-
-    def covers_less_than(self, coverage: float) -> bool:
-        """Whether the whole 95% interval lies below it."""
-        return (self.coverage.high or 0) < coverage
 
 
 class Timeline(Options):
@@ -158,7 +153,8 @@ class Timeline(Options):
 
 
 class DecisionResults(Options):
-    confusion: list[list[int]]  # [true class][decision]
+    confusion: list[list[float]]  # [true class][decision], in rows of the mean weight
+    weighted: bool
     positive: str | None  # the class that recall and precision are of. None: the mean over all
     constant_costs: dict[str, float]  # per row, if every row got this decision
     threshold: float | None  # on the positive class's probability
@@ -235,7 +231,7 @@ class Results(Scoreboard):
     shipped: MethodResults | None = None
     decisions: DecisionResults | None = None
     breakdowns: dict[str, list[Slice]] = {}  # by the name of the column
-    coverage: Estimate | None = None
+    coverages: list[Coverage] = []  # of all test rows, and then of each class, segment and so on
     timeline: Timeline | None = None
     importance: list[Importance] = []
     after_refit: Calibrator | None = None  # the export's own, where it has thresholds to report

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
-from uqstudy.calibration.fitting import MAX_OUT_OF_FOLD_ROWS, Validation
+from uqstudy.calibration.fitting import MAX_OUT_OF_FOLD_ROWS, Validation, unfitted_calibrator
 from uqstudy.calibration.novelty import NoveltyDetector
 from uqstudy.calibration.settings import Calibrator, Evaluation
 from uqstudy.data.prepared import Prepared
+from uqstudy.data.seen_rows import SeenRows, encoded_keys
 from uqstudy.evaluation.details import decision_threshold
 from uqstudy.evaluation.results import BlendPart, Results, Teacher
 from uqstudy.evaluation.selection import blended
@@ -19,7 +21,6 @@ from uqstudy.models.student import taught
 from uqstudy.options import BLEND, STUDENT, Options
 from uqstudy.shipping.export import Export, ExportMetadata
 from uqstudy.shipping.profile import Profile
-from uqstudy.shipping.seen_rows import SeenRows
 
 FAMILIAR_ROWS, PROFILE_ROWS = 2000, 20_000
 
@@ -60,12 +61,15 @@ class StudyRows:
         metadata = ExportMetadata(
             method=method,
             inputs=schema,
-            calibrator=calibrator
-            or Calibrator(coverage=self.settings.coverage, target_range=schema.target_range),
+            calibrator=calibrator or self._unfitted,
             evaluation=self.settings,
             profile=self.profile,
         )
         return Export(metadata, model, self.detector)
+
+    @cached_property
+    def _unfitted(self) -> Calibrator:
+        return unfitted_calibrator(self.data.schema, self.settings, self.data.train)
 
     def calibrated(
         self, method: str, models: Sequence[Predictor], validation: Validation
@@ -143,7 +147,9 @@ def ship(
     method = method_for(key, shipment.blend, shipment.teacher, trained, data, cache)
     validation = rows.validation(method.fold_models(data.plan))
     export = rows.calibrated(key, method.models[: shipment.models], validation)
-    export = replace(export, seen=SeenRows.of(data))
+    keys = encoded_keys(data.pool.x, bool(data.schema.encoder))
+    seen = SeenRows.of(keys, len(data.pool), data.plan.folds[0], bytes.fromhex(data.digest))
+    export = replace(export, seen=seen)
     profile = rows.profile.model_copy(update={"test_nll": shipment.test_nll})
     export = export.changed(warnings=shipment.warnings, profile=profile)
     return export.with_notes(shipment.calibration_warnings)

@@ -1,14 +1,13 @@
 """What a reader must know before trusting the results. It goes into the report and the export."""
 
-import math
-
-from uqstudy.calibration.settings import BY_CLASS
+from uqstudy.calibration.coverage import Coverage
 from uqstudy.evaluation.results import MethodResults, Results
 from uqstudy.options import STUDENT, listed
 from uqstudy.tasks.metrics import detection, novel_rows
 
 POOR_STUDENT = 0.1  # the share by which its test or its validation loss is higher
 CHANCE_AUROC = 0.55  # and below
+PARTS_NAMED = 5
 
 
 def all_warnings(results: Results) -> list[str]:
@@ -107,23 +106,27 @@ def _guessing(methods: dict[str, MethodResults]) -> list[str]:
 
 
 def _uncovered_classes(results: Results) -> list[str]:
-    key, wanted = results.exported, results.settings.coverage
-    counts = results.data.test_rows_by_class
-    if results.shipped is None:
+    short = [part for part in results.coverages if part.kind == "class" and part.too_low]
+    if not short:
         return []
-    short = [
-        f"'{name}' ({after:.0%})"
-        for name, (_, after) in sorted(
-            results.shipped.class_coverage.items(), key=lambda item: item[1][1]
-        )
-        if after < wanted - max(0.02, 3 * math.sqrt(wanted * (1 - wanted) / counts[name]))
-    ]
-    if not short or results.settings.coverage_by == BY_CLASS:
-        return []
+    wanted = f"{100 * results.settings.coverage:g}% coverage"
+    named = _worst_first(short, "'{}'")
+    if short[0].promised:
+        return [
+            f"The sets of {results.exported} promise {wanted} within each class, and fall short "
+            f"for {named}. Those test rows are unlike the rows that calibrated their class."
+        ]
     return [
-        f"The sets of {key} promise {100 * wanted:g}% coverage over all rows, not within each "
-        f"class. They fall short for {listed(short[:5])}. Set evaluation.coverage_by to class."
+        f"The sets of {results.exported} promise {wanted} over all rows, not within each class. "
+        f"They fall short for {named}. Set evaluation.coverage_by to class."
     ]
+
+
+def _worst_first(parts: list[Coverage], form: str = "{}") -> str:
+    worst = sorted(parts, key=lambda part: part.share.value)
+    named = list(dict.fromkeys(f"{form.format(p.label)} ({p.share.value:.0%})" for p in worst))
+    more = [f"{len(named) - PARTS_NAMED} more"] if len(named) > PARTS_NAMED else []
+    return listed(named[:PARTS_NAMED] + more)
 
 
 def _undetected(results: Results) -> list[str]:
@@ -145,22 +148,17 @@ def _undetected(results: Results) -> list[str]:
 
 
 def _uncovered_slices(results: Results) -> list[str]:
-    wanted, timeline, notes = results.settings.coverage, results.timeline, []
-    breakdowns = dict(results.breakdowns)
-    if timeline:
-        breakdowns[timeline.column] = timeline.periods
-    if timeline and not results.data.folds:
+    notes, by_column = [], dict[str, list[Coverage]]()
+    if results.timeline and not results.data.folds:
         notes.append(
-            f"The rows are split by '{timeline.column}', so the guarantees are approximate: they "
-            "hold only for as long as later rows are like the calibration rows."
+            f"The rows are split by '{results.timeline.column}', so the guarantees are "
+            "approximate: they hold only for as long as later rows are like the calibration rows."
         )
-    for column, slices in breakdowns.items():
-        short = [own for own in slices if own.covers_less_than(wanted)]
-        worst = sorted(short, key=lambda own: own.coverage.value)[:5]
-        if short:
-            named = [f"{own.label} ({own.coverage.value:.0%})" for own in worst]
-            more = [f"{len(short) - len(worst)} more"] if len(short) > len(worst) else []
-            notes.append(
-                f"Coverage is below {100 * wanted:g}% where '{column}' is {listed(named + more)}."
-            )
-    return notes
+    for part in results.coverages:
+        if part.too_low and part.kind in ("segment", "slice", "period"):
+            by_column.setdefault(part.column, []).append(part)
+    wanted = 100 * results.settings.coverage
+    return notes + [
+        f"Coverage is below {wanted:g}% where '{column}' is {_worst_first(parts)}."
+        for column, parts in by_column.items()
+    ]

@@ -24,6 +24,7 @@ OF_MLFLOW = {
     *("MLmodel", "conda.yaml", "python_env.yaml", "requirements.txt"),
     *("input_example.json", "serving_input_example.json"),
 }
+INPUTS_FILE = "inputs.json"  # beside a study's model: how its rows are encoded
 MODEL_FILES = r"(part_\d+/)*(model\.json|weights\.safetensors)"
 _OWN_NAMES = re.compile(
     r"(card|files)\.json|(novelty|seen)\.safetensors|encoder/.+\.(json|txt|model|safetensors)"
@@ -54,15 +55,15 @@ def foreign_files(folder: Path) -> list[str]:
     contents = list(filter(_OWN_NAMES.fullmatch, files_under(folder / CONTENTS)))
     with suppress(UserError):  # the names alone must do where the listing is absent or damaged
         contents = [LISTING, *read_listing(folder / CONTENTS)]
-    own = {
+    ours = {
         NOTHING_EXPORTED,
         LISTING,
         *OF_MLFLOW,
         *((CONTENTS / name).as_posix() for name in contents),
     }
     if (card := folder / CONTENTS / CARD).is_file() and b'"onnx": true' in card.read_bytes():
-        own.add(ONNX_FILE)
-    return [name for name in files_under(folder) if name not in own]
+        ours.add(ONNX_FILE)
+    return [name for name in files_under(folder) if name not in ours]
 
 
 def list_outer_files(folder: Path) -> None:

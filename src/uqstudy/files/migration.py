@@ -1,7 +1,7 @@
-"""Brings files of format 1 to format 2, so that no other code asks how old a file is.
+"""Brings files of earlier formats up to date, so that no other code asks how old a file is.
 
-Format 1 gained keys over time. Each key that a file lacks gets the value under which the model
-answers as it did when it was stored.
+Each key that a file lacks gets the value under which the model answers as it did when it was
+stored. Where that value is the key's default, nothing is needed here.
 """
 
 import json
@@ -14,8 +14,30 @@ NO_LIMIT = 1e9
 OF_CALIBRATION = ("The sets of ", "Coverage is below ", "The rows are split by ")
 
 
-def from_format_1(file_name: str, content: Content) -> Content:
-    return {"model.json": _model, "card.json": _card}.get(file_name, dict)(content)
+def migrated(file_name: str, content: Content, version: int) -> Content:
+    if version < 2:
+        content = {"model.json": _model, "card.json": _card}.get(file_name, dict)(content)
+    if version < 3 and file_name == "card.json":
+        content = _card_of_format_2(content)
+    return content
+
+
+def _card_of_format_2(card: Content) -> Content:
+    """It names no group, whether its study had one or not, and its time only as an input."""
+    schema = card["inputs"]
+    card["calibrator"]["positive"] = _positive_class(card["calibrator"], schema["classes"])
+    if schema["kind"] != "table":
+        return card
+    times = (column["name"] for column in schema["columns"] if column.get("is_time"))
+    return card | {"inputs": schema | {"time_column": next(times, None)}, "knows_group": False}
+
+
+def _positive_class(calibrator: Content, classes: list[str] | None) -> int | None:
+    """Which of two classes was the rarer is not stored, so equal costs give the second."""
+    if recall := calibrator.get("recall"):
+        return int(recall["code"])
+    costs = calibrator.get("costs") or [[0, 1], [1, 0]]
+    return int(costs[1][0] >= costs[0][1]) if len(classes or ()) == 2 else None
 
 
 def _model(model: Content) -> Content:

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from uqstudy.errors import UserError
 from uqstudy.files.hashes import file_hashes
-from uqstudy.files.migration import from_format_1
+from uqstudy.files.migration import migrated
 from uqstudy.files.writing import OF_FILE_BROWSERS, write_together
 
 T = TypeVar("T")
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LISTING = "files.json"
 
 
@@ -36,7 +36,7 @@ def read_versioned(path: Path) -> dict[str, Any]:
         content: dict[str, Any] = json.loads(path.read_bytes())
         version = content.pop("format_version")
         if version <= FORMAT_VERSION:
-            return from_format_1(path.name, content) if version == 1 else content
+            return migrated(path.name, content, version)
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise damaged(path) from None
     raise UserError(

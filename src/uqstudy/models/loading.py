@@ -18,6 +18,7 @@ from uqstudy.models.forecast import Forecast
 from uqstudy.models.network_model import Model
 from uqstudy.models.predictor import SPEC_FILE, Costs, Predictor
 from uqstudy.models.references import ReferenceModel
+from uqstudy.models.study_model import StudyModel
 from uqstudy.models.unscaled import Unscaled
 from uqstudy.networks.custom import Network
 from uqstudy.runtime.hardware import choose_device
@@ -25,9 +26,13 @@ from uqstudy.runtime.hardware import choose_device
 LOADERS: dict[str, Callable[[Path, Network | None], Predictor]] = {
     "network": Model.load,
     "reference": ReferenceModel.load,
-    "forecast": lambda folder, network: Forecast.load(folder, lambda part: load(part, network)),
-    "unscaled": lambda folder, network: Unscaled.load(folder, lambda part: load(part, network)),
-    "blend": lambda folder, network: Blend.load(folder, lambda part: load(part, network)),
+    "forecast": lambda folder, network: Forecast.load(
+        folder, lambda part: load_encoded(part, network)
+    ),
+    "unscaled": lambda folder, network: Unscaled.load(
+        folder, lambda part: load_encoded(part, network)
+    ),
+    "blend": lambda folder, network: Blend.load(folder, lambda part: load_encoded(part, network)),
 }
 
 
@@ -35,11 +40,16 @@ def load(
     folder: str | PathLike[str], network: Network | None = None, device: str | torch.device = "cpu"
 ) -> Predictor:
     """Opens a saved model. One from `fit` needs its factory, and one from `wrap` its module."""
-    spec_file, place = path_of(folder) / SPEC_FILE, choose_device(device)
-    loader = LOADERS.get(str(read_versioned(spec_file).get("kind")))
+    path, place = path_of(folder), choose_device(device)
+    return StudyModel.around(load_encoded(path, network).on(place), path)
+
+
+def load_encoded(folder: Path, network: Network | None = None) -> Predictor:
+    """Opens a model as the stages use it: on rows that are encoded already."""
+    loader = LOADERS.get(str(read_versioned(folder / SPEC_FILE).get("kind")))
     if loader is None:
-        raise damaged(spec_file)
-    return loader(Path(folder), network).on(place)
+        raise damaged(folder / SPEC_FILE)
+    return loader(folder, network)
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,7 @@ class SavedModel(Predictor):
 
     @cached_property
     def loaded(self) -> Predictor:
-        return load(self.folder, self.network)
+        return load_encoded(self.folder, self.network)
 
     def predict(self, x: Tensor | ArrayLike) -> Predictive:
         return self.loaded.predict(x)

@@ -14,14 +14,18 @@ ROWS_AT_ONCE = 512
 
 
 def made_up_rows(
-    x: NDArray[Any], schema: AnySchema, count: int, seed: int
+    x: NDArray[Any], schema: AnySchema, count: int, seed: int, weights: NDArray[Any] | None = None
 ) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """Returns the rows themselves and altered copies, and the row that each came from.
 
     A copy takes some cells from a near or a random donor, and may lie between the two in a number.
+    Rows are copied in proportion to their `weights`.
     """
     random = np.random.default_rng(seed)
     sources = np.resize(random.permutation(len(x)), count)
+    if weights is not None:
+        copies = len(sources[len(x) :]) or count  # of a large table, the originals are drawn too
+        sources[-copies:] = random.choice(len(x), copies, p=weights / weights.sum())
     column, between, kept = _columns(schema, x.shape[1])
     parts = [x[sources[: len(x)]]]
     for start in range(len(x), count, ROWS_AT_ONCE):

@@ -1,6 +1,6 @@
 """A trained network, or several, as a `Predictor`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.compiler import is_exporting
 
 from uqstudy.data.rows import Rows
+from uqstudy.data.seen_rows import SeenRows
 from uqstudy.distributions.outputs import AnyOutput
 from uqstudy.distributions.outputs.gaussian import ReadLogVariance
 from uqstudy.distributions.predictive import Predictive
@@ -147,6 +148,7 @@ class Model(Predictor):
     spec: ModelSpec
     members: nn.Module  # from (rows, features...) to (members, rows, outputs)
     weights: Tensor  # of the members in their mixture
+    seen: SeenRows = field(default_factory=SeenRows)  # that `fit` or `wrap` got as `data`
 
     def predict(self, x: Any) -> Predictive:
         """`x` is a batch as in training, with or without its labels, or a loader of such."""
@@ -193,6 +195,10 @@ class Model(Predictor):
         stored = self.spec.model_dump() | {"method": stored_form(self.spec.method)}
         state = dict(self.members.named_buffers("members", remove_duplicate=False))
         state |= self.members.state_dict(prefix="members.") | {"weights": self.weights}
+        if len(self.seen.hashes):
+            state |= {
+                f"seen.{name}": torch.tensor(part) for name, part in self.seen._asdict().items()
+            }
         separate = {
             k: t.cpu().clone(memory_format=torch.contiguous_format) for k, t in state.items()
         }
@@ -219,6 +225,7 @@ class Model(Predictor):
         if spec.skips_hooks:
             _drop_skipped_hooks(members)
         state = read_tensors(weights_file, load)
+        seen = {n: state.pop(f"seen.{n}").numpy() for n in SeenRows._fields if f"seen.{n}" in state}
         try:
             weights = state.pop("weights")
             state = {key.removeprefix("members."): own for key, own in state.items()}
@@ -232,7 +239,7 @@ class Model(Predictor):
                 f"{weights_file} does not fit this network. "
                 "Pass the factory that it was fitted with."
             ) from None
-        return cls(spec, members.eval(), weights)
+        return cls(spec, members.eval(), weights, SeenRows(**seen))
 
     @cached_property
     def _device(self) -> torch.device:

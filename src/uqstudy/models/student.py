@@ -22,7 +22,7 @@ from uqstudy.files.hashes import hash_of
 from uqstudy.files.storage import read_model, write_versioned
 from uqstudy.methods.sub_ensemble import SubEnsemble
 from uqstudy.models.forecast import Forecast, detrended
-from uqstudy.models.loading import load
+from uqstudy.models.loading import load_encoded
 from uqstudy.models.made_up_rows import made_up_rows
 from uqstudy.models.network_model import Model, ModelSpec
 from uqstudy.models.predictor import Predictor, TrainedMethod, exposed
@@ -66,7 +66,7 @@ def taught(
 
     if cache.folder:
         folder = memo(cache.folder / f"{STUDENT}.models", version, save)
-        models = list(map(load, sorted(folder.glob("model_*"))))
+        models = list(map(load_encoded, sorted(folder.glob("model_*"))))
         history = read_model(folder / HISTORY_FILE, History)
     else:
         models, history = _teach(teacher, temperature, data, seed)
@@ -115,7 +115,7 @@ def _lessons(
     """A source for each student. That of a fold has only rows made from the fold's own."""
     plan, exposure = data.plan, float(data.train.exposures.mean())
     count = int(np.clip(ROWS_PER_ROW * len(data.train), LEAST_ROWS, MOST_ROWS))
-    x, sources = made_up_rows(data.train.x, data.schema, count, seed)
+    x, sources = made_up_rows(data.train.x, data.schema, count, seed, data.train.weight)
     sources = np.arange(len(data.pool))[plan.trained_on][sources]
     seen = [np.concatenate(own) for own in plan.origins] or [own.train for own in plan.folds]
     subsets = [np.arange(count), *(np.flatnonzero(np.isin(sources, own)) for own in seen)]

@@ -62,6 +62,13 @@ class Called(nn.Module):
         return (tokens + (tokens == config.eos_token_id)).masked_fill(last, config.eos_token_id)
 
 
+class AsBytes(nn.Module):
+    """Gives a module that scales its pixels itself the bytes that it was trained on."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.round().clamp(0, 255).to(torch.uint8)
+
+
 class ReadOutputs(nn.Module):
     """Standardises values in the target's units, and gives a lone logit a 0 as its partner."""
 

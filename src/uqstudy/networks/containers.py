@@ -29,6 +29,30 @@ def as_tensor(values: Any) -> Tensor:
         ) from None
 
 
+def column_names(batch: Any) -> list[str]:
+    """Those of a labelled batch's data frame, or of the first of several, if they are texts."""
+    while isinstance(batch, tuple | list) and batch:
+        batch = batch[0]
+    names = list(getattr(batch, "columns", ()))
+    usable = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+    return names if usable else []
+
+
+def by_name(batch: Any, names: list[str]) -> Any:
+    """Puts the columns of any data frame in a batch, or in a list of batches, in this order."""
+    if names and isinstance(batch, tuple) and batch:
+        return by_name(batch[0], names), *batch[1:]
+    if not (names and column_names(batch)):
+        return batch
+    if isinstance(batch, list):
+        return [by_name(part, names) for part in batch]
+    if absent := [f"'{name}'" for name in names if name not in batch.columns]:
+        raise UserError(
+            f"The data frame lacks the model's columns {listed(absent):.200}. Add them."
+        )
+    return batch[names]
+
+
 def as_inputs(x: Any) -> Inputs:
     """A mapping loses its texts, such as those that its tokens were made from."""
     if isinstance(x, Mapping):

@@ -13,7 +13,7 @@ from safetensors.torch import load_model
 from torch import Tensor, nn
 
 from uqstudy.errors import SettingError, UserError
-from uqstudy.networks.adapters import Called, inside_wrappers, remove_wrappers
+from uqstudy.networks.adapters import AsBytes, Called, inside_wrappers, remove_wrappers
 from uqstudy.networks.copying import copy_of, trainable
 from uqstudy.networks.inputs import InputSpec, NetworkSpec, network_input, random_rows
 from uqstudy.networks.layers import remember_names
@@ -25,6 +25,7 @@ from uqstudy.runtime.user_code import FUNCTION_NAME, call_user_code, file_of, im
 Factory = Callable[..., nn.Module]  # of (outputs) or of (inputs, outputs)
 Network = Factory | Sequence[nn.Module]  # to load with: a factory, or what `wrap` was given
 KEY = "network.factory"
+_RESHAPES = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "ToCopy")
 _FRESH = "it should be a function that returns a new module on each call."
 
 
@@ -61,6 +62,8 @@ def build_with(factory: Factory, inputs: InputSpec, outputs: int) -> nn.Sequenti
         body = Called(module, pair=inputs.gives == "pair")
     if inputs.packing:
         body = Unpacking(inputs.packing, body)
+    if inputs.pixels == "bytes":
+        network.append(AsBytes())
     network = network.extend(body) if is_sequence(body) else network.append(body)
     loose = _loose_tensors(module)
     if loose or any(map(nn.parameter.is_lazy, network.state_dict().values())):
@@ -151,9 +154,20 @@ def check_factory(factory: Factory, inputs: InputSpec, outputs: int, trained: bo
             "pass training=self.training, or use nn.Dropout, which mc_dropout can keep on.",
         )
     softmax = shape == (2, outputs) and result.min() >= 0 and (result.sum(1) - 1).abs().max() < 1e-5
-    if outputs > 1 and (softmax or isinstance(network[-1], nn.Sigmoid)):
+    if outputs > 1 and (softmax or _ends_in_a_sigmoid(network, x)):
         problem = "the network gives probabilities, and should give logits. Remove its last"
         raise SettingError(KEY, f"{problem} {'softmax' if softmax else 'sigmoid'}.")
+
+
+@torch.enable_grad()
+def _ends_in_a_sigmoid(network: nn.Sequential, x: Tensor) -> bool:
+    """Autograd's record shows the last operation, whether a layer or a function does it."""
+    if not any(weights.requires_grad for weights in network.parameters()):
+        return isinstance(network[-1], nn.Sigmoid)
+    step = network(x.clone()).grad_fn
+    while step and step.name().startswith(_RESHAPES):
+        step = step.next_functions[0][0]
+    return bool(step and step.name().startswith("Sigmoid"))
 
 
 def is_list(module: object) -> TypeGuard[Sequence[nn.Module]]:

@@ -10,9 +10,19 @@ from torch import Tensor, nn
 from torch.compiler import is_exporting
 
 from uqstudy.errors import UserError
-from uqstudy.networks.containers import LABEL_KEYS, Inputs, batches_in, described, unlabelled
+from uqstudy.networks.containers import (
+    LABEL_KEYS,
+    Inputs,
+    batches_in,
+    by_name,
+    described,
+    unlabelled,
+)
 from uqstudy.networks.packing import Packing
 from uqstudy.options import Options
+
+# How rows of bytes reach a network: divided by 255, as floats from 0 to 255, or as they are.
+Pixels = Literal["scaled", "floats", "bytes"]
 
 
 class InputSpec(Options):
@@ -25,6 +35,8 @@ class InputSpec(Options):
     # How `Called` reads the module's output. None: the module takes and gives one tensor.
     gives: Literal["logits", "pair"] | None = None
     keeps_wrappers: bool = False  # whether the weights' names are those inside `DataParallel`
+    columns: list[str] = []  # of the data frame that it was trained on, if any
+    pixels: Pixels | None = None  # if it was trained on bytes
 
     @property
     def numeric(self) -> int:
@@ -35,7 +47,9 @@ class InputSpec(Options):
         """Yields the rows of a user's batch or loader, as CPU tensors."""
         shapes = [part.shape for part in self.packing.parts] if self.packing else [self.shape]
         batch = None
-        for batch in batches_in(x, len(shapes[0]) if len(shapes) == 1 else None):
+        for batch in batches_in(
+            by_name(x, self.columns), len(shapes[0]) if len(shapes) == 1 else None
+        ):
             yield self.rows_of(unlabelled(batch, len(shapes)))
         if batch is None:
             raise UserError("x has no rows.")
@@ -64,12 +78,17 @@ class InputSpec(Options):
         return self.joined(list(self.batches(x)))
 
     def cast(self, x: Tensor) -> Tensor:
-        """Makes tokens int64, keeps images as bytes, and converts anything else to floats."""
+        """Makes tokens int64, keeps as bytes what is to be scaled, and makes all else floats."""
         if self.tokens and x.is_floating_point() and not x.equal(x.round()):
             raise UserError("This network takes integer tokens, and x holds fractions.")
         if self.tokens:
             return x.long()
-        return x if x.dtype == torch.uint8 else x.to(torch.get_default_dtype())
+        if self.pixels == "scaled" and not x.is_floating_point():  # such as a request's
+            if x.numel() and (x.min() < 0 or x.max() > 255):
+                raise UserError("This network takes bytes, and x holds numbers outside 0 to 255.")
+            return x.to(torch.uint8)
+        to_be_scaled = x.dtype == torch.uint8 and self.pixels is None
+        return x if to_be_scaled else x.to(torch.get_default_dtype())
 
     def blank_rows(self, rows: int) -> Tensor:
         return self.cast(torch.zeros(rows, *self.shape))

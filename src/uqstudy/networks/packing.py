@@ -21,12 +21,18 @@ from uqstudy.networks.containers import LABEL_KEYS, Inputs, described, tensors_o
 from uqstudy.options import Options
 
 MAX_INTEGER = 4_000_000  # float32 keeps those apart after scaling
+WholeKind = Literal["integer", "byte", "flag"]
+_TYPES: dict[WholeKind, torch.dtype] = {
+    "integer": torch.int64,
+    "byte": torch.uint8,
+    "flag": torch.bool,
+}
 
 
 class PackedInput(Options):
     name: str | None  # None in a tuple
     shape: list[int]  # of a row in the first batch
-    kind: Literal["float", "integer", "flag"]
+    kind: Literal["float"] | WholeKind
     # An integer is stored as (highest - value) / span. A blank row then has a full attention mask.
     highest: int = 0
     span: float = 1.0
@@ -37,7 +43,9 @@ class PackedInput(Options):
         if values.is_floating_point():
             return cls(name=name, shape=shape, kind="float")
         low, high = int(values.min()), int(values.max())
-        kind: Literal["flag", "integer"] = "flag" if values.dtype == torch.bool else "integer"
+        kind: WholeKind = "flag" if values.dtype == torch.bool else "integer"
+        if values.dtype == torch.uint8 and len(shape) > 1:  # pixels, and no tokens for an embedding
+            kind = "byte"
         return cls(name=name, shape=shape, kind=kind, highest=high, span=float(high - low or 0.25))
 
     def encode(self, values: Tensor) -> Tensor:
@@ -56,7 +64,7 @@ class PackedInput(Options):
         if self.kind == "float":
             return flat
         values = (self.highest - flat.double() * self.span).round()
-        return values.bool() if self.kind == "flag" else values.long()
+        return values.to(_TYPES[self.kind])
 
 
 class Packing(Options):

@@ -1,5 +1,6 @@
 """What a reader needs to approve the export: the report's first lines, and the terminal's last."""
 
+from uqstudy.calibration.coverage import Coverage
 from uqstudy.evaluation.results import Results
 from uqstudy.evaluation.warnings import export_warnings
 from uqstudy.options import BASE, BLEND, STUDENT, listed
@@ -75,20 +76,47 @@ def against_repeating(results: Results) -> str:
 
 
 def promise(results: Results) -> str:
-    assert results.shipped and results.coverage
-    wanted, own, means = results.settings.coverage, results.coverage, results.shipped.means
-    verdict = (
-        "No." if (own.high or 0) < wanted else "Yes." if own.value >= wanted else "Within chance."
+    assert results.shipped
+    wanted, share, means = (
+        results.settings.coverage,
+        results.coverages[0].share,
+        results.shipped.means,
     )
     if size := means.get("set_size" + CALIBRATED):
         holds, extent = "sets should hold the true class", f"A set has {size:.2f} classes"
     else:
         width = METRICS["interval_width"].written(means["interval_width" + CALIBRATED])
         holds, extent = "intervals should hold the true value", f"An interval is {width} wide"
-    return (
-        f"{verdict} Its {holds} for {100 * wanted:g}% of rows, and their measured coverage is "
-        f"{own.value:.1%} (95% interval {own.low:.1%} to {own.high:.1%}). {extent} on average."
-    )
+    sentences = [
+        _verdict(results.coverages, wanted),
+        f"Its {holds} for {100 * wanted:g}% of rows, and their measured coverage is "
+        f"{share.value:.1%} (95% interval {share.low:.1%} to {share.high:.1%}).",
+        *_lowest_coverages(results.coverages, wanted),
+        f"{extent} on average.",
+    ]
+    if (share.high or 0) < wanted and not results.coverages[0].too_low:
+        sentences.insert(2, "So few rows set its bound that their luck can explain the gap.")
+    return " ".join(sentences)
+
+
+def _verdict(coverages: list[Coverage], wanted: float) -> str:
+    """That of the worst part. Coverage given the outcome cannot be promised, so it stands apart."""
+    parts = [part for part in coverages if part.kind != "amount"]
+    if any(part.too_low for part in parts):
+        return "No."
+    if any(part.too_low for part in coverages):
+        return "Only over all rows, and not for those above 0."
+    return "Yes." if all(part.share.value >= wanted for part in parts) else "Within chance."
+
+
+def _lowest_coverages(coverages: list[Coverage], wanted: float) -> list[str]:
+    """Names the part that decides the verdict, and gives the rows above 0."""
+    short = [p for p in coverages if p.kind not in ("all", "amount") and p.share.value < wanted]
+    worst = sorted(short, key=lambda part: (not part.too_low, part.p_value))[:1]
+    amounts = [part for part in coverages if part.kind == "amount"]
+    return [
+        f"It is {p.share.value:.0%} in the {p.rows:,} rows{p.where}." for p in (*worst, *amounts)
+    ]
 
 
 def running_cost(results: Results) -> str:

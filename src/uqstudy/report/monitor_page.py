@@ -22,13 +22,8 @@ from uqstudy.report.document import (
 )
 from uqstudy.report.figures import style
 from uqstudy.report.tables import UNDEFINED, with_interval
-from uqstudy.shipping.findings import (
-    MATERIAL_PSI,
-    MIN_LABELLED,
-    Breakdown,
-    LabelledSlice,
-    MonitorFindings,
-)
+from uqstudy.shipping.checks import TOTAL
+from uqstudy.shipping.findings import MATERIAL_PSI, Breakdown, Check, LabelledSlice, MonitorFindings
 from uqstudy.tasks.metrics import METRICS
 
 ALERTS_SHOWN = 6
@@ -56,9 +51,24 @@ def write_findings(found: MonitorFindings, folder: Path) -> None:
 def verdict(found: MonitorFindings) -> str:
     if found.alert:
         return f"Alert: {len(found.alerts)} of {len(found.checks)} checks failed on {found.file}"
-    if not found.labelled or found.labelled.rows < MIN_LABELLED:
+    if not found.enough_labels:
         return f"No alert on {found.file}, which has too few labels to check coverage and error"
     return f"All is well: no check failed on {found.file}"
+
+
+def outcomes(found: MonitorFindings) -> list[str]:
+    """What the decisions cost and found, and how the total came out."""
+    lines = []
+    if found.labelled and (cost := found.labelled.cost) is not None:
+        lines.append(f"Its decisions cost {METRICS['cost'].written(cost)} a row.")
+    if decisions := found.decisions:
+        recall, precision = (
+            _number(share, ".1%") for share in (decisions.recall, decisions.precision)
+        )
+        lines.append(
+            f"For '{decisions.positive}', the recall is {recall} and the precision {precision}."
+        )
+    return lines + [check.text for check in found.checks if check.name == TOTAL and not check.alert]
 
 
 def _opening(found: MonitorFindings) -> list[Block]:
@@ -73,20 +83,21 @@ def _opening(found: MonitorFindings) -> list[Block]:
         f"It expects {expected}, which holds only if the rows are like its training rows."
     )
     origin = f"Checked on {found.checked_at}: {found.export}, hash {found.export_hash[:12]}."
-    alerts: list[list[Block]] = [
-        [Paragraph(own.text, "warning"), Paragraph(own.remedy), Paragraph(own.command, "command")]
-        for own in found.checks
-        if own.alert
-    ]
+    alerts = [_alert(check) for check in found.checks if check.alert]
     more = list(chain(*alerts[ALERTS_SHOWN:]))
     return [
         Heading(verdict(found), 1),
         note(origin),
-        Paragraph(summary, "lead"),
+        Paragraph(" ".join([summary, *outcomes(found)]), "lead"),
         *chain(*alerts[:ALERTS_SHOWN]),
         *([Folded(more, f"{len(alerts) - ALERTS_SHOWN} more checks failed")] if more else []),
         *map(note, found.notes),
     ]
+
+
+def _alert(check: Check) -> list[Block]:
+    command = [Paragraph(check.command, "command")] if check.command else []
+    return [Paragraph(check.text, "warning"), Paragraph(check.remedy), *command]
 
 
 def _with_labels(found: MonitorFindings) -> list[Block]:
@@ -99,33 +110,32 @@ def _with_labels(found: MonitorFindings) -> list[Block]:
         promise += f" Its NLL was {found.test_nll:.3f} when it was made."
     blocks: list[Block] = [Heading("Against the true targets"), Paragraph(promise)]
     blocks.append(_slices_table("Rows", [found.labelled], found))
-    for own in found.breakdowns:
-        blocks.append(Heading("Over time" if own.kind == "day" else f"By {own.column}", 3))
-        if own.kind == "day":
+    for breakdown in found.breakdowns:
+        titles = {"day": "Over time", "amount": "Rows above 0, for which nothing is promised"}
+        blocks.append(Heading(titles.get(breakdown.kind, f"By {breakdown.column}"), 3))
+        if breakdown.kind == "day":
             caption = "Bars are 95% intervals, and the dashed line is the promise."
-            draw = partial(_over_time, own, found.promised_coverage)
+            draw = partial(_over_time, breakdown, found.promised_coverage)
             blocks.append(style.picture(draw, "Coverage over time", caption))
-        blocks.append(_slices_table(own.column, own.slices, found))
+        blocks.append(_slices_table(breakdown.column, breakdown.slices, found))
     return blocks
 
 
 def _slices_table(title: str, slices: list[LabelledSlice], found: MonitorFindings) -> Table:
     name, error = ("accuracy", "Error rate") if found.task == "classification" else ("rmse", "RMSE")
-    rows = [
-        [
-            own.label,
-            f"{own.rows:,}",
-            _number(own.nll, ".3f"),
-            METRICS[name].written(own.error),
-            with_interval("coverage", own.coverage),
-            _number(own.accepted_error, ".3f"),
-        ]
-        for own in slices
-    ]
-    header = [title, "Labelled rows", "NLL", error, "Coverage", "Error when accepted"]
-    if found.max_error is None:
-        header, rows = header[:-1], [row[:-1] for row in rows]
-    return Table(header, rows, ["nll", "coverage", *["rmse"] * (name == "rmse")])
+    columns = {
+        "Labelled rows": [f"{part.rows:,}" for part in slices],
+        "NLL": [_number(part.nll, ".3f") for part in slices],
+        error: [METRICS[name].written(part.error) for part in slices],
+        "Coverage": [with_interval("coverage", part.coverage) for part in slices],
+    }
+    if found.max_error is not None:
+        columns["Error when accepted"] = [_number(part.accepted_error, ".3f") for part in slices]
+    if slices[0].cost is not None:
+        columns["Cost per row"] = [METRICS["cost"].written(part.cost or 0) for part in slices]
+    labels = [part.label for part in slices]
+    rows = [list(row) for row in zip(labels, *columns.values(), strict=True)]
+    return Table([title, *columns], rows, ["nll", "coverage", *["rmse"] * (name == "rmse")])
 
 
 def _inputs(found: MonitorFindings) -> list[Block]:

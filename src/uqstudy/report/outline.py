@@ -132,7 +132,7 @@ def _calibration(results: Results, pictures: Pictures) -> list[Block]:
         f"Before → after. The {terms.factor} is fitted on {rows} rows; the table gives the first "
         f"repeat's. Before, the {terms.regions} follow the model's own probabilities; after, a "
         f"conformal bound from the calibration rows, {fallback}."
-        + (" A set is never empty." if method.class_coverage else "")
+        + (" A set always holds the decision." if method.class_coverage else "")
     )
     every = [Paragraph(how), tables.calibration_table(results), *_shown(pictures, *terms.figures)]
     blocks: list[Block] = [
@@ -176,19 +176,21 @@ def _breakdowns(results: Results, pictures: Pictures) -> list[Block]:
 
 
 def _decisions(results: Results, pictures: Pictures) -> list[Block]:
-    if (own := results.decisions) is None:
+    if (decided := results.decisions) is None:
         return []
-    names = ["recall", "precision", "roc_auc", "pr_auc", *(["cost"] if own.constant_costs else [])]
-    of = f"of the class '{own.positive}'" if own.positive else "means over the classes"
-    rows = sum(map(sum, own.confusion))
-    wrong = rows - sum(counts[code] for code, counts in enumerate(own.confusion))
-    text = f"The export's decision differs from the true class in {wrong:,} of {rows:,} test rows."
+    names = ["recall", "precision", "roc_auc", "pr_auc"]
+    names += ["cost"] if decided.constant_costs else []
+    of = f"of the class '{decided.positive}'" if decided.positive else "means over the classes"
+    rows = sum(map(sum, decided.confusion))
+    wrong = rows - sum(counts[code] for code, counts in enumerate(decided.confusion))
+    text = f"The export's decision differs from the true class in {wrong:,.0f} of {rows:,.0f} test "
+    text += "rows, each counted by its weight." if decided.weighted else "rows."
     if not decisions(results):
         text += (
             " It is the likeliest class. Set evaluation.costs or evaluation.min_recall if some "
             "mistakes matter more than others."
         )
-    confusion = tables.confusion_table(results, own)
+    confusion = tables.confusion_table(results, decided)
     every: list[Block] = [
         tables.metric_table(results, [name + CALIBRATED for name in names]),
         note(f"Recall, precision and the two areas are {of}."),

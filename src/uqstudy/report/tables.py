@@ -89,11 +89,13 @@ def confusion_table(results: Results, decisions: DecisionResults) -> Table:
     """With more than a few classes, it lists the commonest mistakes."""
     classes, counts = list(results.data.test_rows_by_class), decisions.confusion
     if len(classes) < NARROW_COLUMNS:
-        rows = [[name, *map("{:,}".format, own)] for name, own in zip(classes, counts, strict=True)]
+        rows = [
+            [name, *map("{:,.0f}".format, row)] for name, row in zip(classes, counts, strict=True)
+        ]
         return Table(["True class", *(f"Decided {name}" for name in classes)], rows)
     pairs = sorted(permutations(range(len(classes)), 2), key=lambda own: -counts[own[0]][own[1]])
     rows = [
-        [classes[true], classes[decided], f"{counts[true][decided]:,}"]
+        [classes[true], classes[decided], f"{counts[true][decided]:,.0f}"]
         for true, decided in pairs[:MISTAKES_SHOWN]
         if counts[true][decided]
     ]
@@ -104,15 +106,14 @@ def slices_table(results: Results, column: str, slices: list[Slice]) -> Table:
     label, like = results.terms.error, results.terms.quality
     rows = [
         [
-            own.label,
-            f"{own.rows:,}",
-            with_interval("coverage", own.coverage),
-            with_interval(like, own.error),
+            part.coverage.label,
+            f"{part.coverage.rows:,}",
+            with_interval("coverage", part.coverage.share),
+            with_interval(like, part.error),
         ]
-        for own in slices
+        for part in slices
     ]
-    wanted = results.settings.coverage
-    short = frozenset((r, 2) for r, own in enumerate(slices) if own.covers_less_than(wanted))
+    short = frozenset((row, 2) for row, part in enumerate(slices) if part.coverage.too_low)
     return Table([column, "Test rows", "Coverage", label], rows, ["coverage"], flagged=short)
 
 

@@ -1,10 +1,13 @@
 """Writes `compare.html` and `changed_rows.csv`, for an old export and a new one."""
 
+from collections.abc import Sequence
+from math import isfinite
 from pathlib import Path
 
 from uqstudy.files.csv_writer import write_csv
 from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.files.writing import check_overwritable, starts_like, write_together
+from uqstudy.options import listed
 from uqstudy.report.document import Block, Heading, Paragraph, Table, page_start, to_html
 from uqstudy.shipping.versus import Versus
 from uqstudy.tasks.metrics import METRICS
@@ -12,6 +15,11 @@ from uqstudy.tasks.metrics import METRICS
 PAGE, CHANGED = "compare.html", "changed_rows.csv"
 STARTS = {PAGE: page_start("The new export is "), CHANGED: r"\W*row\W+target\W+old_decision"}
 VERDICTS = {"better": "clearly better", "worse": "clearly worse", "tied": "tied with the old one"}
+NEXT_STEPS = {
+    "better": "serve {new} in place of {old}, and monitor it.",
+    "worse": f"keep {{old}}. {CHANGED} has the rows on which the two differ.",
+    "tied": "either will do. Keep {old} unless {new} is cheaper to run, or label more rows.",
+}
 ROWS_SHOWN = 20
 
 
@@ -20,41 +28,77 @@ def check_versus_folder(folder: Path) -> None:
     check_overwritable(folder, STARTS, lambda file: starts_like(file, STARTS[file.name]))
 
 
-def summary(found: Versus) -> list[str]:
-    metric, own = METRICS[found.loss], found.changes[found.loss]
-    coverage, changed = found.changes["coverage"], len(found.changed_rows["row"])
-    moves = "changes" if "accuracy" in found.changes else "moves by more than the old export's sd"
+def summary(found: Versus, folders: Sequence[Path]) -> list[str]:
+    """The title, and then the lines that explain it. `folders` are the old and the new export's."""
+    (old, new), coverage = folders, found.changes["coverage"]
     return [
         f"The new export is {VERDICTS[found.verdict]} on {found.file}",
-        f"On {found.rows:,} labelled rows, the {metric.label} goes from {metric.written(own.old)} "
-        f"to {metric.written(own.new, own.old)}; lower is better.",
-        f"The old export covers {coverage.old:.1%} of them, and promised {found.promised[0]:.0%}. "
-        f"The new one covers {coverage.new:.1%}, and promised {found.promised[1]:.0%}.",
-        f"The decision {moves} for {changed:,} rows.",
+        f"The old export is {old} ({found.methods[0]}), and the new one {new} "
+        f"({found.methods[1]}). Both scored the same {found.rows:,} labelled rows.",
+        *(_deciding(found, name) for name in found.verdicts),
+        *_finding(found),
+        f"The old export covers {coverage.old:.1%} of the rows, and promised "
+        f"{found.promised[0]:.0%}. The new one covers {coverage.new:.1%}, and promised "
+        f"{found.promised[1]:.0%}.",
+        _changed(found),
+        f"Next: {NEXT_STEPS[found.verdict].format(old=old, new=new)}",
     ]
 
 
-def write_versus(found: Versus, folder: Path) -> None:
-    title, *lead = summary(found)
+def _deciding(found: Versus, name: str) -> str:
+    metric, change = METRICS[name], found.changes[name]
+    verdict = VERDICTS[found.verdicts[name]]
+    if found.verdicts[name] == "tied":
+        by_chance = abs(change.new - change.old) <= change.margin
+        verdict = "within chance" if by_chance else "too small a change to matter"
+    label = "cost per row" if name == "cost" else metric.label
+    return (
+        f"The {label} goes from {metric.written(change.old)} to "
+        f"{metric.written(change.new, change.old)}, which is {verdict}."
+    )
+
+
+def _finding(found: Versus) -> list[str]:
+    shares = [
+        f"the {name} from {change.old:.1%} to {change.new:.1%}"
+        for name in ("recall", "precision")
+        if (change := found.changes.get(name))
+    ]
+    return [f"For '{found.positive}', it moves {listed(shares)}."] if shares else []
+
+
+def _changed(found: Versus) -> str:
+    count = len(found.changed_rows["row"])
+    if "accuracy" in found.changes:
+        tally = f"{found.fixed:,} fixed, {found.broken:,} broken"
+        return f"The decision changes for {count:,} rows: {tally}."
+    return (
+        f"The decision moves by more than the old export's sd for {count:,} rows: {found.fixed:,} "
+        f"nearer to the truth, {found.broken:,} further from it."
+    )
+
+
+def write_versus(found: Versus, folders: Sequence[Path], folder: Path) -> None:
+    title, *lead = summary(found, folders)
     rows = []
-    for name, own in found.changes.items():
-        metric = METRICS[name]
-        change = metric.with_margin(own.new - own.old, own.margin, own.old)
-        rows.append(
-            [metric.label, metric.written(own.old), metric.written(own.new, own.old), change]
-        )
-    first = zip(*(own[:ROWS_SHOWN] for own in found.changed_rows.values()), strict=True)
+    for name, change in found.changes.items():
+        metric, margin = METRICS[name], change.margin if isfinite(change.margin) else None
+        old, new = metric.written(change.old), metric.written(change.new, change.old)
+        difference = metric.with_margin(change.new - change.old, margin, change.old)
+        rows.append([metric.label, old, new, difference])
+    first = zip(*(values[:ROWS_SHOWN] for values in found.changed_rows.values()), strict=True)
     changed = [
-        [f"{own:.6g}" if isinstance(own, float) else str(own) for own in row] for row in first
+        [f"{cell:.6g}" if isinstance(cell, float) else str(cell) for cell in row] for row in first
     ]
     blocks: list[Block] = [
         Heading(title, 1),
         *(Paragraph(text, "lead") for text in lead),
-        *(Paragraph(text, "note") for text in found.notes),
+        *(Paragraph(text, "warning") for text in found.notes),
         Table(["Metric", "Old", "New", "New minus old"], rows, list(found.changes)),
         Paragraph(
-            "± is the 95% interval of the difference on the same rows. The verdict is clear if "
-            f"that of the {METRICS[found.loss].label} leaves out 0.",
+            "± is the 95% interval of the difference on the same rows, in which each group or "
+            "period counts as one. A change is clear if its interval leaves out 0, and it is over "
+            f"{100 * found.negligible:g}% of the old value.",
             "note",
         ),
     ]

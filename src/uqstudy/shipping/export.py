@@ -18,11 +18,13 @@ from pydantic import Field
 from uqstudy.calibration.fitting import MORE_ROWS, HeldOut, Validation, fit_calibrator
 from uqstudy.calibration.novelty import NoveltyDetector
 from uqstudy.calibration.settings import Calibrator, Evaluation, Questions
-from uqstudy.data.rows import Rows, segments_of
+from uqstudy.data.rows import Rows
+from uqstudy.data.seen_rows import SeenRows
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.columns.column import ODDITIES
+from uqstudy.data.tables.schema import Schema
 from uqstudy.distributions.predictive import Predictive
-from uqstudy.errors import UserError, path_of
+from uqstudy.errors import SettingError, UserError, path_of
 from uqstudy.files.export_folder import (
     CARD,
     CONTENTS,
@@ -33,7 +35,7 @@ from uqstudy.files.export_folder import (
 )
 from uqstudy.files.storage import damaged, read_model, write_listing, write_versioned
 from uqstudy.files.tensors import array_bytes, read_arrays
-from uqstudy.models.loading import load
+from uqstudy.models.loading import load_encoded
 from uqstudy.models.predictor import Predictor
 from uqstudy.networks.custom import Network
 from uqstudy.networks.tensor_schema import ExportSchema, TensorSchema
@@ -42,7 +44,6 @@ from uqstudy.runtime.hardware import CPU, choose_device
 from uqstudy.shipping.profile import Profile
 from uqstudy.shipping.reading import RowReader
 from uqstudy.shipping.reasons import Shapley
-from uqstudy.shipping.seen_rows import SeenRows
 from uqstudy.tasks.registry import task_of
 from uqstudy.tasks.statistics import Values, of_rows
 from uqstudy.tasks.task import Answers, Columns, Task, joined, json_lists
@@ -82,6 +83,8 @@ class ExportMetadata(Options):
     warnings: list[str] = []  # of the data and the model. Those of calibration are the calibrator's
     onnx: bool = False  # whether `model.onnx` is written with it
     takes_arrays: bool = False  # as the model of `uqstudy.calibrate` does
+    scales_bytes: bool = True  # whether such a model divides an array of bytes by 255
+    knows_group: bool = True  # False if its format had no place for the study's group
     parent: Parent | None = None  # None unless `uqstudy recalibrate` made this export
 
 
@@ -114,7 +117,7 @@ class Export:
         request = self.request(quantiles, exceeds, explain)
         for warning in self.metadata.calibrator.unsupported(request.quantiles):
             warn(warning, stacklevel=2)
-        index, encoded = self.reader().read_in_memory(rows)
+        index, encoded = self.reader(request=request).read_in_memory(rows)
         return pd.DataFrame(self.columns(encoded, request), index, copy=False)
 
     def distribution(self, rows: Any) -> Predictive:
@@ -142,12 +145,47 @@ class Export:
             raise UserError("This export's ONNX file was checked on real rows. Copy its folder.")
         save_export(self, path_of(folder))
 
-    def reader(self, given: ParseOptions | None = None, labelled: bool = False) -> RowReader:
+    def reader(
+        self,
+        given: ParseOptions | None = None,
+        labelled: bool = False,
+        request: Request = NOTHING_MORE,
+    ) -> RowReader:
         """Every front door reads its rows through this."""
-        own, given = self.metadata, given or ParseOptions()
-        keys = own.evaluation.named_columns.items()
-        named = [name for name, key in keys if labelled or key == "coverage_by"]
-        return RowReader(own.inputs, named, given, labelled, self.seen, own.takes_arrays)
+        card = self.metadata
+        keys = card.evaluation.named_columns.items()
+        return RowReader(
+            card.inputs,
+            [name for name, key in keys if labelled or key == "coverage_by"],
+            given or ParseOptions(),
+            labelled,
+            self.seen,
+            card.takes_arrays,
+            card.scales_bytes,
+            keeps_values=request.explain > 0,
+        )
+
+    def grouped_by(self, column: str | None) -> Self:
+        """Returns it with this column as the group of labelled rows, or with none."""
+        schema = self.metadata.inputs
+        if isinstance(schema, Schema):
+            return self.changed(
+                inputs=schema.model_copy(update={"group": column}), knows_group=True
+            )
+        if column:
+            raise SettingError("--group", "these inputs have no columns. Leave it out.")
+        return self
+
+    @property
+    def group_notes(self) -> list[str]:
+        """For the commands that weigh evidence, if the rows may have a group that is not stored."""
+        if self.metadata.knows_group or not self.metadata.inputs.identifiers:
+            return []
+        return [
+            "This export does not say whether its study had a group, so each row counts by "
+            f"itself. If rows belong together, as by '{self.metadata.inputs.identifiers[0]}', "
+            "name the column with --group. If not, pass --group none."
+        ]
 
     def answers(self, rows: Rows) -> Iterator[Answers[Any]]:
         """Yields the calibrated answers in chunks. Every front door gets its answers from this."""
@@ -165,15 +203,18 @@ class Export:
 
     def columns(self, rows: Rows, request: Request = NOTHING_MORE) -> Columns:
         """Returns the output columns: the identifiers, the answers, the warnings and the rest."""
-        usual, asked = [], []
-        for own in self.answers(rows):
-            usual.append(own.columns())
-            more = own.asked(self.metadata.evaluation) | own.asked(request)
+        usual, asked, explained = [], [], []
+        for answers in self.answers(rows):
+            usual.append(answers.columns())
+            more = answers.asked(self.metadata.evaluation) | answers.asked(request)
             asked.append({name: values.numpy() for name, values in more.items()})
+            if request.explain:
+                explained.append(answers.explained_name)
         columns = joined(usual) | {"warnings": self._row_warnings(rows)} | joined(asked)
         if count := request.explain:
             shapley = Shapley.of(self.metadata.inputs)
-            columns["reasons"] = shapley.largest(self.effects(shapley, rows)[..., 0], count)
+            effects, classes = self.effects(shapley, rows)[..., 0], np.concatenate(explained)
+            columns["reasons"] = shapley.reasons(rows, effects, classes, count)
             columns["unfamiliar_cells"] = shapley.unfamiliar_cells(
                 rows, columns["unfamiliar"], self.detector, count
             )
@@ -256,7 +297,7 @@ class Export:
             except KeyError:
                 raise damaged(folder / DETECTOR) from None
         seen = SeenRows(**read_arrays(folder / SEEN) if (folder / SEEN).exists() else {})
-        return cls(metadata, load(folder, network, device), detector, seen)
+        return cls(metadata, load_encoded(folder, network).on(device), detector, seen)
 
     def _rows_at_once(self, rows: Rows) -> int:
         params = self.model.predict_rows(rows.take(slice(1))).params_per_row
@@ -272,11 +313,8 @@ class Export:
         }
         if name := calibrator.segment_column:
             unbound = np.ones(len(rows), np.bool_)
-            if name in rows.cells:
-                segments, index = segments_of(rows.cells[name])
-                unbound = np.array([own not in calibrator.segment_bounds for own in segments])[
-                    index
-                ]
+            for _, segment in calibrator.guaranteed_segments(rows.cells.get(name, np.empty(0))):
+                unbound[segment.rows] = False
             found[f"'{name}' has no coverage guarantee for this value"] = unbound
         if not found:
             return np.full(len(rows), "[]", dtype=object)

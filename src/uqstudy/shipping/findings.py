@@ -5,7 +5,7 @@ from typing import Literal
 from uqstudy.options import Options, TaskName
 from uqstudy.tasks.statistics import Estimate
 
-MIN_LABELLED = 30  # rows, to say that the promises hold
+MIN_LABELLED, MIN_GROUPS = 30, 10  # rows, and any groups among them, to say that promises hold
 MATERIAL_PSI = 0.1  # a Gaussian that moves by half a standard deviation has about 0.24
 
 
@@ -41,12 +41,21 @@ class LabelledSlice(Options):
     error: float  # the share of wrong classes, or the RMSE
     coverage: Estimate
     accepted_error: float | None  # None if no row was accepted or no limit is set
+    cost: float | None  # of the decision, for each row. None without costs
 
 
 class Breakdown(Options):
-    kind: Literal["class", "group", "day"]
+    kind: Literal["class", "amount", "group", "day"]  # a group is a named column here
     column: str
     slices: list[LabelledSlice]
+
+
+class Decisions(Options):
+    """How the decisions did at finding one class."""
+
+    positive: str
+    recall: float | None  # None if no row has that class
+    precision: float | None  # None if no row got that decision
 
 
 class MonitorFindings(Options):
@@ -65,6 +74,8 @@ class MonitorFindings(Options):
     test_nll: float | None  # when the export was made
     columns: list[ColumnDrift]  # the most changed first
     labelled: LabelledSlice | None
+    enough_labels: bool
+    decisions: Decisions | None  # with costs or a recall to keep
     breakdowns: list[Breakdown]
     checks: list[Check]
     export: str = ""  # its folder, and the hash of its contents

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from importlib.metadata import distribution, version
 from pathlib import Path
@@ -17,12 +18,19 @@ from uqstudy.files.export_folder import CONTENTS, ONNX_FILE, check_replaceable, 
 from uqstudy.files.storage import FORMAT_VERSION
 from uqstudy.files.writing import atomic_write
 from uqstudy.networks.custom import import_factory
+from uqstudy.options import plain
 from uqstudy.runtime.quiet_mlflow import mlflow
 from uqstudy.shipping.export import Export
 from uqstudy.shipping.requests import answer_to, keep_requests_as_written
 
 FACTORY = "UQSTUDY_NETWORK"  # file.py:function; MLflow has no other way to pass it
 PINNED = "torch numpy scipy pandas pillow pydantic safetensors zuko lightgbm"
+# What a request may ask for beside its rows: the name, type, default and shape of each.
+PARAMS: list[tuple[Any, ...]] = [
+    ("explain", "long", 0, None),
+    ("quantiles", "double", [], (-1,)),
+    ("exceeds", "double", [], (-1,)),
+]
 
 
 # MLflow loads a model while it saves it, to try the input example. It gets this one.
@@ -41,14 +49,19 @@ class BadRequest(UserError, mlflow.exceptions.MlflowException):
 class ServedExport:
     """Takes rows in each of the forms that MLflow's server makes of a request."""
 
-    def __init__(self, export: Export) -> None:
-        self.export = export
+    def __init__(self, export: Export, answered: Callable[[], None] | None = None) -> None:
+        self.export, self.answered = export, answered
 
-    def predict(self, rows: Any) -> pd.DataFrame:
+    def predict(self, rows: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
+        """MLflow fills in the `PARAMS` that a request leaves out."""
+        asked = {name: value for name, value in plain(params or {}).items() if value}
         try:
-            answer = answer_to(rows, self.export)
+            answer = answer_to(rows, self.export, asked)
         except UserError as error:
             raise BadRequest(str(error)) from None
+        finally:
+            if self.answered:
+                self.answered()
         # The server writes `to_dict()` as JSON, which has no NaN. Python callers keep their floats.
         if answer.isna().any(axis=None):
             vars(answer)["to_dict"] = answer.astype(object).where(answer.notna(), None).to_dict
@@ -77,6 +90,7 @@ def save_export(export: Export, folder: Path, sample: Table | Rows | None = None
         columns.ColSpec(types.get(dtype.kind, "string"), name)
         for name, dtype in export.predict(example).dtypes.items()
     ]
+    params = columns.ParamSchema([columns.ParamSpec(*spec) for spec in PARAMS])
     saving = copy_context()
     saving.run(_BEING_SAVED.set, export)
     with TemporaryDirectory() as scratch, atomic_write(folder.resolve()) as draft:
@@ -86,7 +100,7 @@ def save_export(export: Export, folder: Path, sample: Table | Rows | None = None
             draft,
             loader_module=__name__,
             data_path=str(contents),
-            signature=mlflow.models.ModelSignature(outputs=columns.Schema(outputs)),
+            signature=mlflow.models.ModelSignature(outputs=columns.Schema(outputs), params=params),
             input_example=example,
             pip_requirements=requirements(encoder=bool(export.metadata.inputs.encoder)),
             metadata={
@@ -103,9 +117,9 @@ def save_export(export: Export, folder: Path, sample: Table | Rows | None = None
 def _load_pyfunc(path: str) -> ServedExport:
     if export := _BEING_SAVED.get():
         return ServedExport(export)
-    keep_requests_as_written(Path(path).parents[len(CONTENTS.parts) - 1])
+    answered = keep_requests_as_written(Path(path).parents[len(CONTENTS.parts) - 1])
     network = import_factory(name, Path.cwd()) if (name := os.environ.get(FACTORY)) else None
-    return ServedExport(Export.from_contents(Path(path), network))
+    return ServedExport(Export.from_contents(Path(path), network), answered)
 
 
 def requirements(encoder: bool) -> list[str]:

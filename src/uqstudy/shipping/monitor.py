@@ -1,74 +1,232 @@
 """Reads a new file, runs all checks, and decides which of them alert."""
 
-from itertools import chain
+import math
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from uqstudy.calibration.coverage import Coverage, coverage_by_part, significant
+from uqstudy.data.rows import Rows
+from uqstudy.data.seen_rows import SeenRows
 from uqstudy.data.settings import ParseOptions
-from uqstudy.shipping.checks import (
-    Sums,
-    breakdowns,
-    column_drift,
-    label_checks,
-    labelled_slice,
-    unfamiliar_check,
-)
+from uqstudy.data.tables.schema import Schema
+from uqstudy.shipping.checks import label_checks, rejection_check, unfamiliar_check
+from uqstudy.shipping.drift import ColumnSums
 from uqstudy.shipping.export import Export
-from uqstudy.shipping.findings import MIN_LABELLED, MonitorFindings
-from uqstudy.shipping.reading import where_labels_are
+from uqstudy.shipping.findings import (
+    MIN_GROUPS,
+    MIN_LABELLED,
+    Breakdown,
+    Check,
+    Decisions,
+    LabelledSlice,
+    MonitorFindings,
+)
+from uqstudy.shipping.profile import by_column
+from uqstudy.shipping.reading import OnlyTrainingRows, where_labels_are
+from uqstudy.shipping.tally import Scored, recall_and_precision
+from uqstudy.tasks.task import Answers
 
-FALSE_ALARMS = 0.02  # the chance that any check of an unchanged file is significant
-
-
-def monitor(export: Export, source: Path, given: ParseOptions) -> MonitorFindings:
-    sums, metadata = Sums(export), export.metadata
-    reader = export.reader(given, labelled=True)
-    for answers in chain.from_iterable(map(export.answers, reader.read(source))):
-        sums.add(answers)
-    rows, labelled = int(sums.overall["rows"]), int(sums.labelled.get("counted", 0))
-    drifts, enough = column_drift(sums), labelled > 0
-    checks = [*(label_checks(sums) if enough else []), unfamiliar_check(sums)]
-    checks += [check for _, check in drifts]
-    level = FALSE_ALARMS / len(checks)  # Bonferroni's correction
-    checks = [
-        own.model_copy(update={"alert": own.matters and own.p_value < level}) for own in checks
-    ]
-    of_columns = checks[len(checks) - len(drifts) :]
-    expected = float(sums.overall["expected"] / rows)
-    return MonitorFindings(
-        alert=any(check.alert for check in checks),
-        alerts=[check.text for check in checks if check.alert],
-        notes=[*reader.notes, *_notes(export, source, labelled)],
-        file=source.name,
-        method=metadata.method,
-        task=export.task.name,
-        rows=rows,
-        unfamiliar_share=float(sums.overall["unfamiliar"] / rows),
-        accepted_share=float(sums.overall["accepted"] / rows),
-        expected_error=export.task.overall_error(expected),
-        promised_coverage=metadata.calibrator.coverage,
-        max_error=metadata.calibrator.max_error,
-        test_nll=metadata.profile.test_nll,
-        columns=[
-            drift.model_copy(update={"alert": check.alert})
-            for (drift, _), check in zip(drifts, of_columns, strict=True)
-        ],
-        labelled=labelled_slice("All", sums.labelled, sums) if enough else None,
-        breakdowns=breakdowns(sums) if enough else [],
-        checks=checks,
-    )
+KINDS_SHOWN = {"class": "class", "amount": "amount", "slice": "group", "period": "day"}
+Parts = list[tuple[Coverage, NDArray[np.intp]]]
 
 
-def _notes(export: Export, source: Path, labelled: int) -> list[str]:
-    notes, schema = [], export.metadata.inputs
-    if labelled < MIN_LABELLED:
-        where = where_labels_are(schema)
-        notes.append(
-            f"{source.name} has {labelled} rows with {where}. It takes at least {MIN_LABELLED} to "
-            "say that the coverage and the error hold."
+class Gathered:
+    """What the checks need of a file's rows, as its chunks come in."""
+
+    def __init__(self, export: Export, named: list[str]) -> None:
+        """The `named` columns' hashed levels are shown as the file writes them."""
+        self.export, self.named = export, named
+        self.every: list[Scored] = []
+        self.labelled: list[Scored] = []
+        self.columns: dict[str, ColumnSums] = {}
+
+    def add(self, rows: Rows) -> None:
+        card = self.export.metadata
+        for column, inputs, status in by_column(card.inputs, rows) if rows else ():
+            if histogram := card.profile.histograms.get(column.name):
+                sums = self.columns.setdefault(column.name, ColumnSums(column, histogram))
+                sums.add(rows, inputs, status, column.name in self.named)
+        sliced = {n: cells for n, cells in rows.cells.items() if n in card.evaluation.named_columns}
+        for answers in self.export.answers(replace(rows, cells=sliced)):
+            flags = {"unfamiliar": answers.unfamiliar, "accepted": answers.accepted}
+            flags["expected"] = answers.expected_squared_errors
+            self.every.append(Scored.of(replace(answers.rows, cells={}), flags))
+            if answers.rows.labelled.any():
+                scored = Scored.of(answers.rows, flags | _against_targets(answers))
+                self.labelled.append(scored.take(answers.rows.labelled))
+
+    def judged(self) -> tuple[Scored, Parts, list[Check]]:
+        """The labelled rows, their coverage in each part, and the checks that need a target."""
+        scored, card = Scored.joined(self.labelled), self.export.metadata
+        schema = card.inputs
+        dated = isinstance(schema, Schema) and schema.is_dated
+        parts = coverage_by_part(
+            scored["covered"], scored.rows, schema, card.evaluation, card.calibrator, dated
         )
-    if schema.roles and not export.metadata.profile.histograms:
+        coverages = [coverage for coverage, _ in parts]
+        return scored, parts, list(label_checks(self.export, scored, coverages))
+
+
+def monitor(
+    export: Export, source: Path, given: ParseOptions, shared: bool = False
+) -> MonitorFindings:
+    """`shared` says that the findings will leave this machine, so no hashed level is named."""
+    named = [] if shared else _hashed_columns(export)
+    new, trained = Gathered(export, named), Gathered(export, [])
+    reader = export.reader(given, labelled=True)
+    reader.named, reader.on_seen = [*reader.named, *named], trained.add
+    try:
+        for rows in reader.read(source):
+            new.add(rows)
+    except OnlyTrainingRows:
+        if not _fails(trained):
+            raise
+    if not _fails(trained):
+        return _findings(new, source, [*reader.notes, *export.group_notes])
+    # Training rows can only flatter a model, so these have other labels than it trained on.
+    found = monitor(replace(export, seen=SeenRows()), source, given, shared)
+    note = (
+        f"{sum(map(len, trained.every)):,} rows have the inputs of training rows. They are checked "
+        "too, because their labels disagree with the model."
+    )
+    return found.model_copy(update={"notes": [note, *found.notes]})
+
+
+def _hashed_columns(export: Export) -> list[str]:
+    """Those that are hashed as a precaution, and are not known to hold identifiers."""
+    schema = export.metadata.inputs
+    if not isinstance(schema, Schema):
+        return []
+    hashed = (column.name for column in schema.categories if column.salt is not None)
+    return [name for name in hashed if name not in schema.private]
+
+
+def _against_targets(answers: Answers[Any]) -> dict[str, Any]:
+    """`error` is 1 for a wrong class, or the squared error."""
+    scores = {
+        "wrong": answers.wrong,
+        "nll": answers.nll,
+        "error": answers.errors.square(),
+        "covered": answers.covered,
+        "decision": answers.decision,
+        "cost": answers.cost_of(answers.decision),
+    }
+    if outcome := answers.expected_outcome:
+        scores |= {"outcome": outcome.true, "mean": outcome.mean, "variance": outcome.variance}
+    return scores
+
+
+def _fails(gathered: Gathered) -> bool:
+    return bool(gathered.labelled) and any(check.alert for check in _decided(gathered.judged()[2]))
+
+
+def _decided(checks: list[Check]) -> list[Check]:
+    clear = significant([check.p_value for check in checks])
+    pairs = zip(checks, clear, strict=True)
+    return [check.model_copy(update={"alert": check.matters and sure}) for check, sure in pairs]
+
+
+def _findings(gathered: Gathered, source: Path, notes: list[str]) -> MonitorFindings:
+    """The checks of the inputs come first, because a fault at the source explains the others."""
+    export, every = gathered.export, Scored.joined(gathered.every)
+    card = export.metadata
+    drifts = sorted(
+        (sums.drift() for sums in gathered.columns.values()), key=lambda pair: -pair[0].size
+    )
+    scored, parts, of_labels = gathered.judged() if gathered.labelled else (None, [], [])
+    of_inputs = [
+        *(check for _, check in drifts),
+        unfamiliar_check(export, every["unfamiliar"], every.rows.group),
+        rejection_check(every["accepted"]),
+    ]
+    checks, too_few = _decided(of_inputs + of_labels), _too_few_labels(export, source, scored)
+    notes = notes + too_few
+    if card.inputs.roles and not card.profile.histograms:
         notes.append(
             "This export has no histograms of its columns, so their drift was not checked. "
             "Recalibrate it first, which makes an export that has them."
         )
-    return notes
+    return MonitorFindings(
+        alert=any(check.alert for check in checks),
+        alerts=[check.text for check in checks if check.alert],
+        notes=notes,
+        file=source.name,
+        method=card.method,
+        task=export.task.name,
+        rows=len(every),
+        unfamiliar_share=float(every["unfamiliar"].mean()),
+        accepted_share=float(every["accepted"].mean()),
+        expected_error=export.task.overall_error(float(every["expected"].mean())),
+        promised_coverage=card.calibrator.coverage,
+        max_error=card.calibrator.max_error,
+        test_nll=card.profile.test_nll,
+        columns=[
+            drift.model_copy(update={"alert": check.alert})
+            for (drift, _), check in zip(drifts, checks, strict=False)
+        ],
+        labelled=_slice(export, scored, parts[0][0]) if scored else None,
+        enough_labels=not too_few,
+        decisions=_decisions(export, scored) if scored else None,
+        breakdowns=_breakdowns(export, scored, parts) if scored else [],
+        checks=checks,
+    )
+
+
+def _slice(export: Export, scored: Scored, coverage: Coverage) -> LabelledSlice:
+    accepted, nll = scored.take(scored["accepted"]), scored.mean("nll")
+    limited = export.metadata.calibrator.max_error is not None and len(accepted)
+    return LabelledSlice(
+        label=coverage.label,
+        rows=len(scored),
+        nll=nll if math.isfinite(nll) else None,
+        error=export.task.overall_error(scored.mean("error")),
+        coverage=coverage.share,
+        accepted_error=accepted.mean("wrong") if limited else None,
+        cost=scored.mean("cost") if "cost" in scored.scores else None,
+    )
+
+
+def _breakdowns(export: Export, scored: Scored, parts: Parts) -> list[Breakdown]:
+    slices: dict[tuple[str, str], list[LabelledSlice]] = {}
+    for coverage, rows in parts:
+        if kind := KINDS_SHOWN.get(coverage.kind):
+            shown = _slice(export, scored.take(rows), coverage)
+            slices.setdefault((kind, coverage.column), []).append(shown)
+    return [
+        Breakdown.model_validate({"kind": kind, "column": column, "slices": shown})
+        for (kind, column), shown in slices.items()
+    ]
+
+
+def _decisions(export: Export, scored: Scored) -> Decisions | None:
+    rules, classes = export.metadata.calibrator, export.task.classes
+    if not classes or rules.positive is None or not (rules.costs or rules.recall):
+        return None
+    true, decided = scored.rows.y == rules.positive, scored["decision"] == rules.positive
+    values = {
+        n: ratio.value
+        for n, ratio in recall_and_precision(true, decided, scored.rows.weight).items()
+    }
+    return Decisions(
+        positive=classes[rules.positive],
+        recall=values.get("recall"),
+        precision=values.get("precision"),
+    )
+
+
+def _too_few_labels(export: Export, source: Path, scored: Scored | None) -> list[str]:
+    rows, groups = len(scored or ()), scored.rows.group if scored else None
+    if rows < MIN_LABELLED:
+        found, needed = f"{rows} rows", MIN_LABELLED
+    elif groups is not None and (count := len(np.unique(groups))) < MIN_GROUPS:
+        found, needed = f"{count} groups of rows", MIN_GROUPS
+    else:
+        return []
+    return [
+        f"{source.name} has {found} with {where_labels_are(export.metadata.inputs)}. It takes at "
+        f"least {needed} to say that the coverage and the error hold."
+    ]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqstudy.data.rows import Rows
+from uqstudy.data.splitting import Index
 from uqstudy.data.tables.columns import AnyColumn
 from uqstudy.data.tables.columns.category import CategoryColumn
 from uqstudy.data.tables.columns.column import Status
@@ -16,8 +17,9 @@ from uqstudy.data.tables.columns.text import TextColumn
 from uqstudy.data.tables.schema import Schema
 from uqstudy.networks.tensor_schema import ExportSchema
 from uqstudy.options import Options
+from uqstudy.tasks.statistics import independent_units
 
-BINS = 10
+BINS, BINS_FOR_GROUPS = 10, 20
 SAME = 1e-4  # standardised values this near are one value, written with other digits
 REPEATED = 0.05  # the share of rows from which a single value gets a bin of its own
 
@@ -27,30 +29,29 @@ class Histogram(Options):
 
     edges: list[float]  # a bin includes its upper edge. A category's bins are its levels
     counts: list[int]
+    worth: float | None = None  # of rows in groups: as how many independent ones they count
 
     @classmethod
-    def of(cls, column: AnyColumn, inputs: NDArray[Any], status: NDArray[Any]) -> Self:
+    def of(
+        cls, column: AnyColumn, inputs: NDArray[Any], status: NDArray[Any], groups: Index | None
+    ) -> Self:
         present = inputs[~empty_cells(column, inputs, status), 0]
-        edges = (
-            _edges(present)
-            if type(column) is NumberColumn and not column.is_time and len(present)
-            else []
-        )
-        counts = cls(edges=edges, counts=[]).count(column, inputs, status)
-        return cls(edges=edges, counts=counts.tolist())
+        numeric = type(column) is NumberColumn and not column.is_time and len(present)
+        edges = _edges(present) if numeric else []
+        size = len(column.levels) + 2 if isinstance(column, CategoryColumn) else len(edges) + 2
+        bins = cls(edges=edges, counts=[0] * size).bins(column, inputs, status)
+        worth = None if groups is None else independent_rows(by_group(bins, groups, size))
+        return cls(edges=edges, counts=np.bincount(bins, minlength=size).tolist(), worth=worth)
 
-    def count(self, column: AnyColumn, inputs: NDArray[Any], status: NDArray[Any]) -> NDArray[Any]:
-        """Counts other rows of that column in these bins."""
-        values, edges = inputs[:, 0], np.array([-np.inf, *self.edges])
+    def bins(self, column: AnyColumn, inputs: NDArray[Any], status: NDArray[Any]) -> Index:
+        """The bin of each of these cells of that column."""
+        values, edges, last = inputs[:, 0], np.array([-np.inf, *self.edges]), len(self.counts) - 1
         if isinstance(column, CategoryColumn):
-            size = len(self.counts) - 1 if self.counts else len(column.levels) + 1
-            bins = np.where(values < size, values - 1, -1).astype(int) % size
+            bins = np.where(values < last, values - 1, -1).astype(int) % last
         else:
-            size, below = len(edges), np.searchsorted(edges, values + SAME, "right") - 1
+            below = np.searchsorted(edges, values + SAME, "right") - 1
             bins = below - (values - edges[below] < SAME)
-        return np.bincount(
-            np.where(empty_cells(column, inputs, status), size, bins), minlength=size + 1
-        )
+        return np.where(empty_cells(column, inputs, status), last, bins)
 
     def labels(self, column: AnyColumn) -> list[str]:
         if isinstance(column, CategoryColumn):
@@ -75,7 +76,10 @@ class Profile(Options):
     def of(cls, schema: ExportSchema, rows: Rows) -> Self:
         assert rows.novelty is not None
         return cls(
-            histograms={own[0].name: Histogram.of(*own) for own in by_column(schema, rows)},
+            histograms={
+                column.name: Histogram.of(column, inputs, status, rows.group)
+                for column, inputs, status in by_column(schema, rows)
+            },
             unusual_shares=(rows.status > 0).mean(0).tolist(),
             unfamiliar_share=float((rows.novelty > 1).mean()),
         )
@@ -89,6 +93,27 @@ def by_column(
         return []
     inputs = (rows.x[:, place] for place in schema.places.values())
     return list(zip(schema.columns, inputs, rows.status.T, strict=True))
+
+
+def by_group(bins: Index, groups: Index, size: int) -> Any:
+    """Counts the rows as a sparse matrix (groups, bins)."""
+    from scipy.sparse import csr_array
+
+    return csr_array((np.ones(len(bins)), (groups, bins)), (groups.max(initial=0) + 1, size))
+
+
+def independent_rows(counts: Any) -> float:
+    """How many independent rows would tell a histogram as well as these (groups, bins) do.
+
+    It divides by the largest design effect of any combination of the bins (Rao and Scott 1981).
+    """
+    sizes, totals = counts.sum(1), counts.sum(0)
+    units, rows = independent_units(None, sizes[sizes > 0]), float(sizes.sum())
+    largest = np.argsort(-totals)[: min(BINS_FOR_GROUPS, np.count_nonzero(totals))]
+    shares = totals[largest] / rows
+    deviations = (counts[:, largest].toarray() - np.outer(sizes, shares)) / np.sqrt(rows * shares)
+    design_effect = np.linalg.eigvalsh(deviations.T @ deviations)[-1]
+    return max(units, rows / max(1.0, float(design_effect)))
 
 
 def empty_cells(column: AnyColumn, inputs: NDArray[Any], status: NDArray[Any]) -> NDArray[np.bool_]:

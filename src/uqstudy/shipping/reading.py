@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +15,25 @@ from uqstudy.data.images.decoding import decode_into, raise_if_unreadable
 from uqstudy.data.images.folders import some_images_under, unread_note
 from uqstudy.data.images.schema import ImageSchema
 from uqstudy.data.rows import NO_CLASS, Rows
+from uqstudy.data.seen_rows import SeenRows, encoded_keys, raw_keys
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.columns.number import NumberColumn
 from uqstudy.data.tables.delimited import CODE_PAGES, UNICODE
-from uqstudy.data.tables.labelled import class_code, class_codes, has_label, without_placeholders
-from uqstudy.data.tables.numbers import is_missing, parse_numbers
+from uqstudy.data.tables.labelling import Labelling, unknown_class
+from uqstudy.data.tables.labels import Labels
 from uqstudy.data.tables.reading import read_chunks
 from uqstudy.data.tables.schema import Schema
 from uqstudy.data.tables.table import Table
-from uqstudy.data.tables.totals import TotalsFinder, without_rows, without_units
-from uqstudy.data.tables.weights import check_counts, without_weightless
+from uqstudy.data.tables.totals import starts_with_units, without_units
 from uqstudy.errors import UserError, existing
 from uqstudy.networks.inputs import InputSpec, network_input
 from uqstudy.networks.tensor_schema import ExportSchema, TensorSchema
-from uqstudy.options import suggest
-from uqstudy.shipping.seen_rows import SeenRows
 
 IMAGES_PER_CHUNK = 512
+
+
+class OnlyTrainingRows(UserError):
+    """A file of labelled rows that holds no new one."""
 
 
 @dataclass
@@ -38,101 +41,112 @@ class RowReader:
     schema: ExportSchema
     named: Collection[str] = ()  # the columns whose cells the rows keep, beside the identifiers
     given: ParseOptions = field(default_factory=ParseOptions)
-    # Whether to read any targets and dates too, and leave out totals and the `seen` rows.
+    # Whether to read any targets, weights and times too, and leave out totals and the `seen` rows.
     labelled: bool = False
     seen: SeenRows = field(default_factory=SeenRows)
     takes_arrays: bool = False  # whose columns go by position
+    scales_bytes: bool = True
+    keeps_values: bool = False  # of the inputs, which reasons show
+    answers_all: bool = False  # even a file's totals and units, as a request must
     check: Callable[[Table | None], None] = lambda table: None  # of each chunk; None for images
+    on_seen: Callable[[Rows], None] = lambda rows: None  # is given the rows that are left out
     notes: dict[str, None] = field(default_factory=dict)  # on what was left out, in order
 
     def read(self, source: Path) -> Iterator[Rows]:
         """Yields the rows of a file or a folder in chunks."""
+        chunks: Iterator[Rows]
         if isinstance(schema := self.schema, TensorSchema):
             self.check(None)
-            return iter([schema.read_file(source, self.labelled)])
-        chunks = (
-            self._images(schema, source)
-            if isinstance(schema, ImageSchema)
-            else self._table(schema, source)
-        )
+            chunks = iter([schema.read_file(source, self.labelled)])
+        elif isinstance(schema, ImageSchema):
+            chunks = self._images(schema, source)
+        else:
+            chunks = (self._labelled if self.labelled else self._unlabelled)(schema, source)
         return self._unseen(chunks, source) if self.labelled else chunks
 
     def read_in_memory(self, rows: Any) -> tuple[pd.Index | None, Rows]:
         """Returns any index that a data frame, lists or tensors have, and the encoded rows."""
         if isinstance(schema := self.schema, TensorSchema):
             return rows.index if isinstance(rows, pd.DataFrame) else None, schema.read(rows)
-        frame = _as_frame(_with_names(rows, list(schema.roles)) if self.takes_arrays else rows)
-        return frame.index, schema.read_frame(frame, self.named)
+        if self.takes_arrays:
+            rows = _with_names(rows, list(schema.roles), self.scales_bytes)
+        frame = _as_frame(rows)
+        if isinstance(schema, ImageSchema):
+            return frame.index, schema.read_frame(frame)
+        return frame.index, self._encoded(schema, schema.table_of(frame), schema.parse_options)
+
+    def _encoded(self, schema: Schema, table: Table, options: ParseOptions) -> Rows:
+        rows = schema.read(table, options, self.named)
+        return replace(rows, values=schema.values(table, options)) if self.keeps_values else rows
+
+    def _unlabelled(self, schema: Schema, source: Path) -> Iterator[Rows]:
+        """Totals and units keep their place, as `skipped`. The target is never looked at."""
+        finder, labelling = schema.totals_finder(), Labelling.of(schema)
+        chunks = chain(read_like(schema, source, self.given), [None])
+        for number, (chunk, following) in enumerate(pairwise(chunks)):
+            assert chunk
+            table, options = chunk
+            self.notes |= dict.fromkeys(table.notes)
+            if self.answers_all:
+                yield self._encoded(schema, schema.readable(table), options)
+                continue
+            finder.add(table)
+            skipped = np.isin(table.lines, finder.found(finished=following is None))
+            skipped[:1] |= number == 0 and starts_with_units(table)
+            rows = self._encoded(schema, schema.blanked(table, skipped), options)
+            yield replace(rows, skipped=skipped, group=labelling.groups(table))
+
+    def _labelled(self, schema: Schema, source: Path) -> Iterator[Rows]:
+        def chunks() -> Iterator[tuple[Table, ParseOptions]]:
+            for number, (table, options) in enumerate(read_like(schema, source, self.given)):
+                yield table if number else without_units(table), options
+
+        labelling = replace(Labelling.of(schema), time=schema.ordered_by)
+        totals = labelling.totals_in((table for table, _ in chunks()), self.given.decimal)
+        for whole, options in chunks():
+            labelling = self._fitting(labelling, whole)
+            table = labelling.cleaned(whole, options.decimal, totals)
+            self.check(table)
+            self.notes |= dict.fromkeys(table.notes)
+            rows = labelling.read(table, options, self.named)
+            if not schema.classes and schema.target in table:
+                self.notes |= dict.fromkeys(
+                    filter(None, [wild_values(table, schema.target, rows.y)])
+                )
+            yield replace(rows, values=schema.values(table, options)) if self.takes_arrays else rows
+
+    def _fitting(self, labelling: Labelling, table: Table) -> Labelling:
+        """Without its weights a file can still be judged. Without its groups it cannot."""
+        group, has_targets = labelling.group, labelling.target in table
+        if group and group not in table:
+            if has_targets:
+                raise UserError(
+                    f"{table.source} has no column '{group}', which groups the rows. Add it, or "
+                    "name another with --group. If no two rows belong together, pass --group none."
+                )
+            self.notes[f"There is no column '{group}', so each row counts by itself."] = None
+        if (weight := labelling.weight) and has_targets and weight not in table:
+            self.notes[f"There is no column '{weight}', so all rows weigh the same."] = None
+            return replace(labelling, weight=None)
+        return labelling
 
     def _unseen(self, chunks: Iterator[Rows], source: Path) -> Iterator[Rows]:
         seen = new = 0
         for rows in chunks:
-            trained = self.seen.among(rows, self.schema)
+            if self.takes_arrays:
+                keys = raw_keys(rows.x if rows.values is None else rows.values)
+            else:
+                keys = encoded_keys(rows.x, bool(self.schema.encoder))
+            trained, rows = self.seen.among(keys, len(rows)), replace(rows, values=None)
             seen, new = seen + int(trained.sum()), new + int((~trained).sum())
+            self.on_seen(rows.take(trained))
             yield rows.take(~trained)
         if seen and not new:
-            raise UserError(f"{source} has only rows that the model trained on. Use newer rows.")
+            raise OnlyTrainingRows(
+                f"{source} has only rows that the model trained on. Use newer rows."
+            )
         if seen:
             self.notes[f"{seen:,} rows that the model trained on are left out."] = None
-
-    def _table(self, schema: Schema, source: Path) -> Iterator[Rows]:
-        totals = self._totals(schema, source) if self.labelled else np.empty(0, np.int64)
-        for chunk, (table, options) in enumerate(read_like(schema, source, self.given)):
-            if self.labelled:
-                table = without_rows(table if chunk else without_units(table), totals)
-                weight = self._weight(schema, table)
-                table = without_weightless(
-                    table, schema.target, weight, schema.exposure, options.decimal
-                )
-            self.check(table)
-            self.notes |= dict.fromkeys(table.notes)
-            if self.labelled:
-                rows = schema.read(table, options, self.named)
-                rows = schema.weighted(rows, table, options) if weight else rows
-            else:
-                rows = schema.read_new(table, options, self.named, top=not chunk)
-            if self.labelled and schema.target in table:
-                rows = replace(rows, y=self._targets(schema, table, options))
-            if self.labelled and schema.first_date:
-                rows = replace(rows, time=schema.first_date.numbers(table, options))
-            yield rows
-
-    def _weight(self, schema: Schema, table: Table) -> str | None:
-        """The column of weights, if this file has one and targets for it."""
-        if not schema.weight or schema.target not in table:
-            return None
-        if schema.weight not in table:
-            self.notes[f"There is no column '{schema.weight}', so all rows weigh the same."] = None
-        return schema.weight if schema.weight in table else None
-
-    def _totals(self, schema: Schema, source: Path) -> NDArray[np.int64]:
-        """A totals row may lack a target, and so may the rows that follow it."""
-        of_all, of_labelled = (
-            TotalsFinder(schema.target, not schema.classes, self.given.decimal) for _ in range(2)
-        )
-        for chunk, (table, _) in enumerate(read_like(schema, source, self.given)):
-            of_all.add(table := table if chunk else without_units(table))
-            if schema.target in table:
-                of_labelled.add(table.take(has_label(table[schema.target], bool(schema.classes))))
-        return np.union1d(of_all.found(), of_labelled.found())
-
-    def _targets(self, schema: Schema, table: Table, options: ParseOptions) -> NDArray[Any]:
-        table = without_placeholders(table, schema.target, schema.missing)
-        if classes := schema.classes:
-            return class_codes(
-                table,
-                schema.target,
-                classes,
-                lambda text: None if is_missing(text) else _unknown(text, classes),
-            )
-        y = parse_numbers(table, schema.target, options.decimal)
-        if schema.counts:
-            check_counts(table, schema.target, y)
-        if (known := ~np.isnan(y)).any() and (
-            wild := wild_values(table.take(known), schema.target, y[known])
-        ):
-            self.notes[wild] = None
-        return y
 
     def _images(self, schema: ImageSchema, source: Path) -> Iterator[Rows]:
         self.check(None)
@@ -166,30 +180,28 @@ def _as_frame(rows: Any) -> pd.DataFrame:
     return frame
 
 
-def _with_names(rows: Any, names: list[str]) -> Any:
+def _with_names(rows: Any, names: list[str], scales_bytes: bool) -> Any:
     """Columns go by name if the rows have any of these names, and else by position."""
     if isinstance(rows, pd.DataFrame | Mapping) and any(name in rows for name in names):
         return rows
     if isinstance(rows, pd.DataFrame):
         numbered = rows.columns.dtype.kind == "i" or names[0] == "x0"
         return rows.set_axis(names, axis=1) if numbered and rows.shape[1] == len(names) else rows
-    values = network_input(InputSpec(shape=[len(names)]).as_rows(rows))
+    values = InputSpec(shape=[len(names)]).as_rows(rows)
+    values = network_input(values) if scales_bytes else values
     return pd.DataFrame(values.double().numpy(), columns=names)
 
 
 def _classes_of_folders(names: NDArray[Any], root: Path, classes: list[str]) -> NDArray[Any] | None:
     """Returns None unless some folder has the name of a class."""
     folders = [name.partition("/")[0] if "/" in name else "" for name in names]
-    codes = {name: class_code(name, classes) for name in folders}
+    labels = Labels.of(classes)
+    codes = {name: labels.only(name) for name in set(folders)}
     if all(code is None for code in codes.values()):
         return None
     for name in (name for name, code in codes.items() if name and code is None):
-        raise UserError(f"The folder {root / name} {_unknown(name, classes)}")
+        raise UserError(f"The folder {root / name} {unknown_class(name, classes)}")
     return np.array([NO_CLASS if codes[name] is None else codes[name] for name in folders])
-
-
-def _unknown(name: str, classes: list[str]) -> str:
-    return f"is a class that the model never saw. {suggest(name, classes)}"
 
 
 def read_like(

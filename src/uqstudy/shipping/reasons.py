@@ -20,11 +20,13 @@ from uqstudy.data.rows import Rows
 from uqstudy.data.tables.schema import Schema
 from uqstudy.errors import SettingError
 from uqstudy.networks.tensor_schema import ExportSchema
+from uqstudy.tasks.metrics import METRICS
 from uqstudy.tasks.statistics import Values
 
 MAX_COLUMNS = 2000
 STEPS, MAX_ORDERS = 64, 4  # few columns get several orders, up to so many steps in all
 VALUES_AT_ONCE, ROWS_AT_ONCE = 2**23, 8192
+LONGEST_VALUE = 80  # characters of a text
 NOTABLE = 0.25  # of the largest effect on the distance from the training rows
 
 
@@ -62,14 +64,33 @@ class Shapley:
             found.append(gains.mean(0).swapaxes(0, 1))
         return np.concatenate(found)
 
-    def largest(self, effects: Values, count: int) -> NDArray[Any]:
-        """A JSON list for each row. `effects` is (rows, columns)."""
-        names = list(self.schema.roles)
+    def reasons(
+        self, rows: Rows, effects: Values, classes: NDArray[Any], count: int
+    ) -> NDArray[Any]:
+        """A JSON list of each row's largest `effects` (rows, columns) on its class, or its mean."""
+        assert rows.values is not None
+        names, values = list(self.schema.roles), rows.values
         order = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :count]
         return _as_json(
-            [{"column": names[n], "effect": float(f"{own[n]:.4g}")} for n in places]
-            for own, places in zip(effects, order, strict=True)
+            [self._reason(names[n], values[row, n], effects[row, n], classes[row]) for n in places]
+            for row, places in enumerate(order)
         )
+
+    def _reason(
+        self, column: str, value: Any, effect: float, of_class: str | None
+    ) -> dict[str, Any]:
+        effect = float(f"{effect:.4g}")
+        if isinstance(value, str):
+            value = value if len(value) <= LONGEST_VALUE else f"{value[:LONGEST_VALUE]}…"
+        shown = "empty" if value is None else value if isinstance(value, str) else f"{value:.10g}"
+        verb = "raises" if effect > 0 else "lowers" if effect < 0 else "does not move"
+        reason = {"column": column, "value": value, "effect": effect}
+        if of_class is not None:
+            text = f"{column} is {shown}, which {verb} the chance of '{of_class}'."
+            return reason | {"class": of_class, "text": text}
+        amount = f" by {METRICS['rmse'].written(abs(effect))}" if effect else ""
+        text = f"{column} is {shown}, which {verb} the expected {self.schema.target}{amount}."
+        return reason | {"text": text}
 
     def unfamiliar_cells(
         self, rows: Rows, unfamiliar: NDArray[np.bool_], detector: NoveltyDetector, count: int

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from uqstudy.calibration.fitting import Validation
+from uqstudy.calibration.fitting import Validation, unfitted_calibrator
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.data.rows import Rows
 from uqstudy.data.settings import ParseOptions
+from uqstudy.data.splitting import Index, by_group
 from uqstudy.data.tables.table import Table
 from uqstudy.errors import UserError
 from uqstudy.files.export_folder import check_replaceable
@@ -70,20 +71,23 @@ def recalibrate(
             calibrator=export.metadata.calibrator.model_copy(update={"target_range": ends}),
             inputs=schema.model_copy(update={"target_range": ends}),
         )
-    export = calibrated_on(export, rows, known=old.metadata.calibrator.factor)
+    fresh = unfitted_calibrator(schema, settings, rows)
+    renewed = ["segment_salt", *(["positive"] if changes.keys() & {"costs", "min_recall"} else [])]
+    start = export.metadata.calibrator.model_copy(update={n: getattr(fresh, n) for n in renewed})
+    export = calibrated_on(export.changed(calibrator=start), rows, old.metadata.calibrator.factor)
     parent = Parent(
         name=folder.resolve().name,
         hash=file_hash(folder / "data"),
         file=source.name,
         rows=len(rows),
     )
-    return (export.changed(parent=parent), list(reader.notes), tables[0] if tables else rows)
+    notes = [*reader.notes, *old.group_notes]
+    return export.changed(parent=parent), notes, tables[0] if tables else rows
 
 
 def calibrated_on(export: Export, rows: Rows, known: float | None = None) -> Export:
     """The rows are in a random order. `known` is an earlier temperature."""
-    cut = round(TUNING_SHARE * len(rows))
-    tuning, testing = (export.held_out(rows.take(own)) for own in (slice(cut), slice(cut, None)))
+    tuning, testing = (export.held_out(rows.take(part)) for part in _divided(rows))
     validation = Validation([tuning], known=known)
     export = export.calibrated(validation, testing, more_rows="Add labelled rows")
     answers = export.task.answers(export.metadata.calibrator, *testing)
@@ -91,6 +95,17 @@ def calibrated_on(export: Export, rows: Rows, known: float | None = None) -> Exp
     known_nll = {"test_nll": nll if np.isfinite(nll) else None}
     profile = Profile.of(export.metadata.inputs, Rows.joined([tuning[1], testing[1]]))
     return export.changed(profile=profile.model_copy(update=known_nll))
+
+
+def _divided(rows: Rows) -> tuple[Index, Index]:
+    """The rows that fit the temperature, and those for the guarantees. Groups stay whole."""
+    places, count = np.arange(len(rows)), round(TUNING_SHARE * len(rows))
+    if rows.group is None:
+        return places[:count], places[count:]
+    others, taken = by_group(rows.group, seed=0)(places, count)
+    if not len(others):
+        raise UserError("All labelled rows are of one group. Recalibrating needs ten or more.")
+    return taken, others
 
 
 def check_destination(old: Path, new: Path) -> None:

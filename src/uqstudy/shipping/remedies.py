@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from uqstudy.files.hashes import file_hash
+from uqstudy.shipping.checks import ACCURACY, MOST, REJECTED, TOTAL, UNFAMILIAR
 from uqstudy.shipping.export import Export
 from uqstudy.shipping.findings import Check, MonitorFindings
 from uqstudy.shipping.reasons import MAX_COLUMNS
@@ -22,6 +23,7 @@ class Invocation:
     output: Path
     reading: Sequence[str]  # the flags that say how to read the source
     network: Sequence[str]  # the flag that names a custom network, if any
+    grouping: Sequence[str]  # the flag that names the group, if any
 
     def of_export(self, verb: str, output: str, *flags: str) -> str:
         words = verb, self.export, self.source, "-o", self.output / output, *flags
@@ -53,28 +55,42 @@ def _remedy(
             "each row's odd cells under warnings:",
             scored,
         )
-    if check.name == "unfamiliar rows":
+    if check.name == UNFAMILIAR:
         explained = call.of_export("predict", "explained.csv", "--explain", "3")
         if 0 < len(schema.roles) <= MAX_COLUMNS:
             return "Find out what is new. This names those rows' odd cells:", explained
         return "Find out what is new. This marks those rows as unfamiliar:", scored
+    if check.name == REJECTED:
+        if found.max_error is not None and found.unfamiliar_share < MOST:
+            return (
+                "The model is too unsure of them for its max_error, or has too few labels to "
+                "certify that. Recalibrate it on more labelled rows, or with a higher --max-error.",
+                "",
+            )
+        cause = "They are unlike its training rows. Check their source."
+        return f"{cause} If it is right, only training helps. {_training(export)}", ""
     if (found.labelled.rows if found.labelled else 0) < MIN_ROWS:
         return f"Label at least {MIN_ROWS} rows, and check again:", call.of_export(
-            "monitor", "again"
+            "monitor", "again", *call.grouping
         )
-    if check.name == "accuracy" and export.metadata.takes_arrays:
-        return "Only training restores the accuracy. Train the module again, and calibrate it.", ""
-    if check.name == "accuracy":
-        target = [f"--target={schema.target}", "--task=classification"] if schema.roles else []
-        flags = [*target, *(["--encoder", "auto"] if schema.encoder else []), *call.reading]
+    first = f"First check the source of '{schema.target}', and of any input that has drifted."
+    if check.name in (ACCURACY, TOTAL):
         return (
-            "Only training restores the accuracy. This starts a study on these rows, to which you "
-            "may add the earlier ones:",
-            _command("init", call.output / "study", "--data", call.source, *flags),
+            f"{first} If they are right, only training mends the {check.name}. {_training(export)}",
+            "",
         )
     return (
-        f"Restore the promised {check.name} from these labels. This writes a new export:",
-        call.of_export("recalibrate", "recalibrated"),
+        f"{first} If they are right, this writes a new export with the promised {check.name}:",
+        call.of_export("recalibrate", "recalibrated", *call.grouping),
+    )
+
+
+def _training(export: Export) -> str:
+    if export.metadata.takes_arrays:
+        return "Train the module again with these rows, and calibrate it."
+    return (
+        "Add these rows to the study's data and run dvc repro there, which keeps all its settings. "
+        "Or fit the estimator again."
     )
 
 

@@ -2,10 +2,13 @@
 
 import os
 import sys
-from collections.abc import Mapping
-from io import StringIO
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from traceback import walk_stack
 from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -24,47 +27,60 @@ SERVER, SERVED_MODEL = "mlflow.pyfunc.scoring_server", "__pyfunc_model_path__"
 
 
 class CsvRequest(NamedTuple):
-    text: str
+    content: bytes
+    encoding: str | None  # None for a file, whose encoding is detected
 
 
-def keep_requests_as_written(export: Path) -> None:
-    """Replaces the two parsers of a server that serves this export, and nothing else.
+def keep_requests_as_written(export: Path) -> Callable[[], None]:
+    """Replaces MLflow's two parsers where they parse for this export, and nothing else.
 
     They let pandas guess types, which turns the id 00007 into 7 and the level NA into a gap. MLflow
     has no setting for that but a typed signature, which would refuse other requests.
+
+    Call the result after each answer. It puts them back after the one of `mlflow models predict`.
     """
     server: Any = sys.modules.get(SERVER)
+    if server is None:
+        return lambda: None
     served = Path(url2pathname(urlsplit(os.environ.get(SERVED_MODEL, "")).path))
-    if server is None or SERVED_MODEL not in os.environ or served.resolve() != export.resolve():
-        return
-    checked = server.dataframe_from_parsed_json
+    serving = SERVED_MODEL in os.environ and served.resolve() == export.resolve()
+    once = any(frame.f_code is server._predict.__code__ for frame, _ in walk_stack(None))
+    parsers = {
+        name: getattr(server, name) for name in ("dataframe_from_parsed_json", "parse_csv_input")
+    }
 
     def untyped_frame(content: Any, pandas_orient: str, schema: Any = None) -> pd.DataFrame:
-        guessed = checked(content, pandas_orient, schema)
+        guessed = parsers["dataframe_from_parsed_json"](content, pandas_orient, schema)
         rows = content["data"] if pandas_orient == "split" else content
         return pd.DataFrame(rows, guessed.index, guessed.columns, dtype=object)
 
-    def unparsed(csv_input: IO[str], schema: Any = None) -> CsvRequest:
-        return CsvRequest(csv_input.read())
+    def unparsed(csv_input: IO[str] | str, schema: Any = None) -> CsvRequest:
+        if isinstance(csv_input, str):
+            return CsvRequest(Path(csv_input).read_bytes(), None)
+        return CsvRequest(csv_input.read().encode(), "utf-8")
 
-    server.dataframe_from_parsed_json, server.parse_csv_input = untyped_frame, unparsed
+    if serving or once:
+        server.dataframe_from_parsed_json, server.parse_csv_input = untyped_frame, unparsed
+    return partial(vars(server).update, parsers) if once else lambda: None
 
 
-def answer_to(request: Any, export: Export) -> pd.DataFrame:
-    """CSV is read as `uqstudy predict` reads a file."""
+def answer_to(request: Any, export: Export, params: Mapping[str, Any]) -> pd.DataFrame:
+    """CSV is read as `uqstudy predict` reads a file. `params` are those of `Export.predict`."""
     if isinstance(export.metadata.inputs, TensorSchema):
         if isinstance(request, CsvRequest):
             raise UserError("This export takes tensors, which CSV cannot hold. Send JSON.")
-        return export.predict(_as_frame(request) if isinstance(request, list) else request)
+        return export.predict(
+            _as_frame(request) if isinstance(request, list) else request, **params
+        )
     if not isinstance(request, CsvRequest):
-        return export.predict(_as_frame(request))
+        return export.predict(_as_frame(request), **params)
     if not isinstance(export.metadata.inputs, Schema):  # a column of images, in base64
-        return export.predict(pd.read_csv(StringIO(request.text)))
+        return export.predict(pd.read_csv(BytesIO(request.content)))
     with TemporaryDirectory() as folder:
-        (file := Path(folder, "request.csv")).write_bytes(request.text.encode())
+        (file := Path(folder, "request.csv")).write_bytes(request.content)
+        reader = replace(export.reader(ParseOptions(encoding=request.encoding)), answers_all=True)
         try:
-            chunks = export.reader(ParseOptions(encoding="utf-8")).read(file)
-            return pd.DataFrame(joined(list(map(export.columns, chunks))))
+            return pd.DataFrame(joined(list(map(export.columns, reader.read(file)))))
         except UserError as error:
             raise UserError(str(error).replace(str(file), "The request")) from None
 

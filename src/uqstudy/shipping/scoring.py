@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from uqstudy.calibration.settings import UNFAMILIAR_SHARE
+from uqstudy.calibration.coverage import significant
 from uqstudy.data.images.folders import images_under
 from uqstudy.data.settings import ParseOptions
+from uqstudy.data.splitting import Index
 from uqstudy.data.tables.columns.column import ODDITIES, Status
 from uqstudy.data.tables.formats import COMPRESSED, OTHER_FORMATS, WORKBOOKS
 from uqstudy.data.tables.parquet import PARQUET, parquet_files
@@ -19,6 +21,7 @@ from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.files.parquet_writer import write_parquet
 from uqstudy.files.writing import check_not_an_input, check_overwritable, starts_like
 from uqstudy.options import listing
+from uqstudy.shipping.checks import unfamiliar_check
 from uqstudy.shipping.export import NOTHING_MORE, Export, Request
 from uqstudy.tasks.task import Columns
 
@@ -31,17 +34,20 @@ def score_file(
     """Writes the predictions, and returns a summary with any warnings."""
     _check_target(target, source)
     file = target.resolve()  # so that a link stays one
-    schema, reader = export.metadata.inputs, export.reader(given)
-    rows = unfamiliar = accepted = changed = 0
+    schema, reader = export.metadata.inputs, export.reader(given, request=request)
+    rows = accepted = changed = 0
+    flags: list[NDArray[np.bool_]] = []  # whether each row is unfamiliar
+    groups: list[Index] = []
     skipped: list[int] = []
     counts = np.zeros((len(schema.roles), len(ODDITIES)))  # of each column's cells, by status
 
     def answers() -> Iterator[Columns]:
-        nonlocal rows, unfamiliar, accepted, counts
+        nonlocal rows, accepted, counts
         for chunk in reader.read(source):
             yield (columns := export.columns(chunk, request))
             rows += len(chunk)
-            unfamiliar += int(columns["unfamiliar"].sum())
+            flags.append(columns["unfamiliar"])
+            groups.extend(() if chunk.group is None else [chunk.group])
             accepted += int(columns["accepted"].sum())
             counts += (chunk.status[:, :, None] == np.array(list(ODDITIES))).sum(0)
             skipped.extend(() if chunk.skipped is None else chunk.number[chunk.skipped].tolist())
@@ -50,7 +56,10 @@ def score_file(
         write_parquet(file, answers())
     else:
         changed = write_csv(file, answers())
-    lines = [f"Wrote {rows:,} rows to {target}: {accepted:,} accepted, {unfamiliar:,} unfamiliar."]
+    unfamiliar = np.concatenate(flags)
+    lines = [
+        f"Wrote {rows:,} rows to {target}: {accepted:,} accepted, {unfamiliar.sum():,} unfamiliar."
+    ]
     lines += [f"Note: {note}" for note in [*reader.notes, *export.warnings]]
     lines += [
         f"Warning: {own}" for own in export.metadata.calibrator.unsupported(request.quantiles)
@@ -65,11 +74,9 @@ def score_file(
             f"Note: {changed:,} cells got a leading apostrophe, so that a spreadsheet does not run "
             f"them. To keep them unchanged, write {target.with_suffix('.parquet')}."
         )
-    if _far_above(unfamiliar, rows, UNFAMILIAR_SHARE):
-        lines.append(
-            f"Warning: {unfamiliar / rows:.0%} of the rows are unfamiliar, against about "
-            f"{UNFAMILIAR_SHARE:.0%} in the study. The guarantees may not hold for this data."
-        )
+    check = unfamiliar_check(export, unfamiliar, np.concatenate(groups) if groups else None)
+    if check.matters and all(significant([check.p_value])):
+        lines.append(f"Warning: {check.text} The guarantees may not hold for this data.")
     unseen = dict(
         zip(schema.roles, counts[:, list(ODDITIES).index(Status.RARE_LEVEL)], strict=True)
     )

@@ -1,8 +1,8 @@
 """Scores an old and a new export on the same labelled rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +14,16 @@ from uqstudy.data.tables.table import header_key
 from uqstudy.errors import UserError
 from uqstudy.shipping.export import Export
 from uqstudy.shipping.findings import MIN_LABELLED
+from uqstudy.shipping.tally import Scored, recall_and_precision
 from uqstudy.tasks.metrics import CALIBRATED
-from uqstudy.tasks.statistics import margin, mean
-from uqstudy.tasks.task import Columns, joined
+from uqstudy.tasks.statistics import Values, margin, mean
+from uqstudy.tasks.task import Columns
 
 COMPARED = (
     *("nll", "crps", "deviance", "accuracy", "absolute_error"),
     *("coverage", "set_size", "interval_width"),
 )
+Verdict = Literal["better", "worse", "tied"]
 
 
 @dataclass(frozen=True)
@@ -30,72 +32,73 @@ class Change:
     new: float
     margin: float  # half the 95% interval of new - old
 
+    def verdict(self, negligible: float) -> Verdict:
+        """Of a loss or a cost. It is tied within chance, and within that share of the old one."""
+        if abs(self.new - self.old) <= max(self.margin, negligible * abs(self.old)):
+            return "tied"
+        return "worse" if self.new > self.old else "better"
+
 
 @dataclass(frozen=True)
 class Versus:
     file: str
     rows: int
-    loss: str  # the metric that decides
+    methods: tuple[str, str]  # of the old and the new
     changes: dict[str, Change]  # by metric
+    verdicts: dict[str, Verdict]  # by the metrics that decide: the loss, and any cost
+    negligible: float
+    positive: str | None  # the class that recall and precision are of
     promised: tuple[float, float]  # coverage, by the old and the new
     changed_rows: Columns  # those whose decision changes
+    fixed: int  # of those, how many the new export gets right or nearer
+    broken: int
     notes: list[str]
 
     @property
-    def verdict(self) -> str:
-        own = self.changes[self.loss]
-        if abs(own.new - own.old) <= own.margin + 1e-6 * abs(own.old):
-            return "tied"
-        return "worse" if own.new > own.old else "better"
+    def verdict(self) -> Verdict:
+        """No gain in one metric makes up for a clear loss in the other."""
+        found = set(self.verdicts.values())
+        return "worse" if "worse" in found else "better" if "better" in found else "tied"
 
 
 def versus(old: Export, new: Export, source: Path, given: ParseOptions) -> Versus:
     """Rows that either of them trained on are left out."""
     _check_same_target(old, new)
+    # The old export's costs are those that its owner has been paying.
+    judge = new if _stated_costs(new) and not _stated_costs(old) else old
     notes: dict[str, None] = {}
-    before, after = (_scored(export, source, given, notes) for export in (old, new))
-    _, *shared = np.intersect1d(before["row"], after["row"], return_indices=True)
-    before, after = (
-        {name: values[rows] for name, values in own.items()}
-        for own, rows in zip((before, after), shared, strict=True)
-    )
-    if (count := len(before["row"])) < MIN_LABELLED:
+    before, after = (_scored(export, judge, source, given, notes) for export in (old, new))
+    _, in_old, in_new = np.intersect1d(before["row"], after["row"], return_indices=True)
+    if len(in_old) < MIN_LABELLED:
         raise UserError(
-            f"{source} has {count} rows with a value in '{old.metadata.inputs.target}' that "
+            f"{source} has {len(in_old)} rows with a value in '{old.metadata.inputs.target}' that "
             f"neither export trained on. A comparison needs {MIN_LABELLED}: add newer rows."
         )
-    units, weights = _units(after, new), after["_weight"]
-    alike = old.task.name == new.task.name  # else one's NLL is of a density, and one's of a count
-    changes = {
-        name: Change(
-            mean(before[name], weights),
-            mean(after[name], weights),
-            margin(after[name] - before[name], units, weights) or 0.0,
-        )
-        for name in COMPARED
-        if name in before and name in after and (name != "nll" or alike)
-    }
-    if old.task.classes:
-        changed = before["decision"] != after["decision"]
-    else:
-        changed = np.abs(after["decision"] - before["decision"]) > before["doubt"]
-    columns = {name: after[name] for name in ("row", "target")}
-    columns |= {"old_decision": before["decision"], "new_decision": after["decision"]}
-    columns |= {
-        n: after[f"cell {n}"]
-        for n in new.metadata.inputs.identifiers
-        if f"cell {n}" in after and n not in columns
-    }
+    before, after = before.take(in_old), after.take(in_new)
+    rows = _as_either_knows(before.rows, after.rows)
+    changes = _changes(before, after, rows, judge)
+    if old.task.name != new.task.name:  # one's NLL is of a density, and the other's of a count
+        del changes["nll"]
     loss = old.task.terms.loss.removesuffix(CALIBRATED) if "nll" in changes else "crps"
-
+    negligible, positive = old.task.terms.negligible_change, judge.metadata.calibrator.positive
+    changed, gain = _changed_decisions(before, after, bool(old.task.classes))
+    columns = {"row": after["row"], "target": judge.task.named(after["target"])}
+    columns["old_decision"] = judge.task.named(before["decision"])
+    columns["new_decision"] = judge.task.named(after["decision"])
+    columns |= {name: cells for name, cells in after.rows.cells.items() if name not in columns}
     return Versus(
         file=source.name,
-        rows=count,
-        loss=loss,
+        rows=len(rows),
+        methods=(old.metadata.method, new.metadata.method),
         changes=changes,
+        verdicts={n: changes[n].verdict(negligible) for n in (loss, "cost") if n in changes},
+        negligible=negligible,
+        positive=None if positive is None else judge.task.named(np.array([positive]))[0],
         promised=(old.metadata.calibrator.coverage, new.metadata.calibrator.coverage),
         changed_rows={name: values[changed] for name, values in columns.items()},
-        notes=list(notes),
+        fixed=int((gain[changed] > 0).sum()),
+        broken=int((gain[changed] < 0).sum()),
+        notes=[*_differing_costs(old, new), *notes, *_group_notes(old, new)],
     )
 
 
@@ -105,8 +108,8 @@ def _check_same_target(old: Export, new: Export) -> None:
         return f"'{export.metadata.inputs.target}' ({kind})"
 
     one, other = (
-        (header_key(own.metadata.inputs.target), sorted(own.task.classes or ()))
-        for own in (old, new)
+        (header_key(export.metadata.inputs.target), sorted(export.task.classes or ()))
+        for export in (old, new)
     )
     if one != other:
         raise UserError(
@@ -115,37 +118,99 @@ def _check_same_target(old: Export, new: Export) -> None:
         )
 
 
-def _scored(export: Export, source: Path, given: ParseOptions, notes: dict[str, None]) -> Columns:
-    reader, task, parts = export.reader(given, labelled=True), export.task, []
-
+def _scored(
+    export: Export, judge: Export, source: Path, given: ParseOptions, notes: dict[str, None]
+) -> Scored:
+    """Targets and decisions are in the `judge`'s codes, and are priced by its costs."""
+    reader, schema, parts = export.reader(given, labelled=True), export.metadata.inputs, []
+    codes = np.array([(judge.task.classes or []).index(name) for name in export.task.classes or ()])
+    timed = isinstance(schema, Schema) and schema.time_column
     for chunk in reader.read(source):
         for answers in export.answers(chunk.take(chunk.labelled)):
             rows, scores = answers.rows, answers.scores()
-            parts.append(
-                {name: scores[name] for name in (*COMPARED, "_weight") if name in scores}
-                | {f"cell {name}": cells for name, cells in rows.cells.items()}
-                | ({} if rows.time is None else {"time": rows.time})
-                | {
-                    "row": rows.number
-                    if export.metadata.inputs.roles
-                    else rows.cells.get("file", rows.number),
-                    "target": task.named(rows.y),
-                    "decision": task.named(answers.decision.numpy()),
-                    "doubt": answers.doubt.numpy(),
-                }
-            )
+            y, decided = rows.y, answers.decision.numpy()
+            if len(codes):
+                y, decided = codes[y], codes[decided]
+            others = {
+                "row": rows.number if schema.roles else rows.cells.get("file", rows.number),
+                "target": y,
+                "decision": decided,
+                "doubt": answers.doubt,
+                "cost": judge.metadata.calibrator.costs_of(y, decided),
+            }
+            identifiers = {n: rows.cells[n] for n in schema.identifiers if n in rows.cells}
+            kept = replace(rows, cells=identifiers, time=rows.time if timed else None)
+            parts.append(Scored.of(kept, {name: scores.get(name) for name in COMPARED} | others))
     notes |= reader.notes
-    return joined(parts) if parts else {"row": np.empty(0)}
+    return Scored.joined(parts) if parts else Scored(Rows.of(np.empty(0)), {"row": np.empty(0)})
 
 
-def _units(scored: Columns, export: Export) -> NDArray[Any] | None:
-    """What is independent: periods if the export has a time, and else the rows of an identifier."""
-    schema = export.metadata.inputs
-    if isinstance(schema, Schema) and schema.time and "time" in scored:
-        units = Rows.of(scored["time"], time=scored["time"]).units
-    elif names := [name for name in schema.identifiers if f"cell {name}" in scored]:
-        groups = (np.unique(scored[f"cell {n}"].astype(str), return_inverse=True)[1] for n in names)
-        units = min(groups, key=np.max)
-    else:
-        return None
-    return units if units is not None and units.any() else None
+def _as_either_knows(old: Rows, new: Rows) -> Rows:
+    """The rows with the old export's groups, times and weights or, failing those, the new one's."""
+    lacking = (name for name in ("group", "time", "weight") if getattr(old, name) is None)
+    return replace(old, **{name: getattr(new, name) for name in lacking})
+
+
+def _changes(before: Scored, after: Scored, rows: Rows, judge: Export) -> dict[str, Change]:
+    def margin_of(differences: Values) -> float:
+        """With both a time and groups, the wider of the two intervals."""
+        margins = (margin(differences, units, rows.weight) for units in (rows.units, rows.group))
+        return max(filter(None, margins), default=np.inf if differences.any() else 0.0)
+
+    changes = {
+        name: Change(
+            mean(before[name], rows.weight),
+            mean(after[name], rows.weight),
+            margin_of(after[name] - before[name]),
+        )
+        for name in (*COMPARED, "cost")
+        if name in before.scores and name in after.scores
+    }
+    if (positive := judge.metadata.calibrator.positive) is None:
+        return changes
+    old, new = (
+        recall_and_precision(side["target"] == positive, side["decision"] == positive, rows.weight)
+        for side in (before, after)
+    )
+    for name in (name for name in old if name in new):
+        differences = new[name].influence - old[name].influence
+        changes[name] = Change(old[name].value, new[name].value, margin_of(differences))
+    return changes
+
+
+def _changed_decisions(before: Scored, after: Scored, classes: bool) -> tuple[NDArray[Any], Values]:
+    """Which decisions change, and by how much each comes nearer to the truth."""
+    old, new, y = before["decision"], after["decision"], after["target"]
+    if classes:
+        return old != new, (new == y) * 1.0 - (old == y)
+    return np.abs(new - old) > before["doubt"], np.abs(old - y) - np.abs(new - y)
+
+
+def _stated_costs(export: Export) -> Any:
+    """In a form that does not depend on how they were written, or on the order of the classes."""
+    rules, classes = export.metadata.calibrator, export.task.classes or []
+    if rules.costs is None:
+        return rules.unit_costs
+    pairs = ((true, decided) for true in range(len(classes)) for decided in range(len(classes)))
+    return {
+        (classes[true], classes[decided]): rules.costs[true][decided] for true, decided in pairs
+    }
+
+
+def _differing_costs(old: Export, new: Export) -> list[str]:
+    if _stated_costs(old) == _stated_costs(new):
+        return []
+    written = [
+        str(export.metadata.evaluation.costs or "none").replace("'", "") for export in (old, new)
+    ]
+    text = f"The exports' costs differ. The old one has {written[0]}, and the new one {written[1]}."
+    if not _stated_costs(old):
+        return [f"{text} Both are judged by the new costs."]
+    return [
+        f"{text} Both are judged by the old costs. If the change is meant, recalibrate the old "
+        "export with the new --costs, and compare with that."
+    ]
+
+
+def _group_notes(old: Export, new: Export) -> list[str]:
+    return [] if old.metadata.knows_group else new.group_notes

@@ -28,6 +28,7 @@ from uqstudy.data.splitting import MIN_TIMES, most_folds
 from uqstudy.data.tables.labelled import MIN_ROWS, LabelledTable
 from uqstudy.data.tables.roles import FREE_TEXT, InferredRole, parse_ordered
 from uqstudy.data.tables.table import cell_text, rows_named
+from uqstudy.data.ties import is_often_zero
 from uqstudy.errors import UserError, existing
 from uqstudy.options import AUTO, HELD_OUT, KEY_PATTERN, listed, parse, suggest
 from uqstudy.study.layout import RAW
@@ -111,10 +112,17 @@ def from_table(given: Raw) -> Draft:
         [
             *_summary(source),
             *of_counts,
+            *_range_hint(source, found),
             *(f"{own} To undo that, pass --{key} none." for key, own in reasons.items()),
             *warnings,
         ],
     )
+
+
+def _range_hint(source: LabelledTable, found: Raw) -> list[str]:
+    if source.classes or "target_range" in found or source.y.min() < 0:
+        return []
+    return [f"If '{source.target}' can never be negative, set data.target_range to [0, null]."]
 
 
 def _stop_at_a_placeholder(source: LabelledTable) -> None:
@@ -152,7 +160,7 @@ def table_recipe(
 
     `split` holds the keys of `data.split` that the user has chosen.
     """
-    y = source.labels(source.table, source.parse_options)
+    y = source.y
     chosen, notes = _split_for(source, y, requested, split or {}, seed)
     if requested.encoder:  # `prepare` would have to wait for the features
         text_columns(source)
@@ -184,7 +192,8 @@ def table_recipe(
     }
     if source.classes and source.target in map(source.table.find, requested.columns):
         found["columns"] = source.roles | {source.target: "category"}  # keeps its spellings apart
-    if not source.classes and y.min() >= 0:
+    # A target that has merely stayed above 0 may yet fall below it, so that is no bound.
+    if source.task == "count" or (not source.classes and is_often_zero(y)):
         found["target_range"] = [0, None]
     return found, preset, notes, leaks
 

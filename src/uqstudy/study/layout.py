@@ -16,7 +16,6 @@ CACHE = Path("build/cache")  # likewise. Deleting it costs only time
 SHIPMENT = Path("build/shipment.json")
 RESULTS = Path("build/findings.json")
 MODELS = Path("models")
-INPUTS = "inputs.json"  # beside each model: how the study encoded its rows
 REPORTS = Path("reports")
 PREDICTIONS = REPORTS / "predictions.parquet"
 TUNING = REPORTS / "tuning.csv"

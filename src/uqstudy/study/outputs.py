@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from uqstudy.errors import UserError
-from uqstudy.files.export_folder import MODEL_FILES, edited_files, foreign_files
+from uqstudy.files.export_folder import INPUTS_FILE, MODEL_FILES, edited_files, foreign_files
 from uqstudy.files.writing import files_under
 from uqstudy.study import layout
 
@@ -29,7 +29,7 @@ SHARED_REPORTS = [
 ]
 _OF_FIGURES = "|".join(map(re.escape, FIGURE_FILES))
 _OF_PREPARED = r"[\w.-]+\.(json|npy)|encoder/.+"
-_OF_METHOD = rf"training\.json|(repeat|origin)_\d+/({MODEL_FILES}|{re.escape(layout.INPUTS)})"
+_OF_METHOD = rf"training\.json|(repeat|origin)_\d+/({MODEL_FILES}|{re.escape(INPUTS_FILE)})"
 _RESERVED = [
     *(layout.PARAMS, layout.STAGES, layout.RAW, layout.MODELS, layout.FIGURES, layout.PLAN.parent),
     *(layout.PAGE, layout.PREDICTIONS, layout.SUSPECTS, *SHARED_REPORTS),

@@ -34,7 +34,14 @@ from uqstudy.training.executor import Compute, check_executor
 def preflight(settings: Settings) -> list[str]:
     """Raises if the study cannot run. Returns notes on methods that reach part of a network."""
     _check_files(settings)
-    if (data := settings.data).encoder:
+    data = settings.data
+    if settings.recipe_config().weights and not (data.test_path or data.is_generated):
+        raise SettingError(
+            "network.weights",
+            "a network's own training rows would flatter it, and void its guarantees. Name rows "
+            "that it has not seen in data.test_path, with your own table or images.",
+        )
+    if data.encoder:
         find_encoder(data.encoder, data.encoder_revision, "images" if data.of_images else "text")
     target, inputs = _placeholder_shapes(settings, exact=isinstance(settings.network, Custom))
     if settings.evaluation.named_columns or settings.evaluation.depends_on_classes:
@@ -43,11 +50,6 @@ def preflight(settings: Settings) -> list[str]:
     notes = check_study(settings, target, inputs)
     check_export(settings, target, inputs)
     check_executor(settings.compute)
-    if settings.recipe_config().weights and not settings.data.test_path:
-        notes.append(
-            "network.weights takes all rows to be new to that network. If it trained on them, name "
-            "rows that it has not seen in data.test_path."
-        )
     return notes
 
 

@@ -12,7 +12,6 @@ from uqstudy.calibration.settings import Evaluation
 from uqstudy.data.settings import DataSettings
 from uqstudy.distributions.outputs import AnyOutput
 from uqstudy.errors import SettingError, UserError
-from uqstudy.files.storage import FORMAT_VERSION
 from uqstudy.methods import METHODS, import_method
 from uqstudy.models.network_model import NETWORKS
 from uqstudy.models.references import REFERENCES
@@ -37,6 +36,7 @@ from uqstudy.study.tuning.settings import Candidates, Searchable, Tune
 from uqstudy.training.executor import Compute
 from uqstudy.training.optimizers import Training
 
+PARAMS_VERSION = 2
 MAX_METHODS = 40
 
 
@@ -83,7 +83,7 @@ _NETWORKS = {kind: type(kind, (network, WithOutput), {}) for kind, network in NE
 
 
 class Settings(Options):
-    version: int = Field(FORMAT_VERSION, ge=1, description="of this file's format")
+    version: int = Field(PARAMS_VERSION, ge=1, description="of this file's format")
     seed: int = Field(0, ge=0, lt=2**32)
     repeats: int = Field(5, ge=1, le=100, description="reruns of every method, for the intervals")
     data: DataSettings = DataSettings()
@@ -221,10 +221,10 @@ def read_settings(path: Path) -> Settings:
     if (
         isinstance(raw, dict)
         and isinstance(raw.get("version"), int)
-        and raw["version"] > FORMAT_VERSION
+        and raw["version"] > PARAMS_VERSION
     ):
         raise SettingError(
             "version",
-            f"is {raw['version']}, and this uqstudy reads up to {FORMAT_VERSION}. Upgrade uqstudy.",
+            f"is {raw['version']}, and this uqstudy reads up to {PARAMS_VERSION}. Upgrade uqstudy.",
         )
     return parse(Settings, raw)

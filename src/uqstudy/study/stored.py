@@ -11,8 +11,9 @@ from uqstudy.files.checkpoints import Checkpoints
 from uqstudy.files.hashes import file_hash, hash_of
 from uqstudy.files.storage import read_model, read_versioned, write_versioned
 from uqstudy.methods import import_method
-from uqstudy.models.loading import SavedModel, load
+from uqstudy.models.loading import SavedModel, load_encoded
 from uqstudy.models.predictor import TrainedMethod
+from uqstudy.models.study_model import HISTORY_FILE, StudyModel
 from uqstudy.options import BASE, parse
 from uqstudy.runtime.user_code import names_own_code
 from uqstudy.study.layout import CACHE, CHECKPOINTS, MODELS, PREPARED, REFIT, TUNED, plan_of
@@ -21,8 +22,6 @@ from uqstudy.study.run_config import MethodConfig, ReferenceConfig, RunConfig
 from uqstudy.study.training import train, tune
 from uqstudy.training.executor import Compute, Executor, open_executor
 from uqstudy.training.history import History, Trial
-
-HISTORY_FILE = "training.json"
 
 
 def planned_config(key: str) -> MethodConfig:
@@ -67,9 +66,9 @@ def train_into(
     with _executor(config, data, folder_for(CHECKPOINTS / key, inputs)) as executor:
         trained = train(config, data, executor, base, recipe, trials)
     for repeat, model in enumerate(trained.models):
-        model.save(folder / f"repeat_{repeat}")
+        StudyModel(model, data.schema).save(folder / f"repeat_{repeat}")
     for origin, model in enumerate(trained.stand_ins):
-        model.save(folder / f"origin_{origin}")
+        StudyModel(model, data.schema).save(folder / f"origin_{origin}")
     description = {
         "kind": trained.kind,
         "output": trained.output,
@@ -85,7 +84,7 @@ def load_trained(key: str, folder: Path | None = None, lazily: bool = False) -> 
     folder, config = folder or MODELS / key, planned_config(key)
     saved = read_versioned(folder / HISTORY_FILE)
     factory = config.factory() if isinstance(config, RunConfig) else None
-    opened = SavedModel if lazily else load
+    opened = SavedModel if lazily else load_encoded
     repeats = [opened(folder / f"repeat_{r}", factory) for r in range(config.repeats)]
     origins = [opened(folder / f"origin_{n}", factory) for n in range(saved["origins"])]
     version = hash_of(file_hash(plan_of(f"train/{key}")), file_hash(folder))

@@ -24,7 +24,7 @@ def with_structure(
 
     Returns the table and the settings with what it found, and a sentence on each, by that key.
     """
-    y, table = source.labels(source.table, source.parse_options), source.table
+    y, table = source.y, source.table
     spared = {table.find(name) for name, role in requested.columns.items() if role != "date"}
     found: Raw = {"group_copies": "group" not in turned_off}
     reasons, time = {}, requested.time

@@ -12,7 +12,6 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.util import load_yaml_guess_indent
 
 from uqstudy.errors import UserError
-from uqstudy.files.storage import FORMAT_VERSION
 from uqstudy.files.writing import check_writable, write_together
 from uqstudy.options import BASE
 from uqstudy.study.folder import (
@@ -38,7 +37,7 @@ from uqstudy.study.layout import (
     TUNED,
     TUNING,
 )
-from uqstudy.study.settings import read_settings
+from uqstudy.study.settings import PARAMS_VERSION, read_settings
 
 
 class Edit(NamedTuple):
@@ -72,7 +71,7 @@ def upgrade(folder: Path) -> list[str]:
             raise UserError(f"{folder} is no study: it has no {path}. Name the study's folder.")
     files, said = {}, []
     with chdir(folder):  # the settings may name the user's code
-        complete = commented(read_settings(PARAMS).model_copy(update={"version": FORMAT_VERSION}))
+        complete = commented(read_settings(PARAMS).model_copy(update={"version": PARAMS_VERSION}))
         editors: dict[Path, Callable[[Any], Changes]]
         editors = {STAGES: _edit_stages, PARAMS: partial(_edit_params, complete)}
         _check_tune_script()
@@ -168,9 +167,9 @@ def _edit_params(complete: CommentedMap, params: Any, prefix: str = "") -> Chang
         return
     if prefix and (params.fa.flow_style() or not params):  # such as `{}`, which stays on its line
         return
-    if not prefix and params.get("version", FORMAT_VERSION) != FORMAT_VERSION:
-        params["version"] = FORMAT_VERSION
-        yield f"set version to {FORMAT_VERSION}"
+    if not prefix and params.get("version", PARAMS_VERSION) != PARAMS_VERSION:
+        params["version"] = PARAMS_VERSION
+        yield f"set version to {PARAMS_VERSION}"
     for place, (key, value) in enumerate(complete.items()):
         if key in params:
             if isinstance(value, CommentedMap):

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from uqstudy.data.rows import Rows
 from uqstudy.distributions.predictive import ClassPredictive
 from uqstudy.tasks import statistics
 from uqstudy.tasks.statistics import Values, Weights, mean
-from uqstudy.tasks.task import Answers, Columns, MixtureLoss, Scores, Task, json_lists
+from uqstudy.tasks.task import Answers, Columns, MixtureLoss, Outcome, Scores, Task, json_lists
 
 if TYPE_CHECKING:
     from uqstudy.calibration.settings import Calibrator, Evaluation
@@ -26,6 +27,13 @@ class ClassAnswers(Answers[ClassPredictive]):
     @cached_property
     def sets(self) -> Tensor:
         """Whether each class is in each row's set: (rows, classes). No set is empty."""
+        if not self.calibrator.holds_decision:
+            return self._likely_classes
+        classes = torch.arange(self.predictive.probs.shape[1])
+        return self._likely_classes | (self.decision[:, None] == classes)
+
+    @property
+    def _likely_classes(self) -> Tensor:
         own, probs = self.calibrator, self.predictive.probs
         if own.bound is None:  # the fewest classes that hold enough probability, with no guarantee
             ranked, order = probs.sort(descending=True, stable=True)
@@ -74,10 +82,27 @@ class ClassAnswers(Answers[ClassPredictive]):
     def expected_squared_errors(self) -> Tensor:
         return 1 - self.predictive.confidence
 
-    def explained(self, own: Self) -> Tensor:
-        """The log-odds of the class that is predicted for the unaltered row."""
-        classes = own.predictive.prediction.repeat(len(self.rows) // len(own.rows))
+    @property
+    def expected_outcome(self) -> Outcome | None:
+        if (positive := self.calibrator.positive) is None:
+            return None
+        chance = self.predictive.probs[:, positive]
+        return Outcome((self.y == positive).double(), chance, chance * (1 - chance))
+
+    def explained(self, unaltered: Self) -> Tensor:
+        """The log-odds of the class that is explained for the unaltered row."""
+        classes = unaltered._explained_class.repeat(len(self.rows) // len(unaltered.rows))
         return self.predictive.probs.gather(1, classes[:, None])[:, 0].logit(1e-12)
+
+    @property
+    def explained_name(self) -> NDArray[Any]:
+        return self.task.named(self._explained_class.numpy())
+
+    @property
+    def _explained_class(self) -> Tensor:
+        """The positive class in every row or, among several classes without one, the decision."""
+        positive = self.calibrator.positive
+        return self.decision if positive is None else torch.full_like(self.decision, positive)
 
     def _own_columns(self, epistemic: Tensor) -> tuple[Columns, Columns]:
         own, names = self.predictive, np.array(self.task.classes, dtype=object)
@@ -99,13 +124,13 @@ class ClassAnswers(Answers[ClassPredictive]):
         return {"probabilities": self.predictive.probs} | own
 
     def _own_scores(self) -> dict[str, Tensor | None]:
-        probs, costs = self.predictive.probs, self.calibrator.costs
+        probs = self.predictive.probs
         return {
             "accuracy": 1 - self.errors,
             "confidence": self.predictive.confidence,
             "brier": probs.square().sum(1) - 2 * self._of_target(probs) + 1,
             "set_size": self.sets.sum(1),
-            "cost": None if costs is None else probs.new_tensor(costs)[self.y, self.decision],
+            "cost": self.cost_of(self.decision),
             "_prediction": self.predictive.prediction,
             "_decision": self.decision,
             "_target": self.y,

@@ -152,6 +152,7 @@ class Terms:
     loss_explained: str  # the validation loss
     # Members have collapsed if the epistemic share of their uncertainty stays below this.
     collapsed_below: float
+    negligible_change: float = 0.01  # a share of the loss or the cost, too small to fail a release
 
 
 TERMS: dict[TaskName, Terms] = {
@@ -206,4 +207,5 @@ TERMS["count"] = replace(
     side_by_side=("deviance", "nll_calibrated", "crps_calibrated"),
     loss_explained="the NLL",
     collapsed_below=1e-4,  # a rare event's noise dwarfs any doubt about its rate
+    negligible_change=0.0025,  # nearly all of a rare count's loss is noise
 )

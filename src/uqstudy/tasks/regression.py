@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from uqstudy.data.rows import Rows
 from uqstudy.distributions.density import DensityPredictive
 from uqstudy.distributions.real import RealPredictive
-from uqstudy.distributions.reshaped import Conformal, WithZeros
+from uqstudy.distributions.reshaped import Conformal, OnValues, Relevelled, WithZeros
 from uqstudy.options import TaskName
 from uqstudy.tasks.statistics import Values, Weights, mean, rmse
-from uqstudy.tasks.task import Answers, Columns, MixtureLoss, Scores, Task
+from uqstudy.tasks.task import Answers, Columns, MixtureLoss, Outcome, Scores, Task
 
 if TYPE_CHECKING:
-    from uqstudy.calibration.settings import Calibrator, Evaluation, Questions
+    from uqstudy.calibration.settings import Calibrator, Evaluation, Questions, Relevelling
 
 QUANTILES = 32
 GOLDEN = (5**0.5 - 1) / 2  # whose multiples spread most evenly over 0 to 1
@@ -39,10 +40,17 @@ class RealAnswers(Answers[RealPredictive]):
         return self.predictive.cdf(torch.tensor(below, dtype=torch.float64)).clamp(1e-6, 1 - 1e-6)
 
     @cached_property
-    def distribution(self) -> Conformal:
-        own = self.calibrator
-        bound = own.coverage if own.bound is None else self.bounds(own.bound)
-        return Conformal.around(self.with_zeros, own.coverage, bound, own.target_range)
+    def shaped(self) -> RealPredictive:
+        """The distribution that the conformal bound is a bound of."""
+        return _relevelled(self.with_zeros, self.calibrator.shape_before_bound)
+
+    @cached_property
+    def distribution(self) -> RealPredictive:
+        rules = self.calibrator
+        bound = rules.coverage if rules.bound is None else self.bounds(rules.bound)
+        conformal = Conformal.around(self.shaped, rules.coverage, bound, rules.target_range)
+        calibrated = _relevelled(conformal, rules.shape_after_bound)
+        return OnValues(calibrated, rules.tied_values) if rules.tied_values else calibrated
 
     @cached_property
     def interval(self) -> tuple[Tensor, Tensor]:
@@ -67,22 +75,23 @@ class RealAnswers(Answers[RealPredictive]):
     def has_ties(self) -> bool:
         return self.calibrator.zeros is not None
 
-    @cached_property
+    @property
     def pit(self) -> Tensor:
-        """The CDF at each target, which is uniform if the distribution is right.
-
-        Where it jumps at the target, the rows take turns over the jump (Czado et al. 2009).
-        """
-        upto = self.with_zeros.cdf(self.y)
-        if not self.has_ties:
-            return upto
-        turns = (torch.arange(len(upto), dtype=torch.float64) * GOLDEN + 0.5) % 1
-        return self.with_zeros.chance_below(self.y).lerp(upto, turns)
+        """The calibrated CDF at each target, which is uniform if the distribution is right."""
+        return self._cdf_at_targets(self.distribution)
 
     @property
     def nonconformity(self) -> Tensor:
         """The coverage of the narrowest central interval that holds the target."""
-        return (2 * self.pit - 1).abs()
+        return (2 * self._cdf_at_targets(self.shaped) - 1).abs()
+
+    def _cdf_at_targets(self, distribution: RealPredictive) -> Tensor:
+        """Where it jumps at the target, the rows take turns over the jump (Czado et al. 2009)."""
+        upto = distribution.cdf(self.y)
+        if not self.has_ties:
+            return upto
+        turns = (torch.arange(len(upto), dtype=torch.float64) * GOLDEN + 0.5) % 1
+        return distribution.chance_below(self.y).lerp(upto, turns)
 
     @property
     def covered(self) -> Tensor:
@@ -108,8 +117,16 @@ class RealAnswers(Answers[RealPredictive]):
         reach = torch.where(self.y > centre, upper - centre, centre - lower)
         return (self.y - centre).abs() / reach.clamp(min=0.1 * self.predictive.sd)
 
-    def explained(self, own: Self) -> Tensor:
+    @property
+    def expected_outcome(self) -> Outcome:
+        return Outcome(self.y, self.mean, self.predictive.variance)
+
+    def explained(self, unaltered: Self) -> Tensor:
         return self.mean
+
+    @property
+    def explained_name(self) -> NDArray[Any]:
+        return np.full(len(self.rows), None)
 
     def asked(self, questions: "Questions") -> dict[str, Tensor]:
         own = self.distribution
@@ -145,15 +162,10 @@ class RealAnswers(Answers[RealPredictive]):
             "interval_width": self.interval[1] - self.interval[0],
             "aleatoric_entropy": entropy.aleatoric,
             "epistemic_entropy": None if own.epistemic is None else entropy.epistemic,
-            "cost": self._cost_of(self.decision),
-            "cost_of_mean": self._cost_of(self.mean),
+            "cost": self.cost_of(self.decision),
+            "cost_of_mean": self.cost_of(self.mean),
             "_pit": self.pit,
         }
-
-    def _cost_of(self, decided: Tensor) -> Tensor | None:
-        if (costs := self.calibrator.unit_costs) is None:
-            return None
-        return torch.maximum(costs.under * (self.y - decided), costs.over * (decided - self.y))
 
 
 class Regression(Task):
@@ -225,6 +237,10 @@ class Regression(Task):
             return float(mixed + RMSE_WEIGHT * rmse(errors @ weights, of_rows))
 
         return loss
+
+
+def _relevelled(distribution: RealPredictive, shape: "Relevelling | None") -> RealPredictive:
+    return Relevelled(distribution, shape.old, shape.new) if shape else distribution
 
 
 def _cramer_distances(one: Values, other: Values) -> Values:

@@ -221,12 +221,59 @@ def independent_units(groups: NDArray[Any] | None, weights: Weights = None) -> f
         if groups is None
         else np.bincount(np.unique(groups, return_inverse=True)[1], weights)
     )
-    return float(sizes.sum() ** 2 / (sizes @ sizes)) if sizes is not None and len(sizes) else 0.0
+    if sizes is None or not len(sizes):
+        return 0.0
+    relative = sizes / sizes.max()  # whose squares cannot overflow
+    return float(relative.sum() ** 2 / (relative @ relative))
+
+
+def cautious_rows(worth: float, units: float) -> float:
+    """Lowers an estimate of `effective_rows` by how unsure it is where the groups are few.
+
+    The factor is the squared ratio of the normal quantile to Student's, about where a check alerts.
+    """
+    from scipy.special import ndtri, stdtrit
+
+    return max(units, worth * float(ndtri(FAR_TAIL) / stdtrit(max(1, units - 1), FAR_TAIL)) ** 2)
+
+
+def excess_p_value(
+    failed: NDArray[Any],
+    rate: float,
+    groups: NDArray[Any] | None = None,
+    weights: Weights = None,
+    set_by: float | None = None,
+) -> float:
+    """The chance of at least so many failures, if their true share is `rate`.
+
+    `set_by` is the number of rows that fixed that share, as they fix a conformal bound's. The true
+    share then follows a beta distribution around it.
+    """
+    from scipy.special import bdtrc
+
+    worth = effective_rows(failed * 1.0, groups, weights)
+    if groups is not None:
+        worth = cautious_rows(worth, independent_units(groups, weights))
+    rows = max(1, round(worth))
+    fewer = round(mean(failed, weights) * rows) - 1
+    if not set_by:
+        return float(bdtrc(fewer, rows, rate))
+    from scipy.stats import betabinom
+
+    return float(betabinom.sf(fewer, rows, rate * (set_by + 1), (1 - rate) * (set_by + 1)))
+
+
+def share_of(hits: NDArray[Any], groups: NDArray[Any] | None, weights: Weights) -> Estimate:
+    """The share of hits, with the interval that as many independent rows would give."""
+    worth = max(1, round(effective_rows(hits * 1.0, groups, weights)))
+    return share_estimate(mean(hits, weights) * worth, worth)
 
 
 def share_estimate(count: float, rows: int) -> Estimate:
     """A share with its exact interval (Clopper and Pearson 1934)."""
-    from scipy.stats import binomtest
+    from scipy.special import betaincinv
 
-    low, high = binomtest(round(count), rows).proportion_ci()
+    hits, misses = round(count), rows - round(count)
+    low = betaincinv(hits, misses + 1, 0.025) if hits else 0.0
+    high = betaincinv(hits + 1, misses, 0.975) if misses else 1.0
     return Estimate(value=float(count / rows), low=float(low), high=float(high))

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -25,6 +25,14 @@ P = TypeVar("P", bound=Predictive)
 Columns = dict[str, Any]
 Scores = dict[str, Values]  # a value for each row; names that start with _ are not metrics
 MixtureLoss = Callable[[Values], float]  # of the methods' weights
+
+
+class Outcome(NamedTuple):
+    """For each row: a number whose total matters, and its mean and variance by the model."""
+
+    true: Tensor
+    mean: Tensor
+    variance: Tensor
 
 
 @dataclass(frozen=True)
@@ -134,9 +142,23 @@ class Answers(ABC, Generic[P]):
     def decision(self) -> Tensor:
         """The class's code or the value to act on."""
 
+    def cost_of(self, decided: Tensor) -> Tensor | None:
+        costs = self.calibrator.costs_of(self.y.numpy(), decided.numpy())
+        return None if costs is None else torch.from_numpy(costs)
+
+    @property
     @abstractmethod
-    def explained(self, own: Self) -> Tensor:
-        """The number that reasons explain, where these rows are altered copies of the `own`."""
+    def expected_outcome(self) -> Outcome | None:
+        """The target or, for classes, whether it is the positive class, if there is one."""
+
+    @abstractmethod
+    def explained(self, unaltered: Self) -> Tensor:
+        """The number that reasons explain, where these rows are altered copies of others."""
+
+    @property
+    @abstractmethod
+    def explained_name(self) -> NDArray[Any]:
+        """For each row, the class whose chance is `explained`, or None for the mean."""
 
     def asked(self, questions: "Questions") -> dict[str, Tensor]:
         """The columns of any quantiles and chances."""

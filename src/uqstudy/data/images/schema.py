@@ -1,7 +1,6 @@
 """How images become network inputs. It is saved with the export."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Collection
 from io import BytesIO
 from pathlib import Path
 from typing import Any, Literal
@@ -61,7 +60,7 @@ class ImageSchema(Options):
             return np.zeros((rows, self.encoder.width), np.float32)
         return np.zeros((rows, self.channels, self.size, self.size), np.uint8)
 
-    def read_frame(self, frame: Any, named: Collection[str] = ()) -> Rows:
+    def read_frame(self, frame: Any) -> Rows:
         """Decodes the frame's `image` column."""
         if COLUMN not in frame:
             raise UserError(f"The data frame needs a column '{COLUMN}'.")

@@ -18,6 +18,7 @@ from uqstudy.data.tables.header import (
     ROWS_SEARCHED,
     FileRow,
     PlainLines,
+    RowNames,
     filled,
     find_header,
     non_empty,
@@ -59,7 +60,8 @@ def read_delimited(
             separator = max(SEPARATORS, key=lambda s: _separator_score(s, top, expected))
             lines = _checked_lines(chain(top, file), separator, str(path))
             # Among commas, a cell too many in every row may as well be a decimal comma.
-            row_names = separator != "," or any(line.startswith('"') for line in top[1:])
+            quoted = any(line.startswith('"') for line in top[1:])
+            row_names: RowNames = "any" if separator != "," or quoted else "numbers"
             for table in tables_under_header(lines, expected, str(path), header, row_names):
                 yield replace(table, separator=separator, encoding=encoding)
     except UnicodeError:

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby, islice, tee
-from typing import Any, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,8 @@ ROWS_SEARCHED = 100
 CELLS_PER_CHUNK = 500_000
 MAX_FOOTER_ROWS = 20
 UNNAMED = re.compile(r"column \d+")
+_WHOLE_PAIR, _WITH_POINT = re.compile(r"(^|,)-?\d+,\d+(,|$)"), re.compile(r"-?\d*\.\d+")
+RowNames = Literal["none", "numbers", "any"]
 
 
 class PlainLines(NamedTuple):
@@ -100,11 +103,11 @@ def tables_under_header(
     expected: Collection[str],
     source: str,
     header: bool,
-    row_names: bool = False,
+    row_names: RowNames = "none",
 ) -> Iterator[Table]:
     """Yields the rows in chunks. A row of empty cells is a row too, unless it closes the file.
 
-    `row_names` allows a first column that the header does not name, as R writes one.
+    `row_names` says what a first column may hold that the header does not name, as R writes one.
     """
     lines, preview = tee(lines)
     top = list(islice(non_empty(_single(preview)), ROWS_SEARCHED))
@@ -115,7 +118,7 @@ def tables_under_header(
     if header:
         number, cells = top[find_header(top, expected)[0]]
         given = [name.strip() for name in cells]
-        if row_names and _lacks_a_name_for_row_names(given, [own for n, own in top if n > number]):
+        if _has_unnamed_row_names(given, [row for n, row in top if n > number], row_names):
             given.insert(0, "")
     else:
         number, given = next(n for n, cells in top if len(cells) == usual) - 1, [""] * usual
@@ -126,8 +129,11 @@ def tables_under_header(
     above = [own for own, _ in top if own < number + (not header)]
     notes = [f"Left out as a title above the table: {rows_named(above)}."] if above else []
     footer: list[int] = []
+    short: dict[int, int] = {}
     rows = _data_rows((own for own in lines if own[0] > number), named, footer)
-    chunks = _chunks(rows, named, width, source)
+    chunks = _chunks(
+        rows, partial(_to_width, named=named, width=width, source=source, short=short), width
+    )
     chunk = next(chunks, None)
     if not chunk:
         raise UserError(f"{source} has a header and no rows under it.")
@@ -135,17 +141,27 @@ def tables_under_header(
         (numbers, cells_by_place), chunk = chunk, next(chunks, None)
         if footer and not chunk:
             notes.append(f"Left out as a note under the table: {rows_named(footer)}.")
+        if short and not chunk:
+            notes.append(_note_on_short_rows(short, named, source))
         columns = dict(zip(names, cells_by_place, strict=True))
         yield Table(source, columns, numbers, repeated=repeated_names(names), notes=list(notes))
 
 
-def _lacks_a_name_for_row_names(header: list[str], rows: list[list[str]]) -> bool:
+def _has_unnamed_row_names(header: list[str], rows: list[list[str]], allowed: RowNames) -> bool:
     one_more = all(len(cells) == len(header) + 1 for cells in rows)
-    return (
-        one_more
-        and any(cells[-1].strip() for cells in rows)
-        and len({cells[0] for cells in rows}) == len(rows)
-    )
+    if allowed == "none" or not (one_more and any(cells[-1].strip() for cells in rows)):
+        return False
+    names = [cells[0].strip() for cells in rows]
+    if allowed == "any":
+        return len(set(names)) == len(rows)
+    if not all(map(str.isdecimal, names)):
+        return False
+    steps = np.diff([float(name) for name in names])
+    counting = len(steps) > 0 and steps.min() > 0 and np.median(steps) == 1
+    # A decimal comma would give a cell too many as well, and leave two whole numbers side by side.
+    splits = all(_WHOLE_PAIR.search(",".join(cells[1:])) for cells in rows)
+    points = any(_WITH_POINT.fullmatch(cell) for cells in rows for cell in cells)
+    return bool(counting and (points or not splits))
 
 
 def _single(rows: Iterable[FileRow | PlainLines]) -> Iterator[FileRow]:
@@ -154,7 +170,7 @@ def _single(rows: Iterable[FileRow | PlainLines]) -> Iterator[FileRow]:
 
 
 def _chunks(
-    rows: Iterator[FileRow | PlainLines], named: int, width: int, source: str
+    rows: Iterator[FileRow | PlainLines], to_width: Callable[[FileRow], list[str]], width: int
 ) -> Iterator[tuple[NDArray[np.int64], list[Cells]]]:
     """Yields the row numbers and the columns of about `CELLS_PER_CHUNK` cells at a time."""
 
@@ -171,9 +187,7 @@ def _chunks(
             else:
                 lines = list(_single(run))
                 numbers += [number for number, _ in lines]
-                parts.append(
-                    text_cells([_to_width(line, named, width, source) for line in lines]).T
-                )
+                parts.append(text_cells([to_width(line) for line in lines]).T)
         return np.array(numbers), [np.concatenate(column) for column in zip(*parts, strict=True)]
 
     chunk: list[FileRow | PlainLines] = []
@@ -233,13 +247,32 @@ def _between_rows(held: list[FileRow], width: int) -> Iterator[FileRow]:
             yield line[0], [""] * width
 
 
-def _to_width(line: FileRow, named: int, width: int, source: str) -> list[str]:
+def _note_on_short_rows(short: dict[int, int], named: int, source: str) -> str:
+    """Refuses a single row that lacks several cells, as it was more likely cut off."""
+    (number, cells), *others = short.items()
+    if not others and cells < named - 1:
+        raise UserError(
+            f"{source}, row {number}: {cells} cells under a header of {named}. "
+            "Complete the row, or delete it."
+        )
+    return (
+        f"Rows with fewer cells than the header end in empty ones ({len(short):,}): "
+        f"{rows_named(list(short))}."
+    )
+
+
+def _to_width(
+    line: FileRow, named: int, width: int, source: str, short: dict[int, int]
+) -> list[str]:
+    """Some programs leave off a row's last empty cells. `short` gets such rows' lengths."""
     number, cells = line
     if len(cells) == width:
         return cells
-    if len(cells) < named or (len(cells) > width and any(map(str.strip, cells[named:]))):
+    if len(cells) > width and any(map(str.strip, cells[named:])):
         raise UserError(
             f"{source}, row {number}: {len(cells)} cells under a header of {named}. "
-            "Add the missing separators, or put quotes around a value that holds one."
+            "Add the missing names, or put quotes around a value that holds a separator."
         )
+    if len(cells) < named:
+        short[number] = len(cells)
     return (cells + [""] * width)[:width]

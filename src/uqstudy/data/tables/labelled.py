@@ -2,37 +2,40 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from uqstudy.data.prepared import MAX_CLASSES
-from uqstudy.data.rows import NO_CLASS
-from uqstudy.data.settings import DataSettings, Decimal, ParseOptions, Role
-from uqstudy.data.tables.numbers import is_missing, number, parse_numbers, readings
-from uqstudy.data.tables.roles import FREE_TEXT, InferredRole, infer_role, infer_task
+from uqstudy.data.settings import DataSettings, ParseOptions, Role
+from uqstudy.data.tables.labelling import Labelling
+from uqstudy.data.tables.labels import Labels, spelling
+from uqstudy.data.tables.numbers import is_missing, number, readings
+from uqstudy.data.tables.roles import (
+    FREE_TEXT,
+    InferredRole,
+    first_with_a_unit,
+    infer_role,
+    infer_task,
+)
 from uqstudy.data.tables.schema import infer_parse_options
 from uqstudy.data.tables.table import (
-    FLAGS,
     Cells,
     Table,
     distinct,
+    is_empty,
     is_text,
-    normalise_name,
     rows_named,
     text_cells,
 )
-from uqstudy.data.tables.totals import without_totals
-from uqstudy.data.tables.weights import check_counts, without_weightless
 from uqstudy.errors import SettingError, UserError
 from uqstudy.options import TaskName, suggest
 
 MIN_ROWS = 30
 NEVER_A_CLASS = {"", "nan", "nat", "<na>", "#n/a", "null", "\\n"}
-_WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")
 MAX_LETTERS_MERGED = 4  # more single letters that come in both cases are an alphabet
 
 
@@ -62,27 +65,31 @@ class LabelledTable:
     @property
     def numbers(self) -> NDArray[np.float64]:
         """The targets as numbers, with NaN for a class that is none."""
-        y = self.labels(self.table, self.parse_options)
-        return (
-            np.array([number(n, "point") for n in self.classes], np.float64)[y]
-            if self.classes
-            else y
+        if not self.classes:
+            return self.y
+        return np.array([number(name, "point") for name in self.classes], np.float64)[self.y]
+
+    def labelling(self, settings: DataSettings) -> Labelling:
+        """How this table's rows are read, under these settings."""
+        named = (settings.weight, settings.exposure, settings.group, settings.time)
+        weight, exposure, group, time = (name and self.table.find(name) for name in named)
+        return Labelling(
+            self.target,
+            self.task,
+            self.classes,
+            settings.missing,
+            weight,
+            exposure,
+            group,
+            time,
+            settings.target_range,
         )
 
-    def labels(
-        self, table: Table, options: ParseOptions, within: list[float | None] | None = None
-    ) -> NDArray[Any]:
-        """The targets of a table in which every row has one. `within` is `data.target_range`."""
-        if self.classes:
-            problem = "is a class that the training file lacks. Correct it or remove the row."
-            return class_codes(table, self.target, self.classes, lambda _: problem)
-        y = parse_numbers(table, self.target, options.decimal)
-        if self.task == "count":
-            check_counts(table, self.target, y)
-        if (outside := y != y.clip(*within or (None, None))).any():
-            problem = "is outside data.target_range. Correct the cell, or widen the range."
-            raise table.fault(self.target, int(outside.argmax()), problem)
-        return y
+    @cached_property
+    def y(self) -> NDArray[Any]:
+        """The class codes or the real targets."""
+        labelling = Labelling(self.target, self.task, self.classes)
+        return labelling.targets(self.table, self.parse_options)
 
 
 def label(table: Table, settings: DataSettings) -> LabelledTable:
@@ -90,15 +97,17 @@ def label(table: Table, settings: DataSettings) -> LabelledTable:
     assert settings.target
     by_position = settings.target.isdecimal() and not settings.header
     target = table.find(f"column {settings.target}" if by_position else settings.target)
-    table, task = without_placeholders(table, target, settings.missing), settings.known_task()
-    if task is None:
-        task = "classification" if target in table.categorical else infer_task(table[target])
     as_written = target in map(table.find, settings.columns)
-    gaps = set() if as_written else _words_for_gaps(table, target)
-    labelled = with_target(table, target, task, settings.decimal, gaps)
-    labelled = without_weightless(
-        labelled, target, settings.weight, settings.exposure, settings.decimal
+    words = (
+        [] if _holds_numbers(table[target]) else _words_that_are_classes(table, target, as_written)
     )
+    labelling = Labelling(
+        target, "classification", words, settings.missing, settings.weight, settings.exposure
+    )
+    task = settings.known_task() or _task_of(labelling.with_gaps(table), target, as_written)
+    if task != "classification":
+        labelling = replace(labelling, task=task, classes=None)
+    labelled = with_target(labelling.cleaned(table, settings.decimal), target)
     if task == "classification" and len(labelled) and not as_written:
         labelled, merged = merge_spellings(labelled, target)
         labelled = replace(labelled, notes=[*labelled.notes, *merged])
@@ -112,6 +121,20 @@ def label(table: Table, settings: DataSettings) -> LabelledTable:
     classes = _classes(kept, target) if task == "classification" else None
     described = describe_columns(kept, target, classes, settings)
     return replace(described, held_out=held_out)
+
+
+def _task_of(table: Table, target: str, as_written: bool) -> TaskName:
+    if target in table.categorical:
+        return "classification"
+    task = infer_task(table[target])
+    may_be_numbers = task == "classification" and not as_written
+    if may_be_numbers and (row := first_with_a_unit(table[target])) is not None:
+        problem = (
+            "is a number with a unit, and would be taken for a class. Write the target without "
+            "units or, if it does hold classes, pass --task classification."
+        )
+        raise table.fault(target, row, problem)
+    return task
 
 
 def describe_columns(
@@ -169,7 +192,7 @@ def _check_keys_of_task(settings: DataSettings, task: str, classes: list[str]) -
         problem = "a real target has no classes. Name a file of other rows in unfamiliar_path."
         raise SettingError("data.hold_out", problem)
     for name in settings.hold_out:
-        if name not in classes:
+        if Labels.of(classes).only(name) is None:
             raise SettingError(
                 "data.hold_out", f"there is no class '{name}'. {suggest(name, classes)}"
             )
@@ -180,47 +203,39 @@ def split_off_classes(table: Table, target: str, classes: list[str]) -> tuple[Ta
     if not classes:
         return table, table.take(np.zeros(len(table), np.bool_))
     texts, index = distinct(table[target])
-    chosen = np.array([text in classes for text in texts])[index]
+    labels = Labels.of(texts)
+    chosen = np.isin(index, [place for name in classes for place in labels.matches(name, True)])
     return table.take(~chosen), table.take(chosen)
 
 
-def without_placeholders(table: Table, target: str, placeholders: list[str]) -> Table:
-    """Empties the targets that `data.missing` names, however the number is written."""
-    if not placeholders:
+def _holds_numbers(cells: Cells) -> bool:
+    """Whether several values are there, and all are numbers. A word such as NA is then a gap."""
+    if not is_text(cells):
+        return True
+    present = [text for text in distinct(cells)[0] if not is_missing(text)]
+    return len(present) > 1 and all(map(readings, present))
+
+
+def _words_that_are_classes(table: Table, target: str, as_written: bool) -> list[str]:
+    """Labels such as NA, None and -, unless they stand for gaps in the table's other columns."""
+    texts = distinct(table[target])[0]
+    words = [text for text in texts if is_missing(text) and text.casefold() not in NEVER_A_CLASS]
+    others = {n: cells for n, cells in table.columns.items() if n != target and is_text(cells)}
+
+    def marks_gaps(word: str) -> bool:
+        having = (name for name, cells in others.items() if (cells == word).any())
+        return any(infer_role(name, others[name]).role in ("number", "date") for name in having)
+
+    return [word for word in words if as_written or not marks_gaps(word)]
+
+
+def with_target(table: Table, target: str) -> Table:
+    """Leaves out the rows of a cleaned table that have no target, and notes which they are."""
+    if not (absent := is_empty(table[target])).any():
         return table
-    texts, index = distinct(table[target])
-    values = {number(own, "point") for own in placeholders}
-    kept = ["" if own in placeholders or readings(own) & values else own for own in texts]
-    if is_text(table[target]):
-        return table.with_column(target, text_cells(kept)[index])
-    return table.with_column(target, np.where(text_cells(kept)[index] == "", np.nan, table[target]))
-
-
-def _words_for_gaps(table: Table, target: str) -> set[str]:
-    """The labels, such as NA, that stand for a gap in this table's columns of numbers."""
-    words = {text for text in distinct(table[target])[0] if text and is_missing(text)}
-    others = [
-        (n, own) for n, own in table.columns.items() if words and n != target and is_text(own)
-    ]
-    return {
-        word
-        for word in words
-        if any(
-            (own == word).any() and infer_role(n, own).role in ("number", "date")
-            for n, own in others
-        )
-    }
-
-
-def with_target(
-    table: Table, target: str, task: str, decimal: Decimal | None, gaps: Collection[str] = ()
-) -> Table:
-    """Leaves out the rows without a target and those that sum others, and notes which they are."""
-    notes, present = list(table.notes), has_label(table[target], task == "classification", gaps)
-    if not present.all():
-        lines, table = table.lines[~present], table.take(present)
-        notes.append(f"Rows without a target are left out ({len(lines):,}): {rows_named(lines)}.")
-    return without_totals(replace(table, notes=notes), target, task != "classification", decimal)
+    lines = table.lines[absent]
+    note = f"Rows without a target are left out ({len(lines):,}): {rows_named(lines)}."
+    return replace(table.take(~absent), notes=[*table.notes, note])
 
 
 def _classes(table: Table, target: str) -> list[str]:
@@ -239,66 +254,22 @@ def _classes(table: Table, target: str) -> list[str]:
     return sorted(classes, key=lambda name: (re.sub(r"\d+", lambda m: m[0].zfill(20), name), name))
 
 
-def has_label(cells: Cells, classes: bool, gaps: Collection[str] = ()) -> NDArray[np.bool_]:
-    """`NA`, `None` and `-` may be classes, unless they are `gaps` or the others are numbers."""
-    texts, index = distinct(cells)
-    others = [text for text in texts if not is_missing(text)]
-    if not classes or (len(others) > 1 and all(map(readings, others))):
-        return np.array([not is_missing(text) for text in texts])[index]
-    return np.array([text.casefold() not in NEVER_A_CLASS and text not in gaps for text in texts])[
-        index
-    ]
-
-
 def merge_spellings(table: Table, target: str) -> tuple[Table, list[str]]:
     """Gives labels that differ only in spelling their commonest one. Returns a note if any did."""
     texts, index = distinct(table[target])
     groups = defaultdict(list)
     for code in np.argsort(-np.bincount(index), kind="stable"):
-        groups[_key(texts[code])].append(texts[code])
+        groups[spelling(texts[code])].append(texts[code])
     several = [group for group in groups.values() if len(group) > 1]
     if (
         not several
         or sum(len(group[0]) == 1 and group[0].isalpha() for group in several) > MAX_LETTERS_MERGED
     ):
         return table, []
-    merged = text_cells([groups[_key(text)][0] for text in texts])[index]
+    merged = text_cells([groups[spelling(text)][0] for text in texts])[index]
     examples = "; ".join(" and ".join(map(repr, group[:4])) for group in several[:3])
     note = (
         f"Labels that differ only in spelling are one class: {examples}. To keep them apart, "
         f"give '{target}' the role category with --column or data.columns."
     )
     return table.with_column(target, merged), [note]
-
-
-def class_codes(
-    table: Table, target: str, classes: list[str], problem: Callable[[str], str | None]
-) -> NDArray[np.int64]:
-    """Returns each row's class. `problem` says what, if anything, is wrong with another text."""
-    texts, index = distinct(table[target])
-    codes = [class_code(text, classes) for text in texts]
-    for place in (place for place, code in enumerate(codes) if code is None):
-        if found := problem(texts[place]):
-            raise table.fault(target, int((index == place).argmax()), found)
-    return np.array([NO_CLASS if code is None else code for code in codes], np.int64)[index]
-
-
-def class_code(text: str, classes: list[str]) -> int | None:
-    """Without an exact match, takes the one class that differs only in spelling or as 7 from 07."""
-    if text in classes:
-        return classes.index(text)
-    value = number(text, "point")
-    alike = [
-        code
-        for code, name in enumerate(classes)
-        if _key(name) == _key(text) or (value is not None and number(name, "point") == value)
-    ]
-    flags = [FLAGS.get(name.casefold()) for name in classes]
-    if not alike and len(flags) == 2 and set(flags) == {False, True} and text.casefold() in FLAGS:
-        return flags.index(FLAGS[text.casefold()])
-    return alike[0] if len(alike) == 1 else None
-
-
-def _key(label: str) -> str:
-    whole = _WHOLE.fullmatch(label)
-    return whole[1] if whole else normalise_name(label)

@@ -83,10 +83,14 @@ def parse_numbers(table: Table, name: str, decimal: Decimal | None) -> NDArray[n
 
 def _parse_text(table: Table, name: str, decimal: Decimal | None) -> NDArray[np.float64]:
     cells = table[name]
-    own = None if table.independent_rows else table.formats.get(name) or infer_decimal_mark([cells])
-    mark: Any = None if own == UNSURE else own or decimal
-    # Only a semicolon file, or a decimal comma elsewhere, makes 1.234 a thousand and more.
-    points_are_decimal = mark == "point" or not (mark or own or table.separator == ";")
+    proven = (
+        None if table.independent_rows else table.formats.get(name) or infer_decimal_mark([cells])
+    )
+    mark: Any = None if proven == UNSURE else proven or decimal
+    # Where commas do not separate the cells, they may be the decimal mark, and 1.234 a thousand.
+    points_are_decimal = mark == "point" or not (
+        mark or proven or table.separator not in (None, ",")
+    )
     if points_are_decimal and not (np.strings.find(cells, "_") >= 0).any():
         with suppress(ValueError):  # the quick way, for a column of plain numbers
             return np.array([float(text or "nan") for text in cells.tolist()])
@@ -126,7 +130,7 @@ def _problem(text: str, mark: Decimal | None, table: Table) -> str:
 def unit_of(cells: Cells) -> str | None:
     """The unit that most cells are written with, as a pattern such as "# kg", or `CLOCK`."""
     sample = cells[:: 1 + len(cells) // CELLS_EXAMINED].tolist() if is_text(cells) else []
-    units = Counter(_parts(text)[0] for text in sample if not is_missing(text))
+    units = Counter(unit_and_number(text)[0] for text in sample if not is_missing(text))
     return next((unit for unit, count in units.items() if 2 * count > units.total()), None)
 
 
@@ -139,8 +143,8 @@ def without_unit(cells: Cells, unit: str | None) -> Cells:
     def bare(text: str) -> str:
         if unit in (CLOCK, DAYS) and (hours := _hours(text)) is not None:
             return f"{hours if unit == CLOCK else hours / 24:.12f}"
-        own, value = _parts(text)
-        return value if own == unit else text
+        its_unit, value = unit_and_number(text)
+        return value if its_unit == unit else text
 
     return text_cells(list(map(bare, texts)))[index]
 
@@ -161,7 +165,8 @@ def _hours(text: str) -> float | None:
     )
 
 
-def _parts(text: str) -> tuple[str | None, str]:
+def unit_and_number(text: str) -> tuple[str | None, str]:
+    """Splits 80 kg into "# kg" and "80". A text without a unit comes back whole."""
     if _CLOCK.fullmatch(text) or is_duration(text):
         return CLOCK, text
     found = _WITH_UNIT.fullmatch(text)

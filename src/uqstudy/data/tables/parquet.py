@@ -2,32 +2,63 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
+from mimetypes import guess_type
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 
+from uqstudy.data.tables.formats import PARQUET_START, first_bytes
 from uqstudy.data.tables.frames import from_frame
 from uqstudy.data.tables.header import CELLS_PER_CHUNK
 from uqstudy.data.tables.table import Table, header_key
 from uqstudy.errors import UserError
 
 PARQUET = (".parquet", ".pq")
+TABLES_WITH_LOGS = {
+    "a Delta": "_delta_log",
+    "a Hudi": ".hoodie",
+    "an Iceberg": "metadata/*.metadata.json",
+}
+MAX_PARTITIONS = 3  # how far above a folder the root of such a table is looked for
 
 
 def parquet_files(folder: Path) -> list[Path]:
     """As Arrow does, it skips what is hidden or unfinished, such as `_temporary/`."""
-    files = (
-        file for file in folder.rglob("*") if file.suffix.lower() in PARQUET and file.is_file()
+    visible = (
+        file
+        for file in folder.rglob("*")
+        if not any(part[0] in "._" for part in file.relative_to(folder).parts)
     )
-    return sorted(f for f in files if not any(p[0] in "._" for p in f.relative_to(folder).parts))
+    return sorted(file for file in visible if file.is_file() and _is_a_part(file))
+
+
+def _is_a_part(file: Path) -> bool:
+    """Hive names its parts without a suffix, so a file of no known type is known by its start."""
+    if file.suffix.lower() in PARQUET:
+        return True
+    return guess_type(file.name)[0] is None and first_bytes(file).startswith(PARQUET_START)
+
+
+def _check_no_log(folder: Path) -> None:
+    """These formats keep deleted and replaced rows in their files, and say so only in a log."""
+    for name, pattern in TABLES_WITH_LOGS.items():
+        above = (parent.glob(pattern) for parent in folder.resolve().parents[:MAX_PARTITIONS])
+        if next(chain(folder.rglob(pattern), *above), None):
+            raise UserError(
+                f"{folder} holds {name} table, whose files still have its deleted rows. Read it "
+                "with its own library, and save it as plain Parquet."
+            )
 
 
 def read_parquet(path: Path, max_rows: float) -> Iterator[Table]:
     """The table has every column that some file has, whatever its type and spelling there."""
     from pyarrow import ArrowException, dataset, types
 
+    if path.is_dir():
+        _check_no_log(path)
     try:
         data = _dataset(path)
         if not data.count_rows():

@@ -11,30 +11,24 @@ from numpy.typing import NDArray
 from uqstudy.data.settings import ParseOptions, Role
 from uqstudy.data.tables.dates import ORDERS, day_number, first_year_of, parse_dates
 from uqstudy.data.tables.header import UNNAMED
+from uqstudy.data.tables.identifiers import IDENTIFIER_NAME, are_addresses
 from uqstudy.data.tables.numbers import (
     CLOCK,
     is_duration,
     is_missing,
     parse_numbers,
     readings,
+    unit_and_number,
     unit_of,
     without_unit,
 )
-from uqstudy.data.tables.table import Cells, Table, as_text, is_text, text_cells
+from uqstudy.data.tables.table import Cells, Table, as_text, distinct, is_text, text_cells
 
 SAMPLE = 5000
 MOSTLY = 0.9  # a column stays one of numbers or dates despite a few stray words
 MAX_NUMBERED_CLASSES = 20
 FREE_TEXT = "free text"
 _BY_NAME, _BY_FORM, _FROM_ONE = "by its name", "by its form", "numbers the rows"
-_IDENTIFIER_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid|key|nr)\.?$|^id[\W_]|nummer$|^__index_level_)"
-    r"|[a-z](Id|ID)$"
-)
-# An email address, a UUID or a phone number with its country.
-_ADDRESS = re.compile(
-    r"\S+@\S+\.\w+|[0-9a-f]{8}(-?[0-9a-f]{4}){6}|\+\d[\d ()/-]{9,}", re.IGNORECASE
-)
 _POSTCODE_NAME = re.compile(r"(^|[\W_])(zip|plz|post(al)?)[\W_]?(code)?$", re.IGNORECASE)
 _INDEX_NAME = re.compile(r"index|column 1|unnamed.*", re.IGNORECASE)
 _MEASUREMENT = re.compile(r"\W*([^\W\d]{1,4}\s)?\d[\d.,:'\s]*[^\d]{0,8}\d?")
@@ -47,6 +41,7 @@ _WITHOUT_SPACES = re.compile(
 )  # Thai, Japanese, Chinese
 SERIAL_DAYS = (10_000, 70_000)  # as a spreadsheet numbers the days from 1927 to 2091
 FEW_WORDS, MANY_VALUES = 5, 10  # distinct ones
+MAX_UNITS = 2  # more kinds of letter behind numbers make them codes, as in 3a, 3b and 3c
 
 
 @dataclass(frozen=True)
@@ -81,9 +76,9 @@ def _role_of(name: str, cells: Cells, present: list[str]) -> InferredRole:
     whole = all(value.is_integer() for value in values)
     if UNNAMED.fullmatch(name) and is_text(cells) and (cells != "").mean() < 0.1:
         return InferredRole("ignored", "notes beside the table")
-    if _are_addresses(present):
+    if are_addresses(present):
         return InferredRole("identifier", _BY_FORM)
-    if _IDENTIFIER_NAME.search(name) and whole:
+    if IDENTIFIER_NAME.search(name) and whole:
         return InferredRole("identifier" if uniqueness > 0.5 else "category", _BY_NAME)
     if _are_numbers(present):
         if _counts_rows(cells, values) or (
@@ -125,18 +120,8 @@ def _role_of(name: str, cells: Cells, present: list[str]) -> InferredRole:
     return InferredRole("category")
 
 
-def names_an_entity(name: str, texts: list[str]) -> bool:
-    """Whether the column's name, or the form of its values, is that of an identifier."""
-    return bool(_IDENTIFIER_NAME.search(name)) or _are_addresses(texts)
-
-
 def is_postcode(name: str) -> bool:
     return bool(_POSTCODE_NAME.search(name))
-
-
-def _are_addresses(texts: list[str]) -> bool:
-    sample = [text for text in texts[:SAMPLE] if text]
-    return 2 * sum(bool(_ADDRESS.fullmatch(text)) for text in sample) > len(sample)
 
 
 def _are_numbers(present: list[str]) -> bool:
@@ -162,6 +147,19 @@ def infer_task(cells: Cells) -> Literal["classification", "regression"]:
     return "classification" if few and all(v.is_integer() for v in levels) else "regression"
 
 
+def first_with_a_unit(cells: Cells) -> int | None:
+    """The place of a cell such as 42g, in a column that would be one of many numbers without it."""
+    texts, index = distinct(cells)
+    parts = {text: unit_and_number(text) for text in texts if not is_missing(text)}
+    units = {unit for unit, _ in parts.values() if unit}
+    numbers = {digits for _, digits in parts.values()}
+    measured = 0 < len(units) <= MAX_UNITS and all(map(_UNIT_OF_WHOLE.fullmatch, units))
+    if not (measured and len(numbers) > MANY_VALUES and all(map(readings, numbers))):
+        return None
+    first = next(text for text, (unit, _) in parts.items() if unit)
+    return int((index == texts.index(first)).argmax())
+
+
 def _sample(cells: Cells) -> list[str]:
     present = cells[cells != ""] if is_text(cells) else cells[~np.isnan(cells)]
     texts: list[str] = as_text(present[:: 1 + len(present) // SAMPLE]).tolist()
@@ -180,7 +178,8 @@ def _counts_rows(cells: Cells, sampled: list[float]) -> bool:
 
 
 def holds_dates(cells: Cells) -> bool:
-    return infer_role("", cells).role == "date"
+    present = [text for text in _sample(cells) if not is_missing(text)]
+    return bool(present) and _role_of("", cells, present).role == "date"
 
 
 def parse_ordered(table: Table, name: str, options: ParseOptions) -> NDArray[np.float64]:

@@ -22,8 +22,8 @@ from uqstudy.data.tables.columns.text import TextColumn
 from uqstudy.data.tables.dates import infer_date_order
 from uqstudy.data.tables.frames import from_frame
 from uqstudy.data.tables.numbers import UNSURE, infer_decimal_mark
-from uqstudy.data.tables.table import Table, distinct, is_text
-from uqstudy.data.tables.totals import names_a_total, starts_with_units
+from uqstudy.data.tables.table import Table, as_text, distinct, header_key, is_empty, is_text
+from uqstudy.data.tables.totals import TotalsFinder, says_total, starts_with_units
 from uqstudy.data.tables.weights import amounts
 from uqstudy.errors import UserError
 from uqstudy.options import Options, TaskName
@@ -84,6 +84,9 @@ class Schema(Options):
     counts: bool = False
     weight: str | None = None  # the names of these two columns, which are no inputs
     exposure: str | None = None
+    group: str | None = None  # the columns that the study's rows were split by
+    time_column: str | None = None
+    private: dict[str, int] = {}  # the columns whose values are never shown, each with its salt
     columns: list[AnyColumn]  # categories last, where the network looks for codes
     identifiers: list[str]
     target_range: list[float | None] | None = None
@@ -111,9 +114,21 @@ class Schema(Options):
         return next((c for c in self.columns if isinstance(c, NumberColumn) and c.is_time), None)
 
     @property
-    def first_date(self) -> DateColumn | None:
-        """The time, if that is a date."""
-        return next((c for c in (self.time, *self.columns) if isinstance(c, DateColumn)), None)
+    def ordered_by(self) -> str | None:
+        """The column along which results are shown over time: the time, or else the first date."""
+        dates = (column.name for column in self.columns if isinstance(column, DateColumn))
+        return self.time_column or next(dates, None)
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether the column `ordered_by` is known to hold dates."""
+        return self.roles.get(self.ordered_by or "") == "date"
+
+    def salt_of(self, name: str) -> int | None:
+        """With which the column's values are hashed before they are shown, if they are private."""
+        return next(
+            (salt for n, salt in self.private.items() if header_key(n) == header_key(name)), None
+        )
 
     @property
     def category_sizes(self) -> list[int]:
@@ -132,35 +147,54 @@ class Schema(Options):
     def blank(self, rows: int) -> NDArray[np.float32]:
         return np.zeros((rows, self.places[self.columns[-1].name].stop), np.float32)
 
-    def read_frame(self, frame: Any, named: Collection[str] = ()) -> Rows:
+    def read_frame(self, frame: Any) -> Rows:
         """Encodes a data frame. Text that could be read in two ways is read as in training."""
+        return self.read(self.table_of(frame), self.parse_options)
+
+    def table_of(self, frame: Any) -> Table:
         table = from_frame(frame, "The data frame", independent_rows=True)
         self.check_columns(table)
-        return self.read_new(table, self.parse_options, named)
+        return self.readable(table)
 
-    def read_new(
-        self, table: Table, parse_options: ParseOptions, named: Collection[str], top: bool = True
-    ) -> Rows:
-        """Like `read`, for rows to score. Totals, and units at the `top`, are kept as `skipped`."""
-        inputs = {table.find(column.name): column for column in self.columns}
-        skipped, beside = np.zeros((2, len(table)), np.bool_)
-        skipped[:1] = top and starts_with_units(table)
-        for place, (name, cells) in enumerate(table.columns.items()):
-            column = inputs.get(name)
-            if column is None:
-                beside |= names_a_total(cells)
-            elif isinstance(column, CategoryColumn):
-                skipped |= names_a_total(cells, column.levels)
-            elif not place or isinstance(column, DateColumn):
-                skipped |= names_a_total(cells)
-        for name in self.required if skipped.any() else ():
+    def values(self, table: Table, parse_options: ParseOptions) -> NDArray[np.object_]:
+        """Each input as a number or a text, with None for a gap: (rows, columns)."""
+        values = np.full((len(table), len(self.columns)), None)
+        for place, column in enumerate(self.columns):
+            if type(column) is NumberColumn:
+                cells = column.numbers(table, parse_options)
+            else:
+                cells = as_text(table[column.name])
+            filled = ~is_empty(cells)
+            values[filled, place] = cells[filled].tolist()
+        return values
+
+    def totals_finder(self) -> TotalsFinder:
+        categories = {header_key(column.name): column for column in self.categories}
+
+        def is_level(name: str, word: str) -> bool:
+            column = categories.get(header_key(name))
+            return column is not None and column.code_of(word) > 0
+
+        return TotalsFinder(self.target, is_level)
+
+    def readable(self, table: Table) -> Table:
+        """Empties the numbers and dates that say Total or are units, so all rows get answers."""
+        names = [column.name for column in self.columns if isinstance(column, NumberColumn)]
+        texts = [name for name in names if is_text(table[name])]
+        units = np.arange(len(table)) < (bool(texts) and starts_with_units(table))
+        for name in texts:
+            if (unreadable := units | says_total(table[name])).any():
+                table = table.with_column(name, np.where(unreadable, "", table[name]))
+        return table
+
+    def blanked(self, table: Table, rows: NDArray[np.bool_]) -> Table:
+        """Empties the inputs of these rows, which get no answer and need not be readable."""
+        for name in self.required if rows.any() else ():
             cells, (text, value) = table[name], ("1", 1) if name == self.exposure else ("", np.nan)
             table = table.with_column(
-                name, np.where(skipped, text if is_text(cells) else value, cells)
+                name, np.where(rows, text if is_text(cells) else value, cells)
             )
-        rows = self.read(table, parse_options, named)
-        # A customer may be called Total, but then the row's other cells are ordinary.
-        return replace(rows, skipped=skipped | (beside & rows.status.any(1)))
+        return table
 
     def read(self, table: Table, parse_options: ParseOptions, named: Collection[str] = ()) -> Rows:
         """Encodes the rows, and keeps the cells of any identifiers and `named` columns."""
@@ -182,12 +216,6 @@ class Schema(Options):
         return replace(
             rows, exposure=amounts(table, self.exposure, parse_options.decimal, "an exposure")
         )
-
-    def weighted(self, rows: Rows, table: Table, parse_options: ParseOptions) -> Rows:
-        """Gives the table's rows their weights, which only labelled rows need."""
-        if not self.weight:
-            return rows
-        return replace(rows, weight=amounts(table, self.weight, parse_options.decimal, "a weight"))
 
     def proven_formats(self, table: Table, skip: Collection[str] = ()) -> dict[str, str]:
         """The decimal mark or date order of each column whose cells can be read in one way only."""
@@ -229,13 +257,14 @@ class Schema(Options):
         return replace(table, formats=formats), ParseOptions(**of_file)
 
     def _if_saved_alike(self, stored: str | None, table: Table) -> str | None:
-        """Programs write semicolons where they write decimal commas, and the day first."""
+        """Programs write semicolons or tabs where they write decimal commas and the day first."""
         separators = {table.separator, self.separator}
         if table.separator is None or len(separators) == 1:
             return stored
         if stored == "comma":
             return stored if table.separator == ";" else UNSURE
-        return None if ";" in separators else stored
+        may_have_commas = stored == "point" and table.separator != ","
+        return None if ";" in separators or may_have_commas else stored
 
     def check_columns(self, table: Table) -> None:
         exact = table.columns.keys() & self.required

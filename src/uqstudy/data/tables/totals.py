@@ -1,16 +1,17 @@
-"""Finds the rows of a spreadsheet that are no data: totals and units."""
+"""The one rule on which rows of a spreadsheet are no data: totals and units."""
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from uqstudy.data.settings import Decimal
 from uqstudy.data.tables.numbers import is_missing, parse_numbers, readings
+from uqstudy.data.tables.roles import holds_dates
 from uqstudy.data.tables.table import Cells, Table, as_text, is_empty, is_text, join, rows_named
 from uqstudy.errors import UserError
 
@@ -26,63 +27,132 @@ _LABELS = {
     for case in (str.lower, str.upper, str.title, str.capitalize)
     for end in ("", ":")
 }
-_TOTAL = re.compile(r"((grand )?totals?|sum|(gesamt)?summe|gesamt(ergebnis)?):?", re.IGNORECASE)
+Lines = NDArray[np.int64]  # the numbers of rows in their file
 
 
+@dataclass
 class TotalsFinder:
-    """Takes a table chunk by chunk, and finds totals, subtotals and closing rows such as a mean."""
+    """Takes a table chunk by chunk, and finds its totals, subtotals and rows such as a mean.
 
-    def __init__(self, target: str, real: bool, decimal: Decimal | None) -> None:
-        self.target, self.real, self.decimal = target, real, decimal
-        self.lines: list[NDArray[np.int64]] = []
-        self.targets: list[NDArray[np.float64]] = []
-        self.gaps: Counter[str] = Counter()  # by column
-        self.ends_in_total = False
-        self.last_rows: Table | None = None
+    A word such as Total or Average may be data too: a customer, a grade or a class. It marks its
+    row only where it stands among numbers or dates, beside cells that no other row leaves empty,
+    or for the first time in the closing rows. Targets give further evidence, where they are read.
+    """
+
+    target: str
+    is_level: Callable[[str, str], bool] = lambda column, word: False  # as far as a model knows
+    decimal: Decimal | None = None
+    _marked: list[Lines] = field(default_factory=list)
+    _word_counts: Counter[tuple[str, str]] = field(default_factory=Counter)  # by column and word
+    _last_rows: Table | None = None
+    _rows: int = 0
+    # Of the rows that have a target:
+    _labelled: list[Lines] = field(default_factory=list)
+    _targets: list[NDArray[np.float64]] = field(default_factory=list)
+    _gaps: Counter[str] = field(default_factory=Counter)  # by column
+    _last_labelled: Table | None = None
 
     def add(self, table: Table) -> None:
-        if not len(table):
-            return
-        self.lines.append(table.lines)
-        for name, cells in table.columns.items():
-            self.gaps[name] += int(is_empty(cells).sum())
-        texts = (own for name, own in table.columns.items() if is_text(own) and name != self.target)
-        self.ends_in_total = any(_TOTAL.fullmatch(c[-1]) and (c == c[-1]).sum() == 1 for c in texts)
-        end = table.take(np.arange(len(table))[-CLOSING_ROWS:])
-        self.last_rows = join([self.last_rows, end]) if self.last_rows else end
-        self.last_rows = self.last_rows.take(np.arange(len(self.last_rows))[-CLOSING_ROWS:])
-        with suppress(UserError):  # a bad cell is named when the targets are read
-            if self.real and self.target in table:
-                self.targets.append(parse_numbers(table, self.target, self.decimal))
+        self._rows += len(table)
+        words = self._words_in(table)
+        for name, named in words.items():
+            self._word_counts.update((name, word) for word in table.columns[name][named].tolist())
+            in_front = name == next(iter(table.columns))
+            if _is_among_values(table.columns[name][~named], in_front):
+                self._marked.append(table.lines[named])
+        if words:
+            named = np.any(list(words.values()), axis=0)
+            self._marked.append(table.lines[named & self._alone_in_gaps(table, named)])
+        self._last_rows = _closing_rows(self._last_rows, table)
 
-    def found(self) -> NDArray[np.int64]:
-        """Returns the numbers of those rows in their file."""
-        lines, last = np.concatenate([np.empty(0, np.int64), *self.lines]), self.last_rows
+    def add_targets(self, labelled: Table, real: bool) -> None:
+        """Takes the rows of the last chunk that have a target."""
+        self._labelled.append(labelled.lines)
+        for name, cells in labelled.columns.items():
+            self._gaps[name] += int(is_empty(cells).sum())
+        self._last_labelled = _closing_rows(self._last_labelled, labelled)
+        with suppress(UserError):  # a bad cell is named when the targets are read
+            if real:
+                self._targets.append(parse_numbers(labelled, self.target, self.decimal))
+
+    def found(self, finished: bool = True) -> Lines:
+        """Until the table is `finished`, only the rows that no later row bears on."""
+        closing = [self._named_closing_rows(), self._by_targets()] if finished else []
+        return np.unique(np.concatenate([np.empty(0, np.int64), *self._marked, *closing]))
+
+    def _words_in(self, table: Table) -> dict[str, NDArray[np.bool_]]:
+        """Which cells say Total or the like, in each column that has any."""
+        found = {}
+        for name, cells in table.columns.items():
+            if is_text(cells) and not self._is_target(name, table):
+                words = _LABELS.intersection(cells.tolist())
+                if words := {word for word in words if not self.is_level(name, word)}:
+                    found[name] = np.array([text in words for text in cells.tolist()])
+        return found
+
+    def _is_target(self, name: str, table: Table) -> bool:
+        return self.target in table and name == table.find(self.target)
+
+    def _alone_in_gaps(self, table: Table, named: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """The rows with a gap in a column that all rows fill which are not `named`."""
+        alone = np.zeros(len(table), np.bool_)
+        if (~named).sum() < MIN_ROWS or named.mean() > 1 / (MIN_SUMMED + 1):
+            return alone
+        for name, cells in table.columns.items():
+            gaps = is_empty(cells)
+            if not (gaps[~named].any() or self._is_target(name, table)):
+                alone |= gaps
+        return alone
+
+    def _named_closing_rows(self) -> Lines:
+        last = self._last_rows
+        if last is None or self._rows <= MIN_SUMMED:
+            return np.empty(0, np.int64)
+        closing = np.zeros(len(last), np.bool_)
+        for name, named in self._words_in(last).items():
+            if name == next(iter(last.columns)) or self._rows >= MIN_ROWS:
+                cells = last.columns[name].tolist()
+                closing |= named & [self._word_counts[name, text] == 1 for text in cells]
+        closing |= np.isin(last.lines, self.found(finished=False))
+        return last.lines[len(last) - _closing_count(closing) :]
+
+    def _by_targets(self) -> Lines:
+        """Closing rows that hold little but a target, and targets that sum those above."""
+        lines, last = np.concatenate([np.empty(0, np.int64), *self._labelled]), self._last_labelled
         if last is None or len(lines) < MIN_ROWS:
             return lines[:0]
-        found, values = np.zeros(len(lines), np.bool_), np.concatenate([[], *self.targets])
-        found[len(lines) - self._sparse_closing_rows(last) :] = True
-        found[-1] |= self.ends_in_total
+        empty = {name: is_empty(cells) for name, cells in last.columns.items()}
+        elsewhere_full = [gaps for name, gaps in empty.items() if gaps.sum() == self._gaps[name]]
+        sparse = np.sum(elsewhere_full, axis=0) >= max(2, len(elsewhere_full) / 2)
+        found, values = np.zeros(len(lines), np.bool_), np.concatenate([[], *self._targets])
+        found[len(lines) - _closing_count(sparse) :] = True
         if len(values) == len(lines) and (sums := _sums_of_rows_above(np.nan_to_num(values))):
             found[sums] = found[sums[-1] :] = True
         return lines[found]
 
-    def _sparse_closing_rows(self, last: Table) -> int:
-        """Counts the last rows that leave half of the columns empty which all other rows fill."""
-        empty = {name: is_empty(cells) for name, cells in last.columns.items()}
-        tails = np.array([own for name, own in empty.items() if own.sum() == self.gaps[name]])
-        sparse = tails.reshape(-1, len(last)).sum(0) >= max(2, len(tails) / 2)
-        return int(sparse[::-1].cumprod().sum())
 
-
-def names_a_total(cells: Cells, levels: Collection[str] = ()) -> NDArray[np.bool_]:
-    """Which cells say Total, Mean or the like, and are no level of their column."""
-    found = _LABELS.intersection(cells.tolist()) if is_text(cells) else set()
-    known = {level.casefold() for level in levels} if found else set()
-    found = {text for text in found if text.casefold() not in known}
-    if not found:
+def says_total(cells: Cells) -> NDArray[np.bool_]:
+    """Which cells say Total, Mean or the like."""
+    if not is_text(cells):
         return np.zeros(len(cells), np.bool_)
-    return np.array([text in found for text in cells.tolist()])
+    return np.array([text in _LABELS for text in cells.tolist()], np.bool_)
+
+
+def _is_among_values(others: Cells, in_front: bool) -> bool:
+    """Whether a column's other cells are dates or, in the table's first column, numbers."""
+    texts = [text for text in others[:ROWS_UNDER_UNITS].tolist() if not is_missing(text)]
+    return bool(texts) and (holds_dates(others) or (in_front and all(map(readings, texts))))
+
+
+def _closing_rows(earlier: Table | None, table: Table) -> Table:
+    end = table.take(np.arange(len(table))[-CLOSING_ROWS:])
+    both = join([earlier, end]) if earlier else end
+    return both.take(np.arange(len(both))[-CLOSING_ROWS:])
+
+
+def _closing_count(marked: NDArray[np.bool_]) -> int:
+    """How many marked rows follow the last that is not."""
+    return int(marked[::-1].cumprod().sum())
 
 
 def starts_with_units(table: Table) -> bool:
@@ -107,13 +177,7 @@ def without_units(table: Table) -> Table:
     return replace(table.take(np.arange(1, len(table))), notes=[*table.notes, note])
 
 
-def without_totals(table: Table, target: str, real: bool, decimal: Decimal | None) -> Table:
-    finder = TotalsFinder(target, real, decimal)
-    finder.add(table := without_units(table))
-    return without_rows(table, finder.found())
-
-
-def without_rows(table: Table, totals: NDArray[np.int64]) -> Table:
+def without_rows(table: Table, totals: Lines) -> Table:
     """Leaves out the rows that a `TotalsFinder` has found, with a note."""
     if not len(totals):
         return table

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from uqstudy.data.settings import Decimal
 from uqstudy.data.tables.numbers import parse_numbers
-from uqstudy.data.tables.table import Table, rows_named
+from uqstudy.data.tables.table import Table, is_empty, rows_named
 
 
 def amounts(table: Table, name: str, decimal: Decimal | None, noun: str) -> NDArray[np.float64]:
@@ -28,15 +28,20 @@ def check_counts(table: Table, target: str, y: NDArray[np.float64]) -> None:
 def without_weightless(
     table: Table, target: str, weight: str | None, exposure: str | None, decimal: Decimal | None
 ) -> Table:
-    """Leaves out the rows whose weight or exposure is 0, and notes which they are."""
-    none = np.zeros(len(table), np.bool_)
+    """Leaves out the labelled rows whose weight or exposure is 0, and notes which they are."""
+    if not (weight or exposure):
+        return table
+    has_target = ~is_empty(table[target])
+    labelled = table.take(has_target)
+    weightless = np.zeros(len(labelled), np.bool_)
     if exposure:
-        none = amounts(table, exposure, decimal, "an exposure") == 0
-        if target in table and (bad := none & (parse_numbers(table, target, decimal) > 0)).any():
+        weightless = amounts(labelled, exposure, decimal, "an exposure") == 0
+        if (bad := weightless & (parse_numbers(labelled, target, decimal) > 0)).any():
             problem = f"cannot be counted where '{exposure}' is 0. Correct one of the two cells."
-            raise table.fault(target, int(bad.argmax()), problem)
+            raise labelled.fault(target, int(bad.argmax()), problem)
     if weight:
-        none |= amounts(table, weight, decimal, "a weight") == 0
+        weightless |= amounts(labelled, weight, decimal, "a weight") == 0
+    none = np.isin(table.lines, labelled.lines[weightless])
     if not none.any():
         return table
     lines = table.lines[none]

@@ -180,14 +180,14 @@ def level_means(train: Rows, inputs: InputSpec) -> Array:
     most (Coppersmith et al. 1999).
     """
     real, found = train.y.dtype.kind == "f", [np.empty(0)]
-    width = 1 if real else train.y.max() + 1
+    width, weights = 1 if real else train.y.max() + 1, train.weights
     for codes, size in zip(
         train.x[:, inputs.numeric :].T.astype(np.intp), inputs.categories, strict=True
     ):
-        sums, counts = np.zeros((size, width)), np.bincount(codes, minlength=size)[:, None]
-        columns, values = (0 * codes, train.y) if real else (train.y, 1)
+        sums, counts = np.zeros((size, width)), np.bincount(codes, weights, size)[:, None]
+        columns, values = (0 * codes, train.y * weights) if real else (train.y, weights)
         np.add.at(sums, (codes, columns), values)
-        centred = (sums - counts * sums.sum(0) / len(codes)) / (counts + PRIOR_ROWS)
+        centred = (sums - counts * sums.sum(0) / weights.sum()) / (counts + PRIOR_ROWS)
         found.append(centred @ np.linalg.eigh(centred.T @ (counts * centred)).eigenvectors[:, -1])
     return np.concatenate(found, dtype=np.float32)
 

@@ -109,9 +109,11 @@ def over_time(results: Results) -> Figure:
     periods = results.timeline.periods
     figure, panels = style.side_by_side(2, 3.8)
     style.draw_periods(
-        panels[0], [(own.label, own.coverage) for own in periods], results.settings.coverage
+        panels[0],
+        [(p.coverage.label, p.coverage.share) for p in periods],
+        results.settings.coverage,
     )
-    style.draw_periods(panels[1], [(own.label, own.error) for own in periods])
+    style.draw_periods(panels[1], [(own.coverage.label, own.error) for own in periods])
     panels[0].set_ylabel("Coverage")
     panels[1].set(ylabel=results.terms.error, ylim=(0, None))
     return figure

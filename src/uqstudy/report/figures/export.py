@@ -12,8 +12,8 @@ def summary(results: Results) -> Figure:
 
     The export beside a guess that ignores the inputs, and its coverage beside the promised one.
     """
-    assert results.shipped and results.coverage
-    metric, measured = METRICS[results.terms.plainest], results.coverage
+    assert results.shipped
+    metric, measured = METRICS[results.terms.plainest], results.coverages[0].share
     quality = {
         "Export": results.shipped.means[metric.name + CALIBRATED],
         "Guessing": results.data.guessing_quality,

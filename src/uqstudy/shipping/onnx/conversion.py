@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,20 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
 from uqstudy.data.rows import Rows
+from uqstudy.data.tables.columns.category import CategoryColumn
 from uqstudy.data.tables.dates import SECONDS_PER_DAY
+from uqstudy.data.tables.labels import digest, hashed
 from uqstudy.data.tables.schema import Schema
-from uqstudy.data.tables.table import Table, distinct
+from uqstudy.data.tables.table import Cells, Table, distinct, text_cells
 from uqstudy.errors import SettingError
 from uqstudy.shipping.export import SAFE_ROWS, Export
 from uqstudy.shipping.onnx.pipeline import Pipeline, number_columns
 from uqstudy.shipping.onnx.translations import TRANSLATIONS
 
 OPSET, ML_DOMAIN, ML_OPSET = 18, "ai.onnx.ml", 2
-TOLERANCE = 1e-4  # of a probability, or as a share of a number's size
+RUNTIME_DOMAIN = "com.microsoft"  # of onnxruntime's own operators
+TOLERANCE = 1e-4  # of a probability, or as a share of a number's size or of the target's sd
+UNITLESS = ("novelty", "unfamiliar", "accepted")
 FLIPPED_SHARE = 0.01  # of sets, decisions and flags, which rounding may carry over a threshold
 KEY, REMEDY = "export.onnx", "Set export.student to true, or export.onnx to false."
 Feed = dict[str, NDArray[Any]]
@@ -51,19 +56,32 @@ def _feed_and_rows(export: Export, sample: Table | Rows) -> tuple[Feed, Rows]:
         rows = sample.sample(SAFE_ROWS)
         return {"pixels": np.array(rows.x)}, rows
     assert isinstance(schema, Schema)
-    table = sample.take(np.arange(0, len(sample), 1 + len(sample) // SAFE_ROWS))
+    table = replace(
+        sample.take(np.arange(0, len(sample), 1 + len(sample) // SAFE_ROWS)), originals={}
+    )
+    for column in schema.categories:
+        table = table.with_column(column.name, _in_exact_spelling(column, table))
     numbers = [
         own.numbers(table, schema.parse_options) * (SECONDS_PER_DAY if own.role != "number" else 1)
         for own in number_columns(schema)
     ]
     rows = schema.read(table, schema.parse_options, export.metadata.evaluation.named_columns)
-    categories = []
-    for own in schema.categories:  # Python also knows a level in another case or spelling
-        (texts, index), codes = distinct(table[own.name]), rows.x[:, schema.places[own.name].start]
-        known = np.array(["", *own.levels], object)[codes.astype(int)]
-        categories.append(np.where(codes > 0, known, np.array(texts, object)[index]))
+    categories = [table[column.name].astype(object) for column in schema.categories]
     feed = {"numbers": numbers, "categories": categories}
     return {name: np.column_stack(own) for name, own in feed.items() if own}, rows
+
+
+def _in_exact_spelling(column: CategoryColumn, table: Table) -> Cells:
+    """Python knows a level in other spellings too. One whose own is not stored becomes a gap."""
+    texts, index = distinct(table[column.name])
+
+    def exact(text: str) -> str:
+        code = column.code_of(text)
+        if not code or hashed(text, column.salt) == column.levels[code - 1]:
+            return text
+        return column.levels[code - 1] if column.salt is None else ""
+
+    return text_cells(list(map(exact, texts)))[index]
 
 
 def _traced(export: Export, feed: Feed) -> Any:
@@ -111,17 +129,7 @@ def _look_up_categories(model: Any, schema: Schema) -> None:
     texts, codes = ([f"{name}_{n}" for n in range(count)] for name in ("text", "code"))
     nodes = [helper.make_node("Split", ["categories"], texts, axis=1, num_outputs=count)]
     for column, text, code in zip(schema.categories, texts, codes, strict=True):
-        table = {level: number for number, level in enumerate(column.levels, 1)}
-        table[""] = -1 - table.get("", 0)
-        lookup: dict[str, Any] = {
-            "keys_strings": list(table),
-            "values_int64s": list(table.values()),
-        }
-        nodes.append(
-            helper.make_node(
-                "LabelEncoder", [text], [code], domain=ML_DOMAIN, default_int64=0, **lookup
-            )
-        )
+        nodes += _look_up(column, text, code)
     nodes += [helper.make_node("Concat", codes, ["codes"], axis=1), *model.graph.node]
     del model.graph.node[:]
     model.graph.node.extend(nodes)
@@ -129,6 +137,41 @@ def _look_up_categories(model: Any, schema: Schema) -> None:
         helper.make_tensor_value_info("categories", TensorProto.STRING, ["rows", count])
     )
     model.opset_import.append(helper.make_opsetid(ML_DOMAIN, ML_OPSET))
+    if any(column.salt is not None for column in schema.categories):
+        model.opset_import.append(helper.make_opsetid(RUNTIME_DOMAIN, 1))
+
+
+def _look_up(column: CategoryColumn, text: str, code: str) -> list[Any]:
+    """The nodes from one column's `text` to its `code`. Hashed levels are found by their hash."""
+    table = {level: number for number, level in enumerate(column.levels, 1)}
+    table[""] = -1 - table.get("", 0)
+    nodes, keys = [], dict[str, Any](keys_strings=list(table))
+    if column.salt is not None:
+        unsigned, signed = f"{text}_hash", f"{text}_key"
+        nodes = [
+            helper.make_node(
+                "MurmurHash3",
+                [text],
+                [unsigned],
+                domain=RUNTIME_DOMAIN,
+                seed=column.salt,
+                positive=1,
+            ),
+            helper.make_node("Cast", [unsigned], [signed], to=TensorProto.INT64),
+        ]
+        hashes = [int(level[1:], 16) if level else digest("", column.salt) for level in table]
+        text, keys = signed, {"keys_int64s": hashes}
+    values = list(table.values())
+    lookup = helper.make_node(
+        "LabelEncoder",
+        [text],
+        [code],
+        domain=ML_DOMAIN,
+        default_int64=0,
+        values_int64s=values,
+        **keys,
+    )
+    return [*nodes, lookup]
 
 
 def _check(content: bytes, export: Export, feed: Feed, rows: Rows) -> None:
@@ -138,7 +181,11 @@ def _check(content: bytes, export: Export, feed: Feed, rows: Rows) -> None:
     (answers,) = export.answers(rows)
     for name, tensor in (answers.tensors() | answers.asked(export.metadata.evaluation)).items():
         python, (own,) = tensor.numpy(), session.run([name], feed)
-        size = max(1.0, np.abs(np.nan_to_num(python * 1.0)).mean())
+        in_units = not export.task.classes and name not in UNITLESS and not name.startswith("p_")
+        size = max(
+            float(answers.doubt.median()) if in_units else 1.0,
+            np.abs(np.nan_to_num(python * 1.0)).mean(),
+        )
         close = np.isclose(own * 1.0, python * 1.0, TOLERANCE, TOLERANCE * size, equal_nan=True)
         stepwise = python.dtype.kind != "f" or name == "novelty"
         if (~close).mean() > FLIPPED_SHARE * stepwise:

@@ -12,7 +12,6 @@ from uqstudy.data.tables.columns.date import DateColumn
 from uqstudy.data.tables.columns.number import NumberColumn
 from uqstudy.data.tables.dates import SECONDS_PER_DAY
 from uqstudy.data.tables.schema import Schema
-from uqstudy.data.tables.table import text_cells
 from uqstudy.shipping.export import Export
 
 
@@ -46,7 +45,10 @@ class Pipeline(nn.Module):
         if not (isinstance(schema, Schema) and calibrator.segment_column):
             return None
         (column,) = (own for own in schema.categories if own.name == calibrator.segment_column)
-        by_code = [calibrator.bound, *calibrator.bounds_of(text_cells(column.levels))]
+        by_code = [calibrator.bound] * (1 + len(column.levels))
+        for key, bound in calibrator.segment_bounds.items():
+            for place in column.labels.of_key(key, is_hashed=calibrator.segment_salt is not None):
+                by_code[1 + place] = bound
         return torch.tensor(by_code, dtype=torch.float64)[
             x[:, schema.places[column.name].start].long()
         ]

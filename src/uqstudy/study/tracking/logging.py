@@ -128,8 +128,13 @@ def log_findings(found: MonitorFindings, files: list[Path]) -> str:
         "expected_error": found.expected_error,
         "largest_psi": found.columns[0].size if found.columns else None,
     }
-    if own := found.labelled:
-        metrics |= {"nll": own.nll, "error": own.error, "coverage": own.coverage.value}
+    if labelled := found.labelled:
+        metrics |= {
+            "nll": labelled.nll,
+            "error": labelled.error,
+            "coverage": labelled.coverage.value,
+        }
+        metrics["cost"] = labelled.cost
     try:
         with opened() as (client, experiment):
             tags = {IDENTITY: "monitor", "file": found.file, "method": found.method}

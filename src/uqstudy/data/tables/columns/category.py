@@ -10,17 +10,23 @@ from numpy.typing import NDArray
 from uqstudy.data.arrays import namespace
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.tables.columns.column import USUAL_GAPS, Column, Status, Values
-from uqstudy.data.tables.numbers import is_missing, number
-from uqstudy.data.tables.table import FLAGS, PLAIN_NUMBER, Table, distinct, normalise_name
+from uqstudy.data.tables.identifiers import may_identify, salt_for
+from uqstudy.data.tables.labels import Labels, hashed
+from uqstudy.data.tables.table import Table, distinct
 
 MAX_LEVELS = 10_000
 
 
 class CategoryColumn(Column):
-    """A code for each level, the empty cell included. Rare and unseen ones share code 0."""
+    """A code for each level, the empty cell included. Rare and unseen ones share code 0.
+
+    Levels that may be identifiers are stored only as salted hashes.
+    """
 
     role: Literal["category"] = "category"
-    levels: list[str]
+    levels: list[str]  # the commonest first
+    salt: int | None = None
+    hashed_forms: dict[str, list[int]] = {}  # with a salt; see `Labels.places`
 
     @classmethod
     def fit(cls, name: str, table: Table, parse_options: ParseOptions) -> Self:
@@ -29,56 +35,46 @@ class CategoryColumn(Column):
         enough = 2 if len(table) < 1000 else 5
         common = sorted((-count, level) for level, count in counts.items() if count >= enough)
         levels = [level for _, level in common[:MAX_LEVELS]]
-        return cls(name=name, often_empty=counts[""] >= USUAL_GAPS * len(table), levels=levels)
+        often_empty = counts[""] >= USUAL_GAPS * len(table)
+        if not may_identify(name, texts):
+            return cls(name=name, often_empty=often_empty, levels=levels)
+        labels = Labels.hiding(levels, salt_for(texts))
+        return cls(
+            name=name,
+            often_empty=often_empty,
+            levels=[hashed(level, labels.salt) for level in levels],
+            salt=labels.salt,
+            hashed_forms=dict(labels.places),
+        )
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels.of(self.levels) if self.salt is None else Labels(self.hashed_forms, self.salt)
 
     def read(self, table: Table, parse_options: ParseOptions) -> tuple[Values, NDArray[Any]]:
         texts, index = distinct(table[self.name])
-        codes = np.array(list(map(self._code, texts)), np.float64)[index]
+        codes = np.array(list(map(self.code_of, texts)), np.float64)[index]
         ambiguous = np.zeros(len(table), np.bool_)
-        if self._by_value and (typed := table.came_as_numbers(self.name)).any():
-            alike = [self._by_value.get(number(text, "point"), []) for text in texts]
-            only = np.array([own[0] if len(own) == 1 else 0 for own in alike])[index]
+        if (typed := table.came_as_numbers(self.name)).any():  # `pandas.read_csv` turns 007 into 7
+            alike = list(map(self.labels.with_value, texts))
+            only = np.array([places[0] + 1 if len(places) == 1 else 0 for places in alike])[index]
             codes = np.where(typed & (codes == 0), only, codes)
-            ambiguous = typed & np.array([len(own) > 1 for own in alike])[index]
+            ambiguous = typed & np.array([len(places) > 1 for places in alike])[index]
         empty = np.array([not text for text in texts], np.bool_)[index]
         return codes[:, None], np.where(ambiguous, Status.AMBIGUOUS, self.status_of(codes, empty))
+
+    def code_of(self, text: str) -> int:
+        """Of several levels that the text may mean, it takes the commonest."""
+        return next((place + 1 for place in self.labels.matches(text)), 0)
 
     def example(self) -> str:
         return self.levels[0] if self.levels else ""
 
     def status(self, inputs: NDArray[Any]) -> NDArray[Any]:
-        return self.status_of(inputs[:, 0], inputs[:, 0] == self._codes.get("", -1))
+        return self.status_of(inputs[:, 0], inputs[:, 0] == (self.code_of("") or -1))
 
     def status_of(self, codes: Any, empty: Any) -> Any:
         status = (codes == 0) * int(Status.RARE_LEVEL)
         return (
             status if self.often_empty else namespace(codes).where(empty, int(Status.EMPTY), status)
         )
-
-    @cached_property
-    def _by_value(self) -> dict[float | None, list[int]]:
-        """The codes of the levels that spell each number: `pandas.read_csv` turns 007 into 7."""
-        codes: dict[float | None, list[int]] = {}
-        for code, level in enumerate(self.levels, 1):
-            if PLAIN_NUMBER.fullmatch(level):
-                codes.setdefault(float(level), []).append(code)
-        return codes
-
-    def _code(self, text: str) -> int:
-        return self._codes.get(text) or self._other_forms.get(normalise_name(text), 0)
-
-    @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {level: code for code, level in enumerate(self.levels, 1)}
-
-    @cached_property
-    def _other_forms(self) -> dict[str, int]:
-        """Excel turns True to TRUE, and pandas writes 7 as 7.0 in a column that has gaps."""
-        forms = {normalise_name(level): code for level, code in reversed(self._codes.items())}
-        filled = {form: code for form, code in forms.items() if not is_missing(form)}
-        if {FLAGS.get(form) for form in filled} == {False, True}:
-            flags = {FLAGS[form]: code for form, code in filled.items()}
-            return {form: flags[truth] for form, truth in FLAGS.items()} | forms
-        if all(form.removeprefix("-").isdecimal() for form in filled):
-            return {f"{form}.0": code for form, code in filled.items()} | forms
-        return forms
