@@ -53,6 +53,15 @@ def test_a_class_named_average_makes_no_row_a_total(export, tmp_path):
     assert monitored(export, frame, tmp_path)["labelled"]["rows"] == 200
 
 
+def test_a_total_in_the_column_of_the_classes_is_no_class(export, tmp_path, capsys):
+    frame = grades(200, 1)[["y", "hours", "sleep", "shop"]]
+    closed = pd.concat([frame, pd.DataFrame({"y": ["Total"], "hours": 12.5, "sleep": 3.1})])
+    Study(tmp_path / "study", "--data", saved(closed, tmp_path), "--target", "y")
+    assert "3 classes" in capsys.readouterr().out
+    assert monitored(export, closed, tmp_path)["rows"] == 200
+    assert scored(export, closed, tmp_path)["prediction"].isna().sum() == 1
+
+
 def test_a_closing_average_is_no_row_in_a_file_and_gets_an_answer_in_a_frame(tmp_path, capsys):
     frame = grades(200, 0)[["shop", "hours", "sleep"]]
     frame["y"] = 10 + frame["hours"] + np.random.default_rng(1).normal(size=200)

@@ -90,7 +90,7 @@ def _opening(found: MonitorFindings) -> list[Block]:
         note(origin),
         Paragraph(" ".join([summary, *outcomes(found)]), "lead"),
         *chain(*alerts[:ALERTS_SHOWN]),
-        *([Folded(more, f"{len(alerts) - ALERTS_SHOWN} more checks failed")] if more else []),
+        *([Folded(more, f"More failed checks ({len(alerts) - ALERTS_SHOWN})")] if more else []),
         *map(note, found.notes),
     ]
 

@@ -68,7 +68,8 @@ def _finding(found: Versus) -> list[str]:
 
 
 def _changed(found: Versus) -> str:
-    count = len(found.changed_rows["row"])
+    if not (count := len(found.changed_rows["row"])):
+        return "No decision changes."
     if "accuracy" in found.changes:
         tally = f"{found.fixed:,} fixed, {found.broken:,} broken"
         return f"The decision changes for {count:,} rows: {tally}."

@@ -21,6 +21,7 @@ from uqstudy.data.tables.columns.number import NumberColumn, standardised
 from uqstudy.data.tables.columns.text import TextColumn
 from uqstudy.data.tables.dates import infer_date_order
 from uqstudy.data.tables.frames import from_frame
+from uqstudy.data.tables.labels import Labels
 from uqstudy.data.tables.numbers import UNSURE, infer_decimal_mark
 from uqstudy.data.tables.table import Table, as_text, distinct, header_key, is_empty, is_text
 from uqstudy.data.tables.totals import TotalsFinder, says_total, starts_with_units
@@ -172,6 +173,8 @@ class Schema(Options):
         categories = {header_key(column.name): column for column in self.categories}
 
         def is_level(name: str, word: str) -> bool:
+            if header_key(name) == header_key(self.target):
+                return Labels.of(self.classes or []).only(word) is not None
             column = categories.get(header_key(name))
             return column is not None and column.code_of(word) > 0
 

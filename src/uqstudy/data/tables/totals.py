@@ -60,8 +60,9 @@ class TotalsFinder:
             in_front = name == next(iter(table.columns))
             if _is_among_values(table.columns[name][~named], in_front):
                 self._marked.append(table.lines[named])
-        if words:
-            named = np.any(list(words.values()), axis=0)
+        # A class may be named Average, and its rows may have gaps like any others.
+        if of_inputs := [cells for n, cells in words.items() if not self._is_target(n, table)]:
+            named = np.any(of_inputs, axis=0)
             self._marked.append(table.lines[named & self._alone_in_gaps(table, named)])
         self._last_rows = _closing_rows(self._last_rows, table)
 
@@ -84,7 +85,7 @@ class TotalsFinder:
         """Which cells say Total or the like, in each column that has any."""
         found = {}
         for name, cells in table.columns.items():
-            if is_text(cells) and not self._is_target(name, table):
+            if is_text(cells):
                 words = _LABELS.intersection(cells.tolist())
                 if words := {word for word in words if not self.is_level(name, word)}:
                     found[name] = np.array([text in words for text in cells.tolist()])
