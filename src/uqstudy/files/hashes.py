@@ -59,14 +59,22 @@ def user_code_files(file: Path) -> list[Path]:
 
 
 def _with_imports(starts: list[Path], root_of: RootOf) -> list[Path]:
-    found, root_of = list(starts), cache(root_of)
+    found, seen, root_of = list(starts), set(starts), cache(root_of)
+
+    @cache
+    def files_of(root: Path, name: str) -> list[Path]:
+        """The module's file and those of its packages, from the outermost."""
+        package, _, _ = name.rpartition(".")
+        place = root.joinpath(*name.split("."))
+        files = filter(Path.is_file, (place.with_suffix(".py"), place / "__init__.py"))
+        return [*(files_of(root, package) if package else ()), *files]
+
     for file in found:  # which grows
         for level, name in _imports(file.read_bytes()):
-            parts = name.split(".")
-            root = file.absolute().parents[level - 1] if level else root_of(parts[0])
-            for place in (root.joinpath(*parts[: n + 1]) for n in range(len(parts)) if root):
-                modules = place.with_suffix(".py"), place / "__init__.py"
-                found += [own for own in modules if own not in found and own.is_file()]
+            root = file.absolute().parents[level - 1] if level else root_of(name.partition(".")[0])
+            new = [module for module in files_of(root, name) if module not in seen] if root else []
+            found += new
+            seen.update(new)
     return found
 
 

@@ -29,6 +29,7 @@ from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import Auto
 
 _RANGE = re.compile(r"\[[-+\d.e]+:[-+\d.e]+\]")  # an input's extremes, which prediction ignores
+_ROWS_AT_SPLITS = re.compile(r"\ninternal_count=(.*)")  # of one tree, from its root
 PATIENCE = 50  # rounds without a better validation loss
 ROWS_FOR_THREADS = 256
 MAX_ROWS_FOR_SCALE = 30_000
@@ -66,17 +67,9 @@ class BoostedTrees(Reference):
             arrays["shape"] = fit_shape(_raw(mean, validation.x), validation, problem.target)
         else:
             boosters, arrays = self._fit_real(problem)
-        arrays |= {
-            name: np.frombuffer(_RANGE.sub("[0:1]", booster.model_to_string()).encode(), np.uint8)
-            for name, booster in boosters.items()
-        }
-        roots = [
-            tree["tree_structure"]
-            for own in boosters.values()
-            for tree in own.dump_model()["tree_info"]
-        ]
-        comparisons, nodes = np.sum([_size(root) for root in roots], 0)
-        return arrays, Costs(round(comparisons), round(nodes))
+        texts = {name: _RANGE.sub("[0:1]", b.model_to_string()) for name, b in boosters.items()}
+        arrays |= {name: np.frombuffer(text.encode(), np.uint8) for name, text in texts.items()}
+        return arrays, _costs("".join(texts.values()))
 
     def forward(self, arrays: Arrays, target: Target, inputs: InputSpec) -> Forward:
         from lightgbm import Booster
@@ -157,7 +150,11 @@ class BoostedTrees(Reference):
             own = parameters | options | {"extra_trees": extra_trees}
             stop = lightgbm.early_stopping(PATIENCE, verbose=False)
             valid = [rows.create_valid(**fields(validation))]
-            boosters.append(lightgbm.train(own, rows, self.rounds, valid, callbacks=[stop]))
+            # Unless it is kept, a booster is written out as text and read in again.
+            booster = lightgbm.train(
+                own, rows, self.rounds, valid, callbacks=[stop], keep_training_booster=True
+            )
+            boosters.append(booster)
         return min(boosters, key=lambda booster: min(booster.best_score["valid_0"].values()))
 
 
@@ -170,11 +167,8 @@ def _scale(booster: Any, x: Array, mean: Array) -> Array:
     return np.exp(_raw(booster, np.column_stack([x, mean])))
 
 
-def _size(node: dict[str, Any]) -> tuple[float, int]:
-    """Returns the comparisons and additions of an average training row in a tree, and its nodes."""
-    if "left_child" not in node:
-        return 1.0, 1
-    children = node["left_child"], node["right_child"]
-    rows = [child.get("internal_count", child.get("leaf_count")) for child in children]
-    steps, nodes = zip(*map(_size, children), strict=True)
-    return 1 + (rows[0] * steps[0] + rows[1] * steps[1]) / sum(rows), 1 + sum(nodes)
+def _costs(text: str) -> Costs:
+    """An average training row's comparisons and additions in these trees, and their nodes."""
+    trees = [np.array(rows.split(), np.int64) for rows in _ROWS_AT_SPLITS.findall(text)]
+    steps = sum(1 + (rows.sum() / rows[0] if len(rows) else 0) for rows in trees)
+    return Costs(round(steps), sum(2 * len(rows) + 1 for rows in trees))

@@ -76,8 +76,8 @@ class Forest(Reference):
             if loss >= lowest:
                 break
             lowest, best = loss, trees | fitted | {"level_means": means}
-            sample = held_x[:256]
-            comparisons = forest.decision_path(sample)[0].nnz // len(sample)
+            visits = (tree.tree_.n_node_samples for tree in forest.estimators_)
+            comparisons = round(sum(rows.sum() / rows[0] for rows in visits))  # of an average row
         return best, Costs(comparisons, len(best["features"]))
 
     def forward(self, arrays: Arrays, target: Target, inputs: InputSpec) -> Forward:
