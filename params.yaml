@@ -124,6 +124,7 @@ tracking:
 
 compute:                    # changing it retrains nothing
   device: auto              # auto, cpu or cuda
+  workers: auto             # processes that share the work; auto is one for each core
   memory_gb: auto           # the budget; auto is 80% of what this process may use
   checkpoint_seconds: 20.0  # what an interruption may lose
   address: null             # host:port of a Ray cluster to train on

@@ -19,6 +19,10 @@ class SettingError(UserError):
         super().__init__(f"{key}: {problem}")
         self.key, self.problem = key, problem
 
+    def __reduce__(self) -> tuple[type["SettingError"], tuple[str, str]]:
+        """Lets a worker send it to its parent."""
+        return type(self), (self.key, self.problem)
+
     def within(self, section: str) -> "SettingError":
         """Returns the same error with its key placed under `section` of `params.yaml`."""
         return type(self)(f"{section}.{self.key}", self.problem)

@@ -2,19 +2,39 @@
 
 import gc
 import os
+import sys
 from importlib import import_module
 
 from uqstudy.errors import errors_as_messages
 from uqstudy.runtime.memory import out_of_memory_as_message, without_garbage_collection
+from uqstudy.study.warm import WarmProcess
 
 __all__ = ["run"]
 
+# What the stages import, in the order in which they need it.
+MODULES = [
+    *("torch", "uqstudy.study.stages.prepare", "uqstudy.study.stages.train", "scipy.special"),
+    *("sklearn.ensemble", "sklearn.linear_model", "sklearn.mixture", "sklearn.cluster", "lightgbm"),
+    "torch.fx.experimental.symbolic_shapes",  # which autograd imports at its first call
+    *("uqstudy.study.stages.evaluate", "uqstudy.study.stages.plot", "uqstudy.study.stages.export"),
+    *("uqstudy.study.tracking.logging", "mlflow.store.tracking.sqlalchemy_store"),
+]
+
 
 def run(stage: str, *arguments: str) -> None:
-    """Runs a stage on the study in the working folder. It imports only what that stage uses."""
+    """Runs a stage on the study in the working folder."""
     # By default torch's threads busy-wait for each other for milliseconds. If another process is
     # busy too, a waiting thread then occupies the core that the awaited thread needs.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    code = WarmProcess(_run_here, list(MODULES)).exit_code_of([stage, *arguments])
+    if code is None:
+        _run_here(stage, *arguments)
+    elif code:
+        sys.exit(code)
+
+
+def _run_here(stage: str, *arguments: str) -> None:
+    """It imports only what that stage uses."""
     with without_garbage_collection():
         module = import_module(f"uqstudy.study.stages.{stage}")
     with errors_as_messages(), out_of_memory_as_message():

@@ -15,7 +15,8 @@ from uqstudy.models.fitting import fit_repeats
 from uqstudy.models.network_model import ModelSpec
 from uqstudy.networks.cnn import Cnn
 from uqstudy.networks.inputs import InputSpec
-from uqstudy.training import loop
+from uqstudy.runtime.workers import Workers
+from uqstudy.training import loop, task
 from uqstudy.training.executor import LocalExecutor
 from uqstudy.training.optimizers import Training
 
@@ -115,12 +116,30 @@ def test_a_damaged_checkpoint_is_reported_and_ignored(damage, tmp_path, capsys):
     assert same_weights(first.models[0].members, again.models[0].members)
 
 
-def test_checkpoints_of_other_work_are_removed_and_time_carries_over(tmp_path):
-    first = Checkpoints(folder_for(tmp_path, {"epochs": 1}), 0)
-    first.start -= 100
-    first.save("part", [1])
-    same = Checkpoints(folder_for(tmp_path, {"epochs": 1}), 0)
-    assert same.load("part") == [1]
-    assert same.seconds_recovered >= 100
+def test_checkpoints_of_other_work_are_removed(tmp_path):
+    Checkpoints(folder_for(tmp_path, {"epochs": 1}), 0).save("part", [1])
+    assert Checkpoints(folder_for(tmp_path, {"epochs": 1}), 0).load("part") == [1]
     assert Checkpoints(folder_for(tmp_path, {"epochs": 2}), 0).load("part") is None
     assert not list(tmp_path.iterdir())
+
+
+def test_the_time_before_an_interruption_carries_over(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(task, "clock_for", lambda device: iter(range(0, 10**9, 1000)).__next__)
+        fit("base", executor=LocalExecutor(checkpoints=Checkpoints(tmp_path, 0)))
+    again = fit("base", executor=LocalExecutor(checkpoints=Checkpoints(tmp_path, 0)))
+    assert again.history.seconds >= 1000
+
+
+@pytest.mark.parametrize("kind", ["full_ensemble", "sub_ensemble", "swag", "bnn"])
+def test_any_number_of_workers_gives_the_same_weights(kind, monkeypatch):
+    """With three repeats, each of the two groups has half of the second repeat's members."""
+    monkeypatch.setattr(task.TrainingTask, "parts", 2)
+    method = {"kind": kind} | ({"members": 2} if kind == "full_ensemble" else {})
+    whole, alone, shared = (
+        fit(method, folds=3, repeats=3, executor=LocalExecutor(workers=Workers(count)))
+        for count in (None, 1, 3)
+    )
+    for one, other, unsplit in zip(alone.models, shared.models, whole.models, strict=True):
+        assert same_weights(one.members, other.members)
+        assert same_weights(one.members, unsplit.members, 1e-3)

@@ -29,6 +29,7 @@ def study(tmp_path_factory):
         training__epochs=150,
         methods={"swag": {"samples": 10}},
         compute__checkpoint_seconds=0.05,
+        compute__workers=1,  # so that the methods are evaluated in a known order
     )
     return study
 
@@ -44,7 +45,7 @@ def test_killed_runs_end_as_an_undisturbed_one(study, monkeypatch):
     for blow, sign in (
         (signal.SIGKILL, "build/checkpoints/base/*/[!.]*"),
         (signal.SIGINT, "build/checkpoints/swag/*/*snapshots*[0-9]"),
-        (signal.SIGKILL, "build/cache/evaluate/swag.repeats/0/[!.]*"),
+        (signal.SIGKILL, "build/cache/evaluate/base.repeats/0/[!.]*"),
         (signal.SIGKILL, "mlruns/*"),
     ):
         with study.running("dvc", "repro", until=lambda s=sign: any(study.folder.glob(s))) as dvc:
@@ -56,7 +57,7 @@ def test_killed_runs_end_as_an_undisturbed_one(study, monkeypatch):
     done, total = re.search(r"Resuming 1-network-1-3 after step (\S+) of (\S+)\.", output).groups()
     assert 0 < int(done.replace(",", "")) < int(total.replace(",", ""))
     assert "Resuming 1-rate-1-3" in output
-    assert "Evaluated swag, of 2 methods" in output
+    assert "Evaluated base, of 2 methods" in output
     assert not list(study.folder.rglob("*.tmp"))
     assert not (study.folder / "build/checkpoints").exists()
     assert [run.info.status for run in study.runs()] == ["FINISHED"] * 2

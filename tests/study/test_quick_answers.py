@@ -59,7 +59,7 @@ def test_the_models_time_is_a_part_of_the_whole(study, monkeypatch):
 
         return call
 
-    def timeit(work, number):
+    def timeit(work, number, timer):
         clock[0] = 0.0
         work()
         return clock[0]

@@ -85,6 +85,7 @@ def fresh_run(study, folder):
         ".*", "build", "models", "reports", "export", "ml*", "__pycache__"
     )
     fresh = Study.at(shutil.copytree(study.folder, folder, ignore=made))
+    fresh.set(compute__workers=2 if study.params()["compute"]["workers"] == 1 else 1)
     fresh.run("python", "-c", ALL_STAGES)
     return fresh
 
@@ -94,6 +95,7 @@ def test_a_seeded_series(study, tmp_path):
     for step, name in enumerate(chance.sample(list(EDITS), len(EDITS))):
         before = outcome(study)
         EDITS[name](study)
+        study.set(compute__workers=1 + step // 2 % 2)  # each is interrupted, and each is not
         said = ""
         if step % 2:
             sign = chance.choice(SIGNS)

@@ -23,7 +23,7 @@ from uqstudy.models.predictor import TrainedMethod
 from uqstudy.models.student import taught
 from uqstudy.options import AUTO, BLEND, STUDENT
 from uqstudy.runtime.hardware import CPU
-from uqstudy.runtime.progress import Progress
+from uqstudy.runtime.workers import IN_PROCESS, Workers
 from uqstudy.tasks.classification import Classification
 from uqstudy.tasks.metrics import CALIBRATED
 from uqstudy.tasks.registry import task_of
@@ -41,6 +41,7 @@ def compare(
     student: bool = False,
     cache: Cache | None = None,
     device: torch.device = CPU,
+    workers: Workers = IN_PROCESS,
 ) -> Results:
     """The first method is the one that the others are compared with.
 
@@ -50,11 +51,7 @@ def compare(
     """
     rows = StudyRows.of(data, settings, cache := cache or Cache())
     evaluator, trained = MethodEvaluator(rows, seed, cache, device), dict(trained)
-    task, methods, parts = task_of(data.schema), dict[str, EvaluatedMethod](), []
-    with Progress("evaluation", "method", 1, dict.fromkeys(trained, 0)) as progress:
-        for key, own in trained.items():
-            methods[key] = evaluator.evaluated(key, own)
-            progress.of(key)(1)
+    task, methods, parts = task_of(data.schema), evaluator.each(trained, workers), []
     single = list(methods)
     if blend:
         parts = _blend_parts({key: own for key, own in methods.items() if own.candidates}, task)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
+from time import process_time
 from timeit import timeit
 
 import numpy as np
@@ -12,6 +13,7 @@ from uqstudy.data.rows import Rows
 from uqstudy.evaluation.shipment import StudyRows
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.options import BLEND, STUDENT
+from uqstudy.runtime.workers import one_thread
 from uqstudy.shipping.export import Export
 from uqstudy.tasks.task import Columns
 
@@ -47,7 +49,7 @@ def fixed_costs(trained: TrainedMethod, export: Export, models: int, row: Rows) 
 
 
 class PredictionTimer:
-    """Times exports on the CPU.
+    """Times exports in processor time on one thread, which a busy machine hardly moves.
 
     The model's part runs from encoded rows to calibrated answers. The rest is the same for every
     method: encoding, the novelty distance and the data frames. A pretrained encoder is timed
@@ -57,6 +59,7 @@ class PredictionTimer:
     def __init__(self, rows: StudyRows) -> None:
         self.schema, self.detector, self.test = rows.data.schema, rows.detector, rows.data.scored
 
+    @one_thread()
     def one_row(self, export: Export) -> dict[str, float]:
         row = self._test_rows(1)
         whole: Work = partial(export.predict, self._examples(1))
@@ -67,6 +70,7 @@ class PredictionTimer:
         whole_ms, model_ms = (recorded + 1000 * _quickest(work) for work in (whole, model))
         return {"latency_ms": whole_ms, "model_ms": min(model_ms, whole_ms)}
 
+    @one_thread()
     def many_rows(self, export: Export) -> dict[str, float]:
         if export.model.costs().recorded_ms:  # it only looks up what it predicted in training
             return {}
@@ -99,17 +103,21 @@ def _answer(export: Export, rows: Rows) -> list[Columns]:
     return [own.columns() for own in export.answers(rows)]
 
 
+def _seconds(work: Work) -> float:
+    return timeit(work, number=1, timer=process_time)
+
+
 def _quickest(work: Work) -> float:
-    """The least time of several calls, which a busy moment of the machine does not raise."""
-    seconds = [timeit(work, number=1) for _ in range(3)]
+    """The least time of several calls, as the first fills the caches."""
+    seconds = [_seconds(work) for _ in range(3)]
     while sum(seconds) < ENOUGH_SECONDS and len(seconds) < 15:
-        seconds.append(timeit(work, number=1))
+        seconds.append(_seconds(work))
     return min(seconds)
 
 
 def _seconds_per_row(work_on: Callable[[int], Work]) -> float:
     for count in BATCHES:
         work = work_on(count)
-        if (seconds := timeit(work, number=1)) > ENOUGH_SECONDS:
+        if (seconds := _seconds(work)) > ENOUGH_SECONDS:
             return seconds / count
     return _quickest(work) / count

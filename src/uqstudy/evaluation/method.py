@@ -1,6 +1,6 @@
 """Calibrates and scores one method, without regard to any other."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
@@ -23,6 +23,8 @@ from uqstudy.models.blend import average
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.options import BLEND, Options
 from uqstudy.runtime.hardware import CPU
+from uqstudy.runtime.progress import Progress
+from uqstudy.runtime.workers import Workers
 from uqstudy.shipping.export import Export
 from uqstudy.tasks.metrics import CALIBRATED
 from uqstudy.tasks.statistics import (
@@ -59,6 +61,23 @@ class MethodEvaluator:
         beside = [(own.number, own.cells.get(named or "")) for own in parts]
         settings = rows.settings.model_dump(exclude=FOR_THE_EXPORT)
         self.inputs = hash_of(seed, self.data.digest, self.data.schema, settings, beside)
+
+    def each(
+        self, trained: Mapping[str, TrainedMethod], workers: Workers
+    ) -> dict[str, EvaluatedMethod]:
+        """Evaluates these methods side by side."""
+
+        def evaluate(key: str) -> tuple[EvaluatedMethod, set[str]]:
+            evaluated = self.evaluated(key, trained[key])
+            progress.of(key)(1)
+            return evaluated, self.cache.computed
+
+        # What was slow to train is likely slow here too, and should not run on alone at the end.
+        keys = sorted(trained, key=lambda key: -trained[key].history.seconds)
+        with Progress("evaluation", "method", 1, dict.fromkeys(keys, 0)) as progress:
+            found = dict(zip(keys, workers.map(evaluate, keys), strict=True))
+        self.cache.computed.update(*(computed for _, computed in found.values()))
+        return {key: found[key][0] for key in trained}
 
     def evaluated(
         self, name: str, trained: TrainedMethod, averaged: int | None = None

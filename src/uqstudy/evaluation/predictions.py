@@ -21,6 +21,7 @@ from uqstudy.files.writing import atomic_write
 from uqstudy.models.blend import average
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.options import BLEND
+from uqstudy.runtime.workers import Workers
 from uqstudy.shipping.export import Export
 
 FILE = "predictions.parquet"
@@ -35,25 +36,25 @@ def write_predictions(
     data: Prepared,
     cache: Cache,
     device: torch.device,
+    workers: Workers,
 ) -> None:
     """Each method's part is kept under the version of its results."""
-    assert cache.folder
+    root = cache.folder
+    assert root
     rows = functools.cache(lambda: StudyRows.of(data, results.settings, cache))
 
     def write(key: str, folder: Path) -> None:
-        own = method_for(key, results.blend, results.teacher, trained, data, cache)
-        _write(folder / FILE, _tables(key, results.methods[key], own.on(device), rows()))
+        method = method_for(key, results.blend, results.teacher, trained, data, cache)
+        _write(folder / FILE, _tables(key, results.methods[key], method.on(device), rows()))
 
-    parts = (
-        ParquetFile(
-            memo(
-                cache.folder / f"{key}.predictions", [cache.code, own.version], partial(write, key)
-            )
-            / FILE
-        )
-        for key, own in results.methods.items()
-    )
-    _write(path, (own.read_row_group(n) for own in parts for n in range(own.num_row_groups)))
+    def file_of(key: str) -> Path:
+        version = cache.code, results.methods[key].version
+        return memo(root / f"{key}.predictions", version, partial(write, key)) / FILE
+
+    # The blend comes last and takes longest, so it starts first.
+    files = workers.map(file_of, list(results.methods)[::-1])[::-1]
+    parts = map(ParquetFile, files)
+    _write(path, (part.read_row_group(n) for part in parts for n in range(part.num_row_groups)))
 
 
 def suspect_labels(path: Path, method: str) -> dict[str, Any]:

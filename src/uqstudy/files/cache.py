@@ -87,20 +87,20 @@ class LastRun:
     def watch(self, paths: Iterable[str | Path]) -> dict[str, Any]:
         """Records the state of these files and folders, for `save`. They need not exist."""
         names = list(map(str, paths))
-        stamps = map(_stamps, [str(hashes.PACKAGE), *names])
-        return {"paths": names, "state": hashes.hash_of(self.key, *stamps)}
+        states = map(stamps, [str(hashes.PACKAGE), *names])
+        return {"paths": names, "state": hashes.hash_of(self.key, *states)}
 
     def save(self, watched: dict[str, Any], result: Any) -> None:
         write_json(self.file, {"watched": watched, "result": result})
 
 
-def _stamps(path: str) -> Any:
+def stamps(path: str) -> Any:
     """The size and times of a file, or of all files in a folder. Like DVC, it reads none."""
     try:
         if Path(path).is_dir():
             with os.scandir(path) as entries:
                 inside = sorted(own.path for own in entries if own.name != "__pycache__")
-            return {own: _stamps(own) for own in inside}
+            return {own: stamps(own) for own in inside}
         stat = Path(path).stat()
     except OSError:
         return None

@@ -19,25 +19,22 @@ class Checkpoints:
 
     def __init__(self, folder: Path | None = None, seconds: float = math.inf) -> None:
         self.folder, self.seconds = folder, seconds
-        self.start, self.seconds_recovered = perf_counter(), 0.0
+        self.start = perf_counter()
 
     def within(self, name: str) -> "Checkpoints":
         """Returns those of one part of the work, which has a folder and a clock of its own."""
         return Checkpoints(self.folder and self.folder / name, self.seconds)
 
     def save(self, name: str, content: Any) -> None:
-        elapsed = perf_counter() - self.start
-        if self.folder and elapsed >= self.seconds:
-            write_together(self.folder, {name: packed([self.seconds_recovered + elapsed, content])})
+        if self.folder and perf_counter() - self.start >= self.seconds:
+            write_together(self.folder, {name: packed(content)})
 
     def load(self, name: str) -> Any:
         """Returns what was saved under this name, or None if it is absent or damaged."""
         if self.folder is None or not (self.folder / name).is_file():
             return None
         try:
-            seconds, content = unpacked(self.folder / name)
+            return unpacked(self.folder / name)
         except UserError:
             print(f"Warning: the checkpoint {self.folder / name} is damaged. That work is redone.")
             return None
-        self.seconds_recovered = max(self.seconds_recovered, seconds)
-        return content

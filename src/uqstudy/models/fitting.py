@@ -1,6 +1,5 @@
 """Runs a method on training data, and returns a model for each repeat."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,7 +19,7 @@ from uqstudy.networks.custom import Custom, Factory
 from uqstudy.networks.layers import replace_layers
 from uqstudy.networks.stack import MemberDropout, Stack
 from uqstudy.options import BASE
-from uqstudy.runtime.hardware import full_precision
+from uqstudy.runtime.hardware import clock_for, full_precision
 from uqstudy.training.batches import AugmentedImages, Batch, BatchSource
 from uqstudy.training.context import FitContext, seeded, with_kept
 from uqstudy.training.executor import Executor, LocalExecutor
@@ -60,7 +59,9 @@ def fit_repeats(
     from it. They start from the networks of `pretrained` if that is given.
     """
     training.check_inputs(spec.inputs)
-    start, executor = time.perf_counter(), executor or LocalExecutor()
+    executor = executor or LocalExecutor()
+    clock = clock_for(executor.device)
+    start = clock() + executor.seconds_elsewhere
     objective = _objective(spec, train, validation, training, repeats, executor.device, loss)
     start_from = _restacked(base) if base else None
     trained = spec.networks(pretrained, fresh=False) if pretrained else None
@@ -74,7 +75,7 @@ def fit_repeats(
             combine_members(spec, as_members(own), *_validation_of(repeat, train, validation))
             for repeat, own in enumerate(ensembles)
         ]
-    context.history.seconds += time.perf_counter() - start + executor.checkpoints.seconds_recovered
+    context.history.seconds += clock() + executor.seconds_elsewhere - start
     return TrainedMethod(spec.method.kind, spec.output.kind, models, context.history)
 
 

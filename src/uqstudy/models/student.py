@@ -1,7 +1,6 @@
 """Teaches one small network the answers of a model that is slow or large."""
 
 import math
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -30,6 +29,7 @@ from uqstudy.models.shapes import shape_of
 from uqstudy.models.trend import Trend
 from uqstudy.networks.mlp import Mlp
 from uqstudy.options import STUDENT, TaskName
+from uqstudy.runtime.workers import processor_seconds
 from uqstudy.training.batches import BatchSource
 from uqstudy.training.context import FitContext, seeded
 from uqstudy.training.executor import LocalExecutor
@@ -77,7 +77,7 @@ def taught(
 def _teach(
     teacher: TrainedMethod, temperature: float, data: Prepared, seed: int
 ) -> tuple[list[Predictor], History]:
-    start, (target, inputs) = time.perf_counter(), shape_of(data)
+    start, (target, inputs) = processor_seconds(), shape_of(data)
     # Without folds, the teacher has not trained on the validation rows, and needs no stand-in.
     stand_ins = len(teacher.fold_models(data.plan)) if data.plan.out_of_fold else 0
     trends: list[Trend | None] = [None] * (1 + stand_ins)
@@ -100,7 +100,7 @@ def _teach(
     models: list[Predictor] = [
         Forecast(trend, own) if trend else own for trend, own in zip(trends, students, strict=True)
     ]
-    seconds = teacher.history.seconds + time.perf_counter() - start
+    seconds = teacher.history.seconds + processor_seconds() - start
     return models, History(seconds=seconds, flops=teacher.history.flops + flops)
 
 

@@ -1,16 +1,18 @@
 """How torch is set up for the processor or the GPU: its threads, kernels and precision."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from threading import current_thread, main_thread
+from time import perf_counter
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from uqstudy.errors import SettingError
+from uqstudy.runtime.workers import processor_seconds
 
 MMAP_THRESHOLD_BYTES = 31 * 2**20
 CPU = torch.device("cpu")
@@ -64,6 +66,11 @@ def _onednn() -> Iterator[None]:
         yield
     finally:
         matmul.fp32_precision = before
+
+
+def clock_for(device: torch.device) -> Callable[[], float]:
+    """The clock by which training is costed. A GPU's work shows only in the time that passes."""
+    return processor_seconds if device.type == "cpu" else perf_counter
 
 
 def choose_device(given: str | torch.device) -> torch.device:

@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from mmap import mmap
 from time import monotonic
 from typing import Any, Self
 
@@ -13,37 +15,45 @@ SECONDS_BETWEEN_LINES = 15
 class Progress:
     """The progress of work in several parts, each of `steps` steps.
 
-    `done` maps each part to the steps that it has done already.
+    `done` maps each part to the steps that it has done already. The counts are in shared memory,
+    so that workers which are forked later show the progress of them all.
     """
 
     def __init__(self, label: str, unit: str, steps: int, done: Mapping[Any, int]) -> None:
-        self.label, self.done, self.total = label, dict(done), steps * len(done)
-        self.sum, self.start = sum(done.values()), monotonic()
-        self.last_line, self.tenths = 0.0, 0  # when the last line came, and how far the work was
+        self.label, self.parts, self.total = label, list(done), steps * len(done)
+        self.start = monotonic()
+        shared = memoryview(mmap(-1, 8 * (2 + len(done)))).cast("q")
+        # The second of the last line in a log, and how many tenths of the work were then done.
+        self.last_line, self.done = shared[:2], shared[2:]
+        for position, count in enumerate(done.values()):
+            self.done[position] = count
         self.bar = None
         if sys.stderr.isatty():
-            self.bar = tqdm(None, label, self.total, False, unit=unit, initial=self.sum, delay=0.5)
+            initial = sum(self.done)
+            self.bar = tqdm(None, label, self.total, False, unit=unit, initial=initial, delay=0.5)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         if self.bar is not None:
+            self._show()  # a bar is wiped only by a process that has drawn it
             self.bar.close()
 
     def of(self, part: Hashable) -> Callable[[int], None]:
         """Returns a callback to be called with the number of steps that this part has done."""
-        return lambda done: self._advance(part, done)
+        return partial(self._advance, self.parts.index(part))
 
-    def _advance(self, part: Hashable, done: int) -> None:
-        gain, self.done[part] = done - self.done[part], done
-        self.sum += gain
+    def _advance(self, position: int, done: int) -> None:
+        self.done[position] = done
+        self._show()
+
+    def _show(self) -> None:
+        done, (second, tenths) = sum(self.done), self.last_line
         if self.bar is not None:
-            self.bar.update(gain)
-        elif 10 * self.sum >= (self.tenths + 1) * self.total:
-            seconds = monotonic() - self.start
-            if seconds > self.last_line + SECONDS_BETWEEN_LINES:
-                print(
-                    f"{self.label}: {self.sum / self.total:.0%}, {seconds:.0f} s", file=sys.stderr
-                )
-                self.last_line, self.tenths = seconds, 10 * self.sum // self.total
+            self.bar.update(done - self.bar.n)
+        elif 10 * done >= (tenths + 1) * self.total:
+            seconds = int(monotonic() - self.start)
+            if seconds >= second + SECONDS_BETWEEN_LINES:
+                self.last_line[0], self.last_line[1] = seconds, 10 * done // self.total
+                print(f"{self.label}: {done / self.total:.0%}, {seconds} s", file=sys.stderr)

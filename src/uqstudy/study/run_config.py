@@ -1,6 +1,5 @@
 """All the settings that decide one method's weights, and fitting a method by them."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,7 +21,7 @@ from uqstudy.evaluation.probes import rows_to_predict
 from uqstudy.methods import AnyMethod
 from uqstudy.models.fitting import fit_repeats
 from uqstudy.models.network_model import AnyNetwork, ModelSpec
-from uqstudy.models.predictor import TrainedMethod
+from uqstudy.models.predictor import Predictor, TrainedMethod
 from uqstudy.models.references import AnyReference, ReferenceModel
 from uqstudy.models.references.estimator import Estimator
 from uqstudy.models.references.reference import Problem
@@ -32,10 +31,13 @@ from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import AUTO, BASE, Options, parse
 from uqstudy.runtime.progress import Progress
 from uqstudy.runtime.user_code import file_of, names_own_code
+from uqstudy.runtime.workers import IN_PROCESS, processor_seconds
 from uqstudy.study.tuning.settings import Candidates, Tune
-from uqstudy.training.executor import Executor
+from uqstudy.training.executor import Executor, LocalExecutor
 from uqstudy.training.history import History
 from uqstudy.training.optimizers import Training
+
+COPIES_OF_ROWS = 6  # that a reference method holds while it trains, roughly
 
 
 class Config(Options):
@@ -133,24 +135,36 @@ class ReferenceConfig(Config):
     def own_files(self) -> list[Path]:
         return [self.method.file] if isinstance(self.method, Estimator) else []
 
-    def fit(self, data: Prepared, queries_of: Callable[[int], Any] | None = None) -> TrainedMethod:
+    def fit(
+        self,
+        data: Prepared,
+        executor: Executor | None = None,
+        queries_of: Callable[[int], Any] | None = None,
+    ) -> TrainedMethod:
         """`queries_of` lists the rows that evaluation will ask a repeat about."""
+        executor = executor or LocalExecutor()
         queries_of = queries_of or partial(rows_to_predict, data, self.seed)
         for library in self.method.libraries:  # so that importing does not count as training time
             import_module(library)
-        start, (target, inputs), models = time.perf_counter(), shape_of(data), []
-        with Progress(self.method.kind, "repeat", self.repeats, {None: 0}) as progress:
-            for repeat in range(self.repeats):
-                training, validation = (
-                    _standardised(own, target)
-                    for own in (data.training_rows(repeat), data.validation_rows(repeat))
-                )
-                seed = int(SeedSequence(self.seed, spawn_key=[repeat]).generate_state(1)[0])
-                queries = partial(queries_of, repeat)
-                problem = Problem(training, validation, target, inputs, seed, queries)
-                models.append(ReferenceModel.fit(self.method, problem))
-                progress.of(None)(repeat + 1)
-        history = History(seconds=time.perf_counter() - start)
+        start, (target, inputs) = processor_seconds(), shape_of(data)
+
+        def fit_repeat(repeat: int) -> ReferenceModel:
+            training = _standardised(data.training_rows(repeat), target)
+            validation = _standardised(data.validation_rows(repeat), target)
+            seed = int(SeedSequence(self.seed, spawn_key=[repeat]).generate_state(1)[0])
+            queries = partial(queries_of, repeat)
+            problem = Problem(training, validation, target, inputs, seed, queries)
+            model = ReferenceModel.fit(self.method, problem)
+            progress.of(repeat)(1)
+            return model
+
+        # A user's estimator may start threads or processes of its own.
+        workers = IN_PROCESS if self.own_files or self.repeats == 1 else executor.workers
+        workers = workers.within(executor.memory, COPIES_OF_ROWS * data.pool.x.nbytes)
+        repeats = range(self.repeats)
+        with Progress(self.method.kind, "repeat", 1, dict.fromkeys(repeats, 0)) as progress:
+            models: list[Predictor] = [*workers.map(fit_repeat, repeats)]
+        history = History(seconds=processor_seconds() - start)
         return TrainedMethod(self.method.kind, self.method.output(target).kind, models, history)
 
 

@@ -13,6 +13,7 @@ from uqstudy.files.storage import read_model, read_versioned, write_versioned
 from uqstudy.methods import import_method
 from uqstudy.models.loading import SavedModel, load_encoded
 from uqstudy.models.predictor import TrainedMethod
+from uqstudy.models.shapes import shape_of
 from uqstudy.models.study_model import HISTORY_FILE, StudyModel
 from uqstudy.options import BASE, parse
 from uqstudy.runtime.user_code import names_own_code
@@ -20,7 +21,7 @@ from uqstudy.study.layout import CACHE, CHECKPOINTS, MODELS, PREPARED, REFIT, TU
 from uqstudy.study.memory import memory_to_spare
 from uqstudy.study.run_config import MethodConfig, ReferenceConfig, RunConfig
 from uqstudy.study.training import train, tune
-from uqstudy.training.executor import Compute, Executor, open_executor
+from uqstudy.training.executor import Compute, Executor, LocalExecutor, open_executor
 from uqstudy.training.history import History, Trial
 
 
@@ -125,12 +126,19 @@ def _inputs(stage: str, data: Prepared) -> str:
     return hash_of(file_hash(plan_of(stage)), data.digest)
 
 
-def _executor(
-    config: MethodConfig, data: Prepared, checkpoints: Path
-) -> AbstractContextManager[Executor | None]:
+def planned_compute(data: Prepared) -> tuple[Compute, float]:
+    """Returns the settings, and the bytes that the study leaves to spare. Raises if none are."""
     compute = read_model(plan_of("compute"), Compute)
-    configs = {own: planned_config(own) for own in read_versioned(plan_of("evaluate"))["methods"]}
-    memory = memory_to_spare(configs, data, compute)
+    configs = {key: planned_config(key) for key in read_versioned(plan_of("evaluate"))["methods"]}
+    return compute, memory_to_spare(configs, data, compute)
+
+
+def _executor(
+    config: MethodConfig, data: Prepared, folder: Path
+) -> AbstractContextManager[Executor]:
+    """`folder` takes the checkpoints."""
+    compute, memory = planned_compute(data)
+    workers = compute.workers_for(shape_of(data)[1])
     if isinstance(config, ReferenceConfig):
-        return nullcontext()
-    return open_executor(compute, memory, Checkpoints(checkpoints, compute.checkpoint_seconds))
+        return nullcontext(LocalExecutor(memory=memory, workers=workers))
+    return open_executor(compute, memory, Checkpoints(folder, compute.checkpoint_seconds), workers)

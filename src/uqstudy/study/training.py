@@ -70,7 +70,7 @@ def train(
 
     def fit(own: MethodConfig, on: Executor) -> TrainedMethod:
         if isinstance(own, ReferenceConfig):
-            return own.fit(data, queries)
+            return own.fit(data, on, queries)
         return own.fit(data, on, base and replace(base, models=base.models[: own.repeats]))
 
     with errors_under_key(config.key):

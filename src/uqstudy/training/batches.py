@@ -51,6 +51,11 @@ class BatchSource:
         return len(self.x if self.subsets is None else self.subsets)
 
     @property
+    def shares_rows(self) -> bool:
+        """Whether the sources differ only in their `subsets`, so that more of them cost nothing."""
+        return len(self.x) == len(self.y) == 1 and self.repeatable and not self.inseparable
+
+    @property
     def views(self) -> int:
         return self.x.shape[1] // self.y.shape[1]
 

@@ -13,10 +13,12 @@ from pydantic import Field, model_validator
 
 from uqstudy.errors import SettingError
 from uqstudy.files.checkpoints import Checkpoints
+from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import Options, key_error
 from uqstudy.runtime.hardware import choose_device, free_memory
 from uqstudy.runtime.memory import memory_limit
 from uqstudy.runtime.progress import Progress
+from uqstudy.runtime.workers import IN_PROCESS, Workers
 from uqstudy.training.task import LoopState, TaskResult, TrainingTask, member_groups
 
 SHARE_OF_MACHINE = 0.8
@@ -37,6 +39,10 @@ class GroupStates:
     def update(self, group: range, state: LoopState) -> None:
         self.checkpoints.save(self._file(group), state)
         self.states[group] = state if state.finished else None
+
+    @property
+    def seconds(self) -> float:
+        return sum(state.seconds for state in self.states.values() if state)
 
     def result(self) -> TaskResult:
         """Joins the finished groups along the member axis."""
@@ -61,7 +67,10 @@ class Executor(ABC):
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     memory: float = math.inf  # bytes, for the members in training
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    workers: Workers = IN_PROCESS  # on this machine
     tasks_started: int = 0  # numbers the checkpoints: a rerun asks for the same tasks in order
+    # Of the training that this machine's clock has not seen: on a cluster, or in an earlier run.
+    seconds_elsewhere: float = 0.0
 
     @abstractmethod
     def run(self, task: TrainingTask) -> TaskResult:
@@ -74,7 +83,8 @@ class Executor(ABC):
 
     def within(self, name: str) -> Self:
         """Returns an executor for one part of the work, whose checkpoints no other part loads."""
-        return replace(self, checkpoints=self.checkpoints.within(name), tasks_started=0)
+        checkpoints = self.checkpoints.within(name)
+        return replace(self, checkpoints=checkpoints, tasks_started=0, seconds_elsewhere=0.0)
 
     def group_size(self, task: TrainingTask) -> int:
         return int(min(task.stack.size, max(1, self.memory / task.member_bytes)))
@@ -94,13 +104,14 @@ class Executor(ABC):
 
 @dataclass
 class LocalExecutor(Executor):
-    """Trains one group after another in this process."""
+    """Trains the groups on this machine: in its workers, or one after another in this process."""
 
     tune_cpu: bool = False  # only in a process of our own; see `runtime.cpu_tuning`
 
     def group_size(self, task: TrainingTask) -> int:
         if self.device.type != "cuda":
-            return super().group_size(task)
+            parts = task.parts if self.workers.count else 1
+            return min(super().group_size(task), math.ceil(task.stack.size / parts))
         free = SHARE_OF_CARD * free_memory(self.device)
         if task.member_bytes > free:
             raise SettingError(
@@ -111,23 +122,32 @@ class LocalExecutor(Executor):
         return min(super().group_size(task), int(free // task.member_bytes))
 
     def run(self, task: TrainingTask) -> TaskResult:
+        def finish(group: range) -> LoopState:
+            for state in task.run(
+                group,
+                starts[group],
+                device=self.device,
+                seconds=self.checkpoints.seconds,
+                tune_cpu=self.tune_cpu,
+                on_step=progress.of(group),
+            ):
+                groups.update(group, state)
+            return state
+
         with self.started(task) as (groups, progress):
-            for group, start in groups.unfinished().items():
-                for state in task.run(
-                    group,
-                    start,
-                    device=self.device,
-                    seconds=self.checkpoints.seconds,
-                    tune_cpu=self.tune_cpu,
-                    on_step=progress.of(group),
-                ):
-                    groups.update(group, state)
+            self.seconds_elsewhere += groups.seconds
+            starts = groups.unfinished()
+            workers = self.workers.within(self.memory, self.group_size(task) * task.member_bytes)
+            groups.states |= dict(zip(starts, workers.map(finish, list(starts)), strict=True))
         return groups.result()
 
 
 class Compute(Options):
     device: Literal["auto", "cpu", "cuda"] | Annotated[str, Field(pattern=r"^cuda:\d+$")] = Field(
         "auto", description="auto, cpu or cuda"
+    )
+    workers: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] = Field(
+        "auto", description="processes that share the work; auto is one for each core"
     )
     memory_gb: Annotated[float, Field(gt=0)] | Literal["auto"] = Field(
         "auto", description="the budget; auto is 80% of what this process may use"
@@ -147,6 +167,11 @@ class Compute(Options):
     def endpoint(self) -> tuple[str, str]:
         host, _, port = (self.address or "").rpartition(":")
         return host.strip("[]"), port
+
+    def workers_for(self, inputs: InputSpec) -> Workers:
+        """Images and sequences have few members with large steps, which threads share better."""
+        on_a_gpu = self.device != "cpu" and torch.cuda.is_available()  # which no fork can use
+        return IN_PROCESS if on_a_gpu or len(inputs.shape) > 1 else Workers.of(self.workers)
 
     @property
     def budget(self) -> float:
@@ -169,9 +194,12 @@ def check_executor(compute: Compute) -> None:
 
 
 @contextmanager
-def open_executor(compute: Compute, memory: float, checkpoints: Checkpoints) -> Iterator[Executor]:
+def open_executor(
+    compute: Compute, memory: float, checkpoints: Checkpoints, workers: Workers = IN_PROCESS
+) -> Iterator[Executor]:
     if compute.address is None:
-        yield LocalExecutor(choose_device(compute.device), memory, checkpoints, tune_cpu=True)
+        device = choose_device(compute.device)
+        yield LocalExecutor(device, memory, checkpoints, workers, tune_cpu=True)
         return
     from uqstudy.training.ray_executor import connected
 

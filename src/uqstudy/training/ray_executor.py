@@ -80,6 +80,7 @@ class RayExecutor(Executor):
                     running[submit(group, state)] = group
                 progress.of(group)(state.done)
                 groups.update(group, state)
+        self.seconds_elsewhere += groups.seconds
         return groups.result()
 
 

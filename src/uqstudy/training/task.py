@@ -1,6 +1,7 @@
 """One phase of training, as work that can be split by members, paused and sent to a worker."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -15,13 +16,22 @@ from torch import Tensor
 from uqstudy.networks.copying import weight_bytes
 from uqstudy.networks.flops import ForwardCost, forward_cost
 from uqstudy.networks.stack import Stack
-from uqstudy.runtime.hardware import deterministic, full_precision, threads_if, tuned_for_training
+from uqstudy.runtime.hardware import (
+    clock_for,
+    deterministic,
+    full_precision,
+    threads_if,
+    tuned_for_training,
+)
 from uqstudy.training.batches import BatchSource, even_ranges
 from uqstudy.training.history import LossCurve
 from uqstudy.training.loop import MemberGroup, TrainingLoop
 from uqstudy.training.objective import Objective
 
 LARGE_STEP_FLOPS = 5e7  # a smaller step is quicker on one thread
+# Each part pays Python's overhead for every step, which is about that of 1e7 FLOPs.
+FLOPS_TO_HALVE, FLOPS_OF_A_PART = 1.5e7, 1.2e8  # of a step
+FLOPS_TO_FORK = 5e9  # of a task, which then takes a few times as long as a fork
 
 
 class LoopState(NamedTuple):
@@ -31,6 +41,7 @@ class LoopState(NamedTuple):
     done: int
     total: int
     finished: bool
+    seconds: float  # that those steps took; see `clock_for`
 
 
 class TaskResult(NamedTuple):
@@ -79,6 +90,17 @@ class TrainingTask:
         """Whether these members train sooner on several threads than on one."""
         return self.flops / self.objective.steps * len(members) / self.stack.size > LARGE_STEP_FLOPS
 
+    @property
+    def parts(self) -> int:
+        """Into how many groups it pays to split the members, for workers to share.
+
+        It is a power of two, and the same for any number of workers, so that they round alike.
+        """
+        step = self.flops / self.objective.steps
+        if step < FLOPS_TO_HALVE or self.flops < FLOPS_TO_FORK:
+            return 1
+        return int(2 ** max(1, math.floor(math.log2(step / FLOPS_OF_A_PART))))
+
     def run(
         self,
         members: range,
@@ -90,6 +112,8 @@ class TrainingTask:
         on_step: Callable[[int], None] = lambda done: None,
     ) -> Iterator[LoopState]:
         """Trains these members from `start`. Yields their state every `seconds`, and at the end."""
+        clock = clock_for(device)
+        began = clock() - (start.seconds if start else 0.0)
         loop = self.loop(self.group(members, device))
         if start:
             loop.restore([torch.tensor(array) for array in start.arrays])
@@ -97,7 +121,7 @@ class TrainingTask:
         def state(finished: bool) -> LoopState:
             content = loop.outcome() if finished else loop.state()
             arrays = [tensor.numpy(force=True) for tensor in content]
-            return LoopState(arrays, loop.done, loop.total, finished)
+            return LoopState(arrays, loop.done, loop.total, finished, clock() - began)
 
         due = monotonic() + seconds
         large = self.has_large_steps(members)
@@ -117,7 +141,9 @@ class TrainingTask:
     def group(self, members: range, device: torch.device) -> MemberGroup:
         """Copies these members, and the rows that they read, to the device."""
         per_source = self.stack.size // self.objective.train.sources
-        sources = range(members.start // per_source, math.ceil(members.stop / per_source))
+        sources: Sequence[int] = [member // per_source for member in members]
+        if len(set(Counter(sources).values())) == 1:  # else each member gets a source of its own
+            sources = range(sources[0], sources[-1] + 1)
         return MemberGroup(
             self.objective.of_sources(sources, device),
             self.stack.select(members).to(device),
@@ -155,8 +181,11 @@ def training_bytes(weights: int, row: int, rows: int, batch_size: int, copies: i
 def member_groups(members: int, train: BatchSource, largest: int) -> list[range]:
     """Splits the members into nearly equal groups of at most `largest`, where that is possible.
 
-    A group holds all the members of one or more sources of rows, or some members of one source.
+    Unless the sources share one copy of the rows, a group holds all the members of one or more
+    sources, or some members of one source.
     """
+    if train.shares_rows:
+        return _ranges(0, members, largest)
     per_source = members // train.sources
     if largest >= per_source or train.inseparable:
         sources = _ranges(0, train.sources, largest // per_source)

@@ -1,12 +1,6 @@
 """The report's figures. A function's name is its file's, and its docstring is its caption."""
 
-import multiprocessing
-import os
-import sys
-import threading
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext
 from functools import partial
 from inspect import cleandoc
 from pathlib import Path
@@ -26,6 +20,7 @@ from uqstudy.report.figures import (
     one_input,
     style,
 )
+from uqstudy.runtime.workers import Workers
 
 Draw = Callable[[Any], Figure]
 FOR_ALL: list[Draw] = [
@@ -36,7 +31,9 @@ OF_ROWS = novelty.gallery, one_input.density, one_input.bands  # which show the 
 WIDTHS = {"wide.png": style.WIDE, "narrow.png": style.NARROW}
 
 
-def draw_figures(results: Results, folder: Path, cache: Path, code: str) -> dict[str, Block]:
+def draw_figures(
+    results: Results, folder: Path, cache: Path, code: str, workers: Workers
+) -> dict[str, Block]:
     """A figure is drawn again only if what it is given has changed, or `code`, a hash of ours."""
     of_methods = FOR_ALL + [getattr(calibration, name) for name in results.terms.figures]
     of_methods += [one_input.density, one_input.bands] if results.data.points else []
@@ -52,17 +49,7 @@ def draw_figures(results: Results, folder: Path, cache: Path, code: str) -> dict
     )
     given |= {draw: results for draw, wanted in of_export.items() if wanted}
 
-    # Forks start at once. A fresh process would take longer to import than to draw.
-    can_fork = sys.platform == "linux" and threading.active_count() == 1
-    cores = min(len(given), len(os.sched_getaffinity(0))) if can_fork else 1
-    with (
-        ProcessPoolExecutor(cores, multiprocessing.get_context("fork"))
-        if cores > 1
-        else nullcontext() as pool
-    ):
-        files = list(
-            (pool.map if pool else map)(partial(_drawn, cache, code), given, given.values())
-        )
+    files = workers.map(lambda draw: _drawn(cache, code, draw, given[draw]), list(given))
 
     folder.mkdir(parents=True, exist_ok=True)
     pictures: dict[str, Block] = {}

@@ -26,7 +26,8 @@ def main() -> None:
     plan, data, cache = comparison.plan, comparison.data, comparison.cache
     trained = {key: load_trained(key, lazily=True) for key in plan["methods"]}
     results = comparison.of(trained, plan["blend"], plan["export"], plan["student"])
-    write_predictions(PREDICTIONS, results, trained, data, cache, comparison.device)
+    device, workers = comparison.device, comparison.workers
+    write_predictions(PREDICTIONS, results, trained, data, cache, device, workers)
     shipment = Shipment.of(results) if results.exported else results.selection
     if plan["refit"] and isinstance(shipment, Shipment):
         results = with_refit(results, shipped(shipment, data, True, cache.code))
@@ -49,7 +50,8 @@ def _importance(
 
     def compute() -> list[Importance]:
         cost = results.candidates[shipment.method].predict_cost
-        return importance(shipped(shipment, data, False, cache.code), data.scored, cost)
+        export = shipped(shipment, data, False, cache.code)
+        return importance(export, data.scored, cost, comparison.workers)
 
     return cache.value("shipped.importance", shipment.version, list[Importance], compute)
 

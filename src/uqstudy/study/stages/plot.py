@@ -10,13 +10,15 @@ from uqstudy.report.outline import outline
 from uqstudy.report.tables import latex_table, main_table, summary_columns
 from uqstudy.report.tuning import tuning_columns
 from uqstudy.runtime.memory import without_garbage_collection
+from uqstudy.runtime.workers import Workers
 from uqstudy.study.layout import CACHE, FIGURES, REPORTS, RESULTS, TUNING, plan_of
 
 
 def main() -> None:
     results, plan = read_model(RESULTS, Results), read_versioned(plan_of("plot"))
+    workers = Workers.of(read_versioned(plan_of("compute"))["workers"])
     with without_garbage_collection():
-        pictures = draw_figures(results, FIGURES, CACHE / "figures", plan["code"])
+        pictures = draw_figures(results, FIGURES, CACHE / "figures", plan["code"], workers)
     blocks = outline(results, pictures, plan["refit"])
     texts = {
         "report.html": to_html(blocks),

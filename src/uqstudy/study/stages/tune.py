@@ -16,4 +16,4 @@ def main() -> None:
     trials = tune_as_planned()
     chosen = ", ".join(f"{name} {own}" for name, own in best_trial(trials).values.items())
     seconds = sum(own.seconds for own in trials)
-    print(f"Tried {len(trials)} candidates in {seconds:.0f} s, and chose {chosen}")
+    print(f"Tried {len(trials)} candidates in {seconds:.0f} s of work, and chose {chosen}")

@@ -1,7 +1,6 @@
 """Trains a method's candidates, and scores each by its calibrated loss on all folds pooled."""
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +21,7 @@ from uqstudy.methods.method import Method
 from uqstudy.models.fitting import STACKED_SETTINGS, fit_candidates
 from uqstudy.models.predictor import Predictor, TrainedMethod
 from uqstudy.models.shapes import shape_of
+from uqstudy.runtime.hardware import clock_for
 from uqstudy.study.run_config import MethodConfig, RunConfig
 from uqstudy.study.tuning.candidates import (
     Candidate,
@@ -97,7 +97,8 @@ class Tuner:
         )
 
     def _try(self, candidates: list[Candidate], executor: Executor) -> list[Trial]:
-        start, configs = time.perf_counter(), list(map(self._config_of, candidates))
+        clock, configs = clock_for(executor.device), list(map(self._config_of, candidates))
+        start = clock()
         found = (
             [_fitted(self.fit, configs[0], executor)]
             if self.fit
@@ -107,7 +108,7 @@ class Tuner:
         losses = [
             calibrated_loss(own.models, self.data, of_recipe) if own else None for own in found
         ]
-        seconds = (time.perf_counter() - start) / len(candidates)
+        seconds = (clock() + executor.seconds_elsewhere - start) / len(candidates)
         if (
             self.fit
             and found[0]

@@ -1,0 +1,136 @@
+"""Shares independent pieces of work among forks of this process, one for each core.
+
+A fork starts in milliseconds and sees all that this process holds, so only results are pickled.
+"""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from multiprocessing.connection import wait
+from threading import Thread, current_thread, main_thread
+from typing import Any, TypeVar
+
+from uqstudy.errors import UserError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+CAN_FORK = sys.platform == "linux"  # on macOS, system libraries crash in a fork
+FORK_BYTES = 2e8  # about what a worker copies of its parent's memory
+_assignment: list[Callable[[int], Any]] = []  # in a worker: does the work on the item at a position
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Each piece of work runs on one thread, so its result does not depend on the `count`.
+
+    Without a count, all work runs in this process, on as many threads as torch likes.
+    """
+
+    count: int | None = None
+
+    @classmethod
+    def of(cls, setting: int | str) -> "Workers":
+        """`auto` is one for each core that this process may use."""
+        if not CAN_FORK:
+            return cls()
+        return cls(setting if isinstance(setting, int) else len(os.sched_getaffinity(0)))
+
+    def within(self, memory: float, needed_by_each: float) -> "Workers":
+        """Returns as many of them as fit together into so many bytes, and at least one."""
+        fitting = max(1, memory / (needed_by_each + FORK_BYTES))
+        return Workers(self.count and int(min(self.count, fitting)))
+
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Returns the results in order. What `work` changes in memory may be lost."""
+        if self.count is None:
+            return list(map(work, items))
+        with one_thread():
+            count = min(self.count, len(items))
+            if count < 2 or _assignment:
+                return list(map(work, items))
+            return _in_forks(lambda position: work(items[position]), len(items), count)
+
+
+IN_PROCESS = Workers()
+
+
+def processor_seconds() -> float:
+    """A clock of the work that this process and its finished workers have done.
+
+    Neither the number of workers nor a busy machine moves it much.
+    """
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For torch, LightGBM and NumPy alike. OpenMP would also hang in a fork that used more."""
+    with ExitStack() as restoring:
+        if current_thread() is main_thread():  # the settings hold for the whole process
+            # A stage that has no use for torch should not wait for its import.
+            if (torch := sys.modules.get("torch")) and torch.get_num_threads() > 1:
+                restoring.callback(torch.set_num_threads, torch.get_num_threads())
+                torch.set_num_threads(1)
+            restoring.enter_context(_thread_pools(len(sys.modules)).limit(limits=1))
+        yield
+
+
+def end_with(*handles: Any) -> None:
+    """Ends this process as soon as one of these processes has ended, or connections has closed."""
+
+    def watch() -> None:
+        wait(handles)
+        os._exit(1)
+
+    Thread(target=watch, daemon=True).start()
+
+
+def end_with_parent(*handles: Any) -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    end_with(parent.sentinel, *handles)
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(imported_modules: int) -> Any:
+    """Finding them takes milliseconds, and only an import can add one."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def _in_forks(work: Callable[[int], Result], items: int, count: int) -> list[Result]:
+    others = set(multiprocessing.active_children())
+    context = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(count, context, _become_a_worker, (work,)) as pool:
+        try:
+            return list(map(pickle.loads, pool.map(_pickled_result, range(items))))
+        except BrokenExecutor:
+            raise UserError(
+                "A worker was killed, perhaps for lack of memory. `dvc repro` goes on from the "
+                "last checkpoint. If it happens again, lower compute.workers or compute.memory_gb."
+            ) from None
+        except BaseException:  # or the pool would wait for the work in hand
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()
+            raise
+
+
+def _become_a_worker(work: Callable[[int], Any]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # after Ctrl-C the parent ends its workers
+    end_with_parent()
+    _assignment.append(work)
+
+
+def _pickled_result(position: int) -> bytes:
+    """The pool's own pickler would move each tensor to shared memory, which containers lack."""
+    return pickle.dumps(_assignment[0](position))
