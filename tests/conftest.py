@@ -26,3 +26,8 @@ def float64():
 @torch.library.impl("aten::_fused_adamw_.tensor_lr", "Meta")
 def _step_without_values(*arguments, **options):
     """torch has this kernel for CPUs and CUDA, and not for the `meta` device that tests use."""
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files start first, so that none of them runs on alone at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "study")
