@@ -27,7 +27,7 @@ def study(tmp_path_factory):
         repeats=3,
         network__hidden=[16, 16],
         training__epochs=150,
-        methods={"swag": {"samples": 10}},
+        methods={"swag": {"samples": 10, "epochs": 150}},
         compute__checkpoint_seconds=0.05,
         compute__workers=1,  # so that the methods are evaluated in a known order
     )
@@ -56,7 +56,7 @@ def test_killed_runs_end_as_an_undisturbed_one(study, monkeypatch):
     assert results(study) == undisturbed
     done, total = re.search(r"Resuming 1-network-1-3 after step (\S+) of (\S+)\.", output).groups()
     assert 0 < int(done.replace(",", "")) < int(total.replace(",", ""))
-    assert "Resuming 1-rate-1-3" in output
+    assert re.search(r"Resuming \d+-snapshots-1-3", output)
     assert "Evaluated base, of 2 methods" in output
     assert not list(study.folder.rglob("*.tmp"))
     assert not (study.folder / "build/checkpoints").exists()

@@ -27,7 +27,7 @@ def new_study(folder, workers):
     (folder / "mine.py").write_text(NETWORK)
     methods = {"full_ensemble": {"members": 2}, "forest": {"trees": 10}}
     study.set(network={"kind": "custom", "factory": "mine.py:build"}, methods=methods, repeats=3)
-    study.set(training__epochs=30, blend__enabled=True, data__split={"folds": 3})
+    study.set(training__epochs=60, blend__enabled=True, data__split={"folds": 3})
     study.set(compute__workers=workers, compute__checkpoint_seconds=0.05)
     return study
 
@@ -89,26 +89,28 @@ def test_a_stage_that_the_user_starts_in_another_way_is_run_in_that_way(alone, t
 def test_two_workers_give_the_same_results_after_a_kill_and_ctrl_c(alone, tmp_path):
     study = new_study(tmp_path / "study", workers=2)
 
-    def workers():
-        """The last forks of all, while they train."""
-        if not any(study.folder.glob("build/checkpoints/*/*/[!.]*")):
-            return []
+    workers = []
+
+    def at_work():
+        """Whether a stage has its two workers, and some training has been saved."""
+        workers.clear()
         with suppress(psutil.Error):
             children = (process.children() for process in processes_in(study))
-            return next((pair for pair in children if len(pair) == 2), [])
+            workers[:] = next((pair for pair in children if len(pair) == 2), [])
+        return workers and any(study.folder.glob("build/checkpoints/*/*/[!.]*"))
 
-    with study.running("dvc", "repro", until=workers) as dvc:
-        workers()[0].kill()
+    with study.running("dvc", "repro", until=at_work) as dvc:
+        workers[0].kill()
         assert dvc.wait(60) != 0
         assert_none_is_left(study)
     assert "A worker was killed" in study.text("running.log")
-    with study.running("dvc", "repro", until=workers) as dvc:
+    with study.running("dvc", "repro", until=at_work) as dvc:
         os.killpg(dvc.pid, signal.SIGINT)
         assert dvc.wait(60) != 0
         assert_none_is_left(study)
     assert "Resuming" in study.text("running.log")
     assert "Traceback" not in study.text("running.log")
-    with study.running("dvc", "repro", until=workers) as dvc:
+    with study.running("dvc", "repro", until=at_work) as dvc:
         dvc.kill()  # and none of the others
         dvc.wait()
         assert_none_is_left(study)
