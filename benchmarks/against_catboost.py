@@ -82,6 +82,8 @@ def ours(name: str, train: pd.DataFrame, held: pd.DataFrame, work: Path, threads
         run = partial(subprocess.run, env=environment, stdout=log, stderr=log, check=True)
         flags = ["--data", f"{name}.csv", "--target", target, *INDEPENDENT.get(name, [])]
         run(["uqstudy", "init", "study", *flags], cwd=work)
+        params = work / "study/params.yaml"
+        params.write_text(params.read_text().replace("workers: auto", f"workers: {threads}"))
         run(["dvc", "repro"], cwd=work / "study")
         run(["uqstudy", "predict", "study/export", "held.csv", "-o", "scored.csv"], cwd=work)
     scored = pd.read_csv(work / "scored.csv")

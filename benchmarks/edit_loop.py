@@ -6,7 +6,6 @@ One unit is the time of `python -c "import torch"`. Needs `.venv` active.
 """
 
 import compileall
-import json
 import os
 import re
 import subprocess
@@ -51,16 +50,6 @@ def repro(study: Path) -> Times:
     return {stage: end - start for (stage, start), (_, end) in pairwise(starts)}
 
 
-def training_seconds(study: Path) -> float:
-    """A method's recorded time includes the base's if it starts from it. That is counted once."""
-    histories = {
-        f.parent.name: json.loads(f.read_text()) for f in study.glob("models/*/training.json")
-    }
-    base = histories.pop("base")
-    reusing = sum(own["curves"][:1] == base["curves"] for own in histories.values())
-    return sum(own["seconds"] for own in histories.values()) + (1 - reusing) * base["seconds"]
-
-
 def set_heads(study: Path, heads: int) -> None:
     yaml = YAML()
     params = yaml.load(study / "params.yaml")
@@ -74,8 +63,6 @@ def main() -> None:
         study = Path(scratch, "study")
         seconds("uqstudy", "init", study)
         units, first, idle, edits = [unit()], repro(study), [], []
-        start_up = seconds(sys.executable, "-c", "import uqstudy.study.stages.evaluate")
-        training, scoring = training_seconds(study), first["evaluate"] - start_up
         for heads in HEADS:
             units.append(unit())
             idle.append(repro(study))
@@ -93,10 +80,7 @@ def main() -> None:
         stages = ", ".join(f"{stage} {own / one:.1f}" for stage, own in middle.items())
         rows.append([name, median(totals), median(totals) / one, stages])
     print(tabulate(rows, ["Run", "Seconds", "Units", "By stage"], "github", floatfmt=".1f"))
-    print(
-        f"A unit is {one:.2f} s. From nothing takes {rows[0][1] / (training + scoring):.2f} times "
-        f"its {training:.1f} s of training and {scoring:.1f} s of scoring."
-    )
+    print(f"A unit is {one:.2f} s.")
 
 
 if __name__ == "__main__":
