@@ -52,6 +52,21 @@ def test_each_piece_gets_one_thread_and_the_caller_keeps_its_own(count, expected
         torch.set_num_threads(1)
 
 
+def test_a_worker_may_use_threads_though_its_parent_has():
+    def work(_):
+        torch.set_num_threads(2)
+        return float(torch.ones(10**6).exp().log().sum())
+
+    def work_or_die(item):
+        signal.alarm(60)  # in place of a hang
+        return work(item)
+
+    try:
+        assert [work(0)] * 2 == Workers(2).map(work_or_die, range(2))
+    finally:
+        torch.set_num_threads(1)
+
+
 def test_an_error_keeps_its_kind_and_ends_the_other_workers():
     def work(number):
         if number:

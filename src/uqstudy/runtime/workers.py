@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from multiprocessing.connection import wait
@@ -24,6 +24,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 CAN_FORK = sys.platform == "linux"  # on macOS, system libraries crash in a fork
 FORK_BYTES = 2e8  # about what a worker copies of its parent's memory
+OMP_PAUSE_SOFT = 1
 _assignment: list[Callable[[int], Any]] = []  # in a worker: does the work on the item at a position
 
 
@@ -73,7 +74,7 @@ def processor_seconds() -> float:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """For torch, LightGBM and NumPy alike. OpenMP would also hang in a fork that used more."""
+    """For torch, scikit-learn and NumPy alike."""
     with ExitStack() as restoring:
         if current_thread() is main_thread():  # the settings hold for the whole process
             # A stage that has no use for torch should not wait for its import.
@@ -108,7 +109,18 @@ def _thread_pools(imported_modules: int) -> Any:
     return ThreadpoolController()
 
 
+def _end_openmp_threads() -> None:
+    """Or a fork would wait for ever for its parent's threads, if a library asked for several.
+
+    LightGBM does, when it loads a model. OpenMP starts new threads when it next needs them.
+    """
+    for pool in _thread_pools(len(sys.modules)).select(user_api="openmp").lib_controllers:
+        with suppress(AttributeError):  # before OpenMP 5
+            pool.dynlib.omp_pause_resource_all(OMP_PAUSE_SOFT)
+
+
 def _in_forks(work: Callable[[int], Result], items: int, count: int) -> list[Result]:
+    _end_openmp_threads()
     others = set(multiprocessing.active_children())
     context = multiprocessing.get_context("fork")
     with ProcessPoolExecutor(count, context, _become_a_worker, (work,)) as pool:
