@@ -99,8 +99,8 @@ def stamps(path: str) -> Any:
     try:
         if Path(path).is_dir():
             with os.scandir(path) as entries:
-                inside = sorted(own.path for own in entries if own.name != "__pycache__")
-            return {own: stamps(own) for own in inside}
+                inside = sorted(entry.path for entry in entries if entry.name != "__pycache__")
+            return {name: stamps(name) for name in inside}
         stat = Path(path).stat()
     except OSError:
         return None

@@ -30,7 +30,7 @@ STAGE = "DVC_STAGE"  # which DVC sets for a stage's command
 QUICK_STAGE_SECONDS = 0.25  # a stage that takes longer has found work to do, so others will follow
 IDLE_SECONDS = 60  # for a DVC that lives on, inside a user's program
 MESSAGE_BYTES = 2**16
-KILLED = 128 + signal.SIGKILL  # as a shell reports it
+KILLED = 137  # the exit code that a shell gives for kill -9
 
 
 @dataclass

@@ -113,7 +113,7 @@ def over_time(results: Results) -> Figure:
         [(p.coverage.label, p.coverage.share) for p in periods],
         results.settings.coverage,
     )
-    style.draw_periods(panels[1], [(own.coverage.label, own.error) for own in periods])
+    style.draw_periods(panels[1], [(part.coverage.label, part.error) for part in periods])
     panels[0].set_ylabel("Coverage")
     panels[1].set(ylabel=results.terms.error, ylim=(0, None))
     return figure
