@@ -94,7 +94,7 @@ def promise(results: Results) -> str:
         *_lowest_coverages(results.coverages, wanted),
         f"{extent} on average.",
     ]
-    if (share.high or 0) < wanted and not results.coverages[0].too_low:
+    if (share.high or 0) < wanted and not any(part.too_low for part in results.coverages):
         sentences.insert(2, "So few rows set its bound that their luck can explain the gap.")
     return " ".join(sentences)
 
