@@ -40,6 +40,9 @@ class Coverage(Options):
         return f" where '{self.column}' is '{self.label}'"
 
 
+Parts = list[tuple[Coverage, NDArray[np.intp]]]  # each with the positions of its rows
+
+
 def significant(p_values: Sequence[float]) -> list[bool]:
     """Which of these checks chance does not explain, by Bonferroni's correction."""
     return [p_value < FALSE_ALARMS / len(p_values) for p_value in p_values]
@@ -52,8 +55,8 @@ def coverage_by_part(
     settings: Evaluation,
     calibrator: Calibrator,
     dated: bool,
-) -> list[tuple[Coverage, NDArray[np.intp]]]:
-    """Checks all rows together, and then each part. Returns each with the positions of its rows.
+) -> Parts:
+    """Checks all rows together, and then each part.
 
     `schema` is the export's, and `dated` says whether `rows.time` holds dates.
     """

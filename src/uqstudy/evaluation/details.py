@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from uqstudy.calibration.coverage import Coverage, Kind
+from uqstudy.calibration.coverage import Kind, Parts
 from uqstudy.calibration.settings import Calibrator
 from uqstudy.data.images.schema import ImageSchema, as_base64
 from uqstudy.data.prepared import PARTS, Prepared
@@ -18,7 +18,6 @@ from uqstudy.tasks.metrics import CALIBRATED
 from uqstudy.tasks.statistics import Estimate, Values, Weights, margin, mean, of_rows, share_of
 from uqstudy.tasks.task import Scores
 
-Parts = list[tuple[Coverage, NDArray[np.intp]]]  # see `coverage_by_part`
 THRESHOLDS = np.geomspace(0.002, 0.5, 60)  # and the same from the other end
 SHOWN = 8
 

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from uqstudy.calibration.coverage import Coverage, coverage_by_part, significant
+from uqstudy.calibration.coverage import Coverage, Parts, coverage_by_part, significant
 from uqstudy.data.rows import Rows
 from uqstudy.data.seen_rows import SeenRows
 from uqstudy.data.settings import ParseOptions
@@ -31,7 +30,6 @@ from uqstudy.shipping.tally import Scored, recall_and_precision
 from uqstudy.tasks.task import Answers
 
 KINDS_SHOWN = {"class": "class", "amount": "amount", "slice": "group", "period": "day"}
-Parts = list[tuple[Coverage, NDArray[np.intp]]]
 
 
 class Gathered:
