@@ -99,10 +99,19 @@ class Bayesian(nn.Module):
     def log_sd(self) -> Tensor:
         return LOG_SD_SCALE * self.scaled_log_sd
 
+    @property
+    def variance(self) -> Tensor:
+        return (2 * LOG_SD_SCALE * self.scaled_log_sd).exp()
+
     def kl(self, prior_sd: float) -> Tensor:
-        """The KL divergence from the weights' Gaussians to N(0, prior_sd²), summed."""
-        second_moment = (self.mean.square() + (2 * self.log_sd).exp()) / prior_sd**2
-        return (second_moment / 2 - self.log_sd + (math.log(prior_sd) - 0.5)).sum(self.axes)
+        """The KL divergence from the weights' Gaussians to N(0, prior_sd²), summed.
+
+        Each term is summed before it is scaled, which spares passes over all the weights.
+        """
+        second_moments = torch.addcmul(self.variance, self.mean, self.mean).sum(self.axes)
+        log_sds = LOG_SD_SCALE * self.scaled_log_sd.sum(self.axes)
+        count = math.prod(self.mean.shape[axis] for axis in self.axes)
+        return second_moments / (2 * prior_sd**2) - log_sds + count * (math.log(prior_sd) - 0.5)
 
     @torch.no_grad()
     def draw(self) -> nn.Module:
@@ -118,7 +127,7 @@ class BayesianLinear(Bayesian, StackableLayer):
             mean = mean + self.plain.bias.unsqueeze(-1)
         if not self.training:
             return mean
-        sd = ((2 * self.log_sd).exp() @ x.square() + 1e-12).sqrt()
+        sd = (self.variance @ x.square() + 1e-12).sqrt()
         return torch.addcmul(mean, sd, rng.like(mean, torch.randn))
 
 
@@ -127,7 +136,7 @@ class BayesianConv(Bayesian):
         mean = self._convolve(x, self.mean, self.plain.bias)
         if not self.training:
             return mean
-        sd = (self._convolve(x.square(), (2 * self.log_sd).exp(), None) + 1e-12).sqrt()
+        sd = (self._convolve(x.square(), self.variance, None) + 1e-12).sqrt()
         return torch.addcmul(mean, sd, torch.randn_like(mean))
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -99,9 +99,16 @@ def device_for_rows(rows: Tensor, device: torch.device) -> torch.device:
     return device if rows.nbytes <= SHARE_FOR_ROWS * free_memory(device) else CPU
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device multiplies in bfloat16 itself. Others would emulate it, slowly."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def mixed_precision(device: torch.device) -> AbstractContextManager[Any]:
-    """Uses bfloat16 on cards that have it. Older ones would emulate it, slowly."""
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    """Uses bfloat16 on cards that have it."""
+    native = device.type == "cuda" and has_bfloat16(device)
     return torch.autocast("cuda", torch.bfloat16) if native else nullcontext()
 
 

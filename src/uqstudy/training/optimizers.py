@@ -1,5 +1,6 @@
 """The `training` block of `params.yaml`, and its optimizers, which work on stacked weights."""
 
+from uqstudy.runtime.hardware import has_bfloat16
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from uqstudy.networks.stack import Stack
 from uqstudy.options import Auto, Options
 
 WARM_UP = 0.1
+LARGE_MATRIX = 64 * 64  # from this size, Muon gains from working in bfloat16, as torch's does
 
 
 class Training(Options):
@@ -141,7 +143,9 @@ class Muon(AdamW):
             weight, gradient = self.weights[index], gradients[index]
             ahead = gradient.lerp(self.means[index].lerp_(gradient, 0.1), 0.9).flatten(2)
             size = 0.2 * max(ahead.shape[1:]) ** 0.5
-            step = _orthogonalised(ahead).reshape(weight.shape)
+            halved = ahead[0].numel() >= LARGE_MATRIX and has_bfloat16(ahead.device)
+            step = _orthogonalised(ahead.bfloat16() if halved else ahead)
+            step = step.reshape(weight.shape).to(weight.dtype)
             weight.mul_(1 - rate * decay).addcmul_(step, rate, value=-size)
 
 

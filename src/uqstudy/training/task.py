@@ -29,6 +29,7 @@ from uqstudy.training.loop import MemberGroup, TrainingLoop
 from uqstudy.training.objective import Objective
 
 LARGE_STEP_FLOPS = 5e7  # a smaller step is quicker on one thread
+FLOPS_FOR_ONEDNN = 8e6  # of a step; see `tuned_for_training`
 # Each part pays Python's overhead for every step, which is about that of 1e7 FLOPs.
 FLOPS_TO_HALVE, FLOPS_OF_A_PART = 1.5e7, 1.2e8  # of a step
 FLOPS_TO_FORK = 5e9  # of a task, which then takes a few times as long as a fork
@@ -88,7 +89,10 @@ class TrainingTask:
 
     def has_large_steps(self, members: range) -> bool:
         """Whether these members train sooner on several threads than on one."""
-        return self.flops / self.objective.steps * len(members) / self.stack.size > LARGE_STEP_FLOPS
+        return self._step_flops(members) > LARGE_STEP_FLOPS
+
+    def _step_flops(self, members: range) -> float:
+        return self.flops / self.objective.steps * len(members) / self.stack.size
 
     @property
     def parts(self) -> int:
@@ -124,10 +128,10 @@ class TrainingTask:
             return LoopState(arrays, loop.done, loop.total, finished, clock() - began)
 
         due = monotonic() + seconds
-        large = self.has_large_steps(members)
+        large_products = self._step_flops(members) > FLOPS_FOR_ONEDNN
         with (
-            threads_if(large),
-            tuned_for_training(large) if tune_cpu else nullcontext(),
+            threads_if(self.has_large_steps(members)),
+            tuned_for_training(large_products) if tune_cpu else nullcontext(),
             deterministic(device),
             full_precision(device),
         ):
