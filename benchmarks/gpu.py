@@ -15,6 +15,7 @@ from training_speed import Work, measure, plain_loop, synthetic, torch_vmap
 from uqstudy.data.preparing import prepare
 from uqstudy.errors import errors_as_messages
 from uqstudy.evaluation.comparison import compare
+from uqstudy.evaluation.lineup import Lineup
 from uqstudy.evaluation.shipment import Shipment, ship
 from uqstudy.runtime.hardware import choose_device
 from uqstudy.study.drafting import from_example
@@ -40,8 +41,9 @@ def study_table(device: torch.device, cifar: str | None) -> str:
     data = prepare(settings.data.model_copy(update=given), settings.seed)
     configs = {key: own for key, own in settings.run_configs().items() if key in METHODS}
     trained = train_all(configs, settings.recipe_config(), data, device=device)
-    results = compare(trained, data, settings.evaluation, seed=settings.seed, device=device)
-    export = ship(Shipment.of(results), trained, data)
+    lineup = Lineup.of(trained, data, settings.evaluation, seed=settings.seed, device=device)
+    results = compare(lineup)
+    export = ship(Shipment.of(results), lineup)
     names = ["accuracy", "nll_calibrated", "train_seconds"]
     rows = [[key, *(results.methods[key].means[name] for name in names)] for key in METHODS]
     table = tabulate(rows, ["Method", *names], "github", floatfmt=".3f")

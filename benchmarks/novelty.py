@@ -15,12 +15,12 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 from tabulate import tabulate
 
-from uqstudy.data.prepared import Prepared
 from uqstudy.evaluation.results import Results
 from uqstudy.evaluation.shipment import Shipment, ship
 from uqstudy.files.storage import read_model
 from uqstudy.shipping.export import Export
-from uqstudy.study.layout import PREPARED, RESULTS
+from uqstudy.study.comparing import planned_lineup
+from uqstudy.study.layout import RESULTS
 from uqstudy.study.stored import load_trained
 
 MAX_ROWS = 2000
@@ -52,9 +52,7 @@ def exported(results: Results, key: str) -> Export:
     shipment = Shipment.of(
         results.model_copy(update={"exported": key, "shipped": results.methods[key]})
     )
-    return ship(
-        shipment, {own: load_trained(own) for own in shipment.methods}, Prepared.load(PREPARED)
-    )
+    return ship(shipment, planned_lineup({key: load_trained(key) for key in shipment.methods}))
 
 
 def main() -> None:

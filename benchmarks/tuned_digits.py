@@ -9,6 +9,7 @@ import pandas as pd
 
 from uqstudy.data.preparing import prepare
 from uqstudy.evaluation.comparison import compare
+from uqstudy.evaluation.lineup import Lineup
 from uqstudy.study.drafting import from_example
 from uqstudy.study.training import train_all
 
@@ -17,7 +18,7 @@ def calibrated_nll(seed: int) -> dict[str, float]:
     settings = from_example("digits").settings.model_copy(update={"seed": seed})
     data = prepare(settings.data, seed)
     trained = train_all(settings.run_configs(), settings.recipe_config(), data)
-    methods = compare(trained, data, settings.evaluation, seed=seed).methods
+    methods = compare(Lineup.of(trained, data, settings.evaluation, seed=seed)).methods
     for key, own in methods.items():
         print(seed, key, own.tuned, f"tuned in {own.tuning_seconds:.0f} s", flush=True)
     return {key: own.means["nll_calibrated"] for key, own in methods.items()}

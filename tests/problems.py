@@ -10,6 +10,7 @@ from uqstudy.data.splitting import SplitPlan
 from uqstudy.distributions.predictive import ClassPredictive
 from uqstudy.distributions.target import Target
 from uqstudy.evaluation.comparison import compare
+from uqstudy.evaluation.lineup import Lineup
 from uqstudy.models.fitting import fit_repeats
 from uqstudy.models.network_model import ModelSpec
 from uqstudy.networks.inputs import InputSpec
@@ -77,13 +78,16 @@ def trained_study(**raw):
 
 def results_of(**raw):
     settings, data, trained = trained_study(**raw)
-    return compared(settings, data, trained)
+    return compared(settings, lineup_of(settings, data, trained))
 
 
-def compared(settings, data, trained):
+def lineup_of(settings, data, trained):
+    return Lineup.of(trained, data, settings.evaluation, seed=settings.seed)
+
+
+def compared(settings, lineup):
     export = {"export": settings.export.method, "student": settings.export.student}
-    blend = settings.blend.enabled
-    return compare(trained, data, settings.evaluation, seed=settings.seed, blend=blend, **export)
+    return compare(lineup, blend=settings.blend.enabled, **export)
 
 
 def same_weights(one, other, tolerance=0.0):

@@ -7,6 +7,7 @@ from importlib import import_module
 
 from uqstudy.errors import errors_as_messages
 from uqstudy.runtime.memory import out_of_memory_as_message, without_garbage_collection
+from uqstudy.study.timing.announcing import announce
 from uqstudy.study.warm import WarmProcess
 
 __all__ = ["run"]
@@ -14,10 +15,12 @@ __all__ = ["run"]
 # What the stages import, in the order in which they need it.
 MODULES = [
     *("torch", "uqstudy.study.stages.prepare", "uqstudy.study.stages.train", "scipy.special"),
+    "uqstudy.study.timing.remaining",
     *("sklearn.ensemble", "sklearn.linear_model", "sklearn.mixture", "sklearn.cluster", "lightgbm"),
     "torch.fx.experimental.symbolic_shapes",  # which autograd imports at its first call
     *("uqstudy.study.stages.evaluate", "uqstudy.study.stages.plot", "uqstudy.study.stages.export"),
     *("uqstudy.study.tracking.logging", "mlflow.store.tracking.sqlalchemy_store"),
+    *("pyarrow.dataset", "mlflow.pyfunc", "alembic.command", "uqstudy.report.terminal"),
 ]
 
 
@@ -38,5 +41,7 @@ def _run_here(stage: str, *arguments: str) -> None:
     with without_garbage_collection():
         module = import_module(f"uqstudy.study.stages.{stage}")
     with errors_as_messages(), out_of_memory_as_message():
+        if stage != "check":  # which announces itself, once it has counted the stages
+            announce("/".join([stage, *arguments]))
         module.main(*arguments)
     gc.freeze()  # or Python would scan at exit what was imported since

@@ -68,3 +68,10 @@ def test_the_parts_are_few():
     y = torch.randint(8, (4000,)).double() * 5
     weights = weights_of([gaussian(5 * n, 1) for n in range(8)], y)
     assert (np.count_nonzero(weights), weights.sum()) == (MAX_PARTS, pytest.approx(1))
+
+
+@pytest.mark.parametrize(("least_gain", "parts"), [(0.0, 2), (0.05, 1)])
+def test_a_part_must_earn_its_place(least_gain, parts):
+    y = torch.randn(4000).double()
+    loss = loss_of([gaussian(0.1, 1), gaussian(-0.2, 1)], y)
+    assert np.count_nonzero(blend_weights(loss, 2, least_gain)) == parts

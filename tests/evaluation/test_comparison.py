@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.evaluation.comparison import compare
 from uqstudy.evaluation.costs import PredictionTimer
+from uqstudy.evaluation.lineup import Lineup
 from uqstudy.evaluation.results import Candidate
 from uqstudy.evaluation.selection import select
 from uqstudy.evaluation.shipment import Shipment, ship
@@ -58,7 +59,8 @@ def test_shuffled_test_labels_change_no_choice_weight_or_threshold(folds):
     )
     shuffled = replace(data, test=replace(data.test, y=np.roll(data.test.y, 1)))
     true, false = (
-        compare(trained, rows, settings.evaluation, blend=True) for rows in (data, shuffled)
+        compare(Lineup.of(trained, rows, settings.evaluation), blend=True)
+        for rows in (data, shuffled)
     )
     unwarned = [own.selection.model_dump(exclude={"notes"}) for own in (true, false)]
     assert (unwarned[0], true.blend) == (unwarned[1], false.blend)
@@ -90,11 +92,12 @@ def test_the_blend_too_ships_as_one_fold_if_its_average_is_too_slow(monkeypatch)
         training={"epochs": 2},
         methods={"linear": {}},
     )
-    whole = compare(trained, data, settings.evaluation, blend=True).candidates["blend"]
+    whole = compare(Lineup.of(trained, data, settings.evaluation), blend=True).candidates["blend"]
     limited = Evaluation(max_latency_ms=whole.latency_ms / 2)
-    results = compare(trained, data, limited, blend=True, export="blend")
+    lineup = Lineup.of(trained, data, limited)
+    results = compare(lineup, blend=True, export="blend")
     assert (whole.models, results.candidates["blend"].models) == (3, 1)
-    export = ship(Shipment.of(results), trained, data)
+    export = ship(Shipment.of(results), lineup)
     assert export.model.work() == pytest.approx(whole.latency_ms / 3)
     nll = collected(export.answers(data.test), "nll").mean()
     assert results.shipped.means["nll_calibrated"] == pytest.approx(nll)
@@ -157,7 +160,7 @@ def test_on_digits_every_method_is_accurate_and_the_shipped_one_most():
 
 def test_intervals_include_the_luck_of_the_test_rows():
     settings, data, trained = trained_study(**SYNTHETIC, repeats=1, training={"epochs": 5})
-    (base,) = compare(trained, data, settings.evaluation).methods.values()
+    (base,) = compare(Lineup.of(trained, data, settings.evaluation)).methods.values()
     predictive, y = trained["base"].models[0].predict(data.test.x), data.test.y
     nll, probs = -predictive.log_prob(y).numpy(), predictive.probs[:, 1].numpy()
     assert base.margins["nll"] == pytest.approx(stats.t.ppf(0.975, len(y) - 1) * stats.sem(nll))
@@ -170,7 +173,7 @@ def test_before_calibration_the_blends_parts_have_no_temperature():
     settings, data, trained = trained_study(
         **SYNTHETIC, repeats=1, training={"epochs": 5}, methods={"forest": {}}
     )
-    results = compare(trained, data, settings.evaluation, blend=True)
+    results = compare(Lineup.of(trained, data, settings.evaluation), blend=True)
     assert any(abs(part.temperature - 1) > 0.1 for part in results.blend)
     probs = sum(
         p.weight * trained[p.method].models[0].predict(data.test.x).probs for p in results.blend

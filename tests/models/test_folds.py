@@ -56,6 +56,6 @@ def test_unequal_folds_are_padded_with_their_own_rows():
     of_rows = torch.tensor([0, 0, 0, 0, 0, 1, 1, 2])
     plan = SplitPlan.of_numbers(of_rows.numpy(), 3)
     for held_out in (True, False):
-        for repeat, rows in enumerate(_padded([fold[held_out] for fold in plan.folds], 4)):
+        for repeat, rows in enumerate(_padded([fold[held_out] for fold in plan.folds], range(4))):
             expected = ((of_rows == repeat % 3) == held_out).nonzero()
             assert set(rows.tolist()) == set(expected.flatten().tolist())

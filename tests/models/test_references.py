@@ -14,9 +14,9 @@ from uqstudy.calibration.fitting import Validation
 from uqstudy.data.rows import Rows
 from uqstudy.distributions.target import Target
 from uqstudy.models.references import REFERENCES, ReferenceModel
-from uqstudy.models.references.forest import as_arrays, mean_histograms
 from uqstudy.models.references.linear import PENALTIES
 from uqstudy.models.references.reference import Problem
+from uqstudy.models.references.tree_arrays import GrownForest, mean_histograms
 from uqstudy.networks.inputs import InputSpec
 
 KINDS = ["linear", "forest", "boosted_trees"]
@@ -98,8 +98,21 @@ def test_the_stored_forest_predicts_as_scikit_learns(sampled):
     forest = ExtraTreesClassifier(20, min_samples_leaf=3, bootstrap=sampled, random_state=0).fit(
         x, y
     )
-    ours = mean_histograms(as_arrays(forest, x, csr_array(np.eye(3)[y]), np.ones(len(y))), new)
-    np.testing.assert_allclose(ours, forest.predict_proba(new), atol=1e-6)
+    trees, _ = GrownForest.of(forest, x).pruned(2, csr_array(np.eye(3)[y]), np.ones(len(y)))
+    np.testing.assert_allclose(mean_histograms(trees, new), forest.predict_proba(new), atol=1e-6)
+
+
+def test_a_pruned_tree_answers_from_the_first_small_node_on_a_rows_way():
+    (x, y), (new, _) = rows(500, 3, 0), rows(100, 3, 1)
+    forest = ExtraTreesClassifier(5, random_state=0).fit(x, y)
+    expected = np.zeros((len(new), 3))
+    for estimator in forest.estimators_:
+        tree = estimator.tree_
+        for row, path in enumerate(estimator.decision_path(new).tolil().rows):
+            node = next((node for node in path if tree.n_node_samples[node] < 40), path[-1])
+            expected[row] += tree.value[node, 0] / 5
+    trees, _ = GrownForest.of(forest, x).pruned(40, csr_array(np.eye(3)[y]), np.ones(len(y)))
+    np.testing.assert_allclose(mean_histograms(trees, new), expected, atol=1e-6)
 
 
 def test_the_linear_model_is_logistic_regression_on_one_hot_categories():

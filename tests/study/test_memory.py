@@ -7,7 +7,6 @@ from studies import TIMINGS, Study
 from uqstudy.distributions.target import Target
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import parse
-from uqstudy.shipping import export
 from uqstudy.study.memory import estimate_memory
 from uqstudy.study.settings import Settings
 
@@ -48,8 +47,7 @@ def test_scoring_test_rows_in_chunks_changes_no_metric(monkeypatch):
         "methods": {"full_ensemble": {"members": 2}},
     }
     whole = results_of(**settings).methods["full_ensemble"]
-    monkeypatch.setattr(export, "SAFE_ROWS", 1)
-    monkeypatch.setattr(export, "MAX_PARAMS_AT_ONCE", 100)
+    monkeypatch.setattr("uqstudy.distributions.predictive.MAX_PARAMS_AT_ONCE", 100)
     chunked = results_of(**settings).methods["full_ensemble"]
     timings = dict.fromkeys(TIMINGS, 0)
     assert chunked.means | timings == pytest.approx(whole.means | timings, rel=1e-4)

@@ -9,7 +9,7 @@ import pytest
 from customers import customers, save_clean
 from pictures import save_stripes, stripes
 from PIL import Image
-from problems import compared, trained_study
+from problems import compared, lineup_of, trained_study
 from studies import Study
 
 from uqstudy import UserError
@@ -31,7 +31,8 @@ def converted(data, method, **more):
     raw |= {"data": data, "methods": {"own": method}, "export": {"method": "own"}} | more
     settings, data, trained = trained_study(**raw)
     data = with_columns(data, settings.evaluation.named_columns, settings.data)
-    export = ship(Shipment.of(compared(settings, data, trained)), trained, data)
+    lineup = lineup_of(settings, data, trained)
+    export = ship(Shipment.of(compared(settings, lineup)), lineup)
     sample = read_source(settings.data).table if data.schema.roles else data.test
     return export, onnxruntime.InferenceSession(to_onnx(export, sample))
 

@@ -16,8 +16,7 @@ from uqstudy.distributions.density import DensityPredictive
 from uqstudy.distributions.families import MemberFamily
 from uqstudy.distributions.outputs.gaussian import Mixture
 from uqstudy.evaluation import costs
-from uqstudy.evaluation.shipment import StudyRows
-from uqstudy.files.cache import Cache
+from uqstudy.evaluation.lineup import Lineup
 from uqstudy.models.predictor import Predictor
 
 
@@ -65,7 +64,7 @@ def test_the_models_time_is_a_part_of_the_whole(study, monkeypatch):
         return clock[0]
 
     export = load_export(study.folder / "export")
-    rows = StudyRows.of(Prepared.load(study.folder / "build/data"), Evaluation(), Cache())
+    rows = Lineup.of({}, Prepared.load(study.folder / "build/data"), Evaluation()).rows
     monkeypatch.setattr(costs, "timeit", timeit)
     monkeypatch.setattr(Predictor, "predict_rows", charged(Predictor.predict_rows, 0.001))
     monkeypatch.setattr(NoveltyDetector, "scored", charged(NoveltyDetector.scored, 0.002))

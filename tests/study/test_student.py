@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from customers import customers, save_clean
-from problems import compared, trained_study
+from problems import compared, lineup_of, trained_study
 from studies import Study
 
 import uqstudy
@@ -102,8 +102,9 @@ def in_memory(tmp_path, frame, data, **more):
     } | data
     raw = {"repeats": 2, "training": {"epochs": 2}, "methods": {"linear": {}}, "data": data}
     settings, data, trained = trained_study(**raw | more)
-    results = compared(settings, data, trained)
-    return results, ship(Shipment.of(results), trained, data), data
+    lineup = lineup_of(settings, data, trained)
+    results = compared(settings, lineup)
+    return results, ship(Shipment.of(results), lineup), data
 
 
 @pytest.mark.parametrize("kind", ["real", "count", "dated"])

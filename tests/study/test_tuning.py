@@ -22,10 +22,9 @@ from uqstudy.options import parse
 from uqstudy.study.scratch import dvc, scratch_study
 from uqstudy.study.settings import Settings
 from uqstudy.study.training import tune
-from uqstudy.study.tuning.candidates import longest_after_all
 from uqstudy.training.batches import BatchSource
 from uqstudy.training.executor import LocalExecutor
-from uqstudy.training.history import Trial, best_trial
+from uqstudy.training.history import chosen_values
 from uqstudy.training.objective import Objective
 from uqstudy.training.optimizers import Training
 
@@ -89,10 +88,11 @@ def test_every_listed_value_is_tried_whatever_the_budget():
     assert [own.values["training.batch_size"] for own in trials] == [16, 32, 64, 128]
 
 
-@pytest.mark.parametrize(("lr", "lengths"), [(1e-4, [10, 30]), (0.05, [10, 4, 30])])
-def test_a_candidate_is_tried_longer_first_only_if_it_still_improves(lr, lengths):
-    trials = trials_of(network={}, training={"epochs": "auto", "lr": lr}, tune={"epochs": 30})
-    assert [own.values for own in trials] == [{"training.epochs": own} for own in lengths]
+@pytest.mark.parametrize(("lr", "lengths"), [(1e-3, [8, 16, 32]), (0.1, [8])])
+def test_a_candidate_is_tried_longer_only_if_it_still_improves(lr, lengths):
+    trials = trials_of(network={}, training={"epochs": "auto", "lr": lr}, tune={"epochs": 32})
+    assert [trial.values["training.epochs"] for trial in trials][: len(lengths)] == lengths
+    assert (len(trials) > 1) == (len(lengths) > 1)
 
 
 def test_methods_start_from_the_recipe_and_a_written_number_stays():
@@ -103,7 +103,7 @@ def test_methods_start_from_the_recipe_and_a_written_number_stays():
     }
     training = {"epochs": 2, "lr": "auto", "weight_decay": 0.07}
     settings, data, trained = trained_study(**SMALL, training=training, methods=methods)
-    (rate,) = best_trial(trained["base"].history.trials).values.values()
+    (rate,) = chosen_values(trained["base"].history.trials).values()
     assert [own.history.tuned for own in trained.values()] == [{"training.lr": rate}] * 2 + [{}] * 2
     plain = trained_study(**SMALL, training=training | {"lr": rate}, methods=methods)[2]
     for key in ("base", "full_ensemble", "own"):
@@ -218,16 +218,6 @@ def test_trained_weights_get_their_noise_and_bounds_from_the_test_file(tmp_path)
     study.stages("check", "prepare", "train base", "evaluate")
     base = study.json("reports/metrics.json")["base"]
     assert 0.85 < base["coverage"] < 0.95 and 0.85 < base["coverage_calibrated"] < 0.95
-
-
-@pytest.mark.parametrize(("brief", "tried"), [(1.02, []), (1.2, [{"training.epochs": 90}])])
-def test_the_full_length_is_tried_if_a_briefer_training_is_clearly_worse(brief, tried):
-    settings = parse(Settings, SMALL | {"training": {"epochs": "auto"}, "tune": {"epochs": 90}})
-    trials = [
-        Trial(values={"training.epochs": epochs}, loss=loss, predict_flops=1, seconds=0)
-        for epochs, loss in ((30, 1.0), (10, brief))
-    ]
-    assert longest_after_all(settings.recipe_config(), trials) == tried
 
 
 def test_a_sweep_keeps_the_settings_of_a_teams_cache(tmp_path, monkeypatch):

@@ -24,6 +24,7 @@ from uqstudy.data.tables.labelling import Labelling
 from uqstudy.data.tables.table import cell_text, text_cells
 from uqstudy.errors import SettingError, UserError
 from uqstudy.evaluation.comparison import compare
+from uqstudy.evaluation.lineup import Lineup
 from uqstudy.evaluation.shipment import Shipment, ship
 from uqstudy.evaluation.warnings import method_warnings, too_slow
 from uqstudy.methods import METHODS
@@ -208,7 +209,7 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
         split = {"folds": self.folds, "calibration": self.calibration, "test": 0.0}
         split = {key: plain(own) for key, own in split.items() if own is not None}
-        found, raw, notes, _ = table_recipe(source, requested, split, seed)
+        found, raw, notes, *_ = table_recipe(source, requested, split, seed)
         network = self.network or {}
         if network.get("weights"):
             problem = "fit cannot tell which rows they were trained on. Use uqstudy.wrap."
@@ -328,10 +329,9 @@ def _study_in_memory(settings: Settings, source: LabelledTable) -> tuple[Export,
     memory = memory_to_spare(configs, data, settings.compute)
     needed = configs if wanted == BLEND else {wanted: configs[wanted]}
     trained = train_all(needed, settings.recipe_config(), data, memory)
-    results = compare(
-        trained, data, evaluation, seed=settings.seed, blend=wanted == BLEND, export=wanted
-    )
-    export = ship(Shipment.of(results), trained, data)
+    lineup = Lineup.of(trained, data, evaluation, seed=settings.seed)
+    results = compare(lineup, blend=wanted == BLEND, export=wanted, only_the_export=True)
+    export = ship(Shipment.of(results), lineup)
     return export, [*notes, *export.warnings, *too_slow(results), *method_warnings(results)]
 
 

@@ -54,6 +54,7 @@ class Validation:
     out_of_fold: bool = False
     in_time: bool = False  # whether the rows are those after rolling origins
     known: float | None = None  # an earlier temperature, which only clear evidence moves far
+    fitted: float | None = None  # the temperature of these very parts, if it is at hand
 
     @cached_property
     def temperature(self) -> float:
@@ -62,6 +63,8 @@ class Validation:
         The likelihood of classes includes one more row, with a wrong label. A few hundred
         error-free rows then cannot support a confidence of 0.9999.
         """
+        if self.fitted:
+            return self.fitted
         from scipy.optimize import minimize_scalar
 
         targets = [torch.from_numpy(rows.y) for _, rows in self.parts]
@@ -90,6 +93,13 @@ class Validation:
 
     def answers(self, task: Task, calibrator: Calibrator) -> list[Answers[Any]]:
         return [task.answers(calibrator, *part) for part in self.parts]
+
+    def tempering(self, task: Task, coverage: float) -> Calibrator:
+        """All the calibration that these rows give by themselves, under which methods compete."""
+        calibrator = Calibrator(coverage=coverage, factor=self.temperature)
+        if not self.in_time:
+            return calibrator
+        return _stretched(calibrator, self.answers(task, calibrator), in_time=True)
 
 
 def unfitted_calibrator(schema: ExportSchema, settings: Evaluation, labelled: Rows) -> Calibrator:

@@ -22,6 +22,7 @@ from uqstudy.data.rows import Rows
 from uqstudy.data.tables.columns.column import Status
 from uqstudy.data.tables.schema import Schema
 from uqstudy.networks.tensor_schema import ExportSchema, TensorSchema
+from uqstudy.runtime.workers import IN_PROCESS, Workers
 
 RIDGE = 0.01  # added to each variance, so that a direction without any does not dominate
 MAX_DIRECTIONS = 400
@@ -165,19 +166,21 @@ class NoveltyDetector:
     flagging: NDArray[np.bool_]  # (columns, statuses): which make a row unfamiliar
 
     @classmethod
-    def fit(cls, train: Rows, schema: ExportSchema) -> Self:
-        return cls._fitted(train, schema)[0]
+    def fit(cls, train: Rows, schema: ExportSchema, workers: Workers = IN_PROCESS) -> Self:
+        return cls._fitted(train, schema, workers)[0]
 
     @classmethod
     def cross_fitted(cls, rows: Rows, schema: ExportSchema) -> tuple[Self, NDArray[Any]]:
         """Also returns the rows' own novelty, as if the detector had not seen them."""
-        detector, places, distances = cls._fitted(rows, schema)
+        detector, places, distances = cls._fitted(rows, schema, IN_PROCESS)
         distance = detector.distance(rows.x)
         distance[places] = distances / detector.limit
         return detector, detector._with_cells(distance, rows)
 
     @classmethod
-    def _fitted(cls, train: Rows, schema: ExportSchema) -> tuple[Self, NDArray[Any], NDArray[Any]]:
+    def _fitted(
+        cls, train: Rows, schema: ExportSchema, workers: Workers
+    ) -> tuple[Self, NDArray[Any], NDArray[Any]]:
         """Also returns a sample's positions and cross-validated distances, which set the limit."""
         features_of = distance_features(schema)
         most = min(MAX_ROWS, int(MAX_VALUES / features_of(train.x[:1]).size))
@@ -194,12 +197,15 @@ class NoveltyDetector:
             features.shape[1], MAX_DIRECTIONS, max(1, (len(fold) - np.bincount(fold).max()) // 3)
         )
         count *= set(schema.roles.values()) - {"date"} != {"text"}
-        for own in (fold == number for number in range(min(FOLDS, len(sample)))):
-            distances[own] = Centroids.fit(features[~own], count).distance(features[own])
+        held_out = [fold == number for number in range(min(FOLDS, len(sample)))]
+        subsets = [slice(None), *(~rows for rows in held_out)]
+        centroids, *fits = workers.map(lambda rows: Centroids.fit(features[rows], count), subsets)
+        for rows, fit in zip(held_out, fits, strict=True):
+            distances[rows] = fit.distance(features[rows])
         left = (FLAGGED_SHARE - flagged.mean()) / (1 - flagged.mean())
         # The margin keeps rounding from flagging rows that tie with the limit.
         limit = float(np.quantile(distances[~flagged], 1 - left, method="higher")) * 1.001 + 1e-3
-        return cls(schema, Centroids.fit(features, count), limit, flagging), places, distances
+        return cls(schema, centroids, limit, flagging), places, distances
 
     def distance(self, x: Any) -> Any:
         """Each row's distance, as a multiple of the limit."""

@@ -1,5 +1,6 @@
 """The `uqstudy` command and its arguments."""
 
+import gc
 from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
@@ -17,6 +18,8 @@ from uqstudy.cli.commands import (
 )
 from uqstudy.errors import errors_as_messages
 from uqstudy.runtime.memory import out_of_memory_as_message
+
+COLLECT_AFTER = 1_000_000  # new objects, about as many as the imports make
 
 
 class _Parser(ArgumentParser):
@@ -36,6 +39,15 @@ class _StoreOnce(Action):
                 2, f"Error: {flag} takes one value, and got {first} and {value}. Keep one.\n"
             )
         setattr(options, self.dest, value)
+
+
+def run_as_program() -> None:
+    """The installed command. Its process is its own, and short, so it can start and end sooner."""
+    gc.set_threshold(COLLECT_AFTER)
+    try:
+        main()
+    finally:
+        gc.freeze()  # or Python would scan at exit all that was imported
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -72,6 +84,7 @@ def _parser() -> ArgumentParser:
         help="for photos or text: auto, a Hugging Face model or a folder",
     )
     init.add_argument("--target", metavar="COLUMN", help="the column to predict")
+    init.add_argument("--minutes", type=float, help="fit the study into about so long, here")
     init.add_argument("--test-data", dest="test_path", metavar="PATH", help="separate test data")
     init.add_argument(
         "--task", choices=["classification", "regression", "count"], help="else inferred"

@@ -50,6 +50,7 @@ def run_init(options: Namespace) -> None:
         raise UserError("--target is needed with a table: name the column to predict.")
     else:
         draft = drafting.from_table(given)
+    draft = drafting.timed(draft, options.minutes)
     committed = folder.create(options.folder, draft)
     print(*draft.summary, f"Made a study in {options.folder}.", sep="\n")
     if not committed:

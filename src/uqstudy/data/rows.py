@@ -76,6 +76,12 @@ class Rows:
         times = np.unique(self.time, return_inverse=True)[1]
         return times * PERIODS // (times.max(initial=0) + 1)
 
+    def blocks(self, count: int) -> NDArray[np.intp]:
+        """Deals the `units`, or else the rows, into so many blocks. Returns each row's block."""
+        if (units := self.units) is None:
+            return np.arange(len(self)) % count
+        return np.unique(units, return_inverse=True)[1] % count
+
     def take(self, rows: NDArray[Any] | slice) -> Self:
         cells = {name: own[rows] for name, own in self.cells.items()}
         return replace(self, cells=cells, **{n: own[rows] for n, own in self.arrays.items()})

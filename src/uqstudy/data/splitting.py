@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -181,6 +181,14 @@ class SplitPlan:
 
         origins = folds("origins")
         return cls(folds("folds"), origins, [arrays[f"ahead.{n}"] for n in range(len(origins))])
+
+    def training_on_at_most(self, rows: int) -> Self:
+        """Thins each fold's training rows evenly."""
+
+        def thinned(train: Index) -> Index:
+            return train[np.linspace(0, len(train) - 1, min(rows, len(train))).astype(np.intp)]
+
+        return replace(self, folds=[Fold(thinned(train), held) for train, held in self.folds])
 
     def followed_by(self, other: Self, rows: int) -> Self:
         """The plan of this plan's `rows` rows with the other's rows after them."""

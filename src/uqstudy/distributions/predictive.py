@@ -16,6 +16,7 @@ from uqstudy.networks.containers import as_tensor, described
 from uqstudy.runtime.hardware import threads_if
 
 TINY = 1e-300  # stands for a probability of 0, whose log is not finite
+MAX_ROWS_AT_ONCE, MAX_PARAMS_AT_ONCE = 8192, 2**22  # these bound the memory
 
 
 class Uncertainty(NamedTuple):
@@ -97,6 +98,11 @@ class Predictive(ABC):
     @abstractmethod
     def params_per_row(self) -> int:
         """How many values it stores for one row, which decides the memory that it takes."""
+
+    @property
+    def rows_at_once(self) -> int:
+        """How many rows like these to handle together."""
+        return int(np.clip(MAX_PARAMS_AT_ONCE // self.params_per_row, 1, MAX_ROWS_AT_ONCE))
 
     @property
     @abstractmethod

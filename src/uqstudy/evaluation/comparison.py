@@ -2,72 +2,66 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
-import torch
 
 from uqstudy.calibration.coverage import coverage_by_part
-from uqstudy.calibration.settings import Evaluation
 from uqstudy.data.prepared import Prepared
 from uqstudy.evaluation.details import describe_decisions, gallery, over_time, with_errors
+from uqstudy.evaluation.lineup import Entrant, Lineup
 from uqstudy.evaluation.method import EvaluatedMethod, MethodEvaluator
 from uqstudy.evaluation.probes import training_points
 from uqstudy.evaluation.ranking import Differences
-from uqstudy.evaluation.results import BlendPart, Candidate, DataSummary, Results, Teacher
-from uqstudy.evaluation.selection import blend_weights, blended, select
-from uqstudy.evaluation.shipment import StudyRows
+from uqstudy.evaluation.results import Candidate, DataSummary, Results, Teacher
+from uqstudy.evaluation.selection import blend_parts, select
+from uqstudy.evaluation.standing import Standing
 from uqstudy.evaluation.warnings import study_warnings
-from uqstudy.files.cache import Cache
-from uqstudy.models.predictor import TrainedMethod
-from uqstudy.models.student import taught
 from uqstudy.options import AUTO, BLEND, STUDENT
-from uqstudy.runtime.hardware import CPU
-from uqstudy.runtime.workers import IN_PROCESS, Workers
+from uqstudy.runtime.progress import Progress
 from uqstudy.tasks.classification import Classification
 from uqstudy.tasks.metrics import CALIBRATED
-from uqstudy.tasks.registry import task_of
 from uqstudy.tasks.task import Task
 
 
 def compare(
-    trained: Mapping[str, TrainedMethod],
-    data: Prepared,
-    settings: Evaluation,
+    lineup: Lineup,
     *,
-    seed: int = 0,
     blend: bool = False,
     export: str = AUTO,
     student: bool = False,
-    cache: Cache | None = None,
-    device: torch.device = CPU,
-    workers: Workers = IN_PROCESS,
+    only_the_export: bool = False,
 ) -> Results:
-    """The first method is the one that the others are compared with.
+    """`blend`, `export` and `student` are `blend.enabled`, `export.method` and `export.student`.
 
-    `blend`, `export` and `student` are the settings `blend.enabled`, `export.method` and
-    `export.student`. The rows need the cells of the columns that `settings` name; see
-    `with_columns`.
+    With `only_the_export`, which `export` must then name, no other method is examined.
     """
-    rows = StudyRows.of(data, settings, cache := cache or Cache())
-    evaluator, trained = MethodEvaluator(rows, seed, cache, device), dict(trained)
-    task, methods, parts = task_of(data.schema), evaluator.each(trained, workers), []
-    single = list(methods)
-    if blend:
-        parts = _blend_parts({key: own for key, own in methods.items() if own.candidates}, task)
-        trained[BLEND] = blended(parts, trained, data.plan)
-        methods[BLEND] = evaluator.evaluated(BLEND, trained[BLEND])
+    rows, evaluator, entrants = lineup.rows, MethodEvaluator(lineup), dict(lineup.methods)
+    data, settings, task = rows.data, rows.settings, rows.task
+    standings, methods = _each_method(lineup, evaluator, examined=not only_the_export)
+    single, parts, teacher = list(methods) or [export], [], None
 
-    teacher = None
+    def add(entrant: Entrant) -> None:
+        entrants[entrant.key], standings[entrant.key] = entrant, evaluator.standing(entrant)
+        methods[entrant.key] = evaluator.evaluated(entrant, standings[entrant.key])
+
+    if blend:
+        exportable = {
+            k: standings[k] for k, entrant in entrants.items() if entrant.trained.exportable
+        }
+        parts = blend_parts(exportable, task, settings.tolerance)
+        add(lineup.entrant(BLEND, parts))
+    if only_the_export and export not in methods:
+        shipping = len(entrants[export].trained.shipping(data.plan))
+        methods[export] = evaluator.evaluated(entrants[export], standings[export], shipping)
     if student or (
-        settings.max_latency_ms and export == AUTO and _can_have_a_student(trained, data)
+        settings.max_latency_ms and export == AUTO and _can_have_a_student(entrants, data)
     ):
         unhurried = settings.model_copy(update={"max_latency_ms": None})
         best = select(_candidates(methods, None), unhurried, "").method
         key = best if best and export == AUTO else export
-        teacher = Teacher(method=key, temperature=methods[key].results.calibrator.factor, seed=seed)
-        trained[STUDENT] = taught(trained[key], teacher.temperature, data, seed, cache)
-        methods[STUDENT] = evaluator.evaluated(STUDENT, trained[STUDENT])
+        teacher = Teacher(method=key, temperature=standings[key].factor, seed=lineup.recorder.seed)
+        add(lineup.entrant(STUDENT, parts, teacher))
     candidates = _candidates(methods, settings.max_latency_ms)
     selection = select(
         candidates, settings, f"{'out-of-fold' if data.plan.out_of_fold else 'validation'} loss"
@@ -76,19 +70,17 @@ def compare(
 
     @functools.cache
     def as_shipped(key: str) -> EvaluatedMethod:
-        alone = len(trained[key].models) == 1
-        return (
-            methods[key]
-            if alone
-            else evaluator.evaluated(key, trained[key], candidates[key].models)
-        )
+        whole = candidates[key] == methods[key].candidates[0]
+        if whole and len(methods[key].results.repeats) == 1:
+            return methods[key]
+        return evaluator.evaluated(entrants[key], standings[key], candidates[key].models)
 
     by_row = {n: {key: own.by_row[n] for key, own in methods.items()} for n in task.terms.ranked}
     rank = Differences(by_row, data.scored.units, data.scored.weight).ranking
 
-    networks = [key for key in single if trained[key].network]
+    networks = [key for key in single if entrants[key].trained.network]
     results = Results(
-        data=_described(data, list(evaluator.detection.series), task),
+        data=_described(data, list(rows.queries.shifts), task),
         methods={key: own.results for key, own in methods.items()},
         own_metrics={name: own.better for name, own in settings.metrics.items()},
         settings=settings,
@@ -115,6 +107,30 @@ def compare(
     return results.model_copy(update={"selection": selection})
 
 
+def _each_method(
+    lineup: Lineup, evaluator: MethodEvaluator, examined: bool
+) -> tuple[dict[str, Standing], dict[str, EvaluatedMethod]]:
+    """Evaluates the trained methods side by side."""
+    methods, cache = lineup.methods, lineup.cache
+
+    def evaluate(key: str) -> tuple[Standing, EvaluatedMethod | None, set[str]]:
+        standing = evaluator.standing(methods[key])
+        evaluated = evaluator.evaluated(methods[key], standing) if examined else None
+        progress.of(key)(1)
+        return standing, evaluated, cache.computed
+
+    # What was slow to train is likely slow here too, and should not run on alone at the end.
+    keys = sorted(methods, key=lambda key: -methods[key].trained.history.seconds)
+    with Progress("evaluation", "method", 1, dict.fromkeys(keys, 0)) as progress:
+        outcomes = dict(zip(keys, evaluator.workers.map(evaluate, keys), strict=True))
+    standings, results = {}, dict[str, EvaluatedMethod]()
+    for key in methods:
+        standings[key], evaluated, computed = outcomes[key]
+        results |= {key: evaluated} if evaluated else {}
+        cache.computed.update(computed)
+    return standings, results
+
+
 def _candidates(
     methods: Mapping[str, EvaluatedMethod], limit: float | None
 ) -> dict[str, Candidate]:
@@ -128,20 +144,8 @@ def _candidates(
     }
 
 
-def _can_have_a_student(trained: Mapping[str, TrainedMethod], data: Prepared) -> bool:
-    return data.pool.x.ndim == 2 and STUDENT not in map(str.lower, trained)
-
-
-def _blend_parts(methods: Mapping[str, EvaluatedMethod], task: Task) -> list[BlendPart]:
-    weights = blend_weights(
-        task.mixture_loss([m.loss_terms for m in methods.values()]), len(methods)
-    )
-    parts = [
-        BlendPart(method=key, weight=float(weight), temperature=own.results.calibrator.factor)
-        for (key, own), weight in zip(methods.items(), weights, strict=True)
-        if weight
-    ]
-    return sorted(parts, key=lambda part: -part.weight)
+def _can_have_a_student(keys: Iterable[str], data: Prepared) -> bool:
+    return data.pool.x.ndim == 2 and STUDENT not in map(str.lower, keys)
 
 
 def _with_shipped(

@@ -1,4 +1,4 @@
-"""What a method costs to train, to store and to predict with."""
+"""What a method costs to train, store and predict with. No other score needs its models."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from uqstudy.data.rows import Rows
-from uqstudy.evaluation.shipment import StudyRows
+from uqstudy.evaluation.study_rows import StudyRows
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.options import BLEND, STUDENT
 from uqstudy.runtime.workers import one_thread
 from uqstudy.shipping.export import Export
 from uqstudy.tasks.task import Columns
 
-BATCHES = (256, 4096)  # rows. The larger is timed only if the smaller is over too soon
+FEWEST_ROWS, MOST_ROWS = 256, 4096  # that are timed at once; more where the fewest take too little
 ENOUGH_SECONDS = 0.015
 Work = Callable[[], object]
 
@@ -109,15 +109,15 @@ def _seconds(work: Work) -> float:
 
 def _quickest(work: Work) -> float:
     """The least time of several calls, as the first fills the caches."""
-    seconds = [_seconds(work) for _ in range(3)]
+    seconds = [_seconds(work) for _ in range(2)]
     while sum(seconds) < ENOUGH_SECONDS and len(seconds) < 15:
         seconds.append(_seconds(work))
     return min(seconds)
 
 
 def _seconds_per_row(work_on: Callable[[int], Work]) -> float:
-    for count in BATCHES:
-        work = work_on(count)
-        if (seconds := _seconds(work)) > ENOUGH_SECONDS:
-            return seconds / count
-    return _quickest(work) / count
+    seconds = _seconds(work_on(FEWEST_ROWS))
+    if seconds > ENOUGH_SECONDS:
+        return seconds / FEWEST_ROWS
+    count = min(MOST_ROWS, round(2 * FEWEST_ROWS * ENOUGH_SECONDS / max(seconds, 1e-6)))
+    return _quickest(work_on(count)) / count

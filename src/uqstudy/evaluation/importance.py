@@ -14,7 +14,7 @@ from uqstudy.shipping.reasons import Shapley
 
 MAX_COLUMNS = 500
 PARTS = 4  # of the rows, for workers to share
-MIN_ROWS, MAX_ROWS, BUDGET = 30, 500, 1e11  # the budget is in the unit of `predict_cost`
+MIN_ROWS, MAX_ROWS, BUDGET = 20, 500, 4e10  # the budget is in the unit of `predict_cost`
 
 
 def has_importance(schema: AnySchema) -> bool:

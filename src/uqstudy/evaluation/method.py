@@ -1,41 +1,31 @@
-"""Calibrates and scores one method, without regard to any other."""
+"""Calibrates and scores one method from its answers, without regard to any other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
-from typing import Any
 
 import numpy as np
-import torch
 
 from uqstudy.calibration.settings import FOR_THE_EXPORT
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.rows import Rows
+from uqstudy.evaluation.answers import averaged
 from uqstudy.evaluation.costs import PredictionTimer, fixed_costs, predict_cost
+from uqstudy.evaluation.lineup import Entrant, Lineup
 from uqstudy.evaluation.probes import prediction_curve
-from uqstudy.evaluation.repeat import DetectionRows, RepeatResult, evaluate_repeat
+from uqstudy.evaluation.queries import CURVE
+from uqstudy.evaluation.repeat import RepeatResult, repeat_result
 from uqstudy.evaluation.results import Candidate, Line, MethodResults, line
-from uqstudy.evaluation.shipment import StudyRows
-from uqstudy.files.cache import Cache
+from uqstudy.evaluation.row_scores import Scorer
+from uqstudy.evaluation.standing import Standing
 from uqstudy.files.hashes import hash_of
 from uqstudy.models.blend import average
-from uqstudy.models.predictor import TrainedMethod
 from uqstudy.options import BLEND, Options
 from uqstudy.runtime.hardware import CPU
-from uqstudy.runtime.progress import Progress
-from uqstudy.runtime.workers import Workers
-from uqstudy.shipping.export import Export
 from uqstudy.tasks.metrics import CALIBRATED
-from uqstudy.tasks.statistics import (
-    StandardError,
-    combined_margin,
-    margin,
-    mean,
-    risks,
-    standard_error,
-)
-from uqstudy.tasks.task import Answers, Scores, Task, collected, joined
+from uqstudy.tasks.statistics import StandardError, combined_margin, mean, risks, standard_error
+from uqstudy.tasks.task import Scores, Task, joined
 
 USEFUL_AUROC = 0.6  # of a disagreement that, however small, still detects shifted rows
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -45,158 +35,144 @@ class EvaluatedMethod(Options):
     """All that the comparison needs of one row of the report. It holds no model."""
 
     results: MethodResults
-    loss_terms: Scores  # see `Task.loss_terms`
     by_row: Scores  # the metrics that methods are ranked by, each (repeats, test rows)
     first_scores: Scores  # of the first repeat, for each test row
     candidates: list[Candidate]  # the forms in which it could ship, the preferred one first
 
 
 class MethodEvaluator:
-    def __init__(self, rows: StudyRows, seed: int, cache: Cache, device: torch.device) -> None:
-        self.rows, self.data, self.cache, self.device = rows, rows.data, cache, device
-        self.detection = DetectionRows(rows.data, rows.detector, seed)
-        self.timer = PredictionTimer(rows)
+    """It keeps each result for as long as the method's models, the rows and the settings last."""
+
+    def __init__(self, lineup: Lineup) -> None:
+        self.rows, self.data, self.cache = lineup.rows, lineup.rows.data, lineup.cache
+        self.workers, self.timer = lineup.recorder.workers, PredictionTimer(lineup.rows)
         parts = (self.data.pool, self.data.calibration, self.data.test)
-        named = rows.settings.segment_column
-        beside = [(own.number, own.cells.get(named or "")) for own in parts]
-        settings = rows.settings.model_dump(exclude=FOR_THE_EXPORT)
+        named = self.rows.settings.segment_column
+        beside = [(part.number, part.cells.get(named or "")) for part in parts]
+        settings = self.rows.settings.model_dump(exclude=FOR_THE_EXPORT)
+        seed = lineup.recorder.seed
         self.inputs = hash_of(seed, self.data.digest, self.data.schema, settings, beside)
 
-    def each(
-        self, trained: Mapping[str, TrainedMethod], workers: Workers
-    ) -> dict[str, EvaluatedMethod]:
-        """Evaluates these methods side by side."""
-
-        def evaluate(key: str) -> tuple[EvaluatedMethod, set[str]]:
-            evaluated = self.evaluated(key, trained[key])
-            progress.of(key)(1)
-            return evaluated, self.cache.computed
-
-        # What was slow to train is likely slow here too, and should not run on alone at the end.
-        keys = sorted(trained, key=lambda key: -trained[key].history.seconds)
-        with Progress("evaluation", "method", 1, dict.fromkeys(keys, 0)) as progress:
-            found = dict(zip(keys, workers.map(evaluate, keys), strict=True))
-        self.cache.computed.update(*(computed for _, computed in found.values()))
-        return {key: found[key][0] for key in trained}
+    def standing(self, entrant: Entrant) -> Standing:
+        compute = partial(Standing.of, entrant.answers, self.rows)
+        version = self.inputs, entrant.trained.version
+        return self.cache.value(f"{entrant.key}.standing", version, Standing, compute)
 
     def evaluated(
-        self, name: str, trained: TrainedMethod, averaged: int | None = None
+        self, entrant: Entrant, standing: Standing, models: int | None = None
     ) -> EvaluatedMethod:
-        """Evaluates each repeat or, as one model, the average of the first `averaged` folds.
+        """Evaluates each repeat or, as one model, the average of the first so many `models`.
 
         The blend has no repeats, so by default it is the average of all its folds.
         """
+        trained = entrant.trained
         usual = len(trained.models) if trained.kind == BLEND else None
-        averaged = averaged or usual
-        entry = name if averaged == usual else f"{name}.shipped"
-        key = hash_of(self.inputs, trained.version, averaged)
-        compute = partial(self._evaluate, name, entry, key, trained, averaged)
-        evaluated = self.cache.value(entry, key, EvaluatedMethod, compute)
+        models = models or usual
+        entry = entrant.key if models == usual else f"{entrant.key}.shipped"
+        version = hash_of(self.inputs, trained.version, models)
+        forms = [range(models)] if models else [range(n, n + 1) for n in range(len(trained.models))]
+
+        def compute() -> EvaluatedMethod:
+            repeats = self._repeats(entrant, standing, forms, entry, version)
+            return self._summarised(entrant, standing, len(forms[0]), repeats, version)
+
+        evaluated = self.cache.value(entry, version, EvaluatedMethod, compute)
         self.cache.forget(f"{entry}.repeats")
         return evaluated
 
-    def _evaluate(
-        self, name: str, entry: str, key: str, trained: TrainedMethod, averaged: int | None
-    ) -> EvaluatedMethod:
-        rows, plan = self.rows, self.data.plan
-        on_device = trained.on(self.device)
-        validation = rows.validation(on_device.fold_models(plan))
-        # Without folds, all repeats have the same validation rows, and each its own predictions.
-        scored = (
-            [slice(averaged)] if averaged else [slice(n, n + 1) for n in range(len(trained.models))]
-        )
-        validations = [
-            validation
-            if plan.out_of_fold or not own.start
-            else rows.validation(on_device.models[own])
-            for own in scored
-        ]
+    def _repeats(
+        self, entrant: Entrant, standing: Standing, forms: list[range], entry: str, version: str
+    ) -> list[RepeatResult]:
+        """Each is kept, so that an interrupted evaluation goes on from there."""
+        rows, answers = self.rows, entrant.answers
+        shared = replace(rows.validation(answers), fitted=standing.temperature)
 
-        def repeat(number: int) -> RepeatResult:
-            export = rows.calibrated(name, on_device.models[scored[number]], validations[number])
-            return evaluate_repeat(export, rows, self.detection)
+        def result(models: range) -> RepeatResult:
+            # Without folds, all repeats have the same validation rows, and each its own answers.
+            apart = models.start and not shared.out_of_fold
+            validation = rows.validation(answers, models.start) if apart else shared
+            calibrator = rows.calibrator(validation, answers, models)
+            scorer = Scorer(averaged(answers.queried[models.start : models.stop]), calibrator, rows)
+            return repeat_result(scorer.every_set(self.workers), calibrator, rows)
 
-        repeats = [  # each is kept, so that an interrupted evaluation goes on from there
-            self.cache.value(f"{entry}.repeats/{n}", key, RepeatResult, partial(repeat, n))
-            for n in range(len(scored))
+        return [
+            self.cache.value(f"{entry}.repeats/{n}", version, RepeatResult, partial(result, models))
+            for n, models in enumerate(forms)
         ]
-        exports = [
-            rows.export(name, average(trained.models[own]).on(CPU), result.calibrator)
-            for own, result in zip(scored, repeats, strict=True)
-        ]
-        task = exports[0].task
-        held_out = [
-            own.answers(task, r.calibrator) for own, r in zip(validations, repeats, strict=True)
-        ]
-        loss_terms = joined(list(map(task.loss_terms, held_out[0])))
-        loss = task.mixture_loss([loss_terms])(np.ones(1))
-        results = self._summarised(key, trained, averaged or 1, repeats, exports, held_out, loss)
-
-        def candidate(models: int) -> Candidate:
-            export = replace(exports[0], model=average(trained.models[:models]).on(CPU))
-            times = results.means if models == (averaged or 1) else self.timer.one_row(export)
-            encoder, cost = self.data.schema.encoder, predict_cost(export, self.data.scored)
-            latency = times["latency_ms"] + (encoder.latency_ms if encoder else 0.0)
-            return Candidate(models=models, loss=loss, latency_ms=latency, predict_cost=cost)
-
-        forms = dict.fromkeys([len(trained.shipping(plan)), 1]) if trained.exportable else ()
-        return EvaluatedMethod(
-            results=results,
-            loss_terms=loss_terms,
-            by_row={n: np.stack([own.scores[n] for own in repeats]) for n in task.terms.ranked},
-            first_scores=repeats[0].scores,
-            candidates=list(map(candidate, forms)),
-        )
 
     def _summarised(
         self,
-        key: str,
-        trained: TrainedMethod,
+        entrant: Entrant,
+        standing: Standing,
         models: int,
         repeats: list[RepeatResult],
-        exports: list[Export],
-        held_out: list[list[Answers[Any]]],
-        loss: float,
-    ) -> MethodResults:
-        """`held_out` holds each repeat's calibrated answers for its validation rows."""
-        first, task = exports[0], exports[0].task
-        measured = [
-            r.metrics | self.timer.one_row(own) for r, own in zip(repeats, exports, strict=True)
-        ]
+        version: str,
+    ) -> EvaluatedMethod:
+        trained, task, first = entrant.trained, self.rows.task, repeats[0]
         margins = {
             name: combined_margin(
-                standard_error([own[name] for own in measured if name in own]),
+                standard_error(
+                    [repeat.metrics[name] for repeat in repeats if name in repeat.metrics]
+                ),
                 _error_over_rows(name, repeats, self.data.scored),
             )
-            for name in measured[0]
+            for name in first.metrics
         }
-        shared = fixed_costs(trained, first, models, self.data.scored) | self.timer.many_rows(first)
-        shared["validation_loss"] = loss
-        members = int(repeats[0].curves["members"][0, -1])
-        agreeing = fmean(own.epistemic_share for own in repeats) < task.terms.collapsed_below
-        detecting = fmean(own.metrics["ood_auroc"] for own in repeats) > USEFUL_AUROC
-        nll = np.mean([collected(own, "nll") for own in held_out], 0)
-        rows = Rows.joined([own.rows for own in held_out[0]])
-        gain = task.guessing_nll(self.data.train, rows) - nll
-        return MethodResults(
+        shared, candidates = self._costs(entrant, standing, models, first)
+        members = int(first.curves["members"][0, -1])
+        agreeing = fmean(repeat.epistemic_share for repeat in repeats) < task.terms.collapsed_below
+        detecting = fmean(repeat.metrics["ood_auroc"] for repeat in repeats) > USEFUL_AUROC
+        curve = self.rows.answered(averaged(entrant.answers.queried[:models]), CURVE)
+        results = MethodResults(
             kind=trained.kind,
             network=trained.network,
             output=trained.output,
             members=members,
-            version=key,
-            repeats=[metrics | shared for metrics in measured],
+            version=version,
+            repeats=[r.metrics | shared | {"validation_loss": standing.loss} for r in repeats],
             margins={name: value for name, value in margins.items() if value is not None},
-            validation_nll=mean(nll, rows.weight),
-            beats_guessing=mean(gain, rows.weight) > (margin(gain, rows.group, rows.weight) or 0),
+            validation_nll=standing.nll,
+            beats_guessing=standing.beats_guessing,
             collapsed=trained.network and members > 1 and agreeing and not detecting,
-            calibrators=[own.calibrator for own in repeats],
+            calibrators=[repeat.calibrator for repeat in repeats],
             class_coverage=_class_coverage(repeats, self.data),
             lines=_lines(repeats, task),
             curves=trained.history.curves,
             tuned=trained.history.tuned,
             trials=trained.history.trials,
-            prediction_curve=prediction_curve(first.model, self.data),
+            prediction_curve=curve and prediction_curve(curve[0], self.data),
         )
+        return EvaluatedMethod(
+            results=results,
+            by_row={n: np.stack([r.scores[n] for r in repeats]) for n in task.terms.ranked},
+            first_scores=first.scores,
+            candidates=candidates,
+        )
+
+    def _costs(
+        self, entrant: Entrant, standing: Standing, models: int, first: RepeatResult
+    ) -> tuple[dict[str, float], list[Candidate]]:
+        """Counts and times the first repeat, and each form in which the method could ship."""
+        trained, test, encoder = entrant.trained, self.data.scored, self.data.schema.encoder
+        forms = dict.fromkeys([len(trained.shipping(self.data.plan)), 1])
+        exports = {
+            count: self.rows.export(
+                entrant.key, average(trained.models[:count]).on(CPU), first.calibrator
+            )
+            for count in ({models, *forms} if trained.exportable else {models})
+        }
+        times = {count: self.timer.one_row(export) for count, export in exports.items()}
+        candidates = [
+            Candidate(
+                models=count,
+                loss=standing.loss,
+                latency_ms=times[count]["latency_ms"] + (encoder.latency_ms if encoder else 0.0),
+                predict_cost=predict_cost(exports[count], test),
+            )
+            for count in (forms if trained.exportable else ())
+        ]
+        counted = fixed_costs(trained, exports[models], models, test)
+        return times[models] | counted | self.timer.many_rows(exports[models]), candidates
 
 
 def _error_over_rows(

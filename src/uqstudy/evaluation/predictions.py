@@ -1,58 +1,55 @@
 """Writes every method's calibrated answer for every held-out row, as one Parquet file."""
 
-import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-import torch
 from pyarrow.parquet import ParquetFile, ParquetWriter, read_table
 
-from uqstudy.data.prepared import Prepared
 from uqstudy.data.rows import Rows
+from uqstudy.evaluation.answers import Recording, answered, averaged, in_chunks
+from uqstudy.evaluation.lineup import Entrant, Lineup
+from uqstudy.evaluation.queries import CALIBRATION, TEST
 from uqstudy.evaluation.results import MethodResults, Results
-from uqstudy.evaluation.shipment import StudyRows, method_for
-from uqstudy.files.cache import Cache, memo
+from uqstudy.evaluation.study_rows import StudyRows
+from uqstudy.files.cache import memo
 from uqstudy.files.writing import atomic_write
-from uqstudy.models.blend import average
-from uqstudy.models.predictor import TrainedMethod
 from uqstudy.options import BLEND
-from uqstudy.runtime.workers import Workers
-from uqstudy.shipping.export import Export
+from uqstudy.tasks.task import Answers
 
 FILE = "predictions.parquet"
 MAX_SUSPECTS = 10_000
-LABELS = {"method": pa.string(), "repeat": pa.int32(), "split": pa.string(), "fold": pa.int32()}
+LABEL_TYPES = pa.string(), pa.int32(), pa.string(), pa.int32()
 
 
-def write_predictions(
-    path: Path,
-    results: Results,
-    trained: Mapping[str, TrainedMethod],
-    data: Prepared,
-    cache: Cache,
-    device: torch.device,
-    workers: Workers,
-) -> None:
+class Labels(NamedTuple):
+    """The first columns, which say whose answers these are."""
+
+    method: str
+    repeat: int
+    split: str
+    fold: int | None
+
+
+def write_predictions(path: Path, results: Results, lineup: Lineup) -> None:
     """Each method's part is kept under the version of its results."""
-    root = cache.folder
-    assert root
-    rows = functools.cache(lambda: StudyRows.of(data, results.settings, cache))
+    cache = lineup.cache
 
     def write(key: str, folder: Path) -> None:
-        method = method_for(key, results.blend, results.teacher, trained, data, cache)
-        _write(folder / FILE, _tables(key, results.methods[key], method.on(device), rows()))
+        entrant = lineup.entrant(key, results.blend, results.teacher)
+        _write(folder / FILE, _tables(entrant, results.methods[key], lineup.rows))
 
     def file_of(key: str) -> Path:
+        assert cache.folder
         version = cache.code, results.methods[key].version
-        return memo(root / f"{key}.predictions", version, partial(write, key)) / FILE
+        return memo(cache.folder / f"{key}.predictions", version, partial(write, key)) / FILE
 
     # The blend comes last and takes longest, so it starts first.
-    files = workers.map(file_of, list(results.methods)[::-1])[::-1]
+    files = lineup.recorder.workers.map(file_of, list(results.methods)[::-1])[::-1]
     parts = map(ParquetFile, files)
     _write(path, (part.read_row_group(n) for part in parts for n in range(part.num_row_groups)))
 
@@ -77,38 +74,39 @@ def _write(path: Path, tables: Iterator[pa.Table]) -> None:
             writer.write_table(table)
 
 
-def _tables(
-    key: str, results: MethodResults, trained: TrainedMethod, rows: StudyRows
-) -> Iterator[pa.Table]:
+def _tables(entrant: Entrant, results: MethodResults, rows: StudyRows) -> Iterator[pa.Table]:
     """The blend is the average of its models, and so belongs to no one fold."""
-    data, averaged, models = rows.data, results.kind == BLEND, trained.models
-    folds = [
-        n % len(data.plan.folds) if len(data.plan.folds) > 1 else None for n in range(len(models))
-    ]
-    for origin, model in enumerate(trained.stand_ins):
-        export = rows.export(key, model, results.calibrator)
-        yield from _answers((key, 0, "out_of_fold", origin), export, data.held_out_rows(origin))
-    for number, (model, fold) in enumerate(
-        () if trained.stand_ins else zip(models, folds, strict=True)
-    ):
-        repeat, split = 0 if averaged else number, "validation" if fold is None else "out_of_fold"
-        export = rows.export(key, model, results.calibrators[repeat])
-        yield from _answers((key, repeat, split, fold), export, data.validation_rows(number))
-    for repeat, calibrator in enumerate(results.calibrators):
-        export = rows.export(key, average(models) if averaged else models[repeat], calibrator)
-        for split, own in {"calibration": data.calibration, "test": data.test}.items():
-            yield from _answers(
-                (key, repeat, split, None if averaged else folds[repeat]), export, own
-            )
+    (key, answers, trained), plan = entrant, rows.data.plan
+    blend, folds = results.kind == BLEND, len(plan.folds)
+
+    def tables(
+        labels: Labels, recording: Recording, part: Rows, start: int = 0
+    ) -> Iterator[pa.Table]:
+        calibrator = results.calibrators[labels.repeat]
+        for chunk in in_chunks(recording, part, start):
+            yield _table(labels, rows.task.answers(calibrator, *answered(recording, *chunk)))
+
+    for number, recording in enumerate(answers.held_out):
+        if trained.stand_ins:
+            labels = Labels(key, 0, "out_of_fold", number)
+        elif folds > 1:
+            labels = Labels(key, 0 if blend else number, "out_of_fold", number % folds)
+        else:
+            labels = Labels(key, number, "validation", None)
+        yield from tables(labels, recording, rows.data.held_out_rows(number))
+    for repeat, recording in enumerate([averaged(answers.queried)] if blend else answers.queried):
+        fold = None if blend or folds == 1 else repeat % folds
+        for split in (name for name in (CALIBRATION, TEST) if name in rows.queries.sets):
+            part, start = rows.queries.sets[split], rows.queries.starts[split]
+            yield from tables(Labels(key, repeat, split, fold), recording, part, start)
 
 
-def _answers(labels: tuple[Any, ...], export: Export, rows: Rows) -> Iterator[pa.Table]:
-    for answers in export.answers(rows):
-        y, constants = answers.rows.y, zip(LABELS.items(), labels, strict=True)
-        columns = {
-            **{name: pa.repeat(pa.scalar(own, kind), len(y)) for (name, kind), own in constants},
-            "row": answers.rows.number,
-            "target": export.task.named(y),
-            "nll": answers.nll.numpy(),
-        }
-        yield pa.table(columns | answers.columns())
+def _table(labels: Labels, answers: Answers[Any]) -> pa.Table:
+    y, constants = answers.rows.y, zip(labels._asdict().items(), LABEL_TYPES, strict=True)
+    columns = {
+        **{name: pa.repeat(pa.scalar(label, kind), len(y)) for (name, label), kind in constants},
+        "row": answers.rows.number,
+        "target": answers.task.named(y),
+        "nll": answers.nll.numpy(),
+    }
+    return pa.table(columns | answers.columns())

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from uqstudy.data.images.corruptions import LEVELS, corrupted
 from uqstudy.data.prepared import Prepared
-from uqstudy.data.rows import Rows
+from uqstudy.data.splitting import Index
 from uqstudy.data.tables.columns.number import NumberColumn
 from uqstudy.data.tables.schema import Schema
+from uqstudy.distributions.predictive import Predictive
 from uqstudy.evaluation.results import Line, PredictionCurve, line
-from uqstudy.models.predictor import Predictor
 
-MAX_ROWS, MAX_IMAGES = 2000, 1000
+MAX_ROWS = 1000  # that are shifted. An AUROC is then good to about 0.02
 NOISE_LEVELS = (0.25, 0.5, 1.0, 2.0)
 POINTS_SHOWN = 800
 BEYOND = 0.15  # of the data's range, drawn on each side
@@ -24,7 +24,7 @@ BEYOND = 0.15  # of the data's range, drawn on each side
 
 @dataclass(frozen=True)
 class Shifted:
-    rows: Rows  # the test rows that are shifted
+    positions: Index  # of the test rows that are shifted
     series: dict[str, dict[float, NDArray[Any]]]  # by kind and level; the last counts as unfamiliar
     shuffled: NDArray[Any] | None = None  # a table's rows with each column in an order of its own
 
@@ -32,38 +32,23 @@ class Shifted:
 def shift(data: Prepared, seed: int) -> Shifted:
     random, test = torch.Generator().manual_seed(seed), data.scored
     if data.originals and data.corrupted is not None:  # done before the encoder
-        rows, copies = test.take(np.array(data.originals.corrupted_rows)), iter(data.corrupted)
-        return Shifted(rows, {k: {level: next(copies) for level in LEVELS[k]} for k in LEVELS})
+        copies = iter(data.corrupted)
+        series = {kind: {level: next(copies) for level in LEVELS[kind]} for kind in LEVELS}
+        return Shifted(np.array(data.originals.corrupted_rows), series)
 
     images = test.x.ndim == 4
-    rows = test.take(
-        torch.randperm(len(test), generator=random)[: MAX_IMAGES if images else MAX_ROWS].numpy()
-    )
-    x, sizes = torch.from_numpy(rows.x), torch.tensor(data.schema.category_sizes)
+    positions = torch.randperm(len(test), generator=random)[:MAX_ROWS].numpy()
+    x, sizes = torch.from_numpy(test.x[positions]), torch.tensor(data.schema.category_sizes)
     by_kind = corrupted(x, random) if images else {"noise": _noisy(x, sizes, random)}
     series = {
         kind: {level: own.numpy() for level, own in levels.items()}
         for kind, levels in by_kind.items()
     }
     if not isinstance(data.schema, Schema) or len(data.schema.columns) == 1:
-        return Shifted(rows, series)
+        return Shifted(positions, series)
     columns = (x[:, place] for place in data.schema.places.values())
     shuffled = torch.cat([own[torch.randperm(len(x), generator=random)] for own in columns], 1)
-    return Shifted(rows, series, shuffled.numpy())
-
-
-def rows_to_predict(data: Prepared, seed: int, repeat: int) -> NDArray[np.float32]:
-    """Lists all rows that evaluation asks a model about, for one that must answer in advance."""
-    import pandas as pd
-
-    shifted, schema = shift(data, seed), data.schema
-    rows: list[Any] = [
-        *(own.x for own in (data.validation_rows(repeat), data.calibration, data.scored)),
-        *(x for levels in shifted.series.values() for x in levels.values()),
-        *(shifted.shuffled, *data.novel.values(), curve_inputs(data)),
-        None if schema.encoder else schema.read_frame(pd.DataFrame([schema.example()])).x,
-    ]
-    return np.concatenate([np.asarray(x, np.float32) for x in rows if x is not None])
+    return Shifted(positions, series, shuffled.numpy())
 
 
 def _noisy(x: Tensor, sizes: Tensor, random: torch.Generator) -> dict[float, Tensor]:
@@ -91,11 +76,10 @@ def curve_inputs(data: Prepared) -> torch.Tensor | None:
     return _span(data.train.x, 120)[:, None] if _only_input(data) else None
 
 
-def prediction_curve(model: Predictor, data: Prepared) -> PredictionCurve | None:
-    column, x = _only_input(data), curve_inputs(data)
-    if column is None or x is None:
-        return None
-    predictive, y = model.predict(x), _span(data.train.y, 120)
+def prediction_curve(predictive: Predictive, data: Prepared) -> PredictionCurve:
+    """Takes a model's predictions for the `curve_inputs`."""
+    column, x, y = _only_input(data), curve_inputs(data), _span(data.train.y, 120)
+    assert column and x is not None
     density = torch.stack([predictive.log_prob(level.expand(len(x))).exp() for level in y])
     epistemic = predictive.epistemic
     return PredictionCurve(

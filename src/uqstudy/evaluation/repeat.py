@@ -1,137 +1,24 @@
-"""Scores one calibrated model: on the test rows, under shift, and at noticing unfamiliar rows."""
+"""One calibrated model's metrics: on the test rows, under shift, and at noticing odd rows."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from uqstudy.calibration.novelty import NoveltyDetector
 from uqstudy.calibration.settings import Calibrator
-from uqstudy.data.prepared import Prepared
-from uqstudy.data.rows import Rows
 from uqstudy.evaluation.own_metrics import own_values
-from uqstudy.evaluation.probes import shift
-from uqstudy.evaluation.shipment import StudyRows
+from uqstudy.evaluation.queries import TEST
+from uqstudy.evaluation.row_scores import AS_TRAINED, SUFFIXES, UNCERTAINTY, SetScores
+from uqstudy.evaluation.study_rows import StudyRows
 from uqstudy.options import Options
-from uqstudy.shipping.export import Export
-from uqstudy.tasks.metrics import CALIBRATED, NOVEL, detection, novel_rows
-from uqstudy.tasks.statistics import Values, auroc, mean, of_rows
-from uqstudy.tasks.task import Answers, Scores, collected, joined
+from uqstudy.tasks.metrics import CALIBRATED, NOVEL, detection
+from uqstudy.tasks.statistics import Values, auroc, mean
+from uqstudy.tasks.task import Scores, joined
 
-FAMILIAR, BLOCKS = "familiar", 10
-
-
-class DetectionRows:
-    """The rows that test detection, with the scores that depend on no model.
-
-    `ood` rows are at the highest level of each shift, `shuffled` ones have columns that do not go
-    together, and each set of `novel` ones is of the held-out classes or of an `unfamiliar_path`.
-    """
-
-    def __init__(self, data: Prepared, detector: NoveltyDetector, seed: int) -> None:
-        shifted = shift(data, seed)
-
-        def scored(x: NDArray[Any], **fields: Any) -> Rows:
-            return detector.scored(Rows.of(x, status=data.schema.status(x), **fields))
-
-        known = {name: getattr(shifted.rows, name) for name in ("y", "weight", "exposure")}
-
-        self.series = {
-            kind: {level: scored(x, **known) for level, x in levels.items()}
-            for kind, levels in shifted.series.items()
-        }
-        novel = {novel_rows(name, data.novel): x for name, x in data.novel.items()}
-        others = {"shuffled": shifted.shuffled, **novel}
-        self.others = {FAMILIAR: scored(shifted.rows.x, **known)}
-        for name, x in others.items():
-            if x is not None:  # with the same exposures, so that those tell no rows apart
-                exposure = of_rows(shifted.rows.exposure, np.arange(len(x)) % len(shifted.rows))
-                self.others[name] = scored(x, exposure=exposure)
-
-        highest = [levels[max(levels)] for levels in self.series.values()]
-        self.distances = {
-            name: np.concatenate([detector.distance(rows.x) for rows in own])
-            for name, own in (
-                {n: [own] for n, own in self.others.items()} | {"ood": highest}
-            ).items()
-        }
-
-
-class ShiftedAnswers:
-    """One model's uncalibrated answers for the `DetectionRows`."""
-
-    def __init__(self, export: Export, rows: DetectionRows) -> None:
-        answers = export.changed(calibrator=export.metadata.calibrator.uncalibrated()).answers
-        others = {name: list(answers(own)) for name, own in rows.others.items()}
-        self.series = {
-            kind: {0.0: others[FAMILIAR]}
-            | {level: list(answers(own)) for level, own in levels.items()}
-            for kind, levels in rows.series.items()
-        }
-        highest = [own for levels in self.series.values() for own in levels[max(levels)]]
-        self.sets, self.distances = {"ood": highest} | others, rows.distances
-
-    def detection_scores(self, calibrator: Calibrator) -> dict[str, Scores]:
-        return {
-            name: joined([_scores(replace(own, calibrator=calibrator)) for own in chunks])
-            | {"distance": self.distances[name]}
-            for name, chunks in self.sets.items()
-        }
-
-    def uncertainties(self) -> dict[str, Values]:
-        sets = {"familiar": self.sets[FAMILIAR], "unfamiliar": self.sets["ood"]}
-        return {name: collected(own, "uncertainty") for name, own in sets.items()}
-
-    def quality(self) -> dict[str, Values]:
-        """The levels of each shift, with the NLL and the accuracy or RMSE at each: (2, levels)."""
-        task, curves = self.sets[FAMILIAR][0].task, {}
-        for kind, levels in self.series.items():
-            weights = np.concatenate([own.rows.weights for own in levels[0.0]])
-            quality = [task.quality(collected(own, "errors"), weights) for own in levels.values()]
-            nll = [mean(collected(own, "nll"), weights) for own in levels.values()]
-            curves[f"shift_{kind}_{task.terms.quality}"] = np.array([list(levels), quality])
-            curves[f"shift_{kind}_nll"] = np.array([list(levels), nll])
-        return curves
-
-    def epistemic_share(self) -> float:
-        """The epistemic share of the total uncertainty, at the level where it is highest."""
-        every = (own for levels in self.series.values() for own in levels.values())
-        scores = [joined(list(map(_scores, own))) for own in every]
-        parts = [(np.sum(own.get("epistemic", 0)), own["total"].sum()) for own in scores]
-        return max(float(epistemic / total) if epistemic else 0.0 for epistemic, total in parts)
-
-
-def _scores(answers: Answers[Any]) -> Scores:
-    """Returns the model's scores of unfamiliarity. A single member has no epistemic one."""
-    epistemic, total = answers.predictive.epistemic, answers.predictive.aleatoric
-    scores = {
-        "": answers.uncertainty,
-        "total": total if epistemic is None else total + epistemic,
-        "epistemic": epistemic,
-        "shipped": answers.novelty,
-    }
-    return {name: values.numpy() for name, values in scores.items() if values is not None}
-
-
-def _aurocs(sets: dict[str, Scores], without: int | None) -> dict[str, float]:
-    """How well each score tells each kind of unfamiliar row from the familiar ones."""
-
-    def kept(values: Values) -> Values:
-        return values[np.arange(len(values)) % BLOCKS != without] if len(values) > 1 else values
-
-    found: dict[str, float] = {}
-    for name, own in sets.items():
-        for score, values in own.items() if name != FAMILIAR else ():
-            value = found[detection(name, score).name] = auroc(
-                kept(sets[FAMILIAR][score]), kept(values)
-            )
-            if name.startswith(NOVEL):  # a mean over the sets would hide one that is missed
-                overall = detection(NOVEL, score).name
-                found[overall] = min(value, found.get(overall, 1.0))
-    return found
+FAMILIAR = "familiar"  # the test rows that are shifted, before they are
+BLOCKS = 10
+Sets = dict[str, SetScores]  # by the names in `Queries.sets`
 
 
 class RepeatResult(Options):
@@ -145,85 +32,108 @@ class RepeatResult(Options):
     epistemic_share: float  # of the whole uncertainty, where it is highest
 
 
-def evaluate_repeat(export: Export, rows: StudyRows, detection: DetectionRows) -> RepeatResult:
-    calibrator, test, model = (
-        export.metadata.calibrator,
-        rows.data.scored,
-        export.model.as_trained(),
-    )
-    variants = {"": calibrator.uncalibrated(), CALIBRATED: calibrator}  # by their metrics' suffix
-    as_trained = export if model is export.model else replace(export, model=model)
-    chunks: dict[str, list[Scores]] = {suffix: [] for suffix in variants}
-    nll_by_members, own_metrics, columns = np.zeros(1), rows.settings.metrics, []
-    for answers in export.answers(test):
-        before = answers
-        if as_trained is not export:
-            before = replace(answers, uncalibrated=model.predict_rows(answers.rows))
-        nll_by_members = nll_by_members + _nll_of_first_members(before) / test.weights.sum()
-        chunks[""].append(replace(before, calibrator=variants[""]).scores())
-        chunks[CALIBRATED].append(answers.scores())
-        columns += [answers.columns()] if own_metrics else []
-    under_shift = ShiftedAnswers(as_trained, detection)
-    shifted = {
-        "": under_shift,
-        CALIBRATED: under_shift if as_trained is export else ShiftedAnswers(export, detection),
-    }
-    by_row = {suffix: joined(own) for suffix, own in chunks.items()}
-    by_set = {suffix: shifted[suffix].detection_scores(own) for suffix, own in variants.items()}
-    units = (
-        np.arange(len(test))
-        if test.units is None
-        else np.unique(test.units, return_inverse=True)[1]
-    )
-
-    target = pd.Series(export.task.named(test.y))
-    frame = pd.DataFrame(joined(columns) if columns else {})
-    if test.weight is not None:
-        frame["weight"] = test.weight
+def repeat_result(sets: Sets, calibrator: Calibrator, rows: StudyRows) -> RepeatResult:
+    test, task, by_row = rows.data.scored, rows.task, sets[TEST].quality
+    train, block_of_row = rows.data.train, test.blocks(BLOCKS)
+    by_kind = {suffix: _by_kind_of_row(sets, suffix, rows) for suffix in SUFFIXES}
 
     def summaries(without: int | None = None) -> dict[str, float]:
-        kept, found = units % BLOCKS != without, dict[str, float]()
-        for suffix in variants:
-            own = {name: values[kept] for name, values in by_row[suffix].items()}
-            summary = export.task.summarise(own, rows.data.train, rows.settings)
-            found |= {
-                n + suffix: v for n, v in (summary | _aurocs(by_set[suffix], without)).items()
-            }
-        if own_metrics:
-            found |= own_values(own_metrics, target[kept], frame[kept])
-        if calibrator.max_error is not None:
-            accepted = own["_accepted"] * own["_weight"]
-            found["accepted_error"] = mean(own["_wrong"], accepted) if accepted.any() else math.nan
-        return {name: value for name, value in found.items() if math.isfinite(value)}
+        kept, values = block_of_row != without, dict[str, float]()
+        for suffix in SUFFIXES:
+            scores = {name: of_rows[kept] for name, of_rows in by_row[suffix].items()}
+            summary = task.summarise(scores, train, rows.settings)
+            summary |= _aurocs(by_kind[suffix], without)
+            values |= {name + suffix: value for name, value in summary.items()}
+        if rows.settings.metrics:
+            columns = sets[TEST].columns | ({} if test.weight is None else {"weight": test.weight})
+            target, frame = pd.Series(task.named(test.y)), pd.DataFrame(columns)
+            values |= own_values(rows.settings.metrics, target[kept], frame[kept])
+        accepted = scores["_accepted"] * scores["_weight"]
+        if calibrator.max_error is not None and accepted.any():
+            values["accepted_error"] = mean(scores["_wrong"], accepted)
+        return _finite(values)
 
     scores = {
         name + suffix: values
-        for suffix, own in by_row.items()
-        for name, values in export.task.kept_scores(own, rows.data.train, rows.settings).items()
+        for suffix in SUFFIXES
+        for name, values in task.kept_scores(by_row[suffix], train, rows.settings).items()
     }
     if calibrator.max_error is not None:
         scores["accepted_share"] = scores["_accepted" + CALIBRATED]
-    metrics = {name: mean(own, test.weight) for name, own in scores.items() if name[0] != "_"}
-    blocks = list(map(summaries, range(min(BLOCKS, units.max() + 1)))) if units.any() else []
-    metrics |= (whole := summaries())
-
+    means = {name: mean(values, test.weight) for name, values in scores.items() if name[0] != "_"}
+    whole = summaries()
+    blocks = list(map(summaries, range(block_of_row.max() + 1))) if block_of_row.any() else []
+    nll_by_members = sets[TEST].nll_by_members / test.weights.sum()
     members = np.unique(np.geomspace(1, len(nll_by_members), 16).round().astype(int))
+    as_trained = by_kind[AS_TRAINED]
     return RepeatResult(
         calibrator=calibrator,
         scores=scores,
-        metrics={name: value for name, value in metrics.items() if math.isfinite(value)},
+        metrics=_finite(means | whole),
         without_blocks={
-            n: [own[n] for own in blocks] for n in whole if all(n in own for own in blocks)
+            name: [block[name] for block in blocks]
+            for name in whole
+            if all(name in block for block in blocks)
         },
         curves={"members": np.stack([members, nll_by_members[members - 1]])}
-        | under_shift.quality(),
-        uncertainties=under_shift.uncertainties(),
-        epistemic_share=under_shift.epistemic_share(),
+        | _quality_under_shift(sets, rows),
+        uncertainties={
+            "familiar": as_trained[FAMILIAR][UNCERTAINTY],
+            "unfamiliar": as_trained["ood"][UNCERTAINTY],
+        },
+        epistemic_share=_highest_epistemic_share(sets, as_trained[FAMILIAR], rows),
     )
 
 
-def _nll_of_first_members(answers: Answers[Any]) -> Values:
-    """The rows' summed NLL under the first member alone, the first two, and so on."""
-    own, weights = answers.uncalibrated, answers.uncalibrated.weights[:, None]
-    sums = (own.member_log_prob(answers.y) + weights.log()).logcumsumexp(0)
-    return (weights.cumsum(0).log() - sums).numpy() @ answers.rows.weights
+def _by_kind_of_row(sets: Sets, suffix: str, rows: StudyRows) -> dict[str, Scores]:
+    """The scores of unfamiliarity, for the familiar rows and for each kind of unfamiliar row."""
+
+    def of_set(name: str) -> Scores:
+        return sets[name].unfamiliarity[suffix] | {"distance": rows.distances[name]}
+
+    familiar = {name: values[rows.queries.unshifted] for name, values in of_set(TEST).items()}
+    kinds = rows.queries.unfamiliar.items()
+    return {FAMILIAR: familiar} | {kind: joined(list(map(of_set, names))) for kind, names in kinds}
+
+
+def _aurocs(by_kind: dict[str, Scores], without: int | None) -> dict[str, float]:
+    """How well each score tells each kind of unfamiliar row from the familiar ones."""
+
+    def kept(values: Values) -> Values:
+        return values[np.arange(len(values)) % BLOCKS != without] if len(values) > 1 else values
+
+    familiar = {score: kept(values) for score, values in by_kind[FAMILIAR].items()}
+    aurocs: dict[str, float] = {}
+    for kind, scores in by_kind.items():
+        for score, values in scores.items() if kind != FAMILIAR else ():
+            value = aurocs[detection(kind, score).name] = auroc(familiar[score], kept(values))
+            if kind.startswith(NOVEL):  # a mean over the sets would hide one that is missed
+                overall = detection(NOVEL, score).name
+                aurocs[overall] = min(value, aurocs.get(overall, 1.0))
+    return aurocs
+
+
+def _quality_under_shift(sets: Sets, rows: StudyRows) -> dict[str, Values]:
+    """The levels of each shift, with the NLL and the accuracy or RMSE at each: (2, levels)."""
+    task, unshifted, curves = rows.task, rows.queries.unshifted, {}
+    before = {name: sets[TEST].quality[AS_TRAINED][name][unshifted] for name in ("nll", "_error")}
+    weights = rows.data.scored.weights[unshifted]
+    for kind, names in rows.queries.shifts.items():
+        series = [before, *(sets[name].quality[AS_TRAINED] for name in names.values())]
+        quality = [task.quality(scores["_error"], weights) for scores in series]
+        nll = [mean(scores["nll"], weights) for scores in series]
+        curves[f"shift_{kind}_{task.terms.quality}"] = np.array([[0.0, *names], quality])
+        curves[f"shift_{kind}_nll"] = np.array([[0.0, *names], nll])
+    return curves
+
+
+def _highest_epistemic_share(sets: Sets, familiar: Scores, rows: StudyRows) -> float:
+    """The epistemic share of the total uncertainty, at the level of shift where it is highest."""
+    names = [name for levels in rows.queries.shifts.values() for name in levels.values()]
+    levels = [familiar, *(sets[name].unfamiliarity[AS_TRAINED] for name in names)]
+    parts = [(np.sum(scores.get("epistemic", 0)), scores["total"].sum()) for scores in levels]
+    return max(float(epistemic / total) if epistemic else 0.0 for epistemic, total in parts)
+
+
+def _finite(metrics: dict[str, float]) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}

@@ -1,26 +1,44 @@
 """Chooses the blend and what to ship. It sees validation losses and costs, and never a test row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from uqstudy.calibration.settings import Evaluation
-from uqstudy.data.splitting import SplitPlan
 from uqstudy.evaluation.results import BlendPart, Candidate, Selection
-from uqstudy.files.hashes import hash_of
-from uqstudy.models.blend import Blend, BlendSpec
-from uqstudy.models.predictor import TrainedMethod
+from uqstudy.evaluation.standing import Standing
 from uqstudy.options import BLEND
 from uqstudy.tasks.metrics import multiple
 from uqstudy.tasks.statistics import Values
-from uqstudy.tasks.task import MixtureLoss
-from uqstudy.training.history import History
+from uqstudy.tasks.task import MixtureLoss, Task
 
 ROUNDS = 20  # so no part of a blend has less than a twentieth of the weight
 MAX_PARTS = 4
+LEAST_GAIN = 0.0025  # the share of the loss that a part must take off, or less at a low tolerance
 
 
-def blend_weights(loss_of: MixtureLoss, methods: int) -> Values:
+def blend_parts(standings: Mapping[str, Standing], task: Task, tolerance: float) -> list[BlendPart]:
+    """The heaviest first. `tolerance` is the share of the loss that does not matter to the user."""
+    loss_of = task.mixture_loss([standing.loss_terms for standing in standings.values()])
+    weights = blend_weights(loss_of, len(standings), min(LEAST_GAIN, tolerance / MAX_PARTS))
+    parts = [
+        BlendPart(method=key, weight=float(weight), temperature=standing.factor)
+        for (key, standing), weight in zip(standings.items(), weights, strict=True)
+        if weight
+    ]
+    return sorted(parts, key=lambda part: -part.weight)
+
+
+def blend_weights(loss_of: MixtureLoss, methods: int, least_gain: float = 0.0) -> Values:
+    """The weights with the fewest parts, unless each further one lowers the loss by this share.
+
+    Every part costs time in each prediction, and in a refit.
+    """
+    options = [_greedy_weights(loss_of, methods, parts) for parts in range(1, MAX_PARTS + 1)]
+    return min(options, key=lambda w: loss_of(w) * (1 + least_gain * np.count_nonzero(w)))
+
+
+def _greedy_weights(loss_of: MixtureLoss, methods: int, parts: int) -> Values:
     """Selects methods greedily, with replacement (Caruana et al. 2004).
 
     Each round adds one more vote to the method that lowers the mixture's loss most. The best
@@ -30,35 +48,12 @@ def blend_weights(loss_of: MixtureLoss, methods: int) -> Values:
     lowest = np.inf
     for _ in range(ROUNDS):
         options = votes + np.eye(methods)
-        options = options[np.count_nonzero(options, 1) <= MAX_PARTS]
+        options = options[np.count_nonzero(options, 1) <= parts]
         losses = [loss_of(option / option.sum()) for option in options]
         votes = options[np.argmin(losses)]
         if min(losses) < lowest - 1e-12:
             best, lowest = votes / votes.sum(), min(losses)
     return best
-
-
-def blended(
-    parts: Sequence[BlendPart], trained: Mapping[str, TrainedMethod], plan: SplitPlan
-) -> TrainedMethod:
-    """Mixes the parts' models of each fold, so that the blend too has out-of-fold predictions."""
-    methods = [trained[part.method] for part in parts]
-    spec = BlendSpec(
-        weights=[own.weight for own in parts], temperatures=[own.temperature for own in parts]
-    )
-    models, stand_ins = (
-        [Blend(spec, own) for own in zip(*each, strict=True)]
-        for each in ([m.shipping(plan) for m in methods], [m.stand_ins for m in methods])
-    )
-    share = len(models) / (len(methods[0].models) + len(stand_ins))  # of the trained models
-    history = History(
-        seconds=share * sum(own.history.seconds for own in methods),
-        flops=share * sum(own.history.flops for own in methods),
-    )
-    outputs = ", ".join(dict.fromkeys(own.output for own in methods))
-    return TrainedMethod(
-        BLEND, outputs, models, history, hash_of(spec, [m.version for m in methods]), stand_ins
-    )
 
 
 def select(candidates: Mapping[str, Candidate], settings: Evaluation, loss_name: str) -> Selection:

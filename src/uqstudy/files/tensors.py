@@ -44,25 +44,50 @@ def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
 
 def packed(value: Any) -> bytes:
     """Packs a JSON value, among which may be settings and arrays, as one safetensors file."""
-    arrays: dict[str, Any] = {}
-
-    def plain(own: Any) -> Any:
-        if hasattr(own, "model_dump"):
-            return own.model_dump()
-        arrays[label := str(len(arrays))] = np.asarray(own, order="C")
-        return {"$array": label}
-
-    text = np.frombuffer(json.dumps(value, default=plain).encode(), np.uint8)
-    return tensor_bytes(arrays | {"json": text}, safetensors.numpy.save)
+    text, arrays = _text_and_arrays(value)
+    return tensor_bytes(arrays | {"json": np.frombuffer(text, np.uint8)}, safetensors.numpy.save)
 
 
 def unpacked(path: Path) -> Any:
     arrays = read_arrays(path)
     if "json" not in arrays:
         raise damaged(path)
-    return json.loads(
-        arrays["json"].tobytes(), object_hook=lambda o: arrays.get(o.get("$array", ""), o)
-    )
+    return _with_arrays(arrays["json"].tobytes(), arrays.__getitem__)
+
+
+def write_mappable(folder: Path, value: Any) -> None:
+    """Like `packed`, for arrays that are too large to be read whole."""
+    text, arrays = _text_and_arrays(value)
+    folder.mkdir()
+    (folder / "value.json").write_bytes(text)
+    for label, array in arrays.items():
+        np.save(folder / f"{label}.npy", array)
+
+
+def mapped(folder: Path) -> Any:
+    """Reads what `write_mappable` wrote. The arrays stay on the disk until they are used."""
+    text = (folder / "value.json").read_bytes()
+    return _with_arrays(text, lambda label: np.load(folder / f"{label}.npy", mmap_mode="r"))
+
+
+def _text_and_arrays(value: Any) -> tuple[bytes, dict[str, NDArray[Any]]]:
+    """Returns JSON in which a label stands for each array, and the arrays by their labels."""
+    arrays: dict[str, Any] = {}
+
+    def plain(part: Any) -> Any:
+        if hasattr(part, "model_dump"):
+            return part.model_dump()
+        arrays[label := str(len(arrays))] = np.asarray(part, order="C")
+        return {"$array": label}
+
+    return json.dumps(value, default=plain).encode(), arrays
+
+
+def _with_arrays(text: bytes, array_of: Callable[[str], NDArray[Any]]) -> Any:
+    def restored(part: dict[str, Any]) -> Any:
+        return array_of(part["$array"]) if isinstance(part.get("$array"), str) else part
+
+    return json.loads(text, object_hook=restored)
 
 
 def _parts(content: bytes) -> tuple[dict[str, Any], str]:

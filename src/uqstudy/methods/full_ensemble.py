@@ -19,4 +19,4 @@ class FullEnsemble(Method):
     members: Members = 5
 
     def fit(self, context: FitContext) -> list[Stack]:
-        return context.train(context.new_network, self.members).split(self.members)
+        return context.train_like_base(self.members).split(self.members)

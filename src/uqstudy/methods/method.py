@@ -53,6 +53,10 @@ class Method(Options, ABC):
         """Says which parts of a user's network the method does not reach."""
         return []
 
+    def is_itself(self, members: nn.Module) -> bool:
+        """False if its settings have made it another method. `auto` does not try those."""
+        return True
+
     @abstractmethod
     def fit(self, context: FitContext) -> Sequence[Ensemble]:
         """Trains, and returns the members of each repeat."""

@@ -15,6 +15,7 @@ from uqstudy.networks.copying import trainable
 from uqstudy.networks.cutting import Parts, cut_before, last_layers
 from uqstudy.networks.flops import forward_cost
 from uqstudy.networks.layers import has_matrix, submodules, weighted_layers
+from uqstudy.networks.mlp import CategoryEmbedding
 from uqstudy.networks.stack import MemberRng, Stack
 from uqstudy.options import Auto, suggest
 from uqstudy.training.batches import LiveFeatures, cached_features
@@ -49,6 +50,12 @@ class SubEnsemble(Method):
     def untrained(self, new_network: NetworkBuilder, row: Tensor) -> nn.Module:
         trunk, head = self._cut(new_network(), row)
         return _assemble(trunk, [head] * self.heads)
+
+    def is_itself(self, members: nn.Module) -> bool:
+        """Heads that share only the embedding of a table's categories are a full ensemble."""
+        trunk = next(members.children())
+        matrices = (layer for layer in trunk.children() if has_matrix(layer))
+        return not all(isinstance(layer, CategoryEmbedding) for layer in matrices)
 
     def caches(self, activations: float) -> dict[str, float]:
         return {"cache_mb": min(activations / 2, self.cache_mb * 1e6)}

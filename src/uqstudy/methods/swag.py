@@ -207,7 +207,7 @@ class MultiSwag(Swag):
     samples: Members = Field(6, description="networks drawn from each run")
 
     def fit(self, context: FitContext) -> list[Stack]:
-        draws = self.draw_around(context.train(context.new_network, self.members), context)
+        draws = self.draw_around(context.train_like_base(self.members), context)
         # Interleave the runs, so that the first few members already come from all of them.
         order = sorted(range(self.members * self.samples), key=lambda draw: draw % self.samples)
         return [repeat.select(order) for repeat in draws.split(len(order))]

@@ -1,8 +1,7 @@
 """A weighted mixture of other models, as a `Predictor`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from operator import is_
 from pathlib import Path
 from typing import Literal, Self
 
@@ -22,6 +21,17 @@ class BlendSpec(Options):
     temperatures: list[float]  # each part is tempered by its own before they are mixed
     tempers_members: bool = False  # see `Calibrator`
 
+    @classmethod
+    def equal(cls, parts: int) -> Self:
+        return cls(weights=[1 / parts] * parts, temperatures=[1.0] * parts)
+
+    def mixed(self, parts: Iterable[Predictive]) -> Predictive:
+        predictives = [
+            part if factor == 1 else part.tempered(factor, self.tempers_members)
+            for part, factor in zip(parts, self.temperatures, strict=True)
+        ]
+        return type(predictives[0]).mix(predictives, self.weights)
+
 
 @dataclass(frozen=True)
 class Blend(Predictor):
@@ -29,13 +39,7 @@ class Blend(Predictor):
     parts: Sequence[Predictor]
 
     def predict(self, x: Tensor | ArrayLike) -> Predictive:
-        predictives = [
-            part.predict(x)
-            if factor == 1
-            else part.predict(x).tempered(factor, self.spec.tempers_members)
-            for part, factor in zip(self.parts, self.spec.temperatures, strict=True)
-        ]
-        return type(predictives[0]).mix(predictives, self.spec.weights)
+        return self.spec.mixed(part.predict(x) for part in self.parts)
 
     def files(self) -> dict[str, bytes]:
         parts = enumerate(part.files() for part in self.parts)
@@ -49,12 +53,6 @@ class Blend(Predictor):
     def work(self) -> float:
         return sum(part.work() for part in self.parts)
 
-    def as_trained(self) -> "Blend":
-        parts = [part.as_trained() for part in self.parts]
-        if set(self.spec.temperatures) == {1} and all(map(is_, parts, self.parts)):
-            return self
-        return Blend(self.spec.model_copy(update={"temperatures": [1.0] * len(parts)}), parts)
-
     def on(self, device: torch.device) -> "Blend":
         return Blend(self.spec, [part.on(device) for part in self.parts])
 
@@ -66,7 +64,4 @@ class Blend(Predictor):
 
 def average(models: Sequence[Predictor]) -> Predictor:
     """Returns the equal mixture of the models, which for one model is that model."""
-    if len(models) == 1:
-        return models[0]
-    spec = BlendSpec(weights=[1 / len(models)] * len(models), temperatures=[1.0] * len(models))
-    return Blend(spec, models)
+    return models[0] if len(models) == 1 else Blend(BlendSpec.equal(len(models)), models)

@@ -47,13 +47,14 @@ def fit_repeats(
     *,
     seed: int = 0,
     repeats: int = 1,
+    first_repeat: int = 0,
     executor: Executor | None = None,
     factory: Factory | None = None,
     base: TrainedMethod | None = None,
     pretrained: Factory | None = None,
     loss: Loss | None = None,
 ) -> TrainedMethod:
-    """Trains all repeats of a method as one program.
+    """Trains so many repeats of a method as one program.
 
     `base` is the base network as trained with the same settings, for the methods that start
     from it. They start from the networks of `pretrained` if that is given.
@@ -62,18 +63,26 @@ def fit_repeats(
     executor = executor or LocalExecutor()
     clock = clock_for(executor.device)
     start = clock() + executor.seconds_elsewhere
-    objective = _objective(spec, train, validation, training, repeats, executor.device, loss)
+    numbers = range(first_repeat, first_repeat + repeats)
+    objective = _objective(spec, train, validation, training, numbers, executor.device, loss)
     start_from = _restacked(base) if base else None
     trained = spec.networks(pretrained, fresh=False) if pretrained else None
     context = FitContext(
-        spec.networks(factory), objective, seed, repeats, start_from, executor, trained
+        spec.networks(factory),
+        objective,
+        seed,
+        repeats,
+        start_from,
+        executor,
+        trained,
+        first_repeat=first_repeat,
     )
     with seeded(seed), full_precision(executor.device):
         ensembles = spec.method.fit(context)
         check_ensembles(spec, ensembles, repeats, factory)
         models = [
-            combine_members(spec, as_members(own), *_validation_of(repeat, train, validation))
-            for repeat, own in enumerate(ensembles)
+            combine_members(spec, as_members(ensemble), *_validation_of(repeat, train, validation))
+            for repeat, ensemble in zip(numbers, ensembles, strict=True)
         ]
     context.history.seconds += clock() + executor.seconds_elsewhere - start
     return TrainedMethod(spec.method.kind, spec.output.kind, models, context.history)
@@ -85,18 +94,20 @@ def fit_candidates(
     plan: SplitPlan,
     *,
     seed: int,
-    repeats: int,
+    numbers: range,
     executor: Executor,
     factory: Factory | None,
 ) -> list[TrainedMethod | None]:
-    """Trains each candidate's repeats of the base network, all as the members of one stack.
+    """Trains these repeats of each candidate's base network, all as the members of one stack.
 
     The candidates may differ only in `STACKED_SETTINGS`. They share their seeds, so that less luck
     comes between them. One that diverges gives None.
     """
-    (first, training), count = candidates[0], len(candidates)
-    objective = _objective(first, rows, plan, training, repeats, executor.device)
-    context = FitContext(first.networks(factory), objective, seed, repeats)
+    (first, training), count, repeats = candidates[0], len(candidates), len(numbers)
+    objective = _objective(first, rows, plan, training, numbers, executor.device)
+    context = FitContext(
+        first.networks(factory), objective, seed, repeats, first_repeat=numbers.start
+    )
     networks = [
         network
         for spec, _ in candidates
@@ -119,7 +130,7 @@ def fit_candidates(
         except Diverged:
             found.append(None)
         else:
-            validation = (_validation_of(repeat, rows, plan) for repeat in range(repeats))
+            validation = (_validation_of(repeat, rows, plan) for repeat in numbers)
             pairs = zip(own.split(1), validation, strict=True)
             models = [combine_members(spec, member, *held) for member, held in pairs]
             found.append(TrainedMethod(BASE, spec.output.kind, models, History(curves=[curve])))
@@ -131,7 +142,7 @@ def _objective(
     train: Batch | LoaderRows,
     validation: Batch | SplitPlan,
     training: Training,
-    repeats: int,
+    repeats: range,
     device: torch.device,
     loss: Loss | None = None,
 ) -> Objective:
@@ -175,7 +186,7 @@ def _validation_of(repeat: int, train: Batch | LoaderRows, validation: Batch | S
     return train[0][rows], train[1][rows]
 
 
-def _padded(positions: Sequence[NDArray[Any]], repeats: int) -> Tensor:
+def _padded(positions: Sequence[NDArray[Any]], repeats: range) -> Tensor:
     """Takes each fold's rows, and returns each repeat's: (repeats, rows).
 
     Members that train as one program need equally many rows, so a smaller fold repeats some.
@@ -184,7 +195,7 @@ def _padded(positions: Sequence[NDArray[Any]], repeats: int) -> Tensor:
     for rows in map(torch.tensor, positions):
         extra = torch.linspace(0, len(rows) - 1, longest - len(rows)).long()
         padded.append(torch.cat([rows, rows[extra]]))
-    return torch.stack([padded[repeat % len(padded)] for repeat in range(repeats)])
+    return torch.stack([padded[repeat % len(padded)] for repeat in repeats])
 
 
 def _restacked(base: TrainedMethod) -> tuple[Stack, History]:

@@ -74,10 +74,6 @@ class Predictor(ABC):
         """The work of predicting one row, as the FLOPs of a dense layer that take as long."""
         return self.costs().predict_flops or 0
 
-    def as_trained(self) -> "Predictor":
-        """Returns the model without any calibration of its parts."""
-        return self
-
     def to(self, device: str | torch.device) -> "Predictor":
         """Returns a model whose networks run on that device. Predictions come back to the CPU."""
         return self.on(choose_device(device))
@@ -99,17 +95,19 @@ class TrainedMethod:
     # Where the models have seen every row: one that ends at each origin, or a student of each fold.
     stand_ins: Sequence[Predictor] = ()
 
-    def fold_models(self, plan: SplitPlan) -> Sequence[Predictor]:
-        """The models that calibrate: any stand-ins, or one repeat for each fold that has one."""
-        return self.stand_ins or self.shipping(plan)
-
     def shipping(self, plan: SplitPlan) -> Sequence[Predictor]:
         """The models whose average may ship."""
         return self.models[: len(plan.folds)]
 
-    def on(self, device: torch.device) -> "TrainedMethod":
-        models, earlier = ([m.on(device) for m in own] for own in (self.models, self.stand_ins))
-        return replace(self, models=models, stand_ins=earlier)
+    def of_repeats(self, repeats: range) -> "TrainedMethod":
+        history = self.history.share(len(repeats) / len(self.models))
+        return replace(self, models=self.models[repeats.start : repeats.stop], history=history)
+
+    def followed_by(self, later: "TrainedMethod") -> "TrainedMethod":
+        """Adds the next repeats, which were trained apart."""
+        models = [*self.models, *later.models]
+        history = self.history.followed_by(later.history, len(later.models) / len(models))
+        return replace(self, models=models, history=history)
 
     @property
     def network(self) -> bool:

@@ -1,20 +1,30 @@
 """The target and the inputs that a study's models are built for."""
 
+from collections.abc import Sized
+from typing import Any
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from uqstudy.data.prepared import Prepared
 from uqstudy.distributions.target import Target
 from uqstudy.networks.inputs import InputSpec
+from uqstudy.options import TaskName
 
 
 def shape_of(data: Prepared) -> tuple[Target, InputSpec]:
-    train, classes = data.train, data.schema.classes
-    if data.schema.task == "count":
-        target = Target.of_counts(torch.tensor(train.y), torch.tensor(train.exposures))
-    else:
-        target = (
-            Target(classes=len(classes)) if classes else Target.of_values(torch.tensor(train.y))
-        )
-    return target, InputSpec(
-        shape=list(data.pool.x.shape[1:]), categories=data.schema.category_sizes
-    )
+    train, schema = data.train, data.schema
+    inputs = InputSpec(shape=list(data.pool.x.shape[1:]), categories=schema.category_sizes)
+    return target_of(schema.task, schema.classes, train.y, train.exposure), inputs
+
+
+def target_of(
+    task: TaskName, classes: Sized | None, y: NDArray[Any], exposure: NDArray[Any] | None = None
+) -> Target:
+    if classes:
+        return Target(classes=len(classes))
+    if task == "count":
+        exposures = np.ones(len(y)) if exposure is None else exposure
+        return Target.of_counts(torch.tensor(y), torch.tensor(exposures))
+    return Target.of_values(torch.tensor(y))

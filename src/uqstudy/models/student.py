@@ -79,7 +79,9 @@ def _teach(
 ) -> tuple[list[Predictor], History]:
     start, (target, inputs) = processor_seconds(), shape_of(data)
     # Without folds, the teacher has not trained on the validation rows, and needs no stand-in.
-    stand_ins = len(teacher.fold_models(data.plan)) if data.plan.out_of_fold else 0
+    stand_ins = (
+        len(teacher.stand_ins or teacher.shipping(data.plan)) if data.plan.out_of_fold else 0
+    )
     trends: list[Trend | None] = [None] * (1 + stand_ins)
     if data.plan.origins:
         residuals, trends = detrended(data, inputs, 1)

@@ -1,10 +1,11 @@
 """Several networks of one shape, run as one batched program, and the layers made for that."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Any, TypeGuard
 
 import torch
@@ -39,6 +40,14 @@ class MemberRng:
         for own, generator in zip(draws.unbind(), self.generators, strict=True):
             draw(own.shape, generator=generator, out=own)
         return draws
+
+    def shorts_like(self, x: Tensor) -> Tensor:
+        """Uniform 16-bit integers. One draw gives four, in a third of the time of `torch.rand`."""
+        count = x[0].numel()
+        words = x.new_empty(len(x), math.ceil(count / 4), dtype=torch.int64)
+        for of_member, generator in zip_longest(words.unbind(), self.generators):
+            of_member.random_(-(2**63), None, generator=generator)
+        return words.view(torch.int16)[:, :count].reshape(x.shape)
 
 
 class StackableLayer(nn.Module, ABC):
@@ -252,7 +261,8 @@ def _dropout(layer: nn.Dropout, x: Tensor, rng: MemberRng) -> Tensor:
 
 
 def dropout_mask(layer: nn.Dropout | MemberDropout, x: Tensor, rng: MemberRng) -> Tensor:
-    return rng.like(x, torch.rand).ge_(layer.p).div_(1 - layer.p)
+    lowest_kept = (layer.p - 0.5) * 2**16
+    return rng.shorts_like(x).to(x.dtype).ge_(lowest_kept).div_(1 - layer.p)
 
 
 def _elementwise(layer: nn.Module, x: Tensor, rng: MemberRng) -> Tensor:

@@ -7,7 +7,6 @@ from uqstudy.options import BASE, listed
 from uqstudy.report.document import Block, Folded, Heading, Paragraph, Table, note
 from uqstudy.report.tables import UNDEFINED
 from uqstudy.tasks.metrics import METRICS
-from uqstudy.training.history import best_trial
 
 
 def tuning_section(results: Results) -> list[Block]:
@@ -38,7 +37,8 @@ def tuning_section(results: Results) -> list[Block]:
     rows = [
         [
             key,
-            _written(trial.values) + " (chosen)" * (trial == best_trial(own.trials)),
+            _written(trial.values) + " (chosen)" * trial.chosen,
+            str(trial.folds),
             "diverged" if trial.loss is None else loss.written(trial.loss),
             UNDEFINED if trial.predict_flops is None else flops.written(trial.predict_flops),
         ]
@@ -46,8 +46,11 @@ def tuning_section(results: Results) -> list[Block]:
         for trial in (own.trials if key != BASE else ())
     ]
     tried: list[Block] = [
-        Table(["Method", "Candidate", loss.label, flops.label], rows),
-        note("Trials have a method's default number of members. reports/tuning.csv lists all."),
+        Table(["Method", "Candidate", "Folds", loss.label, flops.label], rows),
+        note(
+            "Trials have a method's default number of members. Compare only losses on equally many "
+            "folds: a candidate that cannot win is dropped early. reports/tuning.csv lists all."
+        ),
     ]
     return [*blocks, Folded(tried, "What each method's settings buy")] if rows else blocks
 
@@ -62,12 +65,13 @@ def tuning_columns(results: Results) -> dict[str, list[Any]]:
                 {name: own for name, own in trial.values.items() if name != "training.epochs"}
             )
             number = numbers.setdefault(recipe, len(numbers) + 1)
-            row = {"method": key, "candidate": number, "chosen": trial == best_trial(method.trials)}
+            row = {"method": key, "candidate": number, "chosen": trial.chosen}
             scores = {"validation_loss": trial.loss, "predict_flops": trial.predict_flops}
+            scores["folds"] = trial.folds
             rows.append(row | scores | _by_key(trial.values))
         if not method.trials and (values := _own_values(key, results)):  # chosen while it trained
             rows.append({"method": key, "candidate": 1, "chosen": True} | _by_key(values))
-    names = ["method", "candidate", "chosen", "validation_loss", "predict_flops"]
+    names = ["method", "candidate", "chosen", "validation_loss", "predict_flops", "folds"]
     names += [name for row in rows for name in row]
     return {name: [row.get(name) for row in rows] for name in dict.fromkeys(names)}
 

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from pydantic import Field
 
-from uqstudy.calibration.fitting import MORE_ROWS, HeldOut, Validation, fit_calibrator
+from uqstudy.calibration.fitting import HeldOut, Validation, fit_calibrator
 from uqstudy.calibration.novelty import NoveltyDetector
 from uqstudy.calibration.settings import Calibrator, Evaluation, Questions
 from uqstudy.data.rows import Rows
@@ -49,8 +49,7 @@ from uqstudy.tasks.statistics import Values, of_rows
 from uqstudy.tasks.task import Answers, Columns, Task, joined, json_lists
 
 NO_DATA = "This row looks like totals or units, so it has no answer"
-# These bound the memory. Up to `SAFE_ROWS` rows fit whatever the model.
-SAFE_ROWS, MAX_ROWS_AT_ONCE, MAX_PARAMS_AT_ONCE = 512, 8192, 2**22
+SAFE_ROWS = 512  # so many fit into memory at once, whatever the model
 
 
 class Request(Questions):
@@ -239,24 +238,11 @@ class Export:
         size = self._rows_at_once(rows)
         return shapley.effects(replace(rows, novelty=np.zeros(len(rows))), values)
 
-    def calibrated(
-        self,
-        validation: Validation,
-        calibration: HeldOut | None,
-        familiar: Rows | None = None,
-        more_rows: str = MORE_ROWS,
-    ) -> Self:
+    def calibrated(self, validation: Validation, calibration: HeldOut, more_rows: str) -> Self:
         """Returns it calibrated by its settings. `fit_calibrator` explains the arguments."""
         start, settings = self.metadata.calibrator, self.metadata.evaluation
-        ordinary = self.held_out(familiar) if familiar else None
         calibrator = fit_calibrator(
-            self.task,
-            start,
-            settings,
-            validation,
-            calibration,
-            familiar=ordinary,
-            more_rows=more_rows,
+            self.task, start, settings, validation, calibration, more_rows=more_rows
         )
         return self.changed(calibrator=calibrator)
 
@@ -300,8 +286,7 @@ class Export:
         return cls(metadata, load_encoded(folder, network).on(device), detector, seen)
 
     def _rows_at_once(self, rows: Rows) -> int:
-        params = self.model.predict_rows(rows.take(slice(1))).params_per_row
-        return int(np.clip(MAX_PARAMS_AT_ONCE // params, 1, MAX_ROWS_AT_ONCE))
+        return self.model.predict_rows(rows.take(slice(1))).rows_at_once
 
     def _row_warnings(self, rows: Rows) -> NDArray[Any]:
         """Returns a JSON list for each row, of sentences that name its odd columns."""

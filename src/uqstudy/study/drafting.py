@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,10 @@ from uqstudy.data.tables.labelled import MIN_ROWS, LabelledTable
 from uqstudy.data.tables.roles import FREE_TEXT, InferredRole, parse_ordered
 from uqstudy.data.tables.table import cell_text, rows_named
 from uqstudy.data.ties import is_often_zero
+from uqstudy.distributions.target import Target
 from uqstudy.errors import UserError, existing
+from uqstudy.models.shapes import target_of
+from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import AUTO, HELD_OUT, KEY_PATTERN, listed, parse, suggest
 from uqstudy.study.layout import RAW
 from uqstudy.study.presets import (
@@ -39,10 +42,14 @@ from uqstudy.study.presets import (
     for_features,
     for_images,
     for_table,
+    share_to_test,
     split_for_table,
 )
 from uqstudy.study.settings import Settings
 from uqstudy.study.structure import with_counts, with_structure
+from uqstudy.study.timing.budget import estimate, within
+from uqstudy.study.timing.duration import in_words
+from uqstudy.study.timing.work import Size
 from uqstudy.tasks.statistics import independent_units
 
 MIN_FOLDS = 3  # with two, each model would train on only half of the rows
@@ -52,6 +59,7 @@ FOR_TASK: dict[str | None, Raw] = {
     # Nearly all of a rare count's loss is noise, so 1% of it may be much of what a model can gain.
     "count": {"evaluation": {"tolerance": 0.001}},
 }
+FEATURES = InputSpec(shape=[384])  # of the default encoders
 COLUMNS_LISTED = 60
 IMAGES_SAMPLED = 100
 LARGEST_CHOSEN = 64  # pixels; larger images are slow on a CPU
@@ -62,6 +70,21 @@ class Draft:
     settings: Settings
     copies: dict[Path, Path]  # the user's files, by their place in the study
     summary: list[str]
+    size: Size  # from which its duration is estimated
+
+
+def timed(draft: Draft, minutes: float | None) -> Draft:
+    """Fits the draft into any budget, and adds to its summary how long it will take."""
+    settings, lines = draft.settings, list[str]()
+    if minutes is not None:
+        settings, changes = within(minutes, settings, draft.size)
+        lines = [f"To take about {minutes:g} min, params.yaml has:", *changes] if changes else []
+    seconds = in_words(estimate(settings, draft.size))
+    embedding = ", after the encoder has read every row" if settings.data.encoder else ""
+    advice = " To set its time, run init with --minutes." if minutes is None else ""
+    duration = f"The study will take about {seconds} on this CPU{embedding}.{advice}"
+    summary = [*draft.summary, *filter(None, ["\n  ".join(lines)]), duration]
+    return replace(draft, settings=settings, summary=summary)
 
 
 def named_by_stem(paths: list[str]) -> str | dict[str, str]:
@@ -82,10 +105,14 @@ def from_example(name: str, data: Raw | None = None) -> Draft:
         raise UserError(f"The example {name} has its own data. Leave out --data or --example.")
     if "path" in block:
         return from_images(block | {"source": "images"}, EXAMPLES[name])
-    if name == "cifar10" and "encoder" in block:
-        requested = _with_encoder(parse(DataSettings, block, "data"))
-        return _draft(requested, {}, for_features(45_000, cifar.CLASSES) | {"repeats": 3}, [])
-    return _draft(parse(DataSettings, block, "data"), {}, EXAMPLES[name], [])
+    requested = parse(DataSettings, block, "data")
+    if name != "cifar10":
+        return _draft(requested, {}, EXAMPLES[name], [], Size.of(prepare(requested, 0), False))
+    size = Size(50_000, 10_000, Target(classes=len(cifar.CLASSES)), InputSpec(shape=[3, 32, 32]))
+    if requested.encoder:
+        preset = for_features(45_000, cifar.CLASSES) | {"repeats": 3}
+        return _draft(_with_encoder(requested), {}, preset, [], replace(size, inputs=FEATURES))
+    return _draft(requested, {}, EXAMPLES[name], [], size)
 
 
 def from_table(given: Raw) -> Draft:
@@ -98,7 +125,7 @@ def from_table(given: Raw) -> Draft:
         _stop_at_a_placeholder(source)
     source, requested, reasons = with_structure(source, requested, set(given) - set(named))
     source, of_counts = with_counts(source, requested)
-    found, preset, notes, leaks = table_recipe(source, requested)
+    found, preset, notes, leaks, size = table_recipe(source, requested)
     _stop_at_a_leak(
         source, [name for name in leaks if name not in map(source.table.find, requested.columns)]
     )
@@ -116,6 +143,7 @@ def from_table(given: Raw) -> Draft:
             *(f"{own} To undo that, pass --{key} none." for key, own in reasons.items()),
             *warnings,
         ],
+        size,
     )
 
 
@@ -153,13 +181,18 @@ def _stop_at_a_leak(source: LabelledTable, leaks: list[str]) -> None:
     )
 
 
+class TableRecipe(NamedTuple):
+    data: Raw  # the keys of that block which the table settles
+    preset: Raw  # the other blocks
+    warnings: list[str]
+    leaks: list[str]
+    size: Size
+
+
 def table_recipe(
     source: LabelledTable, requested: DataSettings, split: Raw | None = None, seed: int = 0
-) -> tuple[Raw, Raw, list[str], list[str]]:
-    """Returns the keys of `data` that the table settles, the other blocks, warnings and leaks.
-
-    `split` holds the keys of `data.split` that the user has chosen.
-    """
+) -> TableRecipe:
+    """`split` holds the keys of `data.split` that the user has chosen."""
     y = source.y
     chosen, notes = _split_for(source, y, requested, split or {}, seed)
     if requested.encoder:  # `prepare` would have to wait for the features
@@ -169,13 +202,14 @@ def table_recipe(
             notes + source.notes,
         )
         leaks = _leaks_beside_text(source, requested.model_copy(update={"split": chosen}), seed)
+        size = Size(len(y), 0, target_of(source.task, source.classes, y), FEATURES)
     else:
         data = prepare(requested.model_copy(update={"split": chosen}), seed, source)
         numbers = data.pool.x.shape[1] - len(data.schema.category_sizes)
         positive = source.task == "regression" and not requested.time and data.pool.y.min() > 0
         recipe = for_table(len(data.plan.folds[0].train), numbers, source.task, positive)
         notes, leaks = notes + data.summary.notes, data.summary.leaks
-        y = np.append(y, data.test.y)
+        y, size = np.append(y, data.test.y), Size.of(data, bool(requested.test_path))
 
     preset = {
         **recipe,
@@ -195,7 +229,7 @@ def table_recipe(
     # A target that has merely stayed above 0 may yet fall below it, so that is no bound.
     if source.task == "count" or (not source.classes and is_often_zero(y)):
         found["target_range"] = [0, None]
-    return found, preset, notes, leaks
+    return TableRecipe(found, preset, notes, leaks, size)
 
 
 def _leaks_beside_text(source: LabelledTable, requested: DataSettings, seed: int) -> list[str]:
@@ -229,7 +263,7 @@ def _split_for(
     holdout = parse(Split, spare | chosen | {"folds": None}, "data.split")
     if requested.time:
         times = len(np.unique(parse_ordered(source.table, requested.time, source.parse_options)))
-        rolling = {"folds": 5, "calibration": 0.0} | chosen
+        rolling = {"folds": 5, "calibration": 0.0} | share_to_test(len(y)) | chosen
         return (parse(Split, rolling, "data.split") if times >= MIN_TIMES else holdout), []
     split = parse(Split, split_for_table(len(y)) | chosen, "data.split")
     _, index, keys = split_table(source, y, requested.model_copy(update={"split": split}), seed)
@@ -257,7 +291,9 @@ def from_images(given: Raw, preset: Raw | None = None) -> Draft:
     files = [file for name in classes for file in folder.train[name]]
     size, channels = _typical_size_and_channels(files[:: 1 + len(files) // IMAGES_SAMPLED])
     rows = round(len(files) * (1 - sum(requested.split.shares(bool(folder.test)).values())))
-    tests = f", and {sum(map(len, folder.test.values())):,} to test on" if folder.test else ""
+    to_test = sum(map(len, (folder.test or {}).values()))
+    of_features = Size(len(files), to_test, Target(classes=len(classes)), FEATURES)
+    tests = f", and {to_test:,} to test on" if folder.test else ""
     summary = f"{requested.path}: {len(files):,} images of {len(classes)} classes{tests}."
     notes = [f"Warning: {note}" for note in folder.notes]
     if requested.encoder:
@@ -265,14 +301,15 @@ def from_images(given: Raw, preset: Raw | None = None) -> Draft:
         fewest = min(len(folder.train[name]) for name in classes)
         split = split if fewest >= 2 * (split.folds or 0) else Split()
         preset = for_features(rows, classes) | {"repeats": split.folds or 3}
-        return _draft(requested, {"split": split}, preset, [summary, *notes])
+        return _draft(requested, {"split": split}, preset, [summary, *notes], of_features)
     summary += (
         f" They will be read in {'grey' if channels == 1 else 'colour'} at {size} × {size} pixels."
     )
     if channels == 3:
         summary += "\nFor photos, run init with --encoder auto: it is far more accurate."
     found = {"image_size": size, "channels": channels}
-    return _draft(requested, found, preset or for_images(rows, size), [summary, *notes])
+    of_pixels = replace(of_features, inputs=InputSpec(shape=[channels, size, size]))
+    return _draft(requested, found, preset or for_images(rows, size), [summary, *notes], of_pixels)
 
 
 def _typical_size_and_channels(files: list[Path]) -> tuple[int, int]:
@@ -284,7 +321,9 @@ def _typical_size_and_channels(files: list[Path]) -> tuple[int, int]:
     return max(8, min(LARGEST_CHOSEN, round(median(sides or [0])))), 3 if colourful else 1
 
 
-def _draft(requested: DataSettings, found: Raw, preset: Raw, summary: list[str]) -> Draft:
+def _draft(
+    requested: DataSettings, found: Raw, preset: Raw, summary: list[str], size: Size
+) -> Draft:
     copies: dict[Path, Path] = {}
     block = requested.model_dump() | found
     local = requested.encoder if requested.encoder and not requested.encoder_revision else None
@@ -295,7 +334,7 @@ def _draft(requested: DataSettings, found: Raw, preset: Raw, summary: list[str])
         within, _, last = key.rpartition(".")
         (block[within] if within else block)[last], copies[place] = place.as_posix(), source
     classes = FOR_TASK.get(requested.known_task(), {})
-    return Draft(parse(Settings, classes | preset | {"data": block}), copies, summary)
+    return Draft(parse(Settings, classes | preset | {"data": block}), copies, summary, size)
 
 
 def _summary(data: LabelledTable) -> list[str]:

@@ -1,11 +1,12 @@
 """The text of a study's files, and writing them into a folder under Git and DVC."""
 
+import logging
 import os
 import re
 import shutil
 import subprocess
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,6 @@ PLACEHOLDER = (
     "`uqstudy init --data` puts your own.\n"
 )
 COMMENT_COLUMN = 28
-DVC = [sys.executable, "-m", "dvc"]
 DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 
 
@@ -198,6 +198,8 @@ def _is_taken(path: Path, leftovers: set[Path]) -> bool:
 
 def create(folder: Path, draft: Draft) -> bool:
     """Returns whether the study was committed, which only a repository made here is."""
+    from dvc.repo import Repo
+
     files, copies = study_files(draft.settings), _copies(draft)
     _undo_unfinished(folder, list(copies.values()))
     of_tools = [".git", ".dvc", f"{layout.RAW}.dvc"]
@@ -214,13 +216,15 @@ def create(folder: Path, draft: Draft) -> bool:
         before = (folder / name).read_bytes() if (folder / name).exists() else b""
         (folder / name).write_bytes(with_lines(before, lines))
     if not (folder / ".dvc").exists():
-        _run(folder, *DVC, "init", *([] if (folder / ".git").exists() else ["--subdir"]))
+        with _quiet_dvc(folder):
+            Repo.init(str(folder), subdir=not (folder / ".git").exists()).close()
         (folder / ".dvc/config").write_text(DVC_CONFIG, encoding="utf-8")
     for name, source in copies.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, folder / name)
     if copies:
-        _run(folder, *DVC, "add", str(layout.RAW))
+        with _quiet_dvc(folder), Repo(str(folder)) as repository:
+            repository.add(str((folder / layout.RAW).absolute()))
     data = [f"{layout.RAW}.dvc", "data/.gitignore"] if copies else []
     committed = own_repository and _commit(folder, [*files, *ADDED_LINES, ".dvc/config", *data])
     (folder / NOTE).unlink()
@@ -261,6 +265,22 @@ def _commit(folder: Path, files: list[str]) -> bool:
     known = _succeeds(folder, "git", "var", "GIT_COMMITTER_IDENT")
     identity = [] if known else ["-c", "user.name=uqstudy", "-c", "user.email="]
     return _succeeds(folder, "git", *identity, "commit", "-m", "Start the study")
+
+
+@contextmanager
+def _quiet_dvc(folder: Path) -> Iterator[None]:
+    """For DVC's Python calls, which spare starting it anew for each. They report no usage."""
+    from dvc.exceptions import DvcException
+
+    logger = logging.getLogger("dvc")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    except DvcException as error:
+        raise UserError(f"DVC failed in {folder}: {error}") from None
+    finally:
+        logger.setLevel(level)
 
 
 def _attempt(folder: Path, *command: str) -> subprocess.CompletedProcess[str]:

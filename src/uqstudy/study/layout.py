@@ -13,6 +13,7 @@ BASE_TRAINED = Path("build/base_trained.txt")
 CHECKPOINTS = Path("build/checkpoints")  # no output of a stage, which DVC would delete
 REFIT = Path("build/refit")  # likewise
 CACHE = Path("build/cache")  # likewise. Deleting it costs only time
+ANSWERS = CACHE / "answers"
 SHIPMENT = Path("build/shipment.json")
 RESULTS = Path("build/findings.json")
 MODELS = Path("models")

@@ -14,7 +14,7 @@ from uqstudy.networks.copying import weight_bytes
 from uqstudy.networks.flops import ACTIVATION_COPIES, forward_cost
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import Options
-from uqstudy.study.run_config import RunConfig
+from uqstudy.study.run_config import COPIES_OF_ROWS, MethodConfig, RunConfig
 from uqstudy.training.context import seeded
 from uqstudy.training.executor import Compute
 from uqstudy.training.task import training_bytes
@@ -119,6 +119,14 @@ def memory_to_spare(configs: Mapping[str, Options], data: Prepared, compute: Com
     if data.plan.out_of_fold:
         rows["validation"] = min(rows["train"], MAX_OUT_OF_FOLD_ROWS)
     return spare_memory(needs(estimate_memory(configs, *shape_of(data)), rows, size), compute)
+
+
+def most_for_training(config: MethodConfig, data: Prepared) -> float:
+    """The bytes that a method's training takes if all its members train at once."""
+    if not isinstance(config, RunConfig):
+        return COPIES_OF_ROWS * data.pool.x.nbytes
+    (estimate,) = estimate_memory({config.key: config}, *shape_of(data))
+    return config.repeats * sum(estimate.training(data.counts["train"]).values())
 
 
 def _evaluation(estimates: list[MemoryEstimate], rows: Mapping[str, int]) -> Needs:

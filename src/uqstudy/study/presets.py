@@ -29,7 +29,8 @@ TUNED_TRAINING: Raw = {
     **{"clip": 1.0, "average": 0.05, "keep": "calibrated"},
 }
 TUNING_PIXELS = 1e8  # that all candidates together may see, in a network trained from scratch
-JUDGING_ROWS = 4000  # tuning takes as many folds as hold so many validation rows
+TEST_ROWS = 10_000
+JUDGING_ROWS = 2000  # tuning takes as many folds as hold so many validation rows
 WITH_BLEND: Raw = {"blend": {"enabled": True}}
 FOLDS: Raw = {"data": {"split": {"folds": 5}}}
 OUTPUT_FOR = {"classification": AUTO, "regression": "mixture", "count": "count"}
@@ -103,7 +104,12 @@ EXAMPLES: dict[str, Raw] = {
 def split_for_table(rows: int) -> Raw:
     """Five folds, or three where training is slow, and calibration rows if 200 can be spared."""
     calibration = max(0.02, min(0.1, round(1000 / rows, 2))) if rows >= 2000 else 0.0
-    return {"folds": 5 if rows <= 50_000 else 3, "calibration": calibration}
+    return {"folds": 5 if rows <= 50_000 else 3, "calibration": calibration} | share_to_test(rows)
+
+
+def share_to_test(rows: int) -> Raw:
+    """A fifth of the rows, or fewer where that would only slow the study."""
+    return {"test": max(0.02, min(0.2, round(TEST_ROWS / rows, 2)))}
 
 
 def for_table(rows: int, numbers: int, task: TaskName, positive: bool = False) -> Raw:
@@ -112,8 +118,8 @@ def for_table(rows: int, numbers: int, task: TaskName, positive: bool = False) -
     Larger tables get larger batches and a smaller budget, so that a study stays within minutes.
     """
     real = task == "regression"
-    rows_seen = min(1_000_000, 6000 * math.sqrt(rows)) if real else min(400_000, 100 * rows)
-    epochs, large = max(8, min(400, round(rows_seen / rows))), rows > 20_000
+    rows_seen = min(500_000, 2700 * math.sqrt(rows))  # more gains under 1% on the benchmarks
+    epochs, large = max(8, min(100, round(rows_seen / rows))), rows > 20_000
     periodic = min(12, (128 if large else 256) // max(1, numbers))
     draws = (
         {"samples": 10 if large else 15} if task != "classification" else {}

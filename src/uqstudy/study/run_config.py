@@ -17,7 +17,7 @@ from uqstudy.distributions.outputs import AnyOutput, output_for
 from uqstudy.distributions.outputs.gaussian import Point
 from uqstudy.distributions.target import Target, pack
 from uqstudy.errors import SettingError
-from uqstudy.evaluation.probes import rows_to_predict
+from uqstudy.evaluation.queries import rows_to_predict
 from uqstudy.methods import AnyMethod
 from uqstudy.models.fitting import fit_repeats
 from uqstudy.models.network_model import AnyNetwork, ModelSpec
@@ -33,7 +33,7 @@ from uqstudy.runtime.progress import Progress
 from uqstudy.runtime.user_code import file_of, names_own_code
 from uqstudy.runtime.workers import IN_PROCESS, processor_seconds
 from uqstudy.study.tuning.settings import Candidates, Tune
-from uqstudy.training.executor import Executor, LocalExecutor
+from uqstudy.training.executor import Executor
 from uqstudy.training.history import History
 from uqstudy.training.optimizers import Training
 
@@ -89,18 +89,20 @@ class RunConfig(Config):
         )
 
     def fit(
-        self, data: Prepared, executor: Executor | None = None, base: TrainedMethod | None = None
+        self, data: Prepared, repeats: range, executor: Executor, base: TrainedMethod | None = None
     ) -> TrainedMethod:
+        """Trains these repeats. `base` has all."""
         return fit_repeats(
             self.spec(*shape_of(data)),
             (torch.from_numpy(data.pool.x), pack(data.pool)),
             data.plan,
             self.training,
             seed=self.seed,
-            repeats=self.repeats,
+            repeats=len(repeats),
+            first_repeat=repeats.start,
             executor=executor,
             factory=self.factory(),
-            base=base if self.reuses_base else None,
+            base=base.of_repeats(repeats) if base and self.reuses_base else None,
             pretrained=self.pretrained(),
         )
 
@@ -138,11 +140,11 @@ class ReferenceConfig(Config):
     def fit(
         self,
         data: Prepared,
-        executor: Executor | None = None,
+        repeats: range,
+        executor: Executor,
         queries_of: Callable[[int], Any] | None = None,
     ) -> TrainedMethod:
         """`queries_of` lists the rows that evaluation will ask a repeat about."""
-        executor = executor or LocalExecutor()
         queries_of = queries_of or partial(rows_to_predict, data, self.seed)
         for library in self.method.libraries:  # so that importing does not count as training time
             import_module(library)
@@ -159,9 +161,8 @@ class ReferenceConfig(Config):
             return model
 
         # A user's estimator may start threads or processes of its own.
-        workers = IN_PROCESS if self.own_files or self.repeats == 1 else executor.workers
+        workers = IN_PROCESS if self.own_files or len(repeats) == 1 else executor.workers
         workers = workers.within(executor.memory, COPIES_OF_ROWS * data.pool.x.nbytes)
-        repeats = range(self.repeats)
         with Progress(self.method.kind, "repeat", 1, dict.fromkeys(repeats, 0)) as progress:
             models: list[Predictor] = [*workers.map(fit_repeat, repeats)]
         history = History(seconds=processor_seconds() - start)

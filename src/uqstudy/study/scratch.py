@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 from uqstudy.data.encoders.cache import FOLDER as FEATURES
 from uqstudy.errors import UserError
-from uqstudy.study.folder import DVC, DVC_CONFIG
+from uqstudy.study.folder import DVC_CONFIG
 from uqstudy.study.layout import CACHE, EXPORT, MODELS, PARAMS, REPORTS, STAGES
 
 # What the twin has of its own. All else is a link to the study's file or folder.
@@ -51,7 +51,10 @@ def dvc(*arguments: str) -> str:
     """Returns what it printed. The stages run on this Python, even if it is not on PATH."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     done = subprocess.run(
-        [*DVC, *arguments], env=os.environ | {"PATH": path}, capture_output=True, text=True
+        [sys.executable, "-m", "dvc", *arguments],
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
     )
     if done.returncode:
         own = re.search(r"(?m)^Error: (.*)", done.stderr)

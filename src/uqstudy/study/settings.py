@@ -174,8 +174,10 @@ class Settings(Options):
             seed=self.seed,
             repeats=self.repeats,
             candidates=block.candidates("method."),
-            # Without its `epochs`, which are the networks' and must not retrain the trees.
-            tune=Tune(**self.tune.model_dump(exclude={"epochs"})) if block.searched else Tune(),
+            # Its `epochs` and `rows` are the networks', and must not retrain the trees.
+            tune=Tune(**self.tune.model_dump(exclude={"epochs", "rows"}))
+            if block.searched
+            else Tune(),
         )
 
     def _network_config(self, key: str, block: Overrides) -> RunConfig:

@@ -3,6 +3,8 @@
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
+import torch
+
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.settings import DataSettings
 from uqstudy.errors import UserError
@@ -15,10 +17,12 @@ from uqstudy.models.loading import SavedModel, load_encoded
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.models.shapes import shape_of
 from uqstudy.models.study_model import HISTORY_FILE, StudyModel
-from uqstudy.options import BASE, parse
+from uqstudy.options import AUTO, BASE, parse
+from uqstudy.runtime.hardware import choose_device
 from uqstudy.runtime.user_code import names_own_code
+from uqstudy.runtime.workers import Workers
 from uqstudy.study.layout import CACHE, CHECKPOINTS, MODELS, PREPARED, REFIT, TUNED, plan_of
-from uqstudy.study.memory import memory_to_spare
+from uqstudy.study.memory import LIBRARIES, memory_to_spare
 from uqstudy.study.run_config import MethodConfig, ReferenceConfig, RunConfig
 from uqstudy.study.training import train, tune
 from uqstudy.training.executor import Compute, Executor, LocalExecutor, open_executor
@@ -47,12 +51,12 @@ def tune_as_planned() -> list[Trial]:
     return trials
 
 
-def current_recipe(data: Prepared) -> list[Trial]:
-    """Returns the saved trials or, if they are of other settings, rows or code, new ones."""
+def saved_recipe(data: Prepared) -> list[Trial]:
+    """Returns the saved trials, or none if they are of other settings, rows or code."""
     with suppress(UserError):
         if (saved := read_versioned(TUNED)).get("inputs") == _inputs("tune", data):
             return parse(list[Trial], saved["trials"])
-    return tune_as_planned()
+    return []
 
 
 def train_into(
@@ -60,7 +64,8 @@ def train_into(
 ) -> TrainedMethod:
     """Trains a method within the study's memory and with checkpoints, and saves it."""
     key, stage = config.key, f"train/{config.key}"
-    inputs, recipe = _inputs(stage, data), current_recipe(data) if config.from_recipe else []
+    inputs = _inputs(stage, data)
+    recipe = saved_recipe(data) or tune_as_planned() if config.from_recipe else []
     # A trial adds its own settings to this key, so that an edit to the others repeats none.
     shared = read_versioned(plan_of(stage)) | {"config": None}, data.digest, base and base.version
     trials = Cache(folder_for(CACHE / "trials" / key, shared)) if config.candidates else None
@@ -94,13 +99,18 @@ def load_trained(key: str, folder: Path | None = None, lazily: bool = False) -> 
     )
 
 
-def current_base(data: Prepared) -> TrainedMethod | None:
-    """Returns the saved base, unless it is missing or is of other settings, rows or code."""
+def is_trained(key: str, data: Prepared) -> bool:
+    """Whether the method's saved models are of these settings, rows and code."""
     with suppress(UserError):
-        if read_versioned(MODELS / BASE / HISTORY_FILE).get("inputs") == _inputs(
-            f"train/{BASE}", data
-        ):
-            return load_trained(BASE)
+        saved = read_versioned(MODELS / key / HISTORY_FILE)
+        return saved.get("inputs") == _inputs(f"train/{key}", data)
+    return False
+
+
+def current_base(data: Prepared) -> TrainedMethod | None:
+    """Returns the saved base, unless it is missing, damaged or out of date."""
+    with suppress(UserError):
+        return load_trained(BASE) if is_trained(BASE, data) else None
     return None
 
 
@@ -131,6 +141,15 @@ def planned_compute(data: Prepared) -> tuple[Compute, float]:
     compute = read_model(plan_of("compute"), Compute)
     configs = {key: planned_config(key) for key in read_versioned(plan_of("evaluate"))["methods"]}
     return compute, memory_to_spare(configs, data, compute)
+
+
+def places_to_predict(data: Prepared) -> tuple[torch.device, Workers]:
+    compute, spare = planned_compute(data)
+    each = compute.budget - spare - LIBRARIES  # what the whole study needs in one process
+    workers = compute.workers_for(shape_of(data)[1]).within(spare + each, each)
+    # A cluster's GPUs may all be on its other machines.
+    device = AUTO if compute.address and compute.device != "cpu" else compute.device
+    return choose_device(device), workers
 
 
 def _executor(

@@ -12,6 +12,7 @@ from ruamel.yaml.error import YAMLError
 
 from uqstudy.distributions.outputs.gaussian import Point
 from uqstudy.errors import SettingError, UserError
+from uqstudy.evaluation.comparison import compare
 from uqstudy.evaluation.results import Results
 from uqstudy.files.hashes import hash_of
 from uqstudy.methods.full_ensemble import FullEnsemble
@@ -25,7 +26,7 @@ from uqstudy.report.sweep_page import (
     swept_methods,
     write_sweep,
 )
-from uqstudy.study.comparing import PlannedComparison
+from uqstudy.study.comparing import planned_lineup
 from uqstudy.study.folder import round_trip
 from uqstudy.study.layout import PARAMS, STAGES
 from uqstudy.study.planning import check_tune_stage, preflight
@@ -115,16 +116,14 @@ def _results(
         ran = dvc("repro", "train_base", *(f"train@{own}" for own in keys[1:]))
         names = re.findall(r"Running stage 'train[_@](.*)'", ran)
         print(f"{key}={label}: trained {listed(names) or 'nothing'}", flush=True)
-        comparison, trained = (
-            PlannedComparison(),
-            {k: load_trained(k, lazily=not sizes) for k in keys},
-        )
+        trained = {name: load_trained(name, lazily=not sizes) for name in keys}
         if not (method and sizes):
-            yield label, comparison.of(trained, settings[label].blend.enabled and not method, BASE)
+            blend = settings[label].blend.enabled and not method
+            yield label, compare(planned_lineup(trained), blend=blend, export=BASE)
         for own, size in sizes.items():
             assert method
             smaller = with_fewer_members(trained[method], size, trained[BASE].history)
-            yield own, comparison.of(trained | {method: smaller}, False, BASE)
+            yield own, compare(planned_lineup(trained | {method: smaller}), export=BASE)
 
 
 def _sizes(key: str, method: str, settings: Mapping[str, Settings]) -> dict[str, int]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.splitting import SplitPlan, most_folds
-from uqstudy.evaluation.probes import rows_to_predict
+from uqstudy.evaluation.queries import rows_to_predict
 from uqstudy.files.cache import Cache
 from uqstudy.models.forecast import Forecast, detrended
 from uqstudy.models.predictor import TrainedMethod
@@ -21,9 +21,10 @@ from uqstudy.models.trend import Trend
 from uqstudy.options import BASE
 from uqstudy.runtime.hardware import CPU
 from uqstudy.study.run_config import MethodConfig, ReferenceConfig, RunConfig, errors_under_key
-from uqstudy.study.tuning.trials import Tuner
+from uqstudy.study.tuning.method import MethodSearch
+from uqstudy.study.tuning.recipe import RecipeSearch
 from uqstudy.training.executor import Executor, LocalExecutor
-from uqstudy.training.history import Trial, best_trial
+from uqstudy.training.history import Trial, chosen_values
 
 STEADY_ROWS, FOLDS = 1000, 5
 
@@ -39,9 +40,11 @@ def tune(
         data, _ = detrended(data, shape_of(data)[1], 1)
     elif few and not (data.plan.out_of_fold or data.summary.time):
         data = replace(data, plan=_folds_in_place_of_a_holdout(data, config.seed))
+    if most := config.tune.rows:
+        data = replace(data, plan=data.plan.training_on_at_most(most))
     config = config.with_values({"repeats": len(data.plan.folds)})
     with errors_under_key(BASE):
-        return Tuner(config, data, executor or LocalExecutor(), cache or Cache()).run()
+        return RecipeSearch(config, data, executor or LocalExecutor(), cache or Cache()).run()
 
 
 def train(
@@ -56,7 +59,7 @@ def train(
 
     `base` saves the methods that start from it training it. `recipe` is the result of `tune`.
     """
-    chosen = {name: best_trial(recipe).values[name] for name in config.from_recipe}
+    chosen = {name: chosen_values(recipe)[name] for name in config.from_recipe}
     config, repeats = config.with_values(chosen), config.repeats
     trends: list[Trend | None] = [None] * repeats
     queries = None
@@ -68,13 +71,17 @@ def train(
         every = (*base.models, *base.stand_ins)
         base = replace(base, models=[m.part if isinstance(m, Forecast) else m for m in every])
 
-    def fit(own: MethodConfig, on: Executor) -> TrainedMethod:
-        if isinstance(own, ReferenceConfig):
-            return own.fit(data, on, queries)
-        return own.fit(data, on, base and replace(base, models=base.models[: own.repeats]))
+    def fit(decided: MethodConfig, numbers: range, executor: Executor) -> TrainedMethod:
+        if isinstance(decided, ReferenceConfig):
+            return decided.fit(data, numbers, executor, queries)
+        return decided.fit(data, numbers, executor, base)
 
+    executor = executor or LocalExecutor()
     with errors_under_key(config.key):
-        trained = _best_fit(Tuner(config, data, executor or LocalExecutor(), cache or Cache(), fit))
+        if config.candidates:
+            trained = MethodSearch(config, data, executor, cache or Cache(), fit).best_fit()
+        else:
+            trained = fit(config, range(config.repeats), executor)
     trained.history.tuned |= chosen
     if config.key == BASE:
         trained.history.trials = list(recipe)
@@ -101,21 +108,6 @@ def _folds_in_place_of_a_holdout(data: Prepared, seed: int) -> SplitPlan:
     """A few validation rows would choose a recipe mostly by luck."""
     folds = min(FOLDS, most_folds(data.pool.y, None, data.pool.group)[0])
     return SplitPlan.of(data.pool, folds, seed) if folds > 1 else data.plan
-
-
-def _best_fit(tuner: Tuner) -> TrainedMethod:
-    assert tuner.fit
-    if not tuner.config.candidates:
-        return tuner.fit(tuner.config, tuner.executor)
-    trials = tuner.run()
-    chosen = best_trial(trials).values
-    config = tuner.config.with_values(chosen)
-    if tuner.leader and tuner.leader.config == config:
-        trained = tuner.leader.trained
-    else:
-        trained = tuner.fit(config, tuner.executor.within("chosen"))
-    trained.history.tuned, trained.history.trials = chosen | trained.history.tuned, trials
-    return trained
 
 
 def _queries_in_time(

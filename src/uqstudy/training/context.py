@@ -33,6 +33,7 @@ class FitContext:
     executor: Executor = field(default_factory=LocalExecutor)
     pretrained: NetworkBuilder | None = None  # returns the user's trained network, if any
     history: History = field(default_factory=History)
+    first_repeat: int = 0  # the earlier ones are trained apart, in tuning
 
     @property
     def row(self) -> Tensor:
@@ -58,7 +59,7 @@ class FitContext:
         """
         keys = (
             (repeat, member, crc32(purpose.encode()))
-            for repeat in range(self.repeats)
+            for repeat in range(self.first_repeat, self.first_repeat + self.repeats)
             for member in range(members)
         )
         return [int(SeedSequence(self.seed, spawn_key=key).generate_state(1)[0]) for key in keys]
@@ -67,14 +68,27 @@ class FitContext:
         self, build: Callable[[], nn.Module], members: int = 1, phase: str = "network"
     ) -> Stack:
         """Builds `members` networks for each repeat, trains them and returns them as one stack."""
-        stack = Stack.of(self.built(build, members, phase)).to(self.executor.device)
-        seeds = self.seeds(f"train {phase}", members)
-        task = TrainingTask(phase, StandardLoop, self.objective, stack, seeds)
-        result = self.executor.run(task)
-        settings, best = self.objective.settings, result.validation_loss[:, 1:].argmin(1)
-        kept_epoch = 1 + int(best.median()) if settings.keep != "last" else settings.epochs
-        self.log(task, result, kept_epoch)
-        return with_kept(stack, result)
+        networks, seeds = self.built(build, members, phase), self.seeds(f"train {phase}", members)
+        return self._trained(networks, seeds, phase)
+
+    def train_like_base(self, members: int) -> Stack:
+        """Returns `members` trained base networks for each repeat, of which the base is the first.
+
+        A base that is trained already is not trained again, and its cost counts.
+        """
+        if self.base is None or self.pretrained or members == 1:
+            return self.train(self.new_network, members)
+        base, history = self.base
+        networks = self.built(self.new_network, members, "network")
+        seeds = self.seeds("train network", members)
+        del networks[::members], seeds[::members]
+        others = self._trained(networks, seeds, "network").cpu()
+        self.history.seconds += history.seconds
+        self.history.flops += history.flops
+        networks = list(map(others.member, range(others.size)))
+        for repeat in range(self.repeats):
+            networks.insert(repeat * members, base.member(repeat))
+        return Stack.of(networks).to(self.executor.device).eval()
 
     def built(self, build: Callable[[], nn.Module], members: int, phase: str) -> list[nn.Module]:
         """Builds `members` networks for each repeat, each under its own seed."""
@@ -83,6 +97,15 @@ class FitContext:
             with seeded(seed):
                 networks.append(build())
         return networks
+
+    def _trained(self, networks: list[nn.Module], seeds: list[int], phase: str) -> Stack:
+        stack = Stack.of(networks).to(self.executor.device)
+        task = TrainingTask(phase, StandardLoop, self.objective, stack, seeds)
+        result = self.executor.run(task)
+        settings, best = self.objective.settings, result.validation_loss[:, 1:].argmin(1)
+        kept_epoch = 1 + int(best.median()) if settings.keep != "last" else settings.epochs
+        self.log(task, result, kept_epoch)
+        return with_kept(stack, result)
 
     def log(self, task: TrainingTask, result: TaskResult, kept_epoch: int | None = None) -> None:
         """Adds a task's FLOPs and learning curve to the history. Raises if it diverged."""

@@ -8,6 +8,8 @@ from pydantic import BaseModel
 
 from uqstudy.errors import Diverged
 
+_COSTS = ("seconds", "flops", "feature_flops")
+
 
 class LossCurve(BaseModel):
     """The loss after each epoch of one phase, as a mean over members and repeats."""
@@ -27,6 +29,20 @@ class LossCurve(BaseModel):
         lowest = min(self.validation)
         early = self.best_epoch <= len(self.validation) // 10
         return early and self.validation[-1] > lowest + max(0.02, 0.1 * abs(lowest))
+
+    def averaged(self, other: "LossCurve", share: float) -> "LossCurve":
+        """The mean with another curve of this phase, which has this share of the weight."""
+
+        def between(first: float, second: float) -> float:
+            return first + share * (second - first)
+
+        epochs = self.kept_epoch, other.kept_epoch
+        return LossCurve(
+            phase=self.phase,
+            train=list(map(between, self.train, other.train)),
+            validation=list(map(between, self.validation, other.validation)),
+            kept_epoch=round(between(epochs[0], epochs[1])) if epochs[0] and epochs[1] else None,
+        )
 
     def check_for_divergence(self, untrained: float) -> None:
         """Raises if a loss is not finite, or has exploded and not recovered.
@@ -50,14 +66,16 @@ class Trial(BaseModel):
     """One candidate that tuning has tried."""
 
     values: dict[str, Any]  # by keys such as `training.lr` and `method.beta`
-    loss: float | None  # calibrated, on all folds' validation rows. None if it diverged
+    loss: float | None  # calibrated, on the validation rows of its folds. None if it diverged
+    folds: int = 1  # how many it was trained on before it was chosen or dropped
+    chosen: bool = False
     best_epoch: int | None = None  # of the folds' mean learning curve, for a recipe
     predict_flops: int | None
     seconds: float
 
 
-def best_trial(trials: Sequence[Trial]) -> Trial:
-    return min(trials, key=lambda trial: math.inf if trial.loss is None else trial.loss)
+def chosen_values(trials: Sequence[Trial]) -> dict[str, Any]:
+    return next(trial.values for trial in trials if trial.chosen)
 
 
 class History(BaseModel):
@@ -77,3 +95,13 @@ class History(BaseModel):
         self.seconds += other.seconds
         self.flops += other.flops
         self.curves += other.curves
+
+    def share(self, share: float) -> "History":
+        """The history of this share of the repeats."""
+        return self.model_copy(update={name: share * getattr(self, name) for name in _COSTS})
+
+    def followed_by(self, later: "History", share: float) -> "History":
+        """The history of these repeats and of later ones, which are this share of them all."""
+        costs = {name: getattr(self, name) + getattr(later, name) for name in _COSTS}
+        curves = [a.averaged(b, share) for a, b in zip(self.curves, later.curves, strict=True)]
+        return later.model_copy(update=costs | {"curves": curves})

@@ -1,6 +1,5 @@
 """The `training` block of `params.yaml`, and its optimizers, which work on stacked weights."""
 
-from uqstudy.runtime.hardware import has_bfloat16
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from uqstudy.errors import SettingError
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.networks.stack import Stack
 from uqstudy.options import Auto, Options
+from uqstudy.runtime.hardware import has_bfloat16
 
 WARM_UP = 0.1
 LARGE_MATRIX = 64 * 64  # from this size, Muon gains from working in bfloat16, as torch's does

@@ -49,7 +49,7 @@ class BoostedTrees(Reference):
     leaves: Annotated[int, Auto(31, 6)] = Field(
         31, ge=2, le=4096, description="of each tree, at most"
     )
-    extra_trees: bool | Literal["auto"] = Field(
+    extra_trees: Annotated[bool | Literal["auto"], Auto(True, False)] = Field(
         "auto", description="split at random thresholds; auto tries both ways"
     )
     logarithmic: Logarithmic = False
@@ -127,6 +127,7 @@ class BoostedTrees(Reference):
         parameters = {
             "learning_rate": self.lr,
             "num_leaves": self.leaves,
+            "extra_trees": self.extra_trees is True,
             "feature_fraction": 0.5,
             "min_data_in_leaf": 10,
             "min_data_per_group": 20,
@@ -138,24 +139,20 @@ class BoostedTrees(Reference):
             "verbosity": -1,
         }
         codes = list(range(problem.inputs.numeric, problem.inputs.shape[0]))
-        choices = [options.get("extra_trees", self.extra_trees)]
-        boosters = []
 
         def fields(rows: Rows) -> dict[str, Any]:
             offset = np.log(flat_means(rows, problem.target)) if problem.target.counts else None
             return {"data": rows.x, "label": rows.y, "weight": rows.weight, "init_score": offset}
 
-        for extra_trees in (True, False) if choices == ["auto"] else choices:
-            rows = lightgbm.Dataset(**fields(train), categorical_feature=codes)
-            own = parameters | options | {"extra_trees": extra_trees}
-            stop = lightgbm.early_stopping(PATIENCE, verbose=False)
-            valid = [rows.create_valid(**fields(validation))]
-            # Unless it is kept, a booster is written out as text and read in again.
-            booster = lightgbm.train(
-                own, rows, self.rounds, valid, callbacks=[stop], keep_training_booster=True
-            )
-            boosters.append(booster)
-        return min(boosters, key=lambda booster: min(booster.best_score["valid_0"].values()))
+        rows = lightgbm.Dataset(**fields(train), categorical_feature=codes)
+        return lightgbm.train(
+            parameters | options,
+            rows,
+            self.rounds,
+            [rows.create_valid(**fields(validation))],
+            callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)],
+            keep_training_booster=True,  # or it is written out as text, and read in again
+        )
 
 
 def _raw(booster: Any, x: Array) -> Array:

@@ -29,14 +29,13 @@ from uqstudy.models.references.reference import (
     level_means,
     with_level_means,
 )
+from uqstudy.models.references.tree_arrays import GrownForest, mean_histograms
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import Auto
 
-ROWS_PER_PASS = 512
-
-
 BINNED = Binned(bins=64)
-LEAF_SIZES, LEAF_SIZES_FOR_COUNTS = (1, 4, 16), (5, 20, 80)
+# Nodes with fewer rows than one of these stay leaves.
+SPLIT_SIZES, SPLIT_SIZES_FOR_COUNTS = (2, 12, 48), (16, 64, 256)
 SHRINKAGES = (0.001, 0.03, 0.1, 0.3, 0.6)
 MAX_ROWS_PER_TREE, MAX_LEAVES = 32_000, 4000  # these bound the time and the model's size
 MAX_INPUTS = 64  # of which `input_share` is taken
@@ -45,7 +44,7 @@ PRIOR_SHARES = (0.001, 0.01, 0.05)
 
 
 class Forest(Reference):
-    """The leaf size and the smoothing of the histograms are chosen on validation rows."""
+    """It is grown once. Validation rows choose how far to prune it, and smooth its histograms."""
 
     kind: str = "forest"
     flops_per_step = FLOPS_PER_COMPARISON
@@ -63,10 +62,11 @@ class Forest(Reference):
         x, held_x = (with_level_means(rows.x, means, problem.inputs) for rows in (train, held))
         masses = _masses(train, target)
         smallest = math.ceil(min(len(x), MAX_ROWS_PER_TREE) / MAX_LEAVES)
-        lowest, sizes = math.inf, LEAF_SIZES_FOR_COUNTS if target.counts else LEAF_SIZES
-        for leaf_size in sorted({max(size, smallest) for size in sizes}, reverse=True):
-            forest = self._grow(x, problem, leaf_size)
-            trees = as_arrays(forest, x, masses, train.weights)
+        sizes = SPLIT_SIZES_FOR_COUNTS if target.counts else SPLIT_SIZES
+        forest = GrownForest.of(self._grow(x, problem, max(smallest, sizes[0] // 3)), x)
+        lowest = math.inf
+        for split_size in sorted({max(size, 2 * smallest) for size in sizes}, reverse=True):
+            trees, comparisons = forest.pruned(split_size, masses, train.weights)
             histograms = mean_histograms(trees, held_x)
             loss, fitted = (
                 _shrinkage(histograms, held, target)
@@ -76,9 +76,8 @@ class Forest(Reference):
             if loss >= lowest:
                 break
             lowest, best = loss, trees | fitted | {"level_means": means}
-            visits = (tree.tree_.n_node_samples for tree in forest.estimators_)
-            comparisons = round(sum(rows.sum() / rows[0] for rows in visits))  # of an average row
-        return best, Costs(comparisons, len(best["features"]))
+            costs = Costs(comparisons, len(trees["features"]))
+        return best, costs
 
     def forward(self, arrays: Arrays, target: Target, inputs: InputSpec) -> Forward:
         def params(x: Array) -> Array:
@@ -169,65 +168,3 @@ def _smoothing(
             own = log_probs.numpy()[np.arange(len(bins)), bins]
             found.append((-float(np.average(own, weights=held.weight)), {"smoothing": matrix}))
     return min(found, key=lambda pair: pair[0])
-
-
-def as_arrays(forest: Any, x: Array, masses: Any, weights: Array) -> Arrays:
-    """Lays all trees' nodes end to end, with the leaves' histograms as one sparse matrix."""
-    from scipy.sparse import csr_array, vstack
-
-    trees = [estimator.tree_ for estimator in forest.estimators_]
-    roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
-    histograms = []
-    for tree, rows in zip(trees, forest.estimators_samples_, strict=True):
-        leaves = tree.apply(x[rows])
-        shares = 1 / np.bincount(leaves, weights[rows])[leaves]
-        histograms.append(csr_array((shares, (leaves, rows)), (tree.node_count, len(x))) @ masses)
-    matrix = vstack(histograms, "csr")
-    children = [np.stack([tree.children_left, tree.children_right], 1) for tree in trees]
-    exact = np.concatenate([tree.threshold for tree in trees])
-    rounded = exact.astype(np.float32)  # downwards, so that every float32 goes the same way
-    return {
-        "roots": roots,
-        "features": np.concatenate([tree.feature for tree in trees]).astype(np.int32),
-        "thresholds": np.where(rounded > exact, np.nextafter(rounded, -np.inf), rounded),
-        "children": np.vstack(list(map(np.add, children, roots))).astype(np.int32),
-        "shares": matrix.data.astype(np.float32),
-        "bins": matrix.indices.astype(np.int16),
-        "leaf_starts": matrix.indptr.astype(np.int32),
-        "width": np.array([masses.shape[1]]),
-    }
-
-
-def mean_histograms(trees: Arrays, x: Array) -> Array:
-    """Returns the mean of the histograms of each row's leaves: (rows, bins)."""
-    width, starts, parts = int(trees["width"][0]), trees["leaf_starts"], []
-    for first in range(0, len(x), ROWS_PER_PASS):
-        rows = x[first : first + ROWS_PER_PASS]
-        leaves = _leaves(trees, rows)
-        sizes = starts[leaves + 1] - starts[leaves]
-        entries = np.arange(sizes.sum()) + (starts[leaves] - sizes.cumsum() + sizes).repeat(sizes)
-        row = (np.arange(len(leaves)) % len(rows)).repeat(sizes)
-        sums = np.bincount(
-            row * width + trees["bins"][entries], trees["shares"][entries], len(rows) * width
-        )
-        parts.append(sums.reshape(len(rows), width))
-    return np.concatenate(parts) / len(trees["roots"])
-
-
-def _leaves(trees: Arrays, x: Array) -> Array:
-    """Sends all rows down all trees, a level at a time. Returns the leaves (trees × rows,)."""
-    features = trees["features"]
-    thresholds = trees["thresholds"]
-    children = trees["children"].ravel()
-    leaves = trees["roots"].repeat(len(x))
-    active, nodes, cells = np.arange(len(leaves)), leaves, x.ravel()
-    row_starts = active % len(x) * x.shape[1]
-    while len(active):
-        feature = features[nodes]
-        if (arrived := feature < 0).any():
-            leaves[active[arrived]] = nodes[arrived]
-            active, nodes, feature, row_starts = (
-                values[~arrived] for values in (active, nodes, feature, row_starts)
-            )
-        nodes = children[2 * nodes + (cells[row_starts + feature] > thresholds[nodes])]
-    return leaves

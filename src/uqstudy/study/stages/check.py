@@ -9,6 +9,7 @@ from uqstudy.files.storage import write_versioned
 from uqstudy.runtime.memory import without_garbage_collection
 from uqstudy.study.layout import CACHE, PARAMS, RAW, SHIPMENT, STAGES, plan_of
 from uqstudy.study.outputs import check_nothing_is_lost
+from uqstudy.study.timing.announcing import announce
 
 
 def main() -> None:
@@ -20,6 +21,7 @@ def main() -> None:
         print(f"Note: {note}")
     for name, content in plans.items():  # DVC has deleted them, even if nothing changed
         write_versioned(plan_of(name), content)
+    announce("check")
     RAW.mkdir(parents=True, exist_ok=True)  # `prepare` depends on it, for built-in data too
 
 

@@ -1,13 +1,15 @@
 """Calibrates and scores every method, and recommends one."""
 
+from uqstudy.evaluation.comparison import compare
 from uqstudy.evaluation.importance import has_importance, importance
+from uqstudy.evaluation.lineup import Lineup
 from uqstudy.evaluation.predictions import suspect_labels, write_predictions
 from uqstudy.evaluation.results import Importance, Results
-from uqstudy.evaluation.shipment import Shipment, with_refit
+from uqstudy.evaluation.shipment import Shipment, ship, with_refit
 from uqstudy.files.csv_writer import write_csv
-from uqstudy.files.storage import write_json, write_versioned
+from uqstudy.files.storage import read_versioned, write_json, write_versioned
 from uqstudy.options import BASE, EXPORTED, listed
-from uqstudy.study.comparing import PlannedComparison
+from uqstudy.study.comparing import planned_lineup
 from uqstudy.study.exporting import shipped
 from uqstudy.study.layout import (
     IMPORTANCE,
@@ -17,24 +19,22 @@ from uqstudy.study.layout import (
     SHIPMENT,
     STAGES,
     SUSPECTS,
+    plan_of,
 )
 from uqstudy.study.stored import load_trained
 
 
 def main() -> None:
-    comparison = PlannedComparison()
-    plan, data, cache = comparison.plan, comparison.data, comparison.cache
-    trained = {key: load_trained(key, lazily=True) for key in plan["methods"]}
-    results = comparison.of(trained, plan["blend"], plan["export"], plan["student"])
-    device, workers = comparison.device, comparison.workers
-    write_predictions(PREDICTIONS, results, trained, data, cache, device, workers)
+    plan = read_versioned(plan_of("evaluate"))
+    lineup = planned_lineup({key: load_trained(key, lazily=True) for key in plan["methods"]})
+    data, cache = lineup.rows.data, lineup.cache
+    results = compare(lineup, blend=plan["blend"], export=plan["export"], student=plan["student"])
+    write_predictions(PREDICTIONS, results, lineup)
     shipment = Shipment.of(results) if results.exported else results.selection
     if plan["refit"] and isinstance(shipment, Shipment):
         results = with_refit(results, shipped(shipment, data, True, cache.code))
     if isinstance(shipment, Shipment) and has_importance(data.schema):
-        results = results.model_copy(
-            update={"importance": _importance(results, shipment, comparison)}
-        )
+        results = results.model_copy(update={"importance": _importance(results, shipment, lineup)})
     _write_results(results)
     if SUSPECTS.as_posix() in STAGES.read_text("utf-8"):  # or else Git would take in these rows
         write_csv(SUSPECTS, [suspect_labels(PREDICTIONS, results.exported or BASE)])
@@ -43,17 +43,12 @@ def main() -> None:
     print(f"Evaluated {listed(evaluated) or 'nothing'}, of {len(results.methods)} methods.")
 
 
-def _importance(
-    results: Results, shipment: Shipment, comparison: PlannedComparison
-) -> list[Importance]:
-    data, cache = comparison.data, comparison.cache
-
+def _importance(results: Results, shipment: Shipment, lineup: Lineup) -> list[Importance]:
     def compute() -> list[Importance]:
-        cost = results.candidates[shipment.method].predict_cost
-        export = shipped(shipment, data, False, cache.code)
-        return importance(export, data.scored, cost, comparison.workers)
+        cost, test = results.candidates[shipment.method].predict_cost, lineup.rows.data.scored
+        return importance(ship(shipment, lineup), test, cost, lineup.recorder.workers)
 
-    return cache.value("shipped.importance", shipment.version, list[Importance], compute)
+    return lineup.cache.value("shipped.importance", shipment.version, list[Importance], compute)
 
 
 def _write_results(results: Results) -> None:

@@ -1,16 +1,25 @@
-"""Trains all repeats of one method."""
+"""Trains all repeats of one method, and stores their answers for evaluation."""
 
 from uqstudy.data.prepared import Prepared
+from uqstudy.evaluation.answers import RecordedAnswers, Recorder
+from uqstudy.evaluation.queries import Queries
 from uqstudy.options import BASE
-from uqstudy.study.layout import BASE_TRAINED, MODELS, PREPARED
+from uqstudy.study.layout import ANSWERS, BASE_TRAINED, MODELS, PREPARED
 from uqstudy.study.run_config import RunConfig
-from uqstudy.study.stored import current_base, planned_config, train_into
+from uqstudy.study.stored import (
+    current_base,
+    load_trained,
+    places_to_predict,
+    planned_config,
+    train_into,
+)
 
 
 def main(key: str) -> None:
     data, config = Prepared.load(PREPARED), planned_config(key)
     base = current_base(data) if isinstance(config, RunConfig) and config.reuses_base else None
     trained = train_into(MODELS / key, config, data, base)
+    _store_answers(key, data, config.seed)
     if key == BASE:
         BASE_TRAINED.write_bytes(b"This never changes. It makes DVC train the base first.\n")
     seconds = trained.history.seconds / (len(trained.models) + len(trained.stand_ins))
@@ -18,3 +27,9 @@ def main(key: str) -> None:
         f", {n.removeprefix('method.')} {trained.history.tuned[n]}" for n in config.candidates
     )
     print(f"Trained {key}: {seconds:.2f} s for each repeat{''.join(chosen)}")
+
+
+def _store_answers(key: str, data: Prepared, seed: int) -> None:
+    """They go into the cache, so that DVC keeps no second copy. Evaluation remakes lost ones."""
+    recorder = Recorder(data, Queries.of(data, seed), ANSWERS, seed, *places_to_predict(data))
+    RecordedAnswers(key, load_trained(key), recorder).record()

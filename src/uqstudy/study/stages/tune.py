@@ -11,9 +11,9 @@ def main() -> None:
         return
     with without_garbage_collection():
         from uqstudy.study.stored import tune_as_planned
-        from uqstudy.training.history import best_trial
+        from uqstudy.training.history import chosen_values
 
     trials = tune_as_planned()
-    chosen = ", ".join(f"{name} {own}" for name, own in best_trial(trials).values.items())
+    chosen = ", ".join(f"{name} {value}" for name, value in chosen_values(trials).items())
     seconds = sum(own.seconds for own in trials)
     print(f"Tried {len(trials)} candidates in {seconds:.0f} s of work, and chose {chosen}")

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
@@ -12,13 +12,10 @@ from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import AUTO, TaskName
 from uqstudy.study.run_config import MethodConfig, ReferenceConfig, RunConfig
 from uqstudy.study.tuning.settings import auto_of
-from uqstudy.training.history import Trial, best_trial
 
 Candidate = dict[str, Any]  # a value for each searched setting, by its name
 EPOCHS = "training.epochs"
-LENGTH_STEP, FINALISTS = 3, 2  # all candidates first train for a third of `tune.epochs`
-STILL_IMPROVING = 0.6  # the share of its epochs after which a candidate's best one must come
-CLEARLY_WORSE = 1.05
+DOUBLINGS = 2  # all candidates first train for a quarter of `tune.epochs`
 # Recipes that suit different kinds of table, the most widely useful first.
 RECIPE_SETTINGS = (
     *("training.lr", "training.weight_decay", "network.dropout"),
@@ -72,36 +69,20 @@ def first_candidates(config: MethodConfig, target: Target, inputs: InputSpec) ->
     return found
 
 
-def other_lengths(config: MethodConfig, trials: Sequence[Trial]) -> list[Candidate]:
-    """The best candidates so far, trained longer if they still improved and else more briefly."""
-    if config.candidates.get(EPOCHS) != AUTO:
-        return []
-    finished = sorted(
-        (own for own in trials if own.loss is not None), key=lambda own: own.loss or 0
-    )
-    first, longest = _first_length(config), config.tune.epochs
-    found = []
-    for trial in finished[:FINALISTS]:
-        lengths = [longest, math.ceil(first / LENGTH_STEP)]
-        if trial.best_epoch:
-            lengths = lengths[:1] if trial.best_epoch > STILL_IMPROVING * first else lengths[1:]
-        found += [trial.values | {EPOCHS: own} for own in lengths if own != first]
-    return found
+def candidate_count(config: MethodConfig) -> int:
+    """About how many `first_candidates` there are, without building any network."""
+    combinations = 1
+    for name, values in config.candidates.items():
+        block, _, key = name.partition(".")
+        auto = auto_of(type(getattr(config, block)), key) if values == AUTO else None
+        combinations *= max(1, len(auto.values if auto else values))
+    return min(combinations, config.tune.candidates)
 
 
-def longest_after_all(config: MethodConfig, trials: Sequence[Trial]) -> list[Candidate]:
-    """The best candidate at the full length, if a briefer training was clearly worse.
-
-    Its best epoch then came early because of the schedule, and not because it had learned all.
-    """
-    best = best_trial(trials)
-    if config.candidates.get(EPOCHS) != AUTO or best.loss is None:
-        return []
-    same = (own for own in trials if own.values | {EPOCHS: 0} == best.values | {EPOCHS: 0})
-    losses = {own.values[EPOCHS]: own.loss or math.inf for own in same}
-    if config.tune.epochs in losses or losses[min(losses)] <= CLEARLY_WORSE * best.loss:
-        return []
-    return [best.values | {EPOCHS: config.tune.epochs}]
+def lengths(config: MethodConfig) -> list[int]:
+    """The values of `epochs: auto`, the shortest first."""
+    halvings = range(DOUBLINGS, -1, -1)
+    return sorted({math.ceil(config.tune.epochs / 2**halving) for halving in halvings})
 
 
 def listed_candidates(config: MethodConfig) -> Iterator[Candidate]:
@@ -115,7 +96,7 @@ def _values(config: MethodConfig, name: str, target: Target, inputs: InputSpec) 
     if isinstance(listed := config.candidates[name], list):
         return [own for place, own in enumerate(listed) if own not in listed[:place]]
     if name == EPOCHS:
-        return [_first_length(config)]
+        return lengths(config)[:1]
     block, _, key = name.partition(".")
     settings = getattr(config, block)
     auto, default = auto_of(type(settings), key), getattr(settings, key)
@@ -128,14 +109,10 @@ def _values(config: MethodConfig, name: str, target: Target, inputs: InputSpec) 
     return usable or [default]
 
 
-def _first_length(config: MethodConfig) -> int:
-    return math.ceil(config.tune.epochs / LENGTH_STEP)
-
-
 def _works(config: RunConfig, target: Target, inputs: InputSpec) -> bool:
     try:
         config.training.check_inputs(inputs)
-        config.spec(target, inputs).untrained(config.factory())
+        spec, factory = config.spec(target, inputs), config.factory()
+        return spec.method.is_itself(spec.untrained(factory))
     except SettingError:
         return False
-    return True

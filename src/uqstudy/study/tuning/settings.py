@@ -15,6 +15,7 @@ class Tune(Options):
     candidates: int = Field(16, ge=1, le=256, description="the most that one search tries")
     epochs: int = Field(60, ge=1, le=100_000, description="the most that `epochs: auto` may take")
     folds: int = Field(5, ge=1, le=100, description="how many folds judge a candidate, at most")
+    rows: int | None = Field(None, ge=100, description="the most that a recipe is tried on")
 
 
 class Searchable(Options):
@@ -45,13 +46,18 @@ class Searchable(Options):
         lists = {
             k: _listed(k, own) for k, own in known.items() if isinstance(own, dict) and TUNE in own
         }
-        autos = [key for key, own in known.items() if own == AUTO and auto_of(cls, key)]
+        written = raw | {
+            key: AUTO
+            for key, field in cls.model_fields.items()
+            if key not in raw and field.default == AUTO
+        }
+        autos = [key for key in cls.model_fields if written.get(key) == AUTO and auto_of(cls, key)]
         plain = {k: lists[k][0] if k in lists else own for k, own in raw.items() if k not in autos}
         for key, values in lists.items():
             for value in values[1:]:
                 validate(plain | {key: value})
         block = validate(plain)
-        block._searched = {key: raw[key] for key in raw if key in lists or key in autos}
+        block._searched = {key: written[key] for key in written if key in lists or key in autos}
         return block
 
     @model_serializer(mode="wrap")

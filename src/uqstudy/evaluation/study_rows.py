@@ -1,0 +1,116 @@
+"""A study's rows with their novelty, and the calibration of any recorded model on them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from uqstudy.calibration.fitting import (
+    MAX_OUT_OF_FOLD_ROWS,
+    HeldOut,
+    Validation,
+    fit_calibrator,
+    unfitted_calibrator,
+)
+from uqstudy.calibration.novelty import NoveltyDetector
+from uqstudy.calibration.settings import Calibrator, Evaluation
+from uqstudy.data.prepared import Prepared
+from uqstudy.evaluation.answers import MethodAnswers, Recording, answered, averaged
+from uqstudy.evaluation.queries import CALIBRATION, TEST, TRAINING, Queries
+from uqstudy.files.cache import Cache
+from uqstudy.models.predictor import Predictor
+from uqstudy.runtime.workers import IN_PROCESS, Workers
+from uqstudy.shipping.export import Export, ExportMetadata
+from uqstudy.shipping.profile import Profile
+from uqstudy.tasks.registry import task_of
+from uqstudy.tasks.statistics import Values
+from uqstudy.tasks.task import Task
+
+PROFILE_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class StudyRows:
+    """The novelty detector is fitted on the training rows. Test rows are only scored."""
+
+    data: Prepared  # whose rows have their novelty, as have those of the `queries`
+    queries: Queries
+    settings: Evaluation
+    detector: NoveltyDetector
+    profile: Profile
+
+    @classmethod
+    def of(
+        cls,
+        data: Prepared,
+        queries: Queries,
+        settings: Evaluation,
+        cache: Cache,
+        workers: Workers = IN_PROCESS,
+    ) -> Self:
+        train, schema = data.train, data.schema
+        key = train.x, train.status, train.group, schema
+        arrays = cache.value(
+            "novelty", key, dict, lambda: NoveltyDetector.fit(train, schema, workers).arrays
+        )
+        detector = NoveltyDetector.of_arrays(arrays, schema)
+        data = data.with_each(lambda _, rows: detector.scored(rows))
+        sets = {name: detector.scored(rows) for name, rows in queries.sets.items()}
+        profile = Profile.of(schema, data.train.sample(PROFILE_ROWS))
+        return cls(data, replace(queries, sets=sets), settings, detector, profile)
+
+    @cached_property
+    def task(self) -> Task:
+        return task_of(self.data.schema)
+
+    @cached_property
+    def distances(self) -> dict[str, Values]:
+        """Of the test rows and the unfamiliar sets, from the training rows."""
+        names = [TEST, *(name for kind in self.queries.unfamiliar.values() for name in kind)]
+        return {name: self.detector.distance(self.queries.sets[name].x) for name in names}
+
+    def validation(self, answers: MethodAnswers, repeat: int = 0) -> Validation:
+        """Each fold's model's answers for its held-out rows or, without folds, this repeat's."""
+        data, plan = self.data, self.data.plan
+        if not plan.out_of_fold:
+            return Validation([answered(answers.held_out[repeat], data.held_out_rows(repeat))])
+        recordings = answers.held_out[: len(plan.origins or plan.folds)]
+        folds = list(map(data.held_out_rows, range(len(recordings))))
+        step = 1 + sum(map(len, folds)) // MAX_OUT_OF_FOLD_ROWS
+        parts = [
+            answered(recording, rows.take(slice(None, None, step)), step=step)
+            for recording, rows in zip(recordings, folds, strict=True)
+        ]
+        return Validation(parts, out_of_fold=True, in_time=bool(plan.origins))
+
+    def answered(self, recording: Recording, name: str) -> HeldOut | None:
+        """A model's answers for one set of the queries, if the study has that set."""
+        rows = self.queries.sets.get(name)
+        return answered(recording, rows, self.queries.starts[name]) if rows else None
+
+    def calibrator(
+        self, validation: Validation, answers: MethodAnswers, models: range
+    ) -> Calibrator:
+        """Calibrates the average of these repeats."""
+        calibration = familiar = None
+        if self.data.calibration or len(models) > 1:
+            recording = averaged(answers.queried[models.start : models.stop])
+            calibration = self.answered(recording, CALIBRATION)
+            familiar = self.answered(recording, TRAINING)
+        return fit_calibrator(
+            self.task, self._unfitted, self.settings, validation, calibration, familiar=familiar
+        )
+
+    def export(self, method: str, model: Predictor, calibrator: Calibrator | None = None) -> Export:
+        """Puts the model together with all that ships with it. By default it is uncalibrated."""
+        metadata = ExportMetadata(
+            method=method,
+            inputs=self.data.schema,
+            calibrator=calibrator or self._unfitted,
+            evaluation=self.settings,
+            profile=self.profile,
+        )
+        return Export(metadata, model, self.detector)
+
+    @cached_property
+    def _unfitted(self) -> Calibrator:
+        return unfitted_calibrator(self.data.schema, self.settings, self.data.train)

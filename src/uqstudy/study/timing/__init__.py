@@ -1,0 +1,1 @@
+"""How long a study takes, and how to make it take a given time."""

@@ -1,0 +1,175 @@
+"""Estimates the processor time of each part of a study, from its settings and its size.
+
+The constants are seconds on the machine of `docs/benchmarks.md`, fitted to its tables.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from uqstudy.calibration.fitting import MAX_OUT_OF_FOLD_ROWS
+from uqstudy.data.prepared import Prepared
+from uqstudy.data.settings import Split
+from uqstudy.distributions.target import Target
+from uqstudy.methods.laplace import Laplace
+from uqstudy.methods.sub_ensemble import SubEnsemble
+from uqstudy.methods.swag import MultiSwag, Swag
+from uqstudy.models.references.boosted_trees import BoostedTrees
+from uqstudy.models.references.forest import MAX_INPUTS, MAX_ROWS_PER_TREE, Forest
+from uqstudy.models.shapes import shape_of
+from uqstudy.networks.flops import forward_cost
+from uqstudy.networks.inputs import InputSpec
+from uqstudy.options import AUTO
+from uqstudy.study.run_config import MethodConfig, ReferenceConfig, RunConfig
+from uqstudy.study.tuning.candidates import EPOCHS, candidate_count, lengths
+from uqstudy.study.tuning.search import HEAT_ROWS, LENGTHENED
+from uqstudy.training.context import seeded
+
+FLOP = 1 / 8e10  # of a network, with the work between its products
+STEP = 1.2e-4  # of one network, beside its FLOPs
+MUON_STEP = 0.7e-3
+SCORE = {"classification": 0.5e-6, "regression": 3e-6, "count": 10e-6}  # an output of one member
+FOREST_ROW = 5e-8  # of one tree and input
+BOOSTED_ROW, BOOSTED_TREE = 2e-9, 2e-4  # of one tree and input, and of a tree beside its rows
+LINEAR_ROW = 2e-6  # of one input
+USUAL_ROUNDS = 20  # divided by the rate, after which boosting tends to stop
+MADE_UP_ROWS = 5  # for each test row that is shifted
+SHIFTED_ROWS = 1000
+# As many base networks as take as long to train, where that is not the number of members.
+NETWORKS = {"mc_dropout": 1.0, "bnn": 2.3}
+
+
+@dataclass(frozen=True)
+class Size:
+    rows: int  # without those of a test file
+    test_file: int  # its rows, or 0
+    target: Target
+    inputs: InputSpec
+    timed: bool = False
+
+    @classmethod
+    def of(cls, data: Prepared, has_test_file: bool) -> Self:
+        test_file = len(data.test) if has_test_file else 0
+        rows = len(data.pool) + len(data.calibration) + len(data.test) - test_file
+        return cls(rows, test_file, *shape_of(data), timed=bool(data.summary.time))
+
+
+@dataclass(frozen=True)
+class Work:
+    size: Size
+    split: Split
+    base: RunConfig
+
+    def tuning(self, recipe: RunConfig) -> float:
+        """The search for the recipe."""
+        if not recipe.candidates:
+            return 0.0
+        rows = min(self._training_rows, recipe.tune.rows or math.inf)
+        heat, judging = self._folds_of(recipe.with_values({"repeats": self.split.folds or 1}))
+        networks = candidate_count(recipe) * heat + LENGTHENED * (judging - heat)
+        if recipe.candidates.get(EPOCHS) != AUTO:
+            return networks * self._network(recipe, rows, recipe.training.epochs)
+        longer = 2 * LENGTHENED * judging  # one doubling, as the second is as likely as none
+        return (networks + longer) * self._network(recipe, rows, lengths(recipe)[0])
+
+    def training(self, config: MethodConfig, searching: bool = True) -> float:
+        """All repeats of a method, without the base that it starts from."""
+        repeats = config.repeats + 0.75 * self._origins  # which end earlier
+        if searching and config.candidates:
+            heat, judging = self._folds_of(config)
+            repeats += (candidate_count(config) - 1) * (heat + (judging - heat) / 3)
+        if isinstance(config, ReferenceConfig):
+            return repeats * self._reference(config)
+        return repeats * self._network(config, self._training_rows, self._epochs(config))
+
+    def answering(self, config: MethodConfig) -> float:
+        """Having every repeat predict its rows."""
+        if isinstance(config, ReferenceConfig):
+            per_row = self._trees(config) * 5e-8
+        else:
+            shared = isinstance(config.method, Laplace | SubEnsemble)
+            per_row = self._flops * FLOP * (2 if shared else config.method.size)
+        made_up = MADE_UP_ROWS * min(self._test_rows, SHIFTED_ROWS)
+        return per_row * (self._held_out_rows + config.repeats * (self._test_rows + made_up))
+
+    def scoring(self, config: MethodConfig) -> float:
+        """Calibrating and scoring every repeat's answers."""
+        members = config.method.size if isinstance(config, RunConfig) else 1
+        outputs = self.size.target.classes or 3
+        calibrating = min(self._held_out_rows, MAX_OUT_OF_FOLD_ROWS) / 4
+        rows = self._held_out_rows + config.repeats * (2 * self._test_rows + calibrating)
+        return (members + 3) * outputs * rows * SCORE[self.size.target.task] / 3
+
+    def _epochs(self, config: RunConfig) -> float:
+        """Those of the base network that take as long as one repeat of the method."""
+        method, epochs = config.method, float(config.training.epochs)
+        if EPOCHS in (*config.from_recipe, *config.candidates):
+            epochs = lengths(self.base)[-1] / 2
+        base = 0.0 if config.reuses_base else epochs
+        if isinstance(method, Swag):
+            runs = method.members if isinstance(method, MultiSwag) else 1
+            return base + (runs - 1) * epochs + runs * method.epochs / 2
+        if isinstance(method, SubEnsemble):
+            return base + (method.heads - 1) * method.head_share * epochs / 3
+        if isinstance(method, Laplace):
+            return base + 3
+        if method.kind in NETWORKS or method.repeats_rows:
+            return epochs * NETWORKS.get(method.kind, 0.7 * method.size)
+        return base + (method.size - 1) * epochs
+
+    def _network(self, config: RunConfig, rows: float, epochs: float) -> float:
+        optimizers = config.candidates.get("training.optimizer", [config.training.optimizer])
+        muon = "muon" in optimizers or "training.optimizer" in config.from_recipe
+        steps = rows / config.training.batch_size
+        return epochs * (3 * rows * self._flops * FLOP + steps * (STEP + muon * MUON_STEP))
+
+    def _reference(self, config: ReferenceConfig) -> float:
+        rows, inputs, trees = self._training_rows, self.size.inputs.shape[0], self._trees(config)
+        if isinstance(config.method, Forest):
+            rows, inputs = min(rows, MAX_ROWS_PER_TREE), min(inputs, MAX_INPUTS)
+            return trees * (1e-3 + rows * (inputs + 10) * FOREST_ROW)
+        if isinstance(config.method, BoostedTrees):
+            return trees * (BOOSTED_TREE + rows * (inputs + 10) * BOOSTED_ROW)
+        return rows * inputs * LINEAR_ROW
+
+    def _trees(self, config: ReferenceConfig) -> float:
+        method, classes = config.method, self.size.target.classes or 0
+        if isinstance(method, BoostedTrees):
+            return min(method.rounds, USUAL_ROUNDS / method.lr) * (classes if classes > 2 else 1)
+        return method.trees if isinstance(method, Forest) else 0
+
+    def _folds_of(self, config: MethodConfig) -> tuple[int, int]:
+        """How many folds are in a search's heat, and how many judge in all."""
+        judging = min(config.repeats, config.tune.folds)
+        validation = self._held_out_rows / (self.split.folds or 1)
+        return min(judging, math.ceil(HEAT_ROWS / max(1, validation))), judging
+
+    @cached_property
+    def _flops(self) -> int:
+        spec = self.base.spec(self.size.target, self.size.inputs)
+        with seeded(0):
+            network = spec.networks(self.base.factory())().eval()
+        return forward_cost(network, spec.blank_rows(1)).flops
+
+    @property
+    def _origins(self) -> int:
+        return (self.split.folds or 0) if self.size.timed else 0
+
+    @property
+    def _test_rows(self) -> float:
+        return self.size.test_file or self.split.test * self.size.rows
+
+    @property
+    def _pool_rows(self) -> float:
+        shares = self.split.shares(bool(self.size.test_file))
+        return self.size.rows * (1 - shares["test"] - shares["calibration"])
+
+    @property
+    def _held_out_rows(self) -> float:
+        return self._pool_rows if self.split.folds else self.split.validation * self.size.rows
+
+    @property
+    def _training_rows(self) -> float:
+        folds = 7 if self._origins else self.split.folds or 1  # a time validates one row in seven
+        return self._pool_rows - self._held_out_rows / folds

@@ -1,0 +1,69 @@
+"""Scores a candidate on validation rows, and tells whether it can still overtake another."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from uqstudy.calibration.fitting import MAX_OUT_OF_FOLD_ROWS, Validation
+from uqstudy.calibration.settings import Calibrator
+from uqstudy.data.prepared import Prepared
+from uqstudy.data.rows import Rows
+from uqstudy.models.predictor import Predictor
+from uqstudy.options import Options
+from uqstudy.tasks.registry import task_of
+from uqstudy.tasks.statistics import mean, standard_error
+from uqstudy.tasks.task import collected, joined
+
+BLOCKS = 20  # of rows, from whose spread the luck in a difference is estimated
+WORTH_HAVING = 0.01  # a smaller share of the loss is not worth training a rival on more folds
+
+
+class Score(Options):
+    """A candidate's calibrated loss on some validation rows."""
+
+    loss: float
+    rows: int
+    by_block: list[float]
+
+    def joined(self, other: "Score") -> "Score":
+        rows = self.rows + other.rows
+        loss = (self.loss * self.rows + other.loss * other.rows) / rows
+        return Score(loss=loss, rows=rows, by_block=self.by_block + other.by_block)
+
+    def may_overtake(self, leader: "Score") -> bool:
+        """Whether a standard error of luck would put it ahead by a share that is worth having."""
+        error = standard_error(np.subtract(self.by_block, leader.by_block))
+        return error is None or self.loss - error.size < (1 - WORTH_HAVING) * leader.loss
+
+
+def score_of(
+    models: Sequence[Predictor], repeats: range, data: Prepared, of_recipe: bool
+) -> Score | None:
+    """The validation loss that also chooses what ships, or None if it is not finite.
+
+    A recipe for a real target is judged by the geometric mean of that and exp(NLL), both in the
+    target's units. Where the noise varies widely, the CRPS sees only the noisiest few rows.
+    """
+    task, most = task_of(data.schema), MAX_OUT_OF_FOLD_ROWS // len(data.plan.folds)
+    folds = [data.validation_rows(repeat).sample(most) for repeat in repeats]
+    validation = Validation(
+        [(model.predict_rows(rows), rows) for model, rows in zip(models, folds, strict=True)]
+    )
+    if not all(predictive.aleatoric.isfinite().all() for predictive, _ in validation.parts):
+        return None
+    answers = validation.answers(task, Calibrator(coverage=0.5, factor=validation.temperature))
+    terms, rows = joined(list(map(task.loss_terms, answers))), Rows.joined(folds)
+    nll = collected(answers, "nll") if of_recipe and task.name == "regression" else None
+
+    def loss_on(chosen: np.ndarray | slice) -> float:
+        loss = task.mixture_loss([{name: terms[name][chosen] for name in terms}])(np.ones(1))
+        if nll is None:
+            return loss
+        return math.sqrt(loss) * float(np.exp(mean(nll[chosen], rows.weights[chosen]) / 2))
+
+    block_of_row = rows.blocks(BLOCKS)
+    losses = [loss_on(slice(None)), *(loss_on(block_of_row == n) for n in np.unique(block_of_row))]
+    if not np.isfinite(losses).all():
+        return None
+    return Score(loss=losses[0], rows=len(rows), by_block=losses[1:])

@@ -1,0 +1,157 @@
+"""Races the candidates of one search over the folds, and drops those that cannot win."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from uqstudy.data.prepared import Prepared
+from uqstudy.errors import SettingError
+from uqstudy.files.cache import Cache
+from uqstudy.methods.method import Method
+from uqstudy.models.predictor import TrainedMethod
+from uqstudy.models.shapes import shape_of
+from uqstudy.options import AUTO, Options
+from uqstudy.study.run_config import MethodConfig
+from uqstudy.study.tuning.candidates import EPOCHS, Candidate, first_candidates, lengths
+from uqstudy.study.tuning.judging import Score, score_of
+from uqstudy.training.executor import Executor
+from uqstudy.training.history import Trial
+
+HEAT_ROWS = 200  # the heat takes as many folds as validate on so many rows
+FINALISTS = 4  # at most
+LENGTHENED = 3  # how many of the best candidates may train for twice as long
+STILL_IMPROVING = 0.5  # the share of its epochs after which such a candidate's best one came
+GAIN_FOR_DOUBLING = 0.005  # the share of the loss that is worth twice the time of every network
+
+
+class Attempt(Options):
+    """A candidate as trained on the first few folds, or on some later ones."""
+
+    values: Candidate
+    folds: int
+    score: Score | None = None  # None if it diverged
+    best_epoch: int | None = None
+    predict_flops: int | None = None
+    seconds: float = 0.0
+
+    @property
+    def loss(self) -> float:
+        return self.score.loss if self.score else math.inf
+
+    def followed_by(self, later: "Attempt") -> "Attempt":
+        sums = {"folds": self.folds + later.folds, "seconds": self.seconds + later.seconds}
+        score = self.score and later.score and self.score.joined(later.score)
+        return later.model_copy(update=sums | {"score": score})
+
+
+@dataclass
+class Search(ABC):
+    """All candidates run a heat, and those that may still win a final on the other judging folds.
+
+    With `epochs: auto`, the best then train longer, for as long as that pays.
+    """
+
+    config: MethodConfig
+    data: Prepared
+    executor: Executor
+    cache: Cache  # whose `code` also covers the rows, and any base that the method starts from
+    of_recipe: ClassVar[bool] = False
+
+    @abstractmethod
+    def attempts(self, candidates: list[Candidate], repeats: range) -> list[Attempt]:
+        """Trains these repeats of each candidate, or finds that in the cache."""
+
+    def run(self) -> list[Trial]:
+        """Returns a trial for each candidate. One is chosen."""
+        heat = self.attempts(first_candidates(self.config, *shape_of(self.data)), self.heat)
+        finalists = self._finalists(heat)
+        if self.final and (len(finalists) > 1 or self.searches_length):
+            later = self.attempts([attempt.values for attempt in finalists], self.final)
+            finalists = list(map(Attempt.followed_by, finalists, later))
+        tried = [next((f for f in finalists if f.values == a.values), a) for a in heat]
+        winner = min(finalists, key=lambda attempt: attempt.loss)
+        if winner.score is None:
+            raise self._all_diverged(len(heat))
+
+        leaders = [a for a in _best(finalists, LENGTHENED) if _still_improves(a)]
+        for epochs in lengths(self.config)[1:] if self.searches_length and leaders else ():
+            longer = [attempt.values | {EPOCHS: epochs} for attempt in leaders]
+            tried += (attempts := self.attempts(longer, range(self.final.stop)))
+            leaders = _best(attempts, 1)
+            if leaders[0].loss > (1 - GAIN_FOR_DOUBLING) * winner.loss:
+                break
+            winner = leaders[0]
+        return [_trial(attempt, attempt is winner) for attempt in tried]
+
+    @property
+    def searches_length(self) -> bool:
+        return self.config.candidates.get(EPOCHS) == AUTO
+
+    @property
+    def heat(self) -> range:
+        needed = math.ceil(HEAT_ROWS / len(self.data.plan.folds[0].validation))
+        return range(min(needed, self._judging_folds))
+
+    @property
+    def final(self) -> range:
+        return range(self.heat.stop, self._judging_folds)
+
+    @property
+    def _judging_folds(self) -> int:
+        return min(self.config.repeats, self.config.tune.folds)
+
+    def judged(self, values: Candidate, trained: TrainedMethod | None, repeats: range) -> Attempt:
+        if trained is None:
+            return Attempt(values=values, folds=len(repeats))
+        return Attempt(
+            values=values,
+            folds=len(repeats),
+            score=score_of(trained.models, repeats, self.data, self.of_recipe),
+            best_epoch=trained.history.curves[0].best_epoch if self.of_recipe else None,
+            predict_flops=trained.models[0].costs().predict_flops,
+        )
+
+    def config_of(self, values: Candidate) -> MethodConfig:
+        """Trials have the method's default size, so that a change of `heads` repeats none."""
+        method = self.config.method
+        fields = type(method).model_fields
+        counts = method.counts if isinstance(method, Method) else {}
+        sizes = {f"method.{n}": fields[n].default for n in counts if not fields[n].is_required()}
+        return self.config.with_values(sizes | values | {"repeats": self._judging_folds})
+
+    def _finalists(self, heat: list[Attempt]) -> list[Attempt]:
+        """A recipe that is behind may yet gain most from a longer training, so a few stay."""
+        leader, *rivals = _best(heat, FINALISTS)
+        if leader.score is None:
+            raise self._all_diverged(len(heat))
+        staying = LENGTHENED - 1 if self.searches_length else 0
+        return [leader] + [
+            rival
+            for place, rival in enumerate(rivals)
+            if rival.score and (place < staying or rival.score.may_overtake(leader.score))
+        ]
+
+    def _all_diverged(self, count: int) -> SettingError:
+        names = list(self.config.candidates)
+        return SettingError(
+            next((n for n in names if n.endswith(".lr")), names[0]).removeprefix("method."),
+            f"all {count} candidates diverged. Correct any wild values that a warning "
+            "named. Otherwise lower the learning rate, for example tenfold.",
+        )
+
+
+def _best(attempts: Sequence[Attempt], count: int) -> list[Attempt]:
+    return sorted(attempts, key=lambda attempt: attempt.loss)[:count]
+
+
+def _still_improves(attempt: Attempt) -> bool:
+    if attempt.score is None or EPOCHS not in attempt.values:
+        return False
+    return not attempt.best_epoch or attempt.best_epoch > STILL_IMPROVING * attempt.values[EPOCHS]
+
+
+def _trial(attempt: Attempt, chosen: bool) -> Trial:
+    fields = attempt.model_dump(exclude={"score"})
+    return Trial(**fields, loss=attempt.score and attempt.score.loss, chosen=chosen)

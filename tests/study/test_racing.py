@@ -1,0 +1,116 @@
+"""A search drops what cannot win, and trains nothing twice."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from problems import same_weights, trained_study
+
+from uqstudy.data.preparing import prepare
+from uqstudy.files.cache import Cache
+from uqstudy.options import parse
+from uqstudy.study.settings import Settings
+from uqstudy.study.training import train, tune
+from uqstudy.study.tuning.judging import Score
+from uqstudy.study.tuning.search import Attempt, Search
+from uqstudy.training.executor import LocalExecutor
+from uqstudy.training.history import chosen_values
+
+STUDY = {
+    "data": {"source": "synthetic", "rows": 1600, "split": {"folds": 4}},
+    "repeats": 4,
+    "network": {"hidden": [8, 8]},
+    "training": {"epochs": 3},
+}
+
+
+@dataclass
+class Scripted(Search):
+    """A candidate's loss is looked up by its rate and epochs. Blocks of rows add some luck."""
+
+    losses: dict
+    luck: float = 0.0
+
+    def attempts(self, candidates, repeats):
+        def attempt(values):
+            rate, epochs = values["training.lr"], values.get("training.epochs", 0)
+            loss = self.losses[(rate, epochs) if epochs else rate]
+            noise = self.luck * np.random.default_rng(round(1000 * rate)).normal(size=20)
+            score = Score(loss=loss, rows=len(repeats), by_block=(loss + noise).tolist())
+            return Attempt(values=values, folds=len(repeats), score=score, best_epoch=epochs)
+
+        return list(map(attempt, candidates))
+
+
+def raced(rates, losses, luck=0.0, epochs=3):
+    training = {"epochs": epochs, "lr": {"tune": rates}}
+    settings = parse(Settings, STUDY | {"training": training, "tune": {"epochs": 40}})
+    config = settings.recipe_config().with_values({"repeats": 4})
+    return Scripted(config, prepare(settings.data, 0), LocalExecutor(), Cache(), losses, luck).run()
+
+
+@pytest.mark.parametrize(("luck", "folds"), [(0.01, [1, 1, 1]), (0.2, [4, 4, 1])])
+def test_a_rival_goes_on_only_if_luck_could_hide_a_gain_worth_having(luck, folds):
+    trials = raced([0.1, 0.2, 0.3], {0.1: 1.005, 0.2: 1.0, 0.3: 1.5}, luck)
+    assert [trial.folds for trial in trials] == folds
+    assert [trial.chosen for trial in trials] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("longer", "tried", "chosen"),
+    [((0.998, 0.5), 2, 10), ((0.98, 0.978), 3, 20), ((0.98, 0.96), 3, 40)],
+)
+def test_a_training_is_doubled_for_as_long_as_that_pays(longer, tried, chosen):
+    losses = {(0.1, 10): 1.0, (0.1, 20): longer[0], (0.1, 40): longer[1]}
+    trials = raced([0.1], losses, epochs="auto")
+    assert (len(trials), chosen_values(trials)["training.epochs"]) == (tried, chosen)
+
+
+def test_a_recipe_that_starts_slowly_can_win_at_a_greater_length():
+    losses = {(0.1, 10): 1.0, (0.2, 10): 1.3, (0.1, 20): 0.99, (0.2, 20): 0.8, (0.2, 40): 0.9}
+    trials = raced([0.1, 0.2], losses, epochs="auto")
+    assert chosen_values(trials) == {"training.lr": 0.2, "training.epochs": 20}
+
+
+@pytest.fixture
+def members_trained(monkeypatch):
+    sizes, run = [], LocalExecutor.run
+    monkeypatch.setattr(
+        LocalExecutor, "run", lambda self, task: sizes.append(task.stack.size) or run(self, task)
+    )
+    return sizes
+
+
+def test_the_winners_trials_become_its_first_repeats(members_trained, float64):
+    def dropout(rate):
+        return trained_study(**STUDY, methods={"mc_dropout": {"rate": rate}})[2]["mc_dropout"]
+
+    searched = dropout({"tune": [0.95, 0.05]})
+    assert members_trained == [4, 1, 1, 3]  # the base, the heat, and the winner's other repeats
+    plain = dropout(0.05)
+    for one, other in zip(searched.models, plain.models, strict=True):
+        assert same_weights(one.members, other.members, 1e-9)
+    assert searched.history.flops == plain.history.flops
+    assert searched.history.curves[0].train == pytest.approx(plain.history.curves[0].train)
+
+
+def test_the_base_is_each_full_ensembles_first_member(members_trained, float64):
+    settings, data, trained = trained_study(**STUDY, methods={"full_ensemble": {"members": 3}})
+    assert members_trained == [4, 8]
+    alone = train(settings.run_configs()["full_ensemble"], data)
+    for one, other in zip(trained["full_ensemble"].models, alone.models, strict=True):
+        assert same_weights(one.members, other.members, 1e-9)
+    assert trained["full_ensemble"].history.flops == alone.history.flops
+
+
+def test_a_recipe_is_tried_on_at_most_so_many_rows(monkeypatch):
+    rows, run = [], LocalExecutor.run
+    monkeypatch.setattr(
+        LocalExecutor,
+        "run",
+        lambda self, task: rows.append(len(task.objective.train)) or run(self, task),
+    )
+    changes = {"training": {"epochs": 1, "lr": "auto"}, "tune": {"rows": 150}}
+    settings = parse(Settings, STUDY | changes)
+    tune(settings.recipe_config(), prepare(settings.data, 0))
+    assert set(rows) == {150}
