@@ -16,6 +16,7 @@ test: $(READY)
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports" --no-cache
+	"$(BIN)/python" -m compileall -q src
 	"$(BIN)/pytest" -n 2 --dist loadfile --no-loadscope-reorder
 	@(command -v chromium || command -v chromium-browser || command -v google-chrome) > /dev/null \
 		|| echo "The browser tests were skipped: install chromium to run them."

@@ -12,6 +12,7 @@ import argparse
 import json
 import math
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -19,6 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
+from timeit import timeit
 
 import numpy as np
 import pandas as pd
@@ -44,6 +46,7 @@ REAL = {
     "diamonds": "price",
 }
 TARGETS = CLASSES | REAL
+ANY_TARGET = TARGETS | {"flights": "ArrDelay"}  # which only `budgets.py` takes
 DATES = ["arrival_date"]
 # The rows that are held aside are random, though these bookings are dated.
 INDEPENDENT = {"hotels": ["--time", "none", "--group", "none"]}
@@ -72,8 +75,10 @@ def real_scores(y: np.ndarray, mean: np.ndarray, lower: np.ndarray, upper: np.nd
     }
 
 
-def ours(name: str, train: pd.DataFrame, held: pd.DataFrame, work: Path, threads: int) -> Scores:
-    target, start = TARGETS[name], time.perf_counter()
+def ours(
+    name: str, train: pd.DataFrame, held: pd.DataFrame, work: Path, threads: int, minutes: float = 0
+) -> Scores:
+    target, start = ANY_TARGET[name], time.perf_counter()
     shutil.rmtree(work / "study", ignore_errors=True)
     train.to_csv(work / f"{name}.csv", index=False)
     held.drop(columns=target).to_csv(work / "held.csv", index=False)
@@ -81,19 +86,27 @@ def ours(name: str, train: pd.DataFrame, held: pd.DataFrame, work: Path, threads
     with (work / "log.txt").open("w") as log:
         run = partial(subprocess.run, env=environment, stdout=log, stderr=log, check=True)
         flags = ["--data", f"{name}.csv", "--target", target, *INDEPENDENT.get(name, [])]
+        flags += [f"--minutes={minutes}"] if minutes else []
         run(["uqstudy", "init", "study", *flags], cwd=work)
         params = work / "study/params.yaml"
         params.write_text(params.read_text().replace("workers: auto", f"workers: {threads}"))
-        run(["dvc", "repro"], cwd=work / "study")
+        study_seconds = timeit(partial(run, ["dvc", "repro"], cwd=work / "study"), number=1)
         run(["uqstudy", "predict", "study/export", "held.csv", "-o", "scored.csv"], cwd=work)
     scored = pd.read_csv(work / "scored.csv")
     decision = json.loads((work / "study/reports/decision.json").read_text())
     about = {"shipped": decision["method"], "seconds": time.perf_counter() - start}
+    about |= {"study_seconds": study_seconds, "estimate": estimate_in(work / "log.txt")}
     if name in CLASSES:
         probs = scored.filter(regex="^p_").rename(columns=lambda column: column[2:])
         return about | log_loss(held[target], probs)
     columns = (scored[column].to_numpy() for column in ("mean", "lower", "upper"))
     return about | real_scores(held[target].to_numpy(float), *columns)
+
+
+def estimate_in(log: Path) -> float:
+    """The seconds that `init` said the study would take, or NaN if it did not say."""
+    said = re.search(r"will take about (\S+) (s|min|h)", log.read_text())
+    return float(said[1]) * {"s": 1, "min": 60, "h": 3600}[said[2]] if said else math.nan
 
 
 def typed(rows: pd.DataFrame) -> pd.DataFrame:
@@ -141,9 +154,19 @@ def catboost(
 
 
 def autogluon(
-    python: Path, name: str, train: pd.DataFrame, held: pd.DataFrame, work: Path, threads: int
+    python: Path,
+    name: str,
+    train: pd.DataFrame,
+    held: pd.DataFrame,
+    work: Path,
+    threads: int,
+    minutes: float = 0,
 ) -> Scores:
-    target, files = TARGETS[name], [work / f"autogluon_{n}.csv" for n in ("train", "held", "out")]
+    start = time.perf_counter()
+    target, files = (
+        ANY_TARGET[name],
+        [work / f"autogluon_{n}.csv" for n in ("train", "held", "out")],
+    )
     train.to_csv(files[0], index=False)
     held.drop(columns=target).to_csv(files[1], index=False)
     levels = (
@@ -151,13 +174,16 @@ def autogluon(
     )
     command = [python, Path(__file__).with_name("autogluon_peer.py"), *files[:2], target, files[2]]
     with (work / "autogluon.txt").open("w") as log:
-        environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+        environment = os.environ | {
+            "OMP_NUM_THREADS": str(threads),
+            "TIME_LIMIT": str(60 * minutes),
+        }
         subprocess.run([*command, *levels], env=environment, stdout=log, stderr=log, check=True)
-    answers = pd.read_csv(files[2])
+    answers, about = pd.read_csv(files[2]), {"seconds": time.perf_counter() - start}
     if name in CLASSES:
-        return log_loss(held[target], answers)
+        return about | log_loss(held[target], answers)
     lower, median, upper = answers.to_numpy().T
-    return real_scores(held[target].to_numpy(float), median, lower, upper)
+    return about | real_scores(held[target].to_numpy(float), median, lower, upper)
 
 
 def scores_of(name: str, side: str, options: argparse.Namespace) -> Scores:

@@ -2,6 +2,7 @@
 
     PYTHON benchmarks/autogluon_peer.py TRAIN.csv HELD.csv TARGET OUTPUT.csv [QUANTILE ...]
 
+The variable TIME_LIMIT gives it a limit in seconds.
 It needs an environment of its own, with `autogluon.tabular[lightgbm,catboost,xgboost,fastai]`.
 """
 
@@ -20,6 +21,7 @@ def main(train: str, held: str, target: str, output: str, *levels: str) -> None:
         problem = quantiles if levels else {"eval_metric": "log_loss"}
         predictor = TabularPredictor(target, path=f"{folder}/models", **problem).fit(
             rows,
+            time_limit=float(os.environ.get("TIME_LIMIT", 0)) or None,
             num_bag_folds=5,
             num_cpus=int(os.environ["OMP_NUM_THREADS"]),
             ag_args_ensemble={"fold_fitting_strategy": "sequential_local"},

@@ -134,7 +134,8 @@ def test_a_logarithmic_model_follows_effects_that_multiply(kind, tmp_path):
         for own in np.split(np.arange(2000), [1500])
     )
     own = Problem(*parts, target, InputSpec(shape=[2]), 0, None)
-    ReferenceModel.fit(REFERENCES[kind](logarithmic=True), own).save(tmp_path)
+    smooth = {"extra_trees": True} if kind == "boosted_trees" else {}  # as tuning would choose
+    ReferenceModel.fit(REFERENCES[kind](logarithmic=True, **smooth), own).save(tmp_path)
     predictive = uqstudy.load(tmp_path).predict(x[2000:])
     true_mean = 100 * np.exp(x[2000:].sum(1) + 0.02)
     assert np.median(np.abs(predictive.mean.numpy() / true_mean - 1)) < 0.05

@@ -196,17 +196,24 @@ def test_a_study_stops_before_dvc_would_delete_a_file_of_the_users():
 
 KILLED_INIT = """
 import os, subprocess, sys
+from dvc.repo import Repo
 from uqstudy.cli import main
-run = subprocess.run
-def until_killed(command, **options):
-    done = run(command, **options)
-    return os.kill(os.getpid(), 9) if sys.argv[1] in " ".join(command) else done
-subprocess.run = until_killed
+def killed_after(step):
+    return lambda *arguments, **options: (step(*arguments, **options), os.kill(os.getpid(), 9))
+steps = {"git": (subprocess, "run"), "dvc init": (Repo, "init"), "dvc add": (Repo, "add")}
+owner, name = steps[sys.argv[1]]
+step, killing = getattr(owner, name), killed_after(getattr(owner, name))
+if owner is subprocess:
+    subprocess.run = lambda command, **options: (killing if "rev-parse" in command else step)(
+        command, **options
+    )
+else:
+    setattr(owner, name, killing)
 main(sys.argv[2:])
 """
 
 
-@pytest.mark.parametrize("after", ["git rev-parse", "dvc init", "dvc add"])
+@pytest.mark.parametrize("after", ["git", "dvc init", "dvc add"])
 def test_init_runs_again_after_a_kill(after):
     put("new/notes.txt")
     init = ["init", "new", "--data", "rows.csv", "--target", "y"]

@@ -142,6 +142,7 @@ class Scaled(uqstudy.Method):
 
 
 def test_a_study_tunes_each_method_once_and_reports_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("uqstudy.study.tuning.search.HEAT_ROWS", 10_000)  # so all losses compare
     study = Study(tmp_path / "study")
     (study.folder / "mine.py").write_text(PLUG_IN)
     methods = {

@@ -117,16 +117,14 @@ def test_what_it_cannot_carry_over_is_named(study, name, old, new, message):
     assert file_hash(study) == before
 
 
-@pytest.mark.parametrize(
-    "change", [{"training__lr": "auto"}, {"methods__swag__lr": {"tune": [0.1]}}]
-)
 @pytest.mark.parametrize("study", ["study_with_folds"], indirect=True)
-def test_tuning_takes_an_upgrade_and_the_old_autos_do_not(study, change):
-    own = Study.at(study)
-    own.set(methods__laplace={"prior_precision": "auto"}, methods__swag__lr="auto")
-    own.stages("check")
-    own.set(**change)
+def test_tuning_the_recipe_takes_an_upgrade_and_a_methods_own_search_does_not(study):
+    old = Study.at(study)
+    old.set(methods__laplace={"prior_precision": "auto"}, methods__swag__lr={"tune": [0.1, 0.01]})
+    old.stages("check", "prepare", "train swag")
+    assert len(old.json("models/swag/training.json")["trials"]) == 2
+    old.set(training__lr="auto")
     with pytest.raises(SystemExit, match=r"lr: asks for tuning.*Run `uqstudy upgrade`"):
-        own.stages("check")
+        old.stages("check")
     main(["upgrade", str(study)])
-    own.stages("check")
+    old.stages("check")

@@ -22,7 +22,7 @@ from uqstudy.data.rows import Rows
 from uqstudy.data.tables.columns.column import Status
 from uqstudy.data.tables.schema import Schema
 from uqstudy.networks.tensor_schema import ExportSchema, TensorSchema
-from uqstudy.runtime.workers import IN_PROCESS, Workers
+from uqstudy.runtime.workers import IN_PROCESS, Workers, one_blas_thread
 
 RIDGE = 0.01  # added to each variance, so that a direction without any does not dominate
 MAX_DIRECTIONS = 400
@@ -211,7 +211,8 @@ class NoveltyDetector:
         """Each row's distance, as a multiple of the limit."""
         if isinstance(x, np.ndarray) and len(x) > ROWS_PER_PASS:
             chunks = np.split(x, range(ROWS_PER_PASS, len(x), ROWS_PER_PASS))
-            return np.concatenate(list(map(self.distance, chunks)))
+            with one_blas_thread():
+                return np.concatenate(list(map(self.distance, chunks)))
         return self.centroids.distance(self._features(x)) / self.limit
 
     def scored(self, rows: Rows) -> Rows:

@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from multiprocessing.connection import wait
@@ -83,6 +83,13 @@ def one_thread() -> Iterator[None]:
                 torch.set_num_threads(1)
             restoring.enter_context(_thread_pools(len(sys.modules)).limit(limits=1))
         yield
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """For NumPy's products between torch's. Its idle threads would spin on the cores of torch's."""
+    if current_thread() is not main_thread():
+        return nullcontext()
+    return _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas")
 
 
 def end_with(*handles: Any) -> None:

@@ -68,13 +68,12 @@ def check_study(settings: Settings, target: Target, inputs: InputSpec) -> list[s
 
 
 def check_tune_stage(settings: Settings) -> None:
-    configs = settings.recipe_config(), *settings.run_configs().values()
-    searched = [(config.key, name) for config in configs for name in config.candidates]
+    """A method's own settings are searched in its own stage, and only the recipe needs this one."""
+    searched = list(settings.recipe_config().candidates)
     if searched and STAGES.is_file() and TUNED.as_posix().encode() not in STAGES.read_bytes():
-        key, name = searched[0]
-        with errors_under_key(key):
+        with errors_under_key(BASE):
             problem = f"asks for tuning, and {STAGES} has no tune stage. Run `uqstudy upgrade`."
-            raise SettingError(name.removeprefix("method."), problem)
+            raise SettingError(searched[0], problem)
 
 
 def _check_methods(

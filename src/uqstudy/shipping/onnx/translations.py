@@ -1,4 +1,4 @@
-"""ONNX for the operations that the exporter lacks, or that onnxruntime lacks in float64."""
+"""ONNX for the operations that the exporter lacks, or onnxruntime lacks in float64 or runs slowly."""
 
 from collections.abc import Callable
 from typing import Any
@@ -31,7 +31,18 @@ def _searchsorted(edges: Any, values: Any, out_int32: bool = False, right: bool 
     return op.ReduceSum(op.Cast(passed, to=TensorProto.INT64), [-1], keepdims=0)
 
 
+def _asinh(x: Any) -> Any:
+    root = op.Sqrt(op.Add(op.Mul(x, x), op.CastLike(1.0, x)))
+    return op.Mul(op.Sign(x), op.Log(op.Add(op.Abs(x), root)))
+
+
+def _take(values: Any, index: Any) -> Any:
+    return op.Gather(op.Reshape(values, [-1]), index)
+
+
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {
+    aten.asinh.default: _asinh,
+    aten.take.default: _take,
     aten.erfc.default: _erfc,
     aten.softplus.default: _softplus,
     aten.special_entr.default: _entr,
