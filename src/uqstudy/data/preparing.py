@@ -37,6 +37,7 @@ from uqstudy.data.tables.roles import InferredRole, holds_dates
 from uqstudy.data.tables.schema import Schema, fit_columns
 from uqstudy.data.tables.table import Table, as_text, distinct
 from uqstudy.errors import SettingError, UserError
+from uqstudy.files.hashes import hash_of
 from uqstudy.options import HELD_OUT
 
 CHARACTERS_SHOWN = 200
@@ -175,8 +176,10 @@ def find_copies(
 ) -> splitting.Index | None:
     if not settings.group_copies or settings.source != "table":
         return None
-    x, categories = plain_inputs(source, settings)
-    return copies_among(x, y, categories)
+    if (key := hash_of(y)) not in source.copies:  # `init` asks three times
+        x, categories = plain_inputs(source, settings)
+        source.copies[key] = copies_among(x, y, categories)
+    return source.copies[key]
 
 
 def plain_inputs(source: LabelledTable, settings: DataSettings) -> tuple[NDArray[Any], int]:

@@ -17,12 +17,14 @@ from uqstudy.networks.cutting import Parts, cut_before, last_layers
 from uqstudy.networks.flops import forward_cost
 from uqstudy.networks.layers import has_matrix
 from uqstudy.networks.stack import Stack
+from uqstudy.training.batches import BatchSource
 from uqstudy.training.context import FitContext, NetworkBuilder, seeded
 from uqstudy.training.objective import Objective
 
 MAX_FULL_WEIGHTS = 512  # a larger layer gets a Kronecker-factored precision
 LOG_PRIOR_RANGE = (-14.0, 14.0)
 PRIOR_FACTORS = [3.0**step for step in range(13)]  # of the prior that the evidence prefers
+CURVATURE_ROWS = 20_000  # of each repeat, which stand for all its training rows
 VALIDATION_ROWS = 2000  # of each repeat, at most
 NOISE_NATS, NOISE_SHARE = 0.002, 0.01  # a rise in the validation NLL that does not count
 WIDENINGS = 2 ** torch.linspace(0, 1.5, 13)  # of each member's spread, as calibration may apply
@@ -47,7 +49,7 @@ class Laplace(Method):
                 posterior = LastLayerPosterior.fit(_weights(head[0]), _curvature(trunk, head, rows))
             layers.append(_FittedLayer(trunk, head, posterior, rows, seed, self.samples))
             context.history.flops += (
-                len(objective.train) * forward_cost(trunk.cpu(), context.row).flops
+                len(_curvature_rows(rows.train)) * forward_cost(trunk.cpu(), context.row).flops
             )
         prior = self.prior_precision
         if prior == "auto":
@@ -202,12 +204,22 @@ def _lowest_prior_that_fits(layers: list[_FittedLayer]) -> float:
     return priors[int((losses <= limit).nonzero()[0])]
 
 
+def _curvature_rows(train: BatchSource) -> BatchSource:
+    """A loader is read whole, as it may have no way to skip rows."""
+    step = math.ceil(len(train) / CURVATURE_ROWS)
+    return (
+        train.take(torch.arange(0, len(train), step)) if step > 1 and train.shares_rows else train
+    )
+
+
 def _curvature(
     trunk: nn.Module, head: nn.Sequential, objective: Objective
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Yields the training rows' features, and the Fisher information of the layer's outputs."""
     layer, rest = head[0], nn.Sequential(*list(head)[1:])
-    for x, y in objective.train.in_order(1):
+    rows = _curvature_rows(objective.train)
+    for_all_rows = math.sqrt(len(objective.train) / len(rows))  # on both features of a product
+    for x, y in rows.in_order(1):
         with torch.no_grad():
             features = trunk.to(x.device)(x[0].clone()).cpu()
             outputs = layer(features).requires_grad_()
@@ -223,7 +235,7 @@ def _curvature(
             torch.stack(scores, 2).double() * targets.weighted(weights).double().sqrt()[:, None]
         )
         with_bias = features if layer.bias is None else nn.functional.pad(features, (0, 1), value=1)
-        yield with_bias.double(), scaled @ scaled.mT
+        yield for_all_rows * with_bias.double(), scaled @ scaled.mT
 
 
 def _weights(layer: nn.Module) -> Tensor:

@@ -19,9 +19,12 @@ from uqstudy.distributions.density import DensityPredictive
 from uqstudy.distributions.predictive import Predictive
 from uqstudy.files.storage import read_model, versioned_bytes
 from uqstudy.models.predictor import SPEC_FILE, Costs, Predictor
+from uqstudy.models.shapes import shape_of
 from uqstudy.models.trend import Trend, fit_trends
-from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import Options
+from uqstudy.runtime.workers import IN_PROCESS, Workers
+
+Trends = list[Trend | None]  # None where the time is no input
 
 
 class ForecastSpec(Options):
@@ -69,19 +72,21 @@ class Forecast(Predictor):
         return cls(read_model(folder / SPEC_FILE, ForecastSpec).trend, load_part(folder / "part_0"))
 
 
-def detrended(
-    data: Prepared, inputs: InputSpec, repeats: int
-) -> tuple[Prepared, list[Trend | None]]:
+def trends_of(data: Prepared, workers: Workers = IN_PROCESS) -> Trends:
+    """The trend of the one fold, and then of each origin. Without origins there are none."""
+    folds = [*data.plan.folds, *data.plan.origins] if data.plan.origins else []
+    if folds and isinstance(data.schema, Schema) and data.schema.time:
+        return [*fit_trends(data, shape_of(data)[1], folds, workers)]
+    return [None] * len(folds)
+
+
+def detrended(data: Prepared, trends: Trends, repeats: int) -> tuple[Prepared, Trends]:
     """Returns data with a fold for each repeat and then for each origin, and each fold's trend.
 
     Every fold has its own copy of its rows, whose targets are the residuals of its own trend. A
     count stays as it is, and the trend multiplies its exposure.
     """
     folds = [*data.plan.folds, *data.plan.origins]
-    timed = isinstance(data.schema, Schema) and data.schema.time
-    trends: list[Trend | None] = (
-        [*fit_trends(data, inputs, folds)] if timed else [None] * len(folds)
-    )
     copies, own_folds, start = [], [], 0
     for fold, trend in zip(folds, trends, strict=True):
         rows = data.pool.take(np.concatenate(fold))

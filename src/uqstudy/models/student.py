@@ -20,7 +20,7 @@ from uqstudy.files.cache import Cache, memo
 from uqstudy.files.hashes import hash_of
 from uqstudy.files.storage import read_model, write_versioned
 from uqstudy.methods.sub_ensemble import SubEnsemble
-from uqstudy.models.forecast import Forecast, detrended
+from uqstudy.models.forecast import Forecast, detrended, trends_of
 from uqstudy.models.loading import load_encoded
 from uqstudy.models.made_up_rows import made_up_rows
 from uqstudy.models.network_model import Model, ModelSpec
@@ -84,7 +84,7 @@ def _teach(
     )
     trends: list[Trend | None] = [None] * (1 + stand_ins)
     if data.plan.origins:
-        residuals, trends = detrended(data, inputs, 1)
+        residuals, trends = detrended(data, trends_of(data), 1)
         target = shape_of(residuals)[0]
     with seeded(seed):
         rows = _lessons(teacher, temperature, data, trends, target, seed)

@@ -20,6 +20,7 @@ from uqstudy.data.tables.schema import Schema
 from uqstudy.models.references.reference import one_hot
 from uqstudy.networks.inputs import InputSpec
 from uqstudy.options import Options
+from uqstudy.runtime.workers import Workers
 from uqstudy.tasks.statistics import Values, rmse
 
 SEASONS = {"year": (365.25, 6), "week": (7.0, 3), "day": (1.0, 4)}  # in days, and their harmonics
@@ -29,6 +30,7 @@ BENDS, MAX_CURVED_INPUTS = [-1.0, 0.0, 1.0], 40
 PERIODS = 4
 CLEARLY_BETTER = 1.02  # the factor in error by which each added freedom must pay
 PENALTY, MAX_ROWS, POISSON_STEPS = 1.0, 50_000, 6
+TRIAL_ROWS = 15_000  # enough to tell the forms apart
 LEAST_DRIFT = 0.05  # of the errors' variance, at the longest horizon
 
 
@@ -113,7 +115,9 @@ class Trend(Options):
         return (self._time(x) - self.first) / (self.last - self.first or 1)
 
 
-def fit_trends(data: Prepared, inputs: InputSpec, folds: Sequence[Fold]) -> list[Trend]:
+def fit_trends(
+    data: Prepared, inputs: InputSpec, folds: Sequence[Fold], workers: Workers
+) -> list[Trend]:
     """Fits a trend on each fold's rows. Their form is the one that errs least after the origins."""
     assert isinstance(data.schema, Schema) and data.schema.time
     time, plan = data.schema.time, data.plan
@@ -129,27 +133,29 @@ def fit_trends(data: Prepared, inputs: InputSpec, folds: Sequence[Fold]) -> list
 
     counts = data.schema.task == "count"
 
-    def fitted(fold: Fold, form: Form) -> Trend:
+    def fitted(fold: Fold, form: Form, most: int = MAX_ROWS) -> Trend:
         start, rows = flat(fold)
         times = np.unique(rows.x[:, place])
         knots = int(np.clip(len(times) // TIMES_PER_KNOT, 2, KNOTS))
         shape = {"waves": _waves(times, time), "knots": knots, "bends": BENDS * form.curved}
-        return _fit(start.model_copy(update=shape), rows.sample(MAX_ROWS), form, counts)
+        return _fit(start.model_copy(update=shape), rows.sample(most), form, counts)
 
     ahead = list(map(data.held_out_rows, range(len(plan.origins))))
     scales = [True] if counts else [False, True] if data.pool.y.min() > 0 else [False]
     curves = [False, True] if inputs.numeric <= MAX_CURVED_INPUTS else [False]
-    forms = starmap(Form, product(scales, [False, True], curves, STIFFNESSES))
-    trials = {form: [fitted(fold, form) for fold in plan.origins] for form in forms}
+    forms = list(starmap(Form, product(scales, [False, True], curves, STIFFNESSES)))
+
+    def trials(form: Form) -> list[Trend]:
+        return [fitted(fold, form, TRIAL_ROWS) for fold in plan.origins]
 
     def error(form: Form) -> float:
-        pairs = zip(trials[form], ahead, strict=True)
+        pairs = zip(trials(form), ahead, strict=True)
         errors = [rmse(r.y - r.exposures * own.level(r.x)[0], r.weight) for own, r in pairs]
         freedoms = form.logarithmic + form.sloped + form.curved + (form.stiffness < STIFFNESSES[0])
         return float(np.mean(errors) * CLEARLY_BETTER**freedoms)
 
-    best = min(trials, key=error)
-    drift = {"drift": _drift(trials[best], ahead)}
+    best = forms[np.argmin(workers.map(error, forms))]
+    drift = {"drift": _drift(trials(best), ahead)}
     return [fitted(fold, best).model_copy(update=drift) for fold in folds]
 
 

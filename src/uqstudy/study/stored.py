@@ -13,6 +13,7 @@ from uqstudy.files.checkpoints import Checkpoints
 from uqstudy.files.hashes import file_hash, hash_of
 from uqstudy.files.storage import read_model, read_versioned, write_versioned
 from uqstudy.methods import import_method
+from uqstudy.models.forecast import Trends, trends_of
 from uqstudy.models.loading import SavedModel, load_encoded
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.models.shapes import shape_of
@@ -46,7 +47,7 @@ def tune_as_planned() -> list[Trial]:
     inputs = _inputs("tune", data)
     folder = folder_for(CHECKPOINTS / ".tune", inputs)  # a name that no method can have
     with _executor(config, data, folder) as executor:
-        trials = tune(config, data, executor, Cache(folder / "trials"))
+        trials = tune(config, data, executor, Cache(folder / "trials"), _trends(data))
     write_versioned(TUNED, {"inputs": inputs, "trials": [own.model_dump() for own in trials]})
     return trials
 
@@ -70,7 +71,7 @@ def train_into(
     shared = read_versioned(plan_of(stage)) | {"config": None}, data.digest, base and base.version
     trials = Cache(folder_for(CACHE / "trials" / key, shared)) if config.candidates else None
     with _executor(config, data, folder_for(CHECKPOINTS / key, inputs)) as executor:
-        trained = train(config, data, executor, base, recipe, trials)
+        trained = train(config, data, executor, base, recipe, trials, _trends(data))
     for repeat, model in enumerate(trained.models):
         StudyModel(model, data.schema).save(folder / f"repeat_{repeat}")
     for origin, model in enumerate(trained.stand_ins):
@@ -130,6 +131,16 @@ def refitted(key: str, data: Prepared) -> TrainedMethod:
 
     before = load_trained(key, lazily=True)
     return load_trained(key, memo(REFIT / key, [before.version, data.digest], refit))
+
+
+def _trends(data: Prepared) -> Trends:
+    """The first stage that needs them fits them for all."""
+    if not data.plan.origins:
+        return []
+    cache = Cache(CACHE / "trends", read_versioned(plan_of(f"train/{BASE}"))["code"])
+    name = "study" if data.test else "refit"
+    workers = planned_compute(data)[0].workers_for(shape_of(data)[1])
+    return cache.value(name, data.digest, Trends, lambda: trends_of(data, workers))
 
 
 def _inputs(stage: str, data: Prepared) -> str:

@@ -14,9 +14,8 @@ from uqstudy.data.prepared import Prepared
 from uqstudy.data.splitting import SplitPlan, most_folds
 from uqstudy.evaluation.queries import rows_to_predict
 from uqstudy.files.cache import Cache
-from uqstudy.models.forecast import Forecast, detrended
+from uqstudy.models.forecast import Forecast, Trends, detrended, trends_of
 from uqstudy.models.predictor import TrainedMethod
-from uqstudy.models.shapes import shape_of
 from uqstudy.models.trend import Trend
 from uqstudy.options import BASE
 from uqstudy.runtime.hardware import CPU
@@ -30,14 +29,18 @@ STEADY_ROWS, FOLDS = 1000, 5
 
 
 def tune(
-    config: RunConfig, data: Prepared, executor: Executor | None = None, cache: Cache | None = None
+    config: RunConfig,
+    data: Prepared,
+    executor: Executor | None = None,
+    cache: Cache | None = None,
+    trends: Trends | None = None,
 ) -> list[Trial]:
-    """Tries the candidates of `Settings.recipe_config`."""
+    """Tries the candidates of `Settings.recipe_config`. `trends` saves fitting those again."""
     if not config.candidates:
         return []
     few = len(data.plan.folds[0].validation) < STEADY_ROWS and config.tune.folds > 1
     if data.plan.origins:
-        data, _ = detrended(data, shape_of(data)[1], 1)
+        data, _ = detrended(data, trends or trends_of(data), 1)
     elif few and not (data.plan.out_of_fold or data.summary.time):
         data = replace(data, plan=_folds_in_place_of_a_holdout(data, config.seed))
     if most := config.tune.rows:
@@ -54,6 +57,7 @@ def train(
     base: TrainedMethod | None = None,
     recipe: Sequence[Trial] = (),
     cache: Cache | None = None,
+    trends: Trends | None = None,
 ) -> TrainedMethod:
     """Tunes the method's own settings, and trains all its repeats.
 
@@ -61,12 +65,12 @@ def train(
     """
     chosen = {name: chosen_values(recipe)[name] for name in config.from_recipe}
     config, repeats = config.with_values(chosen), config.repeats
-    trends: list[Trend | None] = [None] * repeats
+    of_models: Trends = [None] * repeats
     queries = None
     if data.plan.origins:
-        whole, (data, trends) = data, detrended(data, shape_of(data)[1], repeats)
-        config = config.with_values({"repeats": len(trends)})
-        queries = partial(_queries_in_time, whole, config.seed, trends)
+        whole, (data, of_models) = data, detrended(data, trends or trends_of(data), repeats)
+        config = config.with_values({"repeats": len(of_models)})
+        queries = partial(_queries_in_time, whole, config.seed, of_models)
     if base:
         every = (*base.models, *base.stand_ins)
         base = replace(base, models=[m.part if isinstance(m, Forecast) else m for m in every])
@@ -85,7 +89,10 @@ def train(
     trained.history.tuned |= chosen
     if config.key == BASE:
         trained.history.trials = list(recipe)
-    models = [Forecast(t, own) if t else own for t, own in zip(trends, trained.models, strict=True)]
+    models = [
+        Forecast(trend, model) if trend else model
+        for trend, model in zip(of_models, trained.models, strict=True)
+    ]
     return replace(trained, models=models[:repeats], stand_ins=models[repeats:])
 
 
@@ -98,9 +105,10 @@ def train_all(
 ) -> dict[str, TrainedMethod]:
     """Does in memory what the stages `tune` and `train` do."""
     trained, needed = dict[str, TrainedMethod](), any(own.from_recipe for own in configs.values())
-    recipe = tune(recipe_config, data, LocalExecutor(device, memory)) if needed else []
+    trends, executor = trends_of(data), LocalExecutor(device, memory)
+    recipe = tune(recipe_config, data, executor, trends=trends) if needed else []
     for key, config in configs.items():
-        trained[key] = train(config, data, LocalExecutor(device, memory), trained.get(BASE), recipe)
+        trained[key] = train(config, data, executor, trained.get(BASE), recipe, trends=trends)
     return trained
 
 

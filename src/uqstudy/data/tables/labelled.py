@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -48,6 +48,8 @@ class LabelledTable:
     inferred_roles: dict[str, InferredRole]
     parse_options: ParseOptions
     held_out: Table  # the rows of the classes in `data.hold_out`
+    # What `find_copies` has found, by a hash of the targets. A changed copy starts without it.
+    copies: dict[str, Any] = field(default_factory=dict, init=False, compare=False)
 
     @property
     def roles(self) -> dict[str, Role]:

@@ -1,4 +1,4 @@
-"""ONNX for the operations that the exporter lacks, or onnxruntime lacks in float64 or runs slowly."""
+"""ONNX for operations that the exporter lacks, or that onnxruntime lacks or runs slowly."""
 
 from collections.abc import Callable
 from typing import Any

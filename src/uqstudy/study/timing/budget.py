@@ -29,29 +29,24 @@ class Level(NamedTuple):
     folds: int  # 1 is a holdout
     candidates: int
     tuning_rows: int | None
-    samples: int
-    trees: int
-    rounds: int
+    sizes: dict[str, int]  # by the name of a method's setting
     refit: bool = True
 
 
 LEVELS = [
-    Level(epochs=0.5, folds=5, candidates=16, tuning_rows=None, samples=30, trees=100, rounds=2000),
-    Level(epochs=0.5, folds=3, candidates=8, tuning_rows=50_000, samples=10, trees=50, rounds=500),
+    Level(0.5, folds=5, candidates=16, tuning_rows=None, sizes={}),
+    Level(0.5, 3, 8, 50_000, {"samples": 10, "trees": 50, "rounds": 500}),
+    Level(0.25, 1, 4, 30_000, {"samples": 10, "trees": 30, "rounds": 400}, refit=False),
     Level(
-        0.25,
-        folds=1,
-        candidates=4,
-        tuning_rows=30_000,
-        samples=10,
-        trees=30,
-        rounds=400,
-        refit=False,
-    ),
-    Level(
-        0.0, folds=1, candidates=1, tuning_rows=10_000, samples=5, trees=20, rounds=200, refit=False
+        0.0,
+        1,
+        1,
+        10_000,
+        {"samples": 5, "trees": 20, "rounds": 200, "members": 3, "heads": 3},
+        False,
     ),
 ]
+REACH = 30  # boosting's rounds times its rate, which a limit on the rounds keeps
 MOST_EPOCHS = 3  # times the usual most, for a large table and time to spare
 
 
@@ -112,11 +107,10 @@ def _at_level(raw: Raw, level: Level, size: Size) -> Raw:
 
 
 def _limit(method: Raw, level: Level) -> None:
-    for name in method.keys() & {"samples", "trees"}:
-        method[name] = min(method[name], getattr(level, name))
-    if method.get("rounds", 0) > level.rounds:
-        method["rounds"] = level.rounds
-        method["lr"] = max(method["lr"], round(30 / level.rounds, 2))  # to get as far
+    if method.get("rounds", 0) > (rounds := level.sizes.get("rounds", math.inf)):
+        method["lr"] = max(method["lr"], round(REACH / rounds, 2))
+    for name in method.keys() & level.sizes.keys():
+        method[name] = min(method[name], level.sizes[name])
     if isinstance(method.get("lr"), dict) and level.candidates == 1:
         method["lr"] = method["lr"]["tune"][-2]
 

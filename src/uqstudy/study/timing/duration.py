@@ -14,10 +14,10 @@ from uqstudy.study.run_config import MethodConfig, RunConfig
 from uqstudy.study.settings import Settings
 from uqstudy.study.timing.work import Size, Work
 
-PROBE_SECONDS = 1.0e-3  # on the machine for which `Work` counts
+PROBE_SECONDS = 0.87e-3  # on the machine for which `Work` counts
 # Seconds that no further core shortens, such as imports and DVC's own work.
-OVERHEAD = {"check": 2.8, "prepare": 0.8, "evaluate": 2.0, "plot": 2.0, "export": 1.3, "track": 2.2}
-TRAINING_OVERHEAD, READING_A_CELL = 0.6, 1.5e-6
+OVERHEAD = {"check": 2.4, "prepare": 0.6, "evaluate": 0.8, "plot": 2.0, "export": 1.2, "track": 1.7}
+TRAINING_OVERHEAD, READING_A_CELL = 0.5, 1e-6
 USEFUL_CORES = 5  # few stages have more pieces of work
 BUSY_SHARE = 0.75  # of each further core
 REFITTED_SHARE = 0.35  # of all training, as the shipped methods tend to be the costly ones
@@ -45,11 +45,11 @@ class Schedule:
         scoring = list(map(work.scoring, configs))
         final_training = sum(work.training(config, searching=False) for config in configs)
         shared = {
-            "tune": work.tuning(self.recipe),
+            "tune": work.trends() + work.tuning(self.recipe),
             **{f"train/{c.key}": work.training(c) + work.answering(c) for c in configs},
-            "evaluate": sum(scoring) + 2 * max(scoring),  # the blend has many members
+            "evaluate": sum(scoring) + max(scoring),  # the blend has many members
             "plot": 0.0,
-            "export": REFITTED_SHARE * final_training if self.refit else 0.0,
+            "export": work.trends() + REFITTED_SHARE * final_training if self.refit else 0.0,
             "track": 0.0,
         }
         speed_up = 1 + BUSY_SHARE * (min(self.workers, USEFUL_CORES) - 1)

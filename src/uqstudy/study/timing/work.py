@@ -11,8 +11,9 @@ from typing import Self
 from uqstudy.calibration.fitting import MAX_OUT_OF_FOLD_ROWS
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.settings import Split
+from uqstudy.data.splitting import HORIZON, VALIDATES_ONE_IN
 from uqstudy.distributions.target import Target
-from uqstudy.methods.laplace import Laplace
+from uqstudy.methods.laplace import CURVATURE_ROWS, Laplace
 from uqstudy.methods.sub_ensemble import SubEnsemble
 from uqstudy.methods.swag import MultiSwag, Swag
 from uqstudy.models.references.boosted_trees import BoostedTrees
@@ -28,16 +29,19 @@ from uqstudy.training.context import seeded
 
 FLOP = 1 / 8e10  # of a network, with the work between its products
 STEP = 1.2e-4  # of one network, beside its FLOPs
-MUON_STEP = 0.7e-3
-SCORE = {"classification": 0.5e-6, "regression": 3e-6, "count": 10e-6}  # an output of one member
-FOREST_ROW = 5e-8  # of one tree and input
-BOOSTED_ROW, BOOSTED_TREE = 2e-9, 2e-4  # of one tree and input, and of a tree beside its rows
-LINEAR_ROW = 2e-6  # of one input
-USUAL_ROUNDS = 20  # divided by the rate, after which boosting tends to stop
+MUON_STEP = 0.9e-3
+SCORE = {"classification": 0.2e-6, "regression": 0.6e-6, "count": 2.5e-6}  # an output of one member
+REPEAT_SCORED = 0.06  # beside its rows
+FOREST_ROW = 4e-8  # of one tree and input
+BOOSTED_TREE, BOOSTED_GROWTH = 1.8e-7, 0.7  # times a tree's cells to that power
+LINEAR_ROW = 6e-7  # of one input
+TREND = 1.5  # of one origin
+# Rounds times their rate, after which boosting tends to stop on 1,000 rows, and how that grows.
+USUAL_ROUNDS, ROUNDS_GROWTH = {"classification": 7, "regression": 16, "count": 5}, 0.4
 MADE_UP_ROWS = 5  # for each test row that is shifted
 SHIFTED_ROWS = 1000
 # As many base networks as take as long to train, where that is not the number of members.
-NETWORKS = {"mc_dropout": 1.0, "bnn": 2.3}
+NETWORKS = {"mc_dropout": 1.0, "bnn": 2.6}
 
 
 @dataclass(frozen=True)
@@ -70,8 +74,15 @@ class Work:
         networks = candidate_count(recipe) * heat + LENGTHENED * (judging - heat)
         if recipe.candidates.get(EPOCHS) != AUTO:
             return networks * self._network(recipe, rows, recipe.training.epochs)
-        longer = 2 * LENGTHENED * judging  # one doubling, as the second is as likely as none
+        longer = (2 * LENGTHENED + 1) * judging  # one doubling, and sometimes a second
         return (networks + longer) * self._network(recipe, rows, lengths(recipe)[0])
+
+    def trends(self) -> float:
+        return (
+            0.0
+            if self.size.target.classes
+            else TREND * self._origins * min(1, self.size.rows / 20_000)
+        )
 
     def training(self, config: MethodConfig, searching: bool = True) -> float:
         """All repeats of a method, without the base that it starts from."""
@@ -99,7 +110,8 @@ class Work:
         outputs = self.size.target.classes or 3
         calibrating = min(self._held_out_rows, MAX_OUT_OF_FOLD_ROWS) / 4
         rows = self._held_out_rows + config.repeats * (2 * self._test_rows + calibrating)
-        return (members + 3) * outputs * rows * SCORE[self.size.target.task] / 3
+        of_rows = (members + 3) * outputs * rows * SCORE[self.size.target.task]
+        return of_rows + (2 + config.repeats) * REPEAT_SCORED
 
     def _epochs(self, config: RunConfig) -> float:
         """Those of the base network that take as long as one repeat of the method."""
@@ -109,11 +121,13 @@ class Work:
         base = 0.0 if config.reuses_base else epochs
         if isinstance(method, Swag):
             runs = method.members if isinstance(method, MultiSwag) else 1
-            return base + (runs - 1) * epochs + runs * method.epochs / 2
+            return (
+                base + (runs - 1) * epochs + runs * method.epochs * 0.7
+            )  # SGD's steps are quicker
         if isinstance(method, SubEnsemble):
             return base + (method.heads - 1) * method.head_share * epochs / 3
         if isinstance(method, Laplace):
-            return base + 3
+            return base + 4 * min(1, CURVATURE_ROWS / self._training_rows)
         if method.kind in NETWORKS or method.repeats_rows:
             return epochs * NETWORKS.get(method.kind, 0.7 * method.size)
         return base + (method.size - 1) * epochs
@@ -130,13 +144,16 @@ class Work:
             rows, inputs = min(rows, MAX_ROWS_PER_TREE), min(inputs, MAX_INPUTS)
             return trees * (1e-3 + rows * (inputs + 10) * FOREST_ROW)
         if isinstance(config.method, BoostedTrees):
-            return trees * (BOOSTED_TREE + rows * (inputs + 10) * BOOSTED_ROW)
+            return trees * BOOSTED_TREE * float((rows * (inputs + 10)) ** BOOSTED_GROWTH)
         return rows * inputs * LINEAR_ROW
 
     def _trees(self, config: ReferenceConfig) -> float:
         method, classes = config.method, self.size.target.classes or 0
         if isinstance(method, BoostedTrees):
-            return min(method.rounds, USUAL_ROUNDS / method.lr) * (classes if classes > 2 else 1)
+            usual = (
+                USUAL_ROUNDS[self.size.target.task] * (self._training_rows / 1000) ** ROUNDS_GROWTH
+            )
+            return min(method.rounds, usual / method.lr) * (classes if classes > 2 else 1)
         return method.trees if isinstance(method, Forest) else 0
 
     def _folds_of(self, config: MethodConfig) -> tuple[int, int]:
@@ -167,9 +184,12 @@ class Work:
 
     @property
     def _held_out_rows(self) -> float:
+        if self._origins:
+            return self._pool_rows * min(1, HORIZON * self._origins)
         return self._pool_rows if self.split.folds else self.split.validation * self.size.rows
 
     @property
     def _training_rows(self) -> float:
-        folds = 7 if self._origins else self.split.folds or 1  # a time validates one row in seven
-        return self._pool_rows - self._held_out_rows / folds
+        if self._origins:
+            return self._pool_rows * (1 - 1 / VALIDATES_ONE_IN)
+        return self._pool_rows - self._held_out_rows / (self.split.folds or 1)

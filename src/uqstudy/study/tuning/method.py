@@ -28,11 +28,12 @@ class MethodSearch(Search):
 
     def best_fit(self) -> TrainedMethod:
         """Runs the search, and returns all repeats of the winner."""
-        trials = self.run()
-        values = chosen_values(trials)
+        alone = len(self.candidates) == 1 and not self.searches_length
+        trials = [] if alone else self.run()
+        values = self.candidates[0] if alone else chosen_values(trials)
         config = self.config.with_values(values)
         parts = []
-        if self.config_of(values).method == config.method:  # else the trials had another size
+        if trials and self.config_of(values).method == config.method:  # else of another size
             parts = [self._kept(values, repeats) for repeats in self._rounds_of_winner(trials)]
         self._trained.clear()
         if rest := range(sum(len(part.models) for part in parts), config.repeats):

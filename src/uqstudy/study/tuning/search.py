@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 from uqstudy.data.prepared import Prepared
@@ -65,7 +66,7 @@ class Search(ABC):
 
     def run(self) -> list[Trial]:
         """Returns a trial for each candidate. One is chosen."""
-        heat = self.attempts(first_candidates(self.config, *shape_of(self.data)), self.heat)
+        heat = self.attempts(self.candidates, self.heat)
         finalists = self._finalists(heat)
         if self.final and (len(finalists) > 1 or self.searches_length):
             later = self.attempts([attempt.values for attempt in finalists], self.final)
@@ -84,6 +85,10 @@ class Search(ABC):
                 break
             winner = leaders[0]
         return [_trial(attempt, attempt is winner) for attempt in tried]
+
+    @cached_property
+    def candidates(self) -> list[Candidate]:
+        return first_candidates(self.config, *shape_of(self.data))
 
     @property
     def searches_length(self) -> bool:
@@ -114,10 +119,11 @@ class Search(ABC):
         )
 
     def config_of(self, values: Candidate) -> MethodConfig:
-        """Trials have the method's default size, so that a change of `heads` repeats none."""
+        """Trials train the default number of members, so that a change of `heads` repeats none."""
         method = self.config.method
         fields = type(method).model_fields
         counts = method.counts if isinstance(method, Method) else {}
+        counts.pop("samples", None)  # which are only drawn
         sizes = {f"method.{n}": fields[n].default for n in counts if not fields[n].is_required()}
         return self.config.with_values(sizes | values | {"repeats": self._judging_folds})
 

@@ -86,8 +86,9 @@ class NumberColumn(Column):
     def notation(table: Table, name: str, parse_options: ParseOptions) -> dict[str, Any]:
         """Returns the fields that say how to read the column's cells."""
         cells = table[name]
-        texts = distinct(cells)[0] if is_text(cells) else []
-        three = any(map(_THREE_DECIMALS.search, texts)) and not any("." in own for own in texts)
+        no_points = is_text(cells) and not (np.strings.find(cells, ".") >= 0).any()
+        with_commas = cells[np.strings.find(cells, ",") >= 0].tolist() if no_points else []
+        three = any(map(_THREE_DECIMALS.search, with_commas))
         return {"unit": unit_of(cells), "three_decimals": three}
 
     def trained_format(self, cells: Cells, parse_options: ParseOptions) -> ParseOptions:
