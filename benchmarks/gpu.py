@@ -18,7 +18,7 @@ from uqstudy.evaluation.comparison import compare
 from uqstudy.evaluation.lineup import Lineup
 from uqstudy.evaluation.shipment import Shipment, ship
 from uqstudy.runtime.hardware import choose_device
-from uqstudy.study.drafting import from_example
+from uqstudy.study.drafting.examples import from_example
 from uqstudy.study.training import train_all
 
 METHODS = ("base", "full_ensemble", "sub_ensemble")

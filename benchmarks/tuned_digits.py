@@ -10,7 +10,7 @@ import pandas as pd
 from uqstudy.data.preparing import prepare
 from uqstudy.evaluation.comparison import compare
 from uqstudy.evaluation.lineup import Lineup
-from uqstudy.study.drafting import from_example
+from uqstudy.study.drafting.examples import from_example
 from uqstudy.study.training import train_all
 
 

@@ -15,7 +15,7 @@ from uqstudy.data.preparing import prepare
 from uqstudy.files.hashes import hash_of
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.options import parse
-from uqstudy.study.drafting import from_table
+from uqstudy.study.drafting.tables import from_table
 from uqstudy.study.presets import TUNED_METHODS
 from uqstudy.study.settings import Settings
 from uqstudy.study.training import train, tune

@@ -27,7 +27,7 @@ from uqstudy.data.tables.roles import infer_role
 from uqstudy.data.tables.table import text_cells
 from uqstudy.runtime import memory
 from uqstudy.shipping.reading import read_like
-from uqstudy.study.drafting import from_table
+from uqstudy.study.drafting.tables import from_table
 from uqstudy.study.stages import prepare as prepare_stage
 
 RANDOM = np.random.default_rng(0)

@@ -9,7 +9,8 @@ from ruamel.yaml import YAML
 from studies import Study
 
 from uqstudy.cli import main
-from uqstudy.study.drafting import from_example, from_table
+from uqstudy.study.drafting.examples import from_example
+from uqstudy.study.drafting.tables import from_table
 from uqstudy.study.folder import study_files
 from uqstudy.study.planning import preflight
 from uqstudy.study.presets import EXAMPLES

@@ -32,7 +32,7 @@ from uqstudy.models.references import REFERENCES
 from uqstudy.models.shapes import shape_of
 from uqstudy.options import AUTO, BASE, BLEND, Seed, TaskName, checked, parse, plain, suggest
 from uqstudy.shipping.export import Export
-from uqstudy.study.drafting import table_recipe
+from uqstudy.study.drafting.tables import table_recipe
 from uqstudy.study.memory import memory_to_spare
 from uqstudy.study.planning import check_study
 from uqstudy.study.settings import Settings

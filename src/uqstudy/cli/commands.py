@@ -27,7 +27,11 @@ DATA_KEYS = (
 
 def run_init(options: Namespace) -> None:
     from uqstudy.data.tables.parquet import parquet_files
-    from uqstudy.study import drafting, folder
+    from uqstudy.study import folder
+    from uqstudy.study.drafting.draft import named_by_stem, timed
+    from uqstudy.study.drafting.examples import from_example
+    from uqstudy.study.drafting.images import from_images
+    from uqstudy.study.drafting.tables import from_table
 
     given = {key: getattr(options, key) for key in DATA_KEYS if getattr(options, key) is not None}
     if options.columns:
@@ -36,21 +40,21 @@ def run_init(options: Namespace) -> None:
         for name in (name for name, role in pairs if roles[name] != role):
             raise UserError(f"--column gives '{name}' two roles. Keep one.")
     if options.unfamiliar_path:
-        given["unfamiliar_path"] = drafting.named_by_stem(options.unfamiliar_path)
+        given["unfamiliar_path"] = named_by_stem(options.unfamiliar_path)
     folder.check_folder_is_free(options.folder)
     if options.example or not given:
-        draft = drafting.from_example(options.example or "digits", given)
+        draft = from_example(options.example or "digits", given)
     elif options.path is None:
         raise UserError("These options describe your own data. Name it with --data.")
     elif existing(options.path).is_dir() and not (
         options.target and parquet_files(Path(options.path))
     ):
-        draft = drafting.from_images(given)
+        draft = from_images(given)
     elif options.target is None:
         raise UserError("--target is needed with a table: name the column to predict.")
     else:
-        draft = drafting.from_table(given)
-    draft = drafting.timed(draft, options.minutes)
+        draft = from_table(given)
+    draft = timed(draft, options.minutes)
     committed = folder.create(options.folder, draft)
     print(*draft.summary, f"Made a study in {options.folder}.", sep="\n")
     if not committed:

@@ -20,7 +20,11 @@ LEAST_GAIN = 0.0025  # the share of the loss that a part must take off, or less 
 def blend_parts(standings: Mapping[str, Standing], task: Task, tolerance: float) -> list[BlendPart]:
     """The heaviest first. `tolerance` is the share of the loss that does not matter to the user."""
     loss_of = task.mixture_loss([standing.loss_terms for standing in standings.values()])
-    weights = blend_weights(loss_of, len(standings), min(LEAST_GAIN, tolerance / MAX_PARTS))
+    best = min(standings.values(), key=lambda standing: standing.loss)
+    # A useless weight gains half a nat on the rows that fit it. A class's loss is in nats.
+    by_luck = 0.5 / (len(best.loss_terms["weight"]) * (best.loss if task.classes else 1))
+    least_gain = max(by_luck, min(LEAST_GAIN, tolerance / MAX_PARTS))
+    weights = blend_weights(loss_of, len(standings), least_gain)
     parts = [
         BlendPart(method=key, weight=float(weight), temperature=standing.factor)
         for (key, standing), weight in zip(standings.items(), weights, strict=True)

@@ -24,7 +24,7 @@ from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.files.writing import files_under
 from uqstudy.options import AUTO, Options
 from uqstudy.study import layout
-from uqstudy.study.drafting import Draft
+from uqstudy.study.drafting.draft import Draft
 from uqstudy.study.layout import EMBEDDED, PARAMS, RAW, STAGES
 from uqstudy.study.settings import Overrides, Settings
 from uqstudy.study.tuning.settings import TUNE, Searchable

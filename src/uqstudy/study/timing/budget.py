@@ -8,6 +8,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator
 from copy import deepcopy
+from statistics import median_low
 from typing import Any, NamedTuple
 
 from uqstudy.errors import SettingError
@@ -23,28 +24,23 @@ LARGE = 20_000  # rows, from which `init` economises, and a holdout can stand in
 
 
 class Level(NamedTuple):
-    """The most of each count. It suits a budget that leaves at least `epochs` of the usual most."""
+    """The most of each count, for a budget that then leaves this share of the usual epochs."""
 
-    epochs: float
-    folds: int  # 1 is a holdout
+    share_of_epochs: float
+    folds: int  # 1 is a holdout, and no refit
     candidates: int
-    tuning_rows: int | None
-    sizes: dict[str, int]  # by the name of a method's setting
-    refit: bool = True
+    tuning_rows: int | None = None
+    sizes: dict[str, int] = {}  # by the name of a method's setting
 
 
+FEWER = {"samples": 10, "trees": 50, "rounds": 500}
+FEW = {"samples": 10, "trees": 30, "rounds": 400}
+FEWEST = {"samples": 5, "trees": 20, "rounds": 200, "members": 3, "heads": 3}
 LEVELS = [
-    Level(0.5, folds=5, candidates=16, tuning_rows=None, sizes={}),
-    Level(0.5, 3, 8, 50_000, {"samples": 10, "trees": 50, "rounds": 500}),
-    Level(0.25, 1, 4, 30_000, {"samples": 10, "trees": 30, "rounds": 400}, refit=False),
-    Level(
-        0.0,
-        1,
-        1,
-        10_000,
-        {"samples": 5, "trees": 20, "rounds": 200, "members": 3, "heads": 3},
-        False,
-    ),
+    Level(0.5, folds=5, candidates=16),
+    Level(0.5, folds=3, candidates=8, tuning_rows=50_000, sizes=FEWER),
+    Level(0.25, folds=1, candidates=4, tuning_rows=30_000, sizes=FEW),
+    Level(0.0, folds=1, candidates=1, tuning_rows=10_000, sizes=FEWEST),
 ]
 REACH = 30  # boosting's rounds times its rate, which a limit on the rounds keeps
 MOST_EPOCHS = 3  # times the usual most, for a large table and time to spare
@@ -73,7 +69,7 @@ def within(minutes: float, settings: Settings, size: Size) -> tuple[Settings, li
 
         options = range(1, 1 + usual * (MOST_EPOCHS if large else 1))
         epochs = bisect_right(options, AIM * seconds, key=seconds_with)
-        if epochs >= max(1, level.epochs * usual):
+        if epochs >= max(1, level.share_of_epochs * usual):
             fitted = _with_epochs(raw, epochs)
             return fitted, list(_changes(settings.model_dump(), fitted.model_dump()))
     least = math.ceil(10 * seconds_with(1) / AIM / 60) / 10
@@ -88,7 +84,7 @@ def _at_level(raw: Raw, level: Level, size: Size) -> Raw:
     raw = deepcopy(raw)
     split, tune = raw["data"]["split"], raw["tune"]
     if split["folds"] and level.folds == 1 and size.rows > LARGE and not size.timed:
-        split |= {"folds": None, "validation": split["test"] if split["test"] < 0.1 else 0.1}
+        split |= {"folds": None, "validation": min(0.1, split["test"])}
     elif split["folds"]:
         split["folds"] = min(split["folds"], max(level.folds, 2 if size.timed else 3))
     most_repeats = level.folds if size.timed or not split["folds"] else split["folds"]
@@ -98,7 +94,7 @@ def _at_level(raw: Raw, level: Level, size: Size) -> Raw:
         tune["folds"] = 1
         tune["rows"] = level.tuning_rows if level.tuning_rows < size.rows else None
     # Without a refit, a study with a time would ship a model that has not seen the latest rows.
-    raw["export"]["refit"] &= level.refit or size.timed
+    raw["export"]["refit"] &= level.folds > 1 or size.timed
     if isinstance(optimizers := raw["training"]["optimizer"], dict):
         raw["training"]["optimizer"] = optimizers["tune"][-1]  # the slower, so that none overruns
     for method in raw["methods"].values():
@@ -112,7 +108,7 @@ def _limit(method: Raw, level: Level) -> None:
     for name in method.keys() & level.sizes.keys():
         method[name] = min(method[name], level.sizes[name])
     if isinstance(method.get("lr"), dict) and level.candidates == 1:
-        method["lr"] = method["lr"]["tune"][-2]
+        method["lr"] = median_low(method["lr"]["tune"])  # every listed value would be tried
 
 
 def _with_epochs(raw: Raw, epochs: int) -> Settings:

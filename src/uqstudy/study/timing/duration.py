@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from statistics import median
 from timeit import repeat
 
 import torch
@@ -72,7 +73,7 @@ def slowness() -> float:
         sorted(map(str, range(5000)))
 
     with one_thread(), tuned_for_training(True):
-        return min(repeat(probe, number=1, repeat=7)) / PROBE_SECONDS
+        return median(repeat(probe, number=1, repeat=15)) / PROBE_SECONDS
 
 
 def in_words(seconds: float) -> str:
