@@ -1,5 +1,6 @@
 """The `uqstudy` command and its arguments."""
 
+import atexit
 import gc
 from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
@@ -41,16 +42,10 @@ class _StoreOnce(Action):
         setattr(options, self.dest, value)
 
 
-def run_as_program() -> None:
-    """The installed command. Its process is its own, and short, so it can start and end sooner."""
-    gc.set_threshold(COLLECT_AFTER)
-    try:
-        main()
-    finally:
-        gc.freeze()  # or Python would scan at exit all that was imported
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # the process is ours, so it need not scan all that it imports
+        gc.set_threshold(COLLECT_AFTER)
+        atexit.register(gc.freeze)
     options = _parser().parse_args(arguments)
     with errors_as_messages(), out_of_memory_as_message():
         options.command(options)

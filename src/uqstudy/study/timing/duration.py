@@ -15,7 +15,7 @@ from uqstudy.study.run_config import MethodConfig, RunConfig
 from uqstudy.study.settings import Settings
 from uqstudy.study.timing.work import Size, Work
 
-PROBE_SECONDS = 0.87e-3  # on the machine for which `Work` counts
+PROBE_SECONDS = 0.92e-3  # on the machine for which `Work` counts
 # Seconds that no further core shortens, such as imports and DVC's own work.
 OVERHEAD = {"check": 2.4, "prepare": 0.6, "evaluate": 0.8, "plot": 2.0, "export": 1.2, "track": 1.7}
 TRAINING_OVERHEAD, READING_A_CELL = 0.5, 1e-6

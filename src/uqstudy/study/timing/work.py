@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+import numpy as np
+
 from uqstudy.calibration.fitting import MAX_OUT_OF_FOLD_ROWS
 from uqstudy.data.prepared import Prepared
+from uqstudy.data.rows import Rows
 from uqstudy.data.settings import Split
 from uqstudy.data.splitting import HORIZON, VALIDATES_ONE_IN
 from uqstudy.distributions.target import Target
@@ -38,6 +41,7 @@ LINEAR_ROW = 6e-7  # of one input
 TREND = 1.5  # of one origin
 # Rounds times their rate, after which boosting tends to stop on 1,000 rows, and how that grows.
 USUAL_ROUNDS, ROUNDS_GROWTH = {"classification": 7, "regression": 16, "count": 5}, 0.4
+USUAL_SIGNAL = 0.4
 MADE_UP_ROWS = 5  # for each test row that is shifted
 SHIFTED_ROWS = 1000
 # As many base networks as take as long to train, where that is not the number of members.
@@ -51,12 +55,23 @@ class Size:
     target: Target
     inputs: InputSpec
     timed: bool = False
+    # The share of a real target's variance that a line explains. With more, all train longer.
+    signal: float = USUAL_SIGNAL
 
     @classmethod
     def of(cls, data: Prepared, has_test_file: bool) -> Self:
         test_file = len(data.test) if has_test_file else 0
         rows = len(data.pool) + len(data.calibration) + len(data.test) - test_file
-        return cls(rows, test_file, *shape_of(data), timed=bool(data.summary.time))
+        target, inputs = shape_of(data)
+        real = target.task == "regression" and not data.summary.time
+        signal = _explained(data.pool.sample(2000), inputs) if real else USUAL_SIGNAL
+        return cls(rows, test_file, target, inputs, bool(data.summary.time), signal)
+
+
+def _explained(rows: Rows, inputs: InputSpec) -> float:
+    x = np.column_stack([np.ones(len(rows)), rows.x[:, : min(inputs.numeric, len(rows) // 10)]])
+    errors = rows.y - x @ np.linalg.lstsq(x, rows.y)[0]
+    return float(1 - errors.var() / (rows.y.var() or 1))
 
 
 @dataclass(frozen=True)
@@ -117,7 +132,7 @@ class Work:
         """Those of the base network that take as long as one repeat of the method."""
         method, epochs = config.method, float(config.training.epochs)
         if EPOCHS in (*config.from_recipe, *config.candidates):
-            epochs = lengths(self.base)[-1] / 2
+            epochs = lengths(self.base)[-1] * (0.15 + 0.85 * self.size.signal)
         base = 0.0 if config.reuses_base else epochs
         if isinstance(method, Swag):
             runs = method.members if isinstance(method, MultiSwag) else 1
@@ -153,6 +168,7 @@ class Work:
             usual = (
                 USUAL_ROUNDS[self.size.target.task] * (self._training_rows / 1000) ** ROUNDS_GROWTH
             )
+            usual *= (0.1 + self.size.signal) / (0.1 + USUAL_SIGNAL)
             return min(method.rounds, usual / method.lr) * (classes if classes > 2 else 1)
         return method.trees if isinstance(method, Forest) else 0
 
