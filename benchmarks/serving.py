@@ -1,6 +1,6 @@
-"""The ways to serve one study, beside scikit-learn's boosted trees. Everything has one thread.
+"""The ways to serve one study, beside scikit-learn's boosted trees. All have equally many threads.
 
-    python benchmarks/serving.py [--folder FOLDER]
+    python benchmarks/serving.py [--folder FOLDER] [--threads 1]
 
 The study is an unedited one, on the made-up classes of `prediction_speed.py`. With `--folder`, it
 is kept there.
@@ -62,7 +62,7 @@ def measure(folder: Path) -> None:
     trees = HistGradientBoostingClassifier(random_state=0).fit(x, y > 0)
     teacher, student = (load_export(folder / name) for name in ("teacher", "student"))
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(folder / "student/model.onnx", options)
 
     def from_onnx(rows: pd.DataFrame) -> np.ndarray:
@@ -106,9 +106,11 @@ def measure(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path)
-    torch.set_num_threads(1)
-    with TemporaryDirectory() as scratch, threadpool_limits(1):
-        folder = parser.parse_args().folder or Path(scratch)
+    parser.add_argument("--threads", type=int, default=1)
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    with TemporaryDirectory() as scratch, threadpool_limits(options.threads):
+        folder = options.folder or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         measure(folder)
 

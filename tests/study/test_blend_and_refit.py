@@ -1,5 +1,7 @@
 """A study with folds, reference rows, the user's estimator and the blend."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,8 @@ from customers import customers, save_clean
 from studies import Study
 
 import uqstudy
+from uqstudy.evaluation.results import BlendPart
+from uqstudy.study.exporting import _worth_a_refit
 
 MINE = """
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
@@ -108,3 +112,16 @@ def test_an_estimator_that_does_not_suit_the_task_stops_the_check(study):
     problem = "gives no probabilities" if study.target == "churned" else "is a classifier"
     with pytest.raises(SystemExit, match=f"methods.mine.factory: LinearSVC {problem}"):
         study.stages("check")
+
+
+@pytest.mark.parametrize(
+    ("time", "again"), [(None, ["heavy", "trees"]), ("day", ["heavy", "light", "trees"])]
+)
+def test_a_refit_spares_a_light_network_unless_there_is_a_time(time, again):
+    weights = {"heavy": 0.7, "light": 0.15, "trees": 0.15}
+    parts = [
+        BlendPart(method=key, weight=weight, temperature=1.0) for key, weight in weights.items()
+    ]
+    trained = {key: SimpleNamespace(network=key != "trees") for key in weights}
+    data = SimpleNamespace(summary=SimpleNamespace(time=time))
+    assert _worth_a_refit(SimpleNamespace(blend=parts), trained, data) == again

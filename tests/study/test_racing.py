@@ -4,10 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from features import FEATURES
 from problems import same_weights, trained_study
 
+from uqstudy import UQClassifier
 from uqstudy.data.preparing import prepare
+from uqstudy.evaluation import method
 from uqstudy.files.cache import Cache
+from uqstudy.models import forecast
 from uqstudy.options import parse
 from uqstudy.study.settings import Settings
 from uqstudy.study.training import train, tune
@@ -114,3 +118,23 @@ def test_a_recipe_is_tried_on_at_most_so_many_rows(monkeypatch):
     settings = parse(Settings, STUDY | changes)
     tune(settings.recipe_config(), prepare(settings.data, 0))
     assert set(rows) == {150}
+
+
+def test_all_stages_share_one_fit_of_the_trends(tmp_path, monkeypatch):
+    study, fits, fit_trends = FEATURES["time"].study(tmp_path, 600), [], forecast.fit_trends
+    monkeypatch.setattr(
+        forecast, "fit_trends", lambda *arguments: fits.append(1) or fit_trends(*arguments)
+    )
+    study.set(tune__epochs=2)
+    study.stages("check", "prepare", "tune", "train base", "train linear")
+    assert len(fits) == 1
+
+
+def test_an_estimator_examines_only_what_it_ships(monkeypatch):
+    examined, summarise = [], method.repeat_result
+    monkeypatch.setattr(
+        method, "repeat_result", lambda *arguments: examined.append(1) or summarise(*arguments)
+    )
+    x = np.random.default_rng(0).normal(size=(120, 3))
+    UQClassifier(folds=2, training={"epochs": 1}, tune={"candidates": 1}).fit(x, x[:, 0] > 0)
+    assert len(examined) == 1

@@ -117,7 +117,8 @@ def memory_to_spare(configs: Mapping[str, Options], data: Prepared, compute: Com
     parts, rows = (data.pool, data.calibration, data.test), data.counts
     size = sum(own.x.nbytes for own in parts if own.x.ndim == 2)  # images stay on disk
     if data.plan.out_of_fold:
-        rows["validation"] = min(rows["train"], MAX_OUT_OF_FOLD_ROWS)
+        calibrating = min(rows["train"], MAX_OUT_OF_FOLD_ROWS)
+        rows["validation"] = max(calibrating, len(data.plan.folds[0].validation))
     return spare_memory(needs(estimate_memory(configs, *shape_of(data)), rows, size), compute)
 
 
@@ -130,11 +131,11 @@ def most_for_training(config: MethodConfig, data: Prepared) -> float:
 
 
 def _evaluation(estimates: list[MemoryEstimate], rows: Mapping[str, int]) -> Needs:
-    """Evaluation holds all models, and one model's output for the rows that calibrate it."""
+    """Evaluation holds all models, and one model's output while it is recorded or calibrated."""
     largest = max(estimates, key=lambda estimate: estimate.models)
     outputs = max(estimate.outputs * estimate.config.method.size for estimate in estimates)
     repeat_results = sum(estimate.config.repeats for estimate in estimates)
-    held_out = 2 * outputs * (rows["validation"] + rows["calibration"])
+    held_out = outputs * (2 * (rows["validation"] + rows["calibration"]) + rows["test"])
     return {
         largest.remedy: sum(estimate.models for estimate in estimates),
         "Lower the shares in data.split, or the methods' samples": (

@@ -16,7 +16,7 @@ def announce(stage: str) -> None:
         if stage.startswith(("tune", "train", "evaluate", "export")) and "torch" in sys.modules:
             from uqstudy.study.timing.remaining import time_left
 
-            line += f", about {time_left(stage)} left"
+            line += f", about {left} left" if (left := time_left(stage)) else ""
         print(f"{line}.", file=sys.stderr)
 
 

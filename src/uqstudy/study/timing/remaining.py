@@ -3,6 +3,7 @@
 from uqstudy.data.prepared import Prepared
 from uqstudy.files.storage import read_model, read_versioned
 from uqstudy.options import BASE
+from uqstudy.runtime.hardware import choose_device
 from uqstudy.runtime.workers import Workers
 from uqstudy.study.layout import PREPARED, plan_of
 from uqstudy.study.run_config import RunConfig
@@ -13,8 +14,14 @@ from uqstudy.training.executor import Compute
 from uqstudy.training.history import chosen_values
 
 
-def time_left(stage: str) -> str:
-    """From the start of this stage. DVC will skip the methods whose models are up to date."""
+def time_left(stage: str) -> str | None:
+    """From the start of this stage. DVC will skip the methods whose models are up to date.
+
+    Nothing is known of the speed of a GPU or a cluster.
+    """
+    compute = read_model(plan_of("compute"), Compute)
+    if compute.address or choose_device(compute.device).type != "cpu":
+        return None
     data, source = Prepared.load(PREPARED), planned_data()
     methods = {key: planned_config(key) for key in read_versioned(plan_of("evaluate"))["methods"]}
     if trials := saved_recipe(data):
@@ -29,7 +36,7 @@ def time_left(stage: str) -> str:
         methods,
         source.split,
         read_versioned(plan_of("export"))["refit"],
-        Workers.of(read_model(plan_of("compute"), Compute).workers).count or 1,
+        Workers.of(compute.workers).count or 1,
     )
     seconds = schedule.seconds(Size.of(data, bool(source.test_path)))
     skipped = {f"train/{key}" for key in methods if is_trained(key, data)} - {stage}

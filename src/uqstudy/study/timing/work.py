@@ -71,7 +71,7 @@ class Size:
 def _explained(rows: Rows, inputs: InputSpec) -> float:
     x = np.column_stack([np.ones(len(rows)), rows.x[:, : min(inputs.numeric, len(rows) // 10)]])
     errors = rows.y - x @ np.linalg.lstsq(x, rows.y)[0]
-    return float(1 - errors.var() / (rows.y.var() or 1))
+    return float(np.nan_to_num(1 - errors.var() / (rows.y.var() or 1)).clip(0, 1))
 
 
 @dataclass(frozen=True)
