@@ -75,3 +75,10 @@ def test_a_part_must_earn_its_place(least_gain, parts):
     y = torch.randn(4000).double()
     loss = loss_of([gaussian(0.1, 1), gaussian(-0.2, 1)], y)
     assert np.count_nonzero(blend_weights(loss, 2, least_gain)) == parts
+
+
+def test_of_two_like_parts_one_goes_and_a_light_useful_one_stays():
+    y = torch.randn(4000).double() + 8 * (torch.rand(4000) < 0.15)
+    loss = loss_of([gaussian(0.15, 1), gaussian(-0.1, 1), gaussian(8, 1)], y)
+    weights = blend_weights(loss, 3, 0.01)
+    assert (np.count_nonzero(weights[:2]), weights[2]) == (1, pytest.approx(0.15, abs=0.03))

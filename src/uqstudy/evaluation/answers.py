@@ -24,6 +24,7 @@ from uqstudy.runtime.hardware import CPU, tuned_for_training
 from uqstudy.runtime.workers import IN_PROCESS, Workers
 
 ROWS_AT_ONCE = 1024
+ROWS_TO_FORK = 6000  # of all models together. Fewer are answered before a worker has started
 
 
 @dataclass(frozen=True)
@@ -109,11 +110,13 @@ class Recorder:
                 )
 
         def save(folder: Path) -> None:
-            self.workers.map(lambda n: write_mappable(folder / str(n), record(n)), numbers)
+            workers.map(lambda n: write_mappable(folder / str(n), record(n)), numbers)
 
-        numbers = range(len(models))
+        numbers, workers = range(len(models)), self.workers
+        if sum(len(rows) for number in numbers for rows in rows_of(number)) < ROWS_TO_FORK:
+            workers = workers.at_most(1)
         if self.folder is None:
-            return self.workers.map(record, numbers)
+            return workers.map(record, numbers)
         key = version, self.data.digest, self.seed, self.device.type
         folder = memo(self.folder / name, key, save)
         return [parse(StoredPredictive, mapped(folder / str(number))) for number in numbers]

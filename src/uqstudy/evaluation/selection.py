@@ -34,25 +34,32 @@ def blend_parts(standings: Mapping[str, Standing], task: Task, tolerance: float)
 
 
 def blend_weights(loss_of: MixtureLoss, methods: int, least_gain: float = 0.0) -> Values:
-    """The weights with the fewest parts, unless each further one lowers the loss by this share.
+    """Chooses the parts, and then drops each that lowers the loss by less than this share.
 
     Every part costs time in each prediction, and in a refit.
     """
-    options = [_greedy_weights(loss_of, methods, parts) for parts in range(1, MAX_PARTS + 1)]
-    return min(options, key=lambda w: loss_of(w) * (1 + least_gain * np.count_nonzero(w)))
+    votes = np.eye(methods)
+    weights = _greedy_weights(loss_of, votes)
+    while len(parts := np.flatnonzero(weights)) > 1:
+        without_one = (_greedy_weights(loss_of, votes[parts[parts != part]]) for part in parts)
+        fewer = min(without_one, key=loss_of)
+        if loss_of(fewer) > (1 + least_gain) * loss_of(weights):
+            break
+        weights = fewer
+    return weights
 
 
-def _greedy_weights(loss_of: MixtureLoss, methods: int, parts: int) -> Values:
+def _greedy_weights(loss_of: MixtureLoss, allowed: Values) -> Values:
     """Selects methods greedily, with replacement (Caruana et al. 2004).
 
-    Each round adds one more vote to the method that lowers the mixture's loss most. The best
-    round's votes are the weights, so the blend is never worse on these rows than its best part.
+    Each round adds the one of the `allowed` votes (options, methods) that lowers the loss most. The
+    best round's votes are the weights, so the blend is never worse here than its best part.
     """
-    best = votes = np.zeros(methods)
+    best = votes = np.zeros(allowed.shape[1])
     lowest = np.inf
     for _ in range(ROUNDS):
-        options = votes + np.eye(methods)
-        options = options[np.count_nonzero(options, 1) <= parts]
+        options = votes + allowed
+        options = options[np.count_nonzero(options, 1) <= MAX_PARTS]
         losses = [loss_of(option / option.sum()) for option in options]
         votes = options[np.argmin(losses)]
         if min(losses) < lowest - 1e-12:

@@ -46,8 +46,10 @@ class Workers:
 
     def within(self, memory: float, needed_by_each: float) -> "Workers":
         """Returns as many of them as fit together into so many bytes, and at least one."""
-        fitting = max(1, memory / (needed_by_each + FORK_BYTES))
-        return Workers(self.count and int(min(self.count, fitting)))
+        return self.at_most(max(1, memory / (needed_by_each + FORK_BYTES)))
+
+    def at_most(self, count: float) -> "Workers":
+        return Workers(self.count and int(min(self.count, count)))
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Returns the results in order. What `work` changes in memory may be lost."""

@@ -120,10 +120,10 @@ def _results(
         if not (method and sizes):
             blend = settings[label].blend.enabled and not method
             yield label, compare(planned_lineup(trained), blend=blend, export=BASE)
-        for own, size in sizes.items():
+        for value, size in sizes.items():
             assert method
             smaller = with_fewer_members(trained[method], size, trained[BASE].history)
-            yield own, compare(planned_lineup(trained | {method: smaller}), export=BASE)
+            yield value, compare(planned_lineup(trained | {method: smaller}), export=BASE)
 
 
 def _sizes(key: str, method: str, settings: Mapping[str, Settings]) -> dict[str, int]:
