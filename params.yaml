@@ -39,6 +39,7 @@ tune:                       # for settings that are auto, or {tune: [1, 2]}
   candidates: 16            # the most that one search tries
   epochs: 60                # the most that `epochs: auto` may take
   folds: 5                  # how many folds judge a candidate, at most
+  rows: null                # the most that a recipe is tried on
 
 # each key names a row of the report; write {} for none
 methods:

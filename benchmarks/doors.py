@@ -1,12 +1,10 @@
 """Times every way in, on few rows and on many, for an unedited study of a made-up table.
 
-    python benchmarks/doors.py [--folder FOLDER]
+    python benchmarks/doors.py
 
-One unit is the time of `python -c "import torch"`. With `--folder`, the study is kept there.
-Needs `.venv` active.
+One unit is the time of `python -c "import torch"`. Needs `.venv` active.
 """
 
-import argparse
 import compileall
 import itertools
 import json
@@ -17,7 +15,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from timeit import timeit
@@ -106,10 +103,9 @@ def wrap(rows: int) -> Work:
 
 
 def measure() -> None:
-    if not Path("study").exists():
-        init = ["uqstudy", "init", "study", "--data", saved(STUDY_ROWS, 0), "--target", "y"]
-        subprocess.run(init, check=True, stdout=subprocess.DEVNULL)
-        subprocess.run(["dvc", "repro"], cwd="study", check=True, capture_output=True)
+    init = ["uqstudy", "init", "study", "--data", saved(STUDY_ROWS, 0), "--target", "y"]
+    subprocess.run(init, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(["dvc", "repro"], cwd="study", check=True, capture_output=True)
     export, one = uqstudy.load_export("study/export"), median(unit() for _ in range(3))
     lines = {
         "init": ("init {out} --data {file} --target y", 1000, 100_000),
@@ -138,14 +134,9 @@ def measure() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", type=Path)
     compileall.compile_dir(PACKAGE, quiet=1)  # as pip does, unless the install is editable
-    with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
-        folder = parser.parse_args().folder or Path(scratch)
-        folder.mkdir(parents=True, exist_ok=True)
-        with chdir(folder):
-            measure()
+    with TemporaryDirectory() as folder, chdir(folder), warnings.catch_warnings(action="ignore"):
+        measure()
 
 
 if __name__ == "__main__":
