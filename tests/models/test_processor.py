@@ -8,7 +8,7 @@ from torch import nn
 import uqstudy
 from uqstudy.files.checkpoints import Checkpoints
 from uqstudy.runtime import hardware
-from uqstudy.runtime.hardware import threads_if
+from uqstudy.runtime.threads import threads_if
 from uqstudy.training import task
 from uqstudy.training.executor import Compute, open_executor
 

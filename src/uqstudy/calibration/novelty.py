@@ -22,7 +22,8 @@ from uqstudy.data.rows import Rows
 from uqstudy.data.tables.columns.column import Status
 from uqstudy.data.tables.schema import Schema
 from uqstudy.networks.tensor_schema import ExportSchema, TensorSchema
-from uqstudy.runtime.workers import IN_PROCESS, Workers, one_blas_thread
+from uqstudy.runtime.threads import one_blas_thread
+from uqstudy.runtime.workers import IN_PROCESS, Workers
 
 RIDGE = 0.01  # added to each variance, so that a direction without any does not dominate
 MAX_DIRECTIONS = 400

@@ -13,7 +13,7 @@ from torch.compiler import is_exporting
 
 from uqstudy.errors import UserError
 from uqstudy.networks.containers import as_tensor, described
-from uqstudy.runtime.hardware import threads_if
+from uqstudy.runtime.threads import threads_if
 
 TINY = 1e-300  # stands for a probability of 0, whose log is not finite
 MAX_ROWS_AT_ONCE, MAX_PARAMS_AT_ONCE = 8192, 2**22  # these bound the memory

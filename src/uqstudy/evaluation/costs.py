@@ -13,7 +13,7 @@ from uqstudy.data.rows import Rows
 from uqstudy.evaluation.study_rows import StudyRows
 from uqstudy.models.predictor import TrainedMethod
 from uqstudy.options import BLEND, STUDENT
-from uqstudy.runtime.workers import one_thread
+from uqstudy.runtime.threads import one_thread
 from uqstudy.shipping.export import Export
 from uqstudy.tasks.task import Columns
 

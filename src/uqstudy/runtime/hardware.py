@@ -1,10 +1,9 @@
-"""How torch is set up for the processor or the GPU: its threads, kernels and precision."""
+"""How torch is set up for the processor or the GPU: its kernels and precision."""
 
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from threading import current_thread, main_thread
 from time import perf_counter
 from typing import Any
 
@@ -17,21 +16,6 @@ from uqstudy.runtime.workers import processor_seconds
 MMAP_THRESHOLD_BYTES = 31 * 2**20
 CPU = torch.device("cpu")
 SHARE_FOR_ROWS = 0.25  # of the GPU's free memory
-
-
-@contextmanager
-def threads_if(worthwhile: bool) -> Iterator[None]:
-    """Uses one of torch's threads within the block, unless `worthwhile` is true."""
-    threads = torch.get_num_threads()
-    # Setting the count empties oneDNN's cache of kernels, and threads that start meanwhile keep it.
-    if worthwhile or threads == 1 or current_thread() is not main_thread():
-        yield
-        return
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 @contextmanager

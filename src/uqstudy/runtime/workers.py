@@ -9,22 +9,20 @@ import pickle
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from multiprocessing.connection import wait
-from threading import Thread, current_thread, main_thread
+from threading import Thread
 from typing import Any, TypeVar
 
 from uqstudy.errors import UserError
+from uqstudy.runtime.threads import end_openmp_threads, one_thread
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 CAN_FORK = sys.platform == "linux"  # on macOS, system libraries crash in a fork
 FORK_BYTES = 2e8  # about what a worker copies of its parent's memory
-OMP_PAUSE_SOFT = 1
 _assignment: list[Callable[[int], Any]] = []  # in a worker: does the work on the item at a position
 
 
@@ -74,26 +72,6 @@ def processor_seconds() -> float:
     return time.process_time() + times.children_user + times.children_system
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """For torch, scikit-learn and NumPy alike."""
-    with ExitStack() as restoring:
-        if current_thread() is main_thread():  # the settings hold for the whole process
-            # A stage that has no use for torch should not wait for its import.
-            if (torch := sys.modules.get("torch")) and torch.get_num_threads() > 1:
-                restoring.callback(torch.set_num_threads, torch.get_num_threads())
-                torch.set_num_threads(1)
-            restoring.enter_context(_thread_pools(len(sys.modules)).limit(limits=1))
-        yield
-
-
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """For NumPy's products between torch's. Its idle threads would spin on the cores of torch's."""
-    if current_thread() is not main_thread():
-        return nullcontext()
-    return _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas")
-
-
 def end_with(*handles: Any) -> None:
     """Ends this process as soon as one of these processes has ended, or connections has closed."""
 
@@ -110,26 +88,8 @@ def end_with_parent(*handles: Any) -> None:
     end_with(parent.sentinel, *handles)
 
 
-@lru_cache(maxsize=1)
-def _thread_pools(imported_modules: int) -> Any:
-    """Finding them takes milliseconds, and only an import can add one."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-def _end_openmp_threads() -> None:
-    """Or a fork would wait for ever for its parent's threads, if a library asked for several.
-
-    LightGBM does, when it loads a model. OpenMP starts new threads when it next needs them.
-    """
-    for pool in _thread_pools(len(sys.modules)).select(user_api="openmp").lib_controllers:
-        with suppress(AttributeError):  # before OpenMP 5
-            pool.dynlib.omp_pause_resource_all(OMP_PAUSE_SOFT)
-
-
 def _in_forks(work: Callable[[int], Result], items: int, count: int) -> list[Result]:
-    _end_openmp_threads()
+    end_openmp_threads()
     others = set(multiprocessing.active_children())
     context = multiprocessing.get_context("fork")
     with ProcessPoolExecutor(count, context, _become_a_worker, (work,)) as pool:

@@ -16,13 +16,8 @@ from torch import Tensor
 from uqstudy.networks.copying import weight_bytes
 from uqstudy.networks.flops import ForwardCost, forward_cost
 from uqstudy.networks.stack import Stack
-from uqstudy.runtime.hardware import (
-    clock_for,
-    deterministic,
-    full_precision,
-    threads_if,
-    tuned_for_training,
-)
+from uqstudy.runtime.hardware import clock_for, deterministic, full_precision, tuned_for_training
+from uqstudy.runtime.threads import threads_if
 from uqstudy.training.batches import BatchSource, even_ranges
 from uqstudy.training.history import LossCurve
 from uqstudy.training.loop import MemberGroup, TrainingLoop

@@ -10,7 +10,8 @@ import torch
 
 from uqstudy.data.settings import Split
 from uqstudy.runtime.hardware import tuned_for_training
-from uqstudy.runtime.workers import Workers, one_thread
+from uqstudy.runtime.threads import one_thread
+from uqstudy.runtime.workers import Workers
 from uqstudy.study.run_config import MethodConfig, RunConfig
 from uqstudy.study.settings import Settings
 from uqstudy.study.timing.work import Size, Work
