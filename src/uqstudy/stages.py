@@ -7,6 +7,7 @@ from importlib import import_module
 
 from uqstudy.errors import errors_as_messages
 from uqstudy.runtime.memory import out_of_memory_as_message, without_garbage_collection
+from uqstudy.study.stages import check
 from uqstudy.study.timing.announcing import announce
 from uqstudy.study.warm import WarmProcess
 
@@ -29,7 +30,9 @@ def run(stage: str, *arguments: str) -> None:
     # By default torch's threads busy-wait for each other for milliseconds. If another process is
     # busy too, a waiting thread then occupies the core that the awaited thread needs.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
-    code = WarmProcess(_run_here, list(MODULES)).exit_code_of([stage, *arguments])
+    planning = stage == "check" and not check.has_nothing_to_do()
+    first_modules = ["uqstudy.study.planning"] if planning else []
+    code = WarmProcess(_run_here, first_modules, list(MODULES)).exit_code_of([stage, *arguments])
     if code is None:
         _run_here(stage, *arguments)
     elif code:

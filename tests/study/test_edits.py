@@ -10,7 +10,8 @@ from studies import TIMINGS, Study
 from uqstudy.data.prepared import Prepared
 from uqstudy.files.cache import Cache
 from uqstudy.files.hashes import file_hash
-from uqstudy.study.layout import PREPARED
+from uqstudy.study import planning
+from uqstudy.study.layout import ANSWERS, PREPARED
 from uqstudy.study.stored import refitted
 from uqstudy.training.executor import LocalExecutor
 
@@ -74,6 +75,26 @@ def test_a_setting_redoes_what_depends_on_it(study, change, said, redrawn, capsy
     study.stages("check", "evaluate", "plot")
     assert said in capsys.readouterr().out
     assert figure.exists() != redrawn
+
+
+def test_a_removed_method_leaves_no_answers_behind(study):
+    def stored():
+        return {folder.name.partition(".")[0] for folder in (study.folder / ANSWERS).iterdir()}
+
+    assert stored() == {"base", "sub_ensemble", "linear"}
+    study.set(methods={"linear": {}})
+    study.stages("check", "evaluate")
+    assert stored() == {"base", "linear"}
+
+
+@pytest.mark.parametrize("trained", ["digits"], indirect=True)
+def test_check_reads_neither_the_rows_nor_our_code_again_after_an_edit(study, monkeypatch):
+    study.stages("check")
+    monkeypatch.delattr(planning, "code_hash")
+    monkeypatch.delattr(planning, "_check_names")
+    study.set(methods__sub_ensemble__heads=4, evaluation__coverage_by="class")
+    study.stages("check")
+    assert study.json("build/plan/train/sub_ensemble.json")["config"]["method"]["heads"] == 4
 
 
 def test_a_damaged_cache_is_done_again(study, capsys):

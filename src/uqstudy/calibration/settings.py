@@ -12,7 +12,7 @@ from uqstudy.data.slices import Cut, segments_of
 from uqstudy.data.tables.labels import Labels
 from uqstudy.data.tables.table import Table
 from uqstudy.errors import SettingError
-from uqstudy.options import KEY_PATTERN, Options, key_error, listed, parse, suggest
+from uqstudy.options import KEY_PATTERN, Options, TaskName, key_error, listed, parse, suggest
 from uqstudy.runtime.user_code import FUNCTION_NAME
 from uqstudy.tasks.metrics import METRICS
 
@@ -130,11 +130,11 @@ class Evaluation(Questions):
         of_classes = any(isinstance(own, dict) for own in self.costs.values())
         return bool(of_classes or self.min_recall or self.coverage_by == BY_CLASS)
 
-    @property
-    def depends_on_classes(self) -> bool:
-        """Whether `check_classes` could refuse these settings."""
-        asks = self.costs or self.quantiles or self.exceeds
-        return bool(asks) or self.names_classes or (self.max_error or 0) >= 1
+    def depends_on_classes(self, task: TaskName | None) -> bool:
+        """Whether `check_classes` could refuse these settings. The task may be unknown."""
+        asks = self.costs or self.min_recall or self.quantiles or self.exceeds
+        may_lack_classes = self.coverage_by == BY_CLASS and task != "classification"
+        return bool(asks) or may_lack_classes or (self.max_error or 0) >= 1
 
     def check_classes(self, classes: list[str] | None) -> None:
         """Raises if a setting does not suit the task, or names an unknown class."""

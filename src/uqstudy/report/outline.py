@@ -273,7 +273,7 @@ def _how_shifted(results: Results) -> str:
         )
     if results.data.image_shape is None:
         return (
-            "Shifted rows are up to 2,000 test rows with Gaussian noise of 0.25, 0.5, 1 and 2 "
+            "Shifted rows are up to 1,000 test rows with Gaussian noise of 0.25, 0.5, 1 and 2 "
             "training standard deviations added to every numeric input, and each category redrawn "
             "with half that probability. Those at 2 count as unfamiliar."
         )

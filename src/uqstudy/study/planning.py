@@ -44,9 +44,10 @@ def preflight(settings: Settings) -> list[str]:
     if data.encoder:
         find_encoder(data.encoder, data.encoder_revision, "images" if data.of_images else "text")
     target, inputs = _placeholder_shapes(settings, exact=isinstance(settings.network, Custom))
-    if settings.evaluation.named_columns or settings.evaluation.depends_on_classes:
+    evaluation = settings.evaluation
+    if evaluation.named_columns or evaluation.depends_on_classes(data.known_task()):
         _check_names(settings)
-    imported(settings.evaluation.metrics)
+    imported(evaluation.metrics)
     notes = check_study(settings, target, inputs)
     check_export(settings, target, inputs)
     check_executor(settings.compute)
@@ -156,8 +157,17 @@ def _placeholder_shapes(settings: Settings, exact: bool) -> tuple[Target, InputS
     return target, InputSpec(shape=[1])
 
 
-def plans(settings: Settings) -> dict[str, dict[str, Any]]:
-    """Returns the content of each file in `build/plan`, by its name there."""
+def code_of_stages() -> dict[str, str]:
+    """The hash of uqstudy's code in each stage that has a plan."""
+    stages = "embed", "prepare", "tune", "train", "evaluate", "plot", "export"
+    return {stage: code_hash(f"study.stages.{stage}") for stage in stages}
+
+
+def plans(settings: Settings, code: dict[str, str]) -> dict[str, dict[str, Any]]:
+    """Returns the content of each file in `build/plan`, by its name there.
+
+    `code` is the result of `code_of_stages`.
+    """
     data, run_configs, recipe = settings.data, settings.run_configs(), settings.recipe_config()
     files = [Path(path) for path in data.files().values()]
     unwatched = [file_hash(path) for path in files if not path.is_relative_to(RAW)]
@@ -191,9 +201,8 @@ def plans(settings: Settings) -> dict[str, dict[str, Any]]:
         "plot": {"refit": settings.export.refit},
         "export": {"refit": settings.export.refit, "onnx": settings.export.onnx},
     }
-    code = {own: code_hash(f"study.stages.{own}") for own in {n.partition("/")[0] for n in stages}}
     if files_of_metrics := _code_of_metrics(settings):
-        code["evaluate"] = hash_of(code["evaluate"], *map(file_hash, files_of_metrics))
+        code = code | {"evaluate": hash_of(code["evaluate"], *map(file_hash, files_of_metrics))}
     with_code = {
         name: {"code": code[name.partition("/")[0]], **content} for name, content in stages.items()
     }

@@ -36,6 +36,7 @@ KILLED = 137  # the exit code that a shell gives for kill -9
 @dataclass
 class WarmProcess:
     run: Callable[..., None]  # does a stage, given its arguments
+    first_modules: list[str]  # to import before the first stage, which would import them too
     modules: list[str]  # to import while it waits, the first needed first
 
     def exit_code_of(self, arguments: Sequence[str]) -> int | None:
@@ -76,7 +77,10 @@ class WarmProcess:
         """Forks a stage for each connection, and answers with its exit code."""
         try:
             end_with(end_of_dvc)
-            warming = False
+            for module in self.first_modules:
+                with without_garbage_collection(), suppress(Exception):  # the stage will report it
+                    import_module(module)
+            warming = bool(self.first_modules)
             while self._wait_for(listener, IDLE_SECONDS, warming):
                 with listener.accept()[0] as connection:
                     if _is_ours(connection):

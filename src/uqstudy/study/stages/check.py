@@ -14,7 +14,7 @@ from uqstudy.study.timing.announcing import announce
 
 def main() -> None:
     _check_folder()
-    last = LastRun(CACHE / "check.json", file_hash(PARAMS) if PARAMS.is_file() else "")
+    last = _last_check()
     notes, plans = last.result() or _check(last)
     check_nothing_is_lost(plans["evaluate"]["methods"])
     for note in notes:
@@ -23,6 +23,14 @@ def main() -> None:
         write_versioned(plan_of(name), content)
     announce("check")
     RAW.mkdir(parents=True, exist_ok=True)  # `prepare` depends on it, for built-in data too
+
+
+def has_nothing_to_do() -> bool:
+    return _last_check().result() is not None
+
+
+def _last_check() -> LastRun:
+    return LastRun(CACHE / "check.json", file_hash(PARAMS) if PARAMS.is_file() else "")
 
 
 def _check_folder() -> None:
@@ -40,6 +48,19 @@ def _check(last: LastRun) -> tuple[list[str], dict[str, Any]]:
     settings = read_settings(PARAMS)
     check_tune_stage(settings)
     notes = preflight(settings)  # first, because the user's code may extend the import path
-    watched, result = last.watch([STAGES, *files_read(settings)]), (notes, plans(settings))
+    watched = last.watch([STAGES, *files_read(settings)])
+    result = notes, plans(settings, _code_of_stages())
     last.save(watched, result)
     return result
+
+
+def _code_of_stages() -> dict[str, str]:
+    """It is kept, because finding what each stage imports means parsing all of uqstudy."""
+    from uqstudy.study.planning import code_of_stages
+
+    last = LastRun(CACHE / "code" / "hashes.json", key=None)
+    hashes: dict[str, str] | None = last.result()
+    if hashes is None:
+        watched, hashes = last.watch([]), code_of_stages()
+        last.save(watched, hashes)
+    return hashes

@@ -8,10 +8,12 @@ from uqstudy.evaluation.results import Importance, Results
 from uqstudy.evaluation.shipment import Shipment, ship, with_refit
 from uqstudy.files.csv_writer import write_csv
 from uqstudy.files.storage import read_versioned, write_json, write_versioned
+from uqstudy.files.writing import remove
 from uqstudy.options import BASE, EXPORTED, listed
 from uqstudy.study.comparing import planned_lineup
 from uqstudy.study.exporting import shipped
 from uqstudy.study.layout import (
+    ANSWERS,
     IMPORTANCE,
     PREDICTIONS,
     REPORTS,
@@ -39,8 +41,16 @@ def main() -> None:
     if SUSPECTS.as_posix() in STAGES.read_text("utf-8"):  # or else Git would take in these rows
         write_csv(SUSPECTS, [suspect_labels(PREDICTIONS, results.exported or BASE)])
     write_versioned(SHIPMENT, shipment.model_dump() | {"code": cache.code})
+    _forget_removed_methods(results)
     evaluated = [key for key in results.methods if key in cache.computed]
     print(f"Evaluated {listed(evaluated) or 'nothing'}, of {len(results.methods)} methods.")
+
+
+def _forget_removed_methods(results: Results) -> None:
+    """Their answers may take hundreds of megabytes."""
+    for folder in ANSWERS.glob("*"):
+        if folder.name.partition(".")[0] not in results.methods:
+            remove(folder)
 
 
 def _importance(results: Results, shipment: Shipment, lineup: Lineup) -> list[Importance]:
