@@ -7,17 +7,19 @@
 
 import argparse
 import json
-import os
 import subprocess
 import time
-from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import psutil
 from tabulate import tabulate
+
+SECONDS_BETWEEN_LOOKS = 0.5
 
 
 def write_table(rows: int, target: str, file: Path) -> None:
@@ -42,13 +44,24 @@ def write_table(rows: int, target: str, file: Path) -> None:
     ).to_csv(file, index=False)
 
 
+def memory_in(folder: Path) -> int:
+    """The bytes of all processes that work there. Pages that forks share count once."""
+    total = 0
+    for process in psutil.process_iter(["cwd"]):
+        if process.info["cwd"] and Path(process.info["cwd"]).is_relative_to(folder):
+            with suppress(psutil.Error):  # it has just ended
+                total += process.memory_full_info().pss
+    return total
+
+
 def measure(command: str, folder: Path) -> list[str]:
-    start = time.perf_counter()
+    start, peak = time.perf_counter(), 0
     process = subprocess.Popen(command.split(), cwd=folder)
-    _, status, usage = os.wait4(process.pid, 0)  # its peak includes the programs that it ran
-    if status:
+    while process.poll() is None:
+        peak = max(peak, memory_in(folder))
+        time.sleep(SECONDS_BETWEEN_LOOKS)
+    if process.returncode:
         raise SystemExit(f"{command} failed")
-    peak = 1024 * usage.ru_maxrss
     return [command, f"{time.perf_counter() - start:.0f} s", f"{peak / 1e9:.1f} GB"]
 
 
@@ -60,9 +73,7 @@ def main() -> None:
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
         root, study = Path(scratch), Path(scratch, "study")
-        # In a process of its own: a command's peak counts the memory of whatever started it.
-        with ProcessPoolExecutor(1) as pool:
-            pool.submit(write_table, options.rows, options.target, root / "table.csv").result()
+        write_table(options.rows, options.target, root / "table.csv")
         with (root / "new.csv").open("w") as new:
             for copy in range(options.copies):
                 with (root / "table.csv").open() as table:
