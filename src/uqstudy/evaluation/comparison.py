@@ -75,14 +75,17 @@ def compare(
             return methods[key]
         return evaluator.evaluated(entrants[key], standings[key], candidates[key].models)
 
-    by_row = {n: {key: own.by_row[n] for key, own in methods.items()} for n in task.terms.ranked}
+    by_row = {
+        metric: {key: method.by_row[metric] for key, method in methods.items()}
+        for metric in task.terms.ranked
+    }
     rank = Differences(by_row, data.scored.units, data.scored.weight).ranking
 
     networks = [key for key in single if entrants[key].trained.network]
     results = Results(
         data=_described(data, list(rows.queries.shifts), task),
-        methods={key: own.results for key, own in methods.items()},
-        own_metrics={name: own.better for name, own in settings.metrics.items()},
+        methods={key: method.results for key, method in methods.items()},
+        own_metrics={name: metric.better for name, metric in settings.metrics.items()},
         settings=settings,
         rankings={metric: rank(metric, single) for metric in task.terms.ranked},
         network_ranking=rank(task.terms.loss, networks or single),
@@ -135,13 +138,12 @@ def _candidates(
     methods: Mapping[str, EvaluatedMethod], limit: float | None
 ) -> dict[str, Candidate]:
     """A method ships as the average of its fold models or, if that is too slow, as one of them."""
-    return {
-        key: next(
-            (c for c in own.candidates if c.latency_ms <= (limit or math.inf)), own.candidates[-1]
-        )
-        for key, own in methods.items()
-        if own.candidates
-    }
+    candidates = {}
+    for key, method in methods.items():
+        quick = [form for form in method.candidates if form.latency_ms <= (limit or math.inf)]
+        if method.candidates:
+            candidates[key] = quick[0] if quick else method.candidates[-1]
+    return candidates
 
 
 def _can_have_a_student(keys: Iterable[str], data: Prepared) -> bool:

@@ -100,7 +100,7 @@ class PredictionTimer:
 
 
 def _answer(export: Export, rows: Rows) -> list[Columns]:
-    return [own.columns() for own in export.answers(rows)]
+    return [answers.columns() for answers in export.answers(rows)]
 
 
 def _seconds(work: Work) -> float:

@@ -73,9 +73,10 @@ def _errors_of_repeating(data: Prepared) -> dict[str, float]:
             then = times[nearest.round().astype(int)]
         guess = known.groupby(past.time).mean().loc[then].to_numpy()
         if codes:
-            own = known.groupby([past.time, *past.x[:, -codes:].T]).mean()
-            own = own.reindex(pd.MultiIndex.from_arrays([then, *test.x[:, -codes:].T])).to_numpy()
-            guess = np.where(np.isnan(own), guess, own)
+            by_series = known.groupby([past.time, *past.x[:, -codes:].T]).mean()
+            wanted = pd.MultiIndex.from_arrays([then, *test.x[:, -codes:].T])
+            of_series = by_series.reindex(wanted).to_numpy()
+            guess = np.where(np.isnan(of_series), guess, of_series)
         missed = guess.argmax(1) != test.y if data.schema.classes else np.abs(guess[:, 0] - test.y)
         errors[name] = mean(missed, test.weight)
     return errors
@@ -132,16 +133,15 @@ def _by_threshold(
     costs: list[list[float]] | None,
 ) -> dict[str, Line]:
     thresholds = np.unique([*THRESHOLDS, *(1 - THRESHOLDS)])
-    own, others = weights * (y == positive), weights * (y != positive)
-    hits, alarms = (rows @ (probability[:, None] >= thresholds) for rows in (own, others))
+    positives, others = weights * (y == positive), weights * (y != positive)
+    hits, alarms = (rows @ (probability[:, None] >= thresholds) for rows in (positives, others))
     with np.errstate(invalid="ignore"):  # `line` drops the thresholds that no row reaches
-        curves = {"recall": hits / own.sum(), "precision": hits / (hits + alarms)}
+        curves = {"recall": hits / positives.sum(), "precision": hits / (hits + alarms)}
     if costs is not None and len(costs) == 2:
         negative = 1 - positive
-        total = costs[positive][positive] * hits + costs[positive][negative] * (own.sum() - hits)
-        total += costs[negative][positive] * alarms + costs[negative][negative] * (
-            others.sum() - alarms
-        )
+        misses, rightly_passed = positives.sum() - hits, others.sum() - alarms
+        total = costs[positive][positive] * hits + costs[positive][negative] * misses
+        total += costs[negative][positive] * alarms + costs[negative][negative] * rightly_passed
         curves["cost"] = total / weights.sum()
     return {name: line(thresholds, values) for name, values in curves.items()}
 

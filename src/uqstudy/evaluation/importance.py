@@ -35,4 +35,4 @@ def importance(
         Importance(column=name, importance=of_answer, uncertainty=of_doubt)
         for name, (of_answer, of_doubt) in zip(shapley.schema.roles, sizes, strict=True)
     )
-    return sorted(found, key=lambda own: -own.importance)
+    return sorted(found, key=lambda column: -column.importance)

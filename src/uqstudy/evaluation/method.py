@@ -17,7 +17,7 @@ from uqstudy.evaluation.probes import prediction_curve
 from uqstudy.evaluation.queries import CURVE
 from uqstudy.evaluation.repeat import RepeatResult, repeat_result
 from uqstudy.evaluation.results import Candidate, Line, MethodResults, line
-from uqstudy.evaluation.row_scores import Scorer
+from uqstudy.evaluation.row_scores import SUFFIXES, Scorer
 from uqstudy.evaluation.standing import Standing
 from uqstudy.files.hashes import hash_of
 from uqstudy.models.blend import average
@@ -180,17 +180,16 @@ def _error_over_rows(
 ) -> StandardError | None:
     """How far a metric's mean over the repeats would differ on other test rows."""
     if name in repeats[0].scores:
-        return standard_error(
-            np.mean([own.scores[name] for own in repeats], 0), test.units, test.weight
-        )
-    if blocks := [own.without_blocks[name] for own in repeats if own.without_blocks.get(name)]:
+        by_row = np.mean([repeat.scores[name] for repeat in repeats], 0)
+        return standard_error(by_row, test.units, test.weight)
+    if blocks := [values for repeat in repeats if (values := repeat.without_blocks.get(name))]:
         return standard_error((len(blocks[0]) - 1) * np.mean(blocks, 0))
     return None
 
 
 def _class_coverage(repeats: Sequence[RepeatResult], data: Prepared) -> dict[str, list[float]]:
     y, names = data.scored.y, ("coverage", "coverage" + CALIBRATED)
-    covered = [np.mean([own.scores[name] for own in repeats], 0) for name in names]
+    covered = [np.mean([repeat.scores[name] for repeat in repeats], 0) for name in names]
     return {
         name: [mean(rows[y == code], data.scored.weights[y == code]) for rows in covered]
         for code, name in enumerate(data.schema.classes or ())
@@ -200,15 +199,20 @@ def _class_coverage(repeats: Sequence[RepeatResult], data: Prepared) -> dict[str
 
 def _lines(repeats: Sequence[RepeatResult], task: Task) -> dict[str, Line]:
     """The numbers behind the figures, over all repeats."""
-    lines = {n: line(*np.mean([own.curves[n] for own in repeats], 0)) for n in repeats[0].curves}
-    shares, each = np.linspace(0.02, 1, 99), (own.scores for own in repeats)
-    risk = [risks(own["_unsure"], own["_error"], shares, own["_weight"]) for own in each]
+    lines = {
+        name: line(*np.mean([repeat.curves[name] for repeat in repeats], 0))
+        for name in repeats[0].curves
+    }
+    shares, by_repeat = np.linspace(0.02, 1, 99), [repeat.scores for repeat in repeats]
+    risk = [risks(rows["_unsure"], rows["_error"], shares, rows["_weight"]) for rows in by_repeat]
     lines["risk"] = line(shares, np.mean(risk, 0))
-    for name, values in joined([own.uncertainties for own in repeats]).items():
+    for name, values in joined([repeat.uncertainties for repeat in repeats]).items():
         lines[name] = line(QUANTILES, np.quantile(values, QUANTILES))
-    pooled = joined([own.scores for own in repeats])
-    for suffix in ("", CALIBRATED):
-        scores = {n.removesuffix(suffix): own for n, own in pooled.items() if n.endswith(suffix)}
+    pooled = joined(by_repeat)
+    for suffix in SUFFIXES:
+        scores = {
+            name.removesuffix(suffix): pooled[name] for name in pooled if name.endswith(suffix)
+        }
         curves = task.calibration_curves(scores, len(repeats))
-        lines |= {name + suffix: line(*own) for name, own in curves.items()}
+        lines |= {name + suffix: line(*points) for name, points in curves.items()}
     return lines

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 
 def imported(metrics: Mapping[str, OwnMetric]) -> dict[str, Callable[..., Any]]:
-    return {n: import_function(own.function, Path.cwd(), _key(n)) for n, own in metrics.items()}
+    return {
+        name: import_function(metric.function, Path.cwd(), _key(name))
+        for name, metric in metrics.items()
+    }
 
 
 def own_values(

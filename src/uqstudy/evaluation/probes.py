@@ -41,14 +41,14 @@ def shift(data: Prepared, seed: int) -> Shifted:
     x, sizes = torch.from_numpy(test.x[positions]), torch.tensor(data.schema.category_sizes)
     by_kind = corrupted(x, random) if images else {"noise": _noisy(x, sizes, random)}
     series = {
-        kind: {level: own.numpy() for level, own in levels.items()}
+        kind: {level: inputs.numpy() for level, inputs in levels.items()}
         for kind, levels in by_kind.items()
     }
     if not isinstance(data.schema, Schema) or len(data.schema.columns) == 1:
         return Shifted(positions, series)
     columns = (x[:, place] for place in data.schema.places.values())
-    shuffled = torch.cat([own[torch.randperm(len(x), generator=random)] for own in columns], 1)
-    return Shifted(positions, series, shuffled.numpy())
+    shuffled = [column[torch.randperm(len(x), generator=random)] for column in columns]
+    return Shifted(positions, series, torch.cat(shuffled, 1).numpy())
 
 
 def _noisy(x: Tensor, sizes: Tensor, random: torch.Generator) -> dict[float, Tensor]:

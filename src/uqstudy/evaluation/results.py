@@ -94,15 +94,17 @@ class MethodResults(Options):
     @property
     def means(self) -> dict[str, float]:
         names = dict.fromkeys(name for metrics in self.repeats for name in metrics)
-        return {n: fmean([own[n] for own in self.repeats if n in own]) for n in names}
+        return {name: fmean(self._values(name)) for name in names}
 
     @property
     def tuning_seconds(self) -> float:
         return sum(trial.seconds for trial in self.trials)
 
     def mean(self, name: str) -> float | None:
-        values = [own[name] for own in self.repeats if name in own]
-        return fmean(values) if values else None
+        return fmean(values) if (values := self._values(name)) else None
+
+    def _values(self, name: str) -> list[float]:
+        return [metrics[name] for metrics in self.repeats if name in metrics]
 
 
 class BlendPart(Options):

@@ -100,8 +100,8 @@ def select(candidates: Mapping[str, Candidate], settings: Evaluation, loss_name:
             f"lowest ({best}, {_shown(lowest)}), and it is the cheapest candidate that close."
         )
     too_slow = [
-        f"{key} ({own.latency_ms:.3g} ms, loss {_shown(own.loss)})"
-        for key, own in candidates.items()
+        f"{key} ({candidate.latency_ms:.3g} ms, loss {_shown(candidate.loss)})"
+        for key, candidate in candidates.items()
         if key not in fitting
     ]
     if too_slow:

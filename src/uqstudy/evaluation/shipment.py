@@ -81,8 +81,8 @@ def with_refit(results: Results, export: Export) -> Results:
     if decisions and decisions.positive is not None:
         threshold = decision_threshold(calibrator, classes.index(decisions.positive), len(classes))
         decisions = decisions.model_copy(update={"threshold": threshold})
-    own = {"threshold": calibrator.threshold, "notes": all_warnings(results)}
-    selection = results.selection.model_copy(
-        update=own if results.exported == results.selection.method else {}
-    )
+    selection = results.selection
+    if results.exported == selection.method:
+        renewed = {"threshold": calibrator.threshold, "notes": all_warnings(results)}
+        selection = selection.model_copy(update=renewed)
     return results.model_copy(update={"decisions": decisions, "selection": selection})

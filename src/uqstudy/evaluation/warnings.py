@@ -23,7 +23,7 @@ def study_warnings(results: Results) -> list[str]:
 def export_warnings(results: Results) -> list[str]:
     """The warnings that bear on whether to use what ships."""
     of_methods = method_warnings(results)
-    return [own for own in all_warnings(results) if own not in of_methods]
+    return [warning for warning in all_warnings(results) if warning not in of_methods]
 
 
 def model_warnings(results: Results) -> list[str]:
@@ -37,7 +37,7 @@ def method_warnings(results: Results) -> list[str]:
     networks = results.networks
     # What a trend leaves over is often mere noise, on which any network overfits at once.
     early = [] if results.data.time and results.data.folds else _early_overfitting(networks)
-    others = {key: own for key, own in networks.items() if key != results.exported}
+    others = {key: method for key, method in networks.items() if key != results.exported}
     return _collapsed(networks) + early + _guessing(others)
 
 
@@ -60,14 +60,15 @@ def _poor_student(results: Results) -> list[str]:
     if not (results.teacher and results.exported == STUDENT):
         return []
     key, loss = results.teacher.method, results.terms.loss
-    own, theirs = (results.methods[name].means for name in (STUDENT, key))
-    worse = max(
-        own[name] / theirs[name] - 1 for name in (loss, "validation_loss") if theirs[name] > 0
-    )
+    student, teacher = (results.methods[name].means for name in (STUDENT, key))
+    losses = [name for name in (loss, "validation_loss") if teacher[name] > 0]
+    worse = max(student[name] / teacher[name] - 1 for name in losses)
+    if worse <= POOR_STUDENT:
+        return []
     return [
         f"The student's loss is {worse:.0%} higher than that of its teacher, {key}. If speed and "
         "size matter less than that, export the teacher."
-    ] * (worse > POOR_STUDENT)
+    ]
 
 
 def _collapsed(methods: dict[str, MethodResults]) -> list[str]:
@@ -82,9 +83,10 @@ def _collapsed(methods: dict[str, MethodResults]) -> list[str]:
 
 def _early_overfitting(methods: dict[str, MethodResults]) -> list[str]:
     early = {
-        k: own.curves[0]
-        for k, own in methods.items()
-        if own.curves and own.curves[0].overfits_early and "training.epochs" not in own.tuned
+        key: curve
+        for key, method in methods.items()
+        for curve in method.curves[:1]
+        if curve.overfits_early and "training.epochs" not in method.tuned
     }
     if not early:
         return []
@@ -97,7 +99,7 @@ def _early_overfitting(methods: dict[str, MethodResults]) -> list[str]:
 
 
 def _guessing(methods: dict[str, MethodResults]) -> list[str]:
-    if not (poor := [key for key, own in methods.items() if not own.beats_guessing]):
+    if not (poor := [key for key, method in methods.items() if not method.beats_guessing]):
         return []
     return [
         f"On validation rows, {listed(poor)} did not clearly beat a guess that ignores the inputs. "
