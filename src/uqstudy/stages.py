@@ -4,14 +4,15 @@ import gc
 import os
 import sys
 from importlib import import_module
+from types import ModuleType
 
 from uqstudy.errors import errors_as_messages
 from uqstudy.runtime.memory import out_of_memory_as_message, without_garbage_collection
-from uqstudy.study.stages import check
 from uqstudy.study.timing.announcing import announce
-from uqstudy.study.warm import WarmProcess
 
 __all__ = ["run"]
+
+ALWAYS_RUN = ("check", "track")  # by DVC, so they find out themselves whether there is work
 
 # What the stages import, in the order in which they need it.
 MODULES = [
@@ -30,21 +31,34 @@ def run(stage: str, *arguments: str) -> None:
     # By default torch's threads busy-wait for each other for milliseconds. If another process is
     # busy too, a waiting thread then occupies the core that the awaited thread needs.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
-    planning = stage == "check" and not check.has_nothing_to_do()
-    first_modules = ["uqstudy.study.planning"] if planning else []
-    code = WarmProcess(_run_here, first_modules, list(MODULES)).exit_code_of([stage, *arguments])
+    with errors_as_messages():
+        idle = stage in ALWAYS_RUN and _module_of(stage).has_nothing_to_do()
+    # A warm process would only delay a stage with nothing to do.
+    code = None if idle else _run_warm(stage, *arguments)
     if code is None:
         _run_here(stage, *arguments)
     elif code:
         sys.exit(code)
 
 
+def _run_warm(stage: str, *arguments: str) -> int | None:
+    """Returns the exit code, or None where there can be no warm process."""
+    from uqstudy.study.warm import WarmProcess
+
+    first_modules = ["uqstudy.study.planning"] if stage == "check" else []
+    return WarmProcess(_run_here, first_modules, list(MODULES)).exit_code_of([stage, *arguments])
+
+
 def _run_here(stage: str, *arguments: str) -> None:
     """It imports only what that stage uses."""
-    with without_garbage_collection():
-        module = import_module(f"uqstudy.study.stages.{stage}")
+    module = _module_of(stage)
     with errors_as_messages(), out_of_memory_as_message():
         if stage != "check":  # which announces itself, once it has counted the stages
             announce("/".join([stage, *arguments]))
         module.main(*arguments)
     gc.freeze()  # or Python would scan at exit what was imported since
+
+
+def _module_of(stage: str) -> ModuleType:
+    with without_garbage_collection():
+        return import_module(f"uqstudy.study.stages.{stage}")

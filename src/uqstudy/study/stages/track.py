@@ -14,12 +14,23 @@ from uqstudy.study.tracking import location
 def main() -> None:
     # Only now has DVC surely recorded what the earlier stages made.
     remove(CHECKPOINTS)
-    root = location.study_root()
+    print(_last_summary() or _log(_last_run()))
+
+
+def has_nothing_to_do() -> bool:
+    return _last_summary() is not None
+
+
+def _last_summary() -> str | None:
+    """Only a server itself can say whether it still has the runs."""
+    summary: str | None = None if location.on_server() else _last_run().result()
+    return summary
+
+
+def _last_run() -> LastRun:
     experiment = os.environ.get(location.EXPERIMENT_NAME)
-    key = [str(root), file_hash(PLAN), experiment, location.in_an_experiment()]
-    last = LastRun(CACHE / "track.json", key)
-    # Only a server itself can say whether it still has the runs.
-    print((not location.on_server() and last.result()) or _log(last))
+    key = [str(location.study_root()), file_hash(PLAN), experiment, location.in_an_experiment()]
+    return LastRun(CACHE / "track.json", key)
 
 
 def _log(last: LastRun) -> str:
