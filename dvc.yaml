@@ -78,6 +78,7 @@ stages:
       - reports/report.md: {cache: false}
       - reports/table.csv: {cache: false}
       - reports/table.tex: {cache: false}
+      - reports/verdicts.csv: {cache: false}
       - reports/tuning.csv: {cache: false}
     plots:
       - reports/figures: {cache: false}

@@ -113,6 +113,7 @@ evaluation:
   max_error: null           # allowed among accepted rows; sets the reject threshold
   max_latency_ms: null      # for one row; limits the recommendation
   tolerance: 0.01           # the cheapest within this share of the best loss ships
+  margin: 0.05              # methods that differ by a smaller share are equivalent
 
 export:
   method: auto              # auto takes the recommended one

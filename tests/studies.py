@@ -179,10 +179,3 @@ def ask(address, body):
         Request(f"{address}/invocations", text.encode(), {"Content-Type": kind})
     )
     return json.load(response, parse_constant=pytest.fail)["predictions"]
-
-
-def untimed_results(study):
-    return {
-        method: {name: value for name, value in metrics.items() if name not in TIMINGS}
-        for method, metrics in study.json("reports/metrics.json").items()
-    }

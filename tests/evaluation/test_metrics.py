@@ -7,14 +7,12 @@ from sklearn import metrics as reference
 
 from uqstudy import ClassPredictive
 from uqstudy.calibration.settings import Evaluation
-from uqstudy.evaluation.ranking import Differences
 from uqstudy.evaluation.results import MethodResults
 from uqstudy.report.tables import estimate
 from uqstudy.tasks.statistics import (
     aurc,
     auroc,
     average_precision,
-    clear_by_holm,
     ece,
     margin,
     p_value,
@@ -93,45 +91,8 @@ def test_intervals_over_repeats():
     assert margin([1]) is None
 
 
-def test_differences_are_paired():
-    one, other = RANDOM.normal(size=(2, 1, 50))
-    gap = Differences({"nll": {"one": one, "other": other}}).pairs["nll", "one", "other"]
-    interval = stats.ttest_rel(one[0], other[0]).confidence_interval()
-    assert (gap.mean - gap.margin, gap.mean + gap.margin) == pytest.approx(tuple(interval))
-
-
 def test_two_sources_of_error_add_as_in_welchs_test_or_more_cautiously():
     one, other = RANDOM.normal(size=5), RANDOM.normal(size=40)
     ours = p_value(one.mean() - other.mean(), standard_error(one), standard_error(other))
     welch = stats.ttest_ind(one, other, equal_var=False)
     assert welch.pvalue <= ours <= 2 * stats.t.sf(abs(welch.statistic), 4)
-
-
-def test_holms_rule():
-    assert clear_by_holm([0.04, 0.01, 0.03]) == [False, True, False]
-
-
-def test_a_lead_must_be_clear_over_both_reruns_and_rows():
-    best = np.zeros((3, 40))
-    one_row, one_rerun = best.copy(), best.copy()
-    one_row[:, 0] = one_rerun[0] = 1
-    scores = {"base": best + 0.01, "best": best, "one_row": one_row, "one_rerun": one_rerun}
-    ranking = Differences({"nll": scores}).ranking("nll", list(scores))
-    assert (ranking.best, ranking.tied) == ("best", ["one_row", "one_rerun"])
-
-
-@pytest.mark.parametrize("rerun_sd", [0, 0.02, 0.2])
-def test_under_a_true_null_few_studies_call_any_difference_clear(rerun_sd):
-    random, found = np.random.default_rng(0), []
-    for _ in range(300):
-        hardness = random.lognormal(size=(2, 1, 1, 300)) * random.lognormal(0, 0.5, (2, 6, 1, 300))
-        scores = (
-            hardness
-            + random.normal(0, rerun_sd, (2, 6, 5, 1))
-            + random.normal(0, 0.3, (2, 6, 5, 300))
-        )
-        by_metric = {
-            name: dict(enumerate(own)) for name, own in zip(("nll", "crps"), scores, strict=True)
-        }
-        found.append(any(own.clear for own in Differences(by_metric).pairs.values()))
-    assert np.mean(found) <= 0.05

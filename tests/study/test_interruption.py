@@ -8,9 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy as copy_of
 
 import pytest
-from studies import Study, untimed_results
+from studies import TIMINGS, Study
 
 from uqstudy.study.tracking.store import IDENTITY
+
+
+def results(study):
+    return {
+        method: {name: value for name, value in own.items() if name not in TIMINGS}
+        for method, own in study.json("reports/metrics.json").items()
+    }
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +40,7 @@ def test_killed_runs_end_as_an_undisturbed_one(study, monkeypatch):
             study, "folder", shutil.copytree(study.folder, study.folder.with_name("calm"))
         )
         study.stages("check", "prepare", "train base", "train swag", "evaluate")
-        undisturbed = untimed_results(study)
+        undisturbed = results(study)
     output = ""
     for blow, sign in (
         (signal.SIGKILL, "build/checkpoints/base/*/[!.]*"),
@@ -46,7 +53,7 @@ def test_killed_runs_end_as_an_undisturbed_one(study, monkeypatch):
             assert dvc.wait(60) != 0
         output += study.text("running.log")
     assert study.repro() == set()
-    assert untimed_results(study) == undisturbed
+    assert results(study) == undisturbed
     done, total = re.search(r"Resuming 1-network-1-3 after step (\S+) of (\S+)\.", output).groups()
     assert 0 < int(done.replace(",", "")) < int(total.replace(",", ""))
     assert re.search(r"Resuming \d+-snapshots-1-3", output)

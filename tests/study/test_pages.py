@@ -56,6 +56,8 @@ def studies(tmp_path_factory):
             study.set(repeats=2, training__epochs=8, methods=methods, export__refit=kind == "dated")
             if kind in ("classes", "real"):
                 study.set(data__split__folds=2, export__method="linear")
+            if kind == "untrained":  # so that the linear model is clearly better than the base
+                study.set(repeats=1, training__lr=1e-6)
             training = (f"train {key}" for key in ("base", *methods))
             study.stages("check", *["embed"] * (kind == "text"), "prepare", "tune", *training)
             study.stages("evaluate", "plot", "export")
@@ -135,6 +137,17 @@ def test_the_first_screen_of_a_real_target_is_the_exports_own(studies, capsys):
     assert [line for line in capsys.readouterr().out.splitlines() if "? " in line] == lines
 
 
+def test_the_first_screen_opens_with_the_method_that_beats_the_base(studies):
+    study = studies("untrained")
+    verdicts = pd.read_csv(study.folder / "reports/verdicts.csv")
+    (linear,) = verdicts.query(
+        "purpose == 'familiar' and method == 'linear' and against == 'base'"
+    ).itertuples()
+    assert (linear.verdict, linear.high < 0) == ("better", True)
+    gain = -linear.difference / study.json("reports/metrics.json")["base"]["crps_calibrated"]
+    assert f"| Familiar rows | linear | {gain:.0%} less loss (" in first_screen(study)
+
+
 def test_a_refit_is_named_and_dated_rows_are_set_beside_repeating(studies):
     text = first_screen(studies("dated"))
     assert "from before that refit" in text
@@ -144,8 +157,9 @@ def test_a_refit_is_named_and_dated_rows_are_set_beside_repeating(studies):
 def test_a_metric_is_defined_once_and_advice_on_other_methods_is_further_down(studies):
     study = studies("classes")
     text = study.text("reports/report.md")
-    for term in ("NLL is the", "Brier is the", "AURC is the", "Bold marks"):
+    for term in ("NLL is the", "Brier is the", "AURC is the"):
         assert text.count(term) == 1
+    assert studies("untrained").text("reports/report.md").count("Bold marks") == 1
     study = Study.at(shutil.copytree(study.folder, study.folder.with_name("overfitted")))
     study.set(training__epochs=300, training__keep="best", training__lr=0.03, network__dropout=0)
     study.set(methods={}, export__method="base", blend__enabled=False, training__weight_decay=0)
@@ -197,7 +211,14 @@ def test_each_alert_has_a_remedy_whose_command_runs(monitored):
 @pytest.fixture(scope="module")
 def compared(studies, tmp_path_factory):
     folder = tmp_path_factory.mktemp("compared")
-    main(["compare", *(str(studies(own).folder) for own in ("real", "dated")), "-o", str(folder)])
+    main(
+        [
+            "compare",
+            *(str(studies(own).folder) for own in ("untrained", "dated")),
+            "-o",
+            str(folder),
+        ]
+    )
     return Study.at(folder)
 
 
@@ -213,7 +234,7 @@ def test_a_comparison_has_the_reports_bold_and_a_conclusion(studies, compared):
     text = compared.text("compare.md")
     assert (
         bold(text, 1)
-        == bold(studies("real").text("reports/report.md"), "CRPS, calibrated")
+        == bold(studies("untrained").text("reports/report.md"), "CRPS, calibrated")
         != set()
     )
     assert "By CRPS, calibrated, the best mean rank is that of " in text

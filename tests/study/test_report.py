@@ -148,12 +148,16 @@ def test_a_method_that_trains_nothing_costs_nothing_to_train(tmp_path):
     assert [own["train_flops"] for own in study.json("reports/metrics.json").values()] == [0, 0, 0]
 
 
-def test_a_gap_that_is_not_clear_keeps_its_direction():
+def test_networks_are_set_beside_simpler_models_in_the_verdicts_words():
     methods, data = {"linear": {}}, {"source": "synthetic"}
     results = results_of(data=data, repeats=2, training={"epochs": 1, "lr": 1e-6}, methods=methods)
     gaps = results.network_ranking.from_best
-    for clear, start, standing in ((True, "No.", "clearly loses to"), (False, "Not", "is behind")):
-        gaps["linear"] = gaps["linear"].model_copy(update={"clear": clear})
+    for verdict, start, standing in (
+        ("better", "No.", "is worse than"),
+        ("worse", "Yes.", "is better than"),
+        ("equivalent", "No.", "is equivalent to"),
+        ("unresolved", "That is unresolved.", "is unresolved against"),
+    ):
+        gaps["linear"] = gaps["linear"].model_copy(update={"verdict": verdict})
         finding = against_references(results)
-        assert finding.startswith(start) and f"{standing} the linear model" in finding
-        assert ("luck" in finding) != clear
+        assert finding.startswith(start) and f"(base) {standing} the linear model" in finding

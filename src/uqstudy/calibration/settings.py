@@ -14,7 +14,7 @@ from uqstudy.data.tables.table import Table
 from uqstudy.errors import SettingError
 from uqstudy.options import KEY_PATTERN, Options, TaskName, key_error, listed, parse, suggest
 from uqstudy.runtime.user_code import FUNCTION_NAME
-from uqstudy.tasks.metrics import METRICS
+from uqstudy.tasks.metrics import PURPOSES, Metric, metric_named
 
 BY_CLASS = "class"
 UNFAMILIAR_SHARE = 0.05  # about this share of ordinary rows is flagged
@@ -65,7 +65,7 @@ class OwnMetric(Options):
 
 
 # These keys of `Evaluation` change no method's results.
-FOR_THE_EXPORT = {"tolerance", "max_latency_ms", "report_by", "quantiles", "exceeds"}
+FOR_THE_EXPORT = {"tolerance", "margin", "max_latency_ms", "report_by", "quantiles", "exceeds"}
 
 
 class Evaluation(Questions):
@@ -92,6 +92,9 @@ class Evaluation(Questions):
     tolerance: float = Field(
         0.01, ge=0, le=10, description="the cheapest within this share of the best loss ships"
     )
+    margin: float = Field(
+        0.05, ge=0, lt=1, description="methods that differ by a smaller share are equivalent"
+    )
 
     @model_validator(mode="after")
     def _recall_one_class(self) -> Self:
@@ -103,7 +106,8 @@ class Evaluation(Questions):
     @model_validator(mode="after")
     def _metrics_have_free_names(self) -> Self:
         for name in self.metrics:
-            taken = name in (*METRICS, "method", "repeat", "value") or "_auroc" in name
+            taken = name in (*PURPOSES, "method", "repeat", "value")
+            taken |= metric_named(name) != Metric(name, name, None)
             if taken or not re.fullmatch(KEY_PATTERN, name):
                 problem = "needs a name that no other metric has: a letter, then letters or digits."
                 raise key_error(f"metrics.{name}", problem)

@@ -12,6 +12,8 @@ from uqstudy.evaluation.details import describe_decisions, gallery, over_time, w
 from uqstudy.evaluation.lineup import Entrant, Lineup
 from uqstudy.evaluation.method import EvaluatedMethod, MethodEvaluator
 from uqstudy.evaluation.probes import training_points
+from uqstudy.evaluation.purposes import Purpose
+from uqstudy.evaluation.queries import Queries
 from uqstudy.evaluation.ranking import Differences
 from uqstudy.evaluation.results import Candidate, DataSummary, Results, Teacher
 from uqstudy.evaluation.selection import blend_parts, select
@@ -75,20 +77,16 @@ def compare(
             return methods[key]
         return evaluator.evaluated(entrants[key], standings[key], candidates[key].models)
 
-    by_row = {
-        metric: {key: method.by_row[metric] for key, method in methods.items()}
-        for metric in task.terms.ranked
-    }
-    rank = Differences(by_row, data.scored.units, data.scored.weight).ranking
-
+    differences = _differences(methods, evaluator.purposes, settings.margin)
     networks = [key for key in single if entrants[key].trained.network]
+    familiar = differences.get("familiar")
     results = Results(
-        data=_described(data, list(rows.queries.shifts), task),
+        data=_described(data, rows.queries, task),
         methods={key: method.results for key, method in methods.items()},
         own_metrics={name: metric.better for name, metric in settings.metrics.items()},
         settings=settings,
-        rankings={metric: rank(metric, single) for metric in task.terms.ranked},
-        network_ranking=rank(task.terms.loss, networks or single),
+        rankings={purpose: gaps.ranking(single) for purpose, gaps in differences.items()},
+        network_ranking=familiar.ranking(networks or single) if familiar else None,
         blend=parts,
         teacher=teacher,
         candidates=candidates,
@@ -134,6 +132,17 @@ def _each_method(
     return standings, results
 
 
+def _differences(
+    methods: Mapping[str, EvaluatedMethod], purposes: Mapping[str, Purpose], margin: float
+) -> dict[str, Differences]:
+    """For each purpose that the first method, the base, can be judged by."""
+    differences = {}
+    for name in next(iter(methods.values())).evidence:
+        values = {key: m.evidence[name] for key, m in methods.items() if name in m.evidence}
+        differences[name] = Differences(values, purposes[name], margin)
+    return differences
+
+
 def _candidates(
     methods: Mapping[str, EvaluatedMethod], limit: float | None
 ) -> dict[str, Candidate]:
@@ -174,7 +183,7 @@ def _with_shipped(
     return results.model_copy(update=details)
 
 
-def _described(data: Prepared, shifts: list[str], task: Task) -> DataSummary:
+def _described(data: Prepared, queries: Queries, task: Task) -> DataSummary:
     classes, (_, *shape) = data.schema.classes, data.pool.x.shape
     counts = {name: int((data.scored.y == code).sum()) for code, name in enumerate(classes or ())}
     return DataSummary(
@@ -185,7 +194,8 @@ def _described(data: Prepared, shifts: list[str], task: Task) -> DataSummary:
         image_shape=shape if len(shape) == 3 else None,
         encoder=data.schema.encoder,
         encoder_seconds=data.originals.seconds if data.originals else 0.0,
-        shifts=shifts,
+        shifts=list(queries.shifts),
+        judged_shifts=list(queries.judged),
         rows=data.counts,
         commonest_class=classes[np.bincount(data.train.y, data.train.weight).argmax()]
         if classes

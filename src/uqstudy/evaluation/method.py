@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
 from uqstudy.calibration.settings import FOR_THE_EXPORT
 from uqstudy.data.prepared import Prepared
-from uqstudy.data.rows import Rows
 from uqstudy.evaluation.answers import averaged
 from uqstudy.evaluation.costs import PredictionTimer, fixed_costs, predict_cost
 from uqstudy.evaluation.lineup import Entrant, Lineup
 from uqstudy.evaluation.probes import prediction_curve
+from uqstudy.evaluation.purposes import purposes_of
 from uqstudy.evaluation.queries import CURVE
 from uqstudy.evaluation.repeat import RepeatResult, repeat_result
 from uqstudy.evaluation.results import Candidate, Line, MethodResults, line
@@ -23,8 +24,15 @@ from uqstudy.files.hashes import hash_of
 from uqstudy.models.blend import average
 from uqstudy.options import BLEND, Options
 from uqstudy.runtime.hardware import CPU
-from uqstudy.tasks.metrics import CALIBRATED
-from uqstudy.tasks.statistics import StandardError, combined_margin, mean, risks, standard_error
+from uqstudy.tasks.metrics import CALIBRATED, SHIFT_LOSS
+from uqstudy.tasks.statistics import (
+    StandardError,
+    Values,
+    combined_margin,
+    mean,
+    risks,
+    standard_error,
+)
 from uqstudy.tasks.task import Scores, Task, joined
 
 USEFUL_AUROC = 0.6  # of a disagreement that, however small, still detects shifted rows
@@ -35,7 +43,7 @@ class EvaluatedMethod(Options):
     """All that the comparison needs of one row of the report. It holds no model."""
 
     results: MethodResults
-    by_row: Scores  # the metrics that methods are ranked by, each (repeats, test rows)
+    evidence: Scores  # by purpose: (repeats, rows or blocks), whose mean is its metric
     first_scores: Scores  # of the first repeat, for each test row
     candidates: list[Candidate]  # the forms in which it could ship, the preferred one first
 
@@ -46,6 +54,7 @@ class MethodEvaluator:
     def __init__(self, lineup: Lineup) -> None:
         self.rows, self.data, self.cache = lineup.rows, lineup.rows.data, lineup.cache
         self.workers, self.timer = lineup.recorder.workers, PredictionTimer(lineup.rows)
+        self.purposes = purposes_of(self.rows)
         parts = (self.data.pool, self.data.calibration, self.data.test)
         named = self.rows.settings.segment_column
         beside = [(part.number, part.cells.get(named or "")) for part in parts]
@@ -114,7 +123,7 @@ class MethodEvaluator:
                 standard_error(
                     [repeat.metrics[name] for repeat in repeats if name in repeat.metrics]
                 ),
-                _error_over_rows(name, repeats, self.data.scored),
+                self._error_over_rows(name, repeats),
             )
             for name in first.metrics
         }
@@ -129,7 +138,10 @@ class MethodEvaluator:
             output=trained.output,
             members=members,
             version=version,
-            repeats=[r.metrics | shared | {"validation_loss": standing.loss} for r in repeats],
+            repeats=[
+                repeat.metrics | shared | {"validation_loss": self._loss(entrant, standing, number)}
+                for number, repeat in enumerate(repeats)
+            ],
             margins={name: value for name, value in margins.items() if value is not None},
             validation_nll=standing.nll,
             beats_guessing=standing.beats_guessing,
@@ -144,10 +156,42 @@ class MethodEvaluator:
         )
         return EvaluatedMethod(
             results=results,
-            by_row={n: np.stack([r.scores[n] for r in repeats]) for n in task.terms.ranked},
+            evidence=self._evidence(repeats),
             first_scores=first.scores,
             candidates=candidates,
         )
+
+    def _loss(self, entrant: Entrant, standing: Standing, repeat: int) -> float:
+        """The validation loss. Folds share one, and otherwise each repeat has its own."""
+        if not repeat or self.data.plan.out_of_fold:
+            return standing.loss
+        return Standing.of(entrant.answers, self.rows, repeat).loss
+
+    def _error_over_rows(self, name: str, repeats: Sequence[RepeatResult]) -> StandardError | None:
+        """How far a metric's mean over the repeats would differ on other test rows."""
+        by_row, rows = [repeat.scores.get(name) for repeat in repeats], self.data.scored
+        if name in repeats[0].under_shift:
+            by_row = [repeat.under_shift[name] for repeat in repeats]
+            rows = self.purposes["shift"].rows or rows
+        if by_row[0] is not None:
+            return standard_error(np.array(by_row).mean(0), rows.units, rows.weight)
+        blocks = [values for r in repeats if (values := _of_blocks(r, name)) is not None]
+        return standard_error(np.mean(blocks, 0)) if blocks else None
+
+    def _evidence(self, repeats: Sequence[RepeatResult]) -> Scores:
+        """Leaves out a purpose whose metric is not defined in every repeat and block."""
+        by_purpose: dict[str, list[Any]] = {
+            "familiar": [repeat.familiar_loss for repeat in repeats],
+            "shift": [repeat.under_shift[SHIFT_LOSS] for repeat in repeats],
+        }
+        for name, purpose in self.purposes.items():
+            if purpose.rows is None:
+                by_purpose[name] = [_of_blocks(repeat, purpose.metric.name) for repeat in repeats]
+        return {
+            name: np.stack(by_repeat)
+            for name, by_repeat in by_purpose.items()
+            if all(values is not None and np.isfinite(values).all() for values in by_repeat)
+        }
 
     def _costs(
         self, entrant: Entrant, standing: Standing, models: int, first: RepeatResult
@@ -175,16 +219,11 @@ class MethodEvaluator:
         return times[models] | counted | self.timer.many_rows(exports[models]), candidates
 
 
-def _error_over_rows(
-    name: str, repeats: Sequence[RepeatResult], test: Rows
-) -> StandardError | None:
-    """How far a metric's mean over the repeats would differ on other test rows."""
-    if name in repeats[0].scores:
-        by_row = np.mean([repeat.scores[name] for repeat in repeats], 0)
-        return standard_error(by_row, test.units, test.weight)
-    if blocks := [values for repeat in repeats if (values := repeat.without_blocks.get(name))]:
-        return standard_error((len(blocks[0]) - 1) * np.mean(blocks, 0))
-    return None
+def _of_blocks(repeat: RepeatResult, name: str) -> Values | None:
+    """A value for each block of rows, whose mean is the metric: the jackknife's pseudo-values."""
+    if not (without := repeat.without_blocks.get(name)):
+        return None
+    return repeat.metrics[name] + (len(without) - 1) * (fmean(without) - np.array(without))
 
 
 def _class_coverage(repeats: Sequence[RepeatResult], data: Prepared) -> dict[str, list[float]]:

@@ -1,6 +1,6 @@
 """Made-up rows that probe a model: test rows under shift, and points along a table's only input."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ from uqstudy.distributions.predictive import Predictive
 from uqstudy.evaluation.results import Line, PredictionCurve, line
 
 MAX_ROWS = 1000  # that are shifted. An AUROC is then good to about 0.02
-NOISE_LEVELS = (0.25, 0.5, 1.0, 2.0)
+NOISE_LEVELS = (0.5, 1.0, 2.0)
+SHARE_OF_INPUTS, RESCALED_BY = 0.2, 3.0  # that a row loses, or has in another unit
 POINTS_SHOWN = 800
 BEYOND = 0.15  # of the data's range, drawn on each side
 
@@ -26,6 +27,7 @@ BEYOND = 0.15  # of the data's range, drawn on each side
 class Shifted:
     positions: Index  # of the test rows that are shifted
     series: dict[str, dict[float, NDArray[Any]]]  # by kind and level; the last counts as unfamiliar
+    single: dict[str, NDArray[Any]] = field(default_factory=dict)  # the kinds with one level
     shuffled: NDArray[Any] | None = None  # a table's rows with each column in an order of its own
 
 
@@ -44,11 +46,12 @@ def shift(data: Prepared, seed: int) -> Shifted:
         kind: {level: inputs.numpy() for level, inputs in levels.items()}
         for kind, levels in by_kind.items()
     }
+    single = {} if images else _damaged(x, x.shape[1] - len(sizes), random)
     if not isinstance(data.schema, Schema) or len(data.schema.columns) == 1:
-        return Shifted(positions, series)
+        return Shifted(positions, series, single)
     columns = (x[:, place] for place in data.schema.places.values())
     shuffled = [column[torch.randperm(len(x), generator=random)] for column in columns]
-    return Shifted(positions, series, torch.cat(shuffled, 1).numpy())
+    return Shifted(positions, series, single, torch.cat(shuffled, 1).numpy())
 
 
 def _noisy(x: Tensor, sizes: Tensor, random: torch.Generator) -> dict[float, Tensor]:
@@ -61,6 +64,19 @@ def _noisy(x: Tensor, sizes: Tensor, random: torch.Generator) -> dict[float, Ten
         level: torch.cat([numbers + level * noise, codes.where(luck >= level / 2, redrawn)], 1)
         for level in NOISE_LEVELS
     }
+
+
+def _damaged(x: Tensor, numbers: int, random: torch.Generator) -> dict[str, NDArray[Any]]:
+    """Shifts that no training augments with. The first so many inputs are `numbers`.
+
+    An encoded 0 is a number's centre, or an unknown category.
+    """
+    dropped, rescaled = torch.rand(2, *x.shape, generator=random) < SHARE_OF_INPUTS
+    rescaled[:, numbers:] = False
+    kinds = {"dropped": x.masked_fill(dropped, 0).numpy()}
+    if numbers:
+        kinds["rescaled"] = torch.where(rescaled, RESCALED_BY * x, x).numpy()
+    return kinds
 
 
 def training_points(data: Prepared) -> Line | None:

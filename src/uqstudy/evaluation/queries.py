@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
+from statistics import median_low
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +30,8 @@ class Queries:
     # The sets of each kind of unfamiliar row. `ood` has the highest level of each shift,
     # `shuffled` has columns that do not go together, and the others are the study's novel rows.
     unfamiliar: dict[str, list[str]] = field(default_factory=dict)
+    # The set by which each kind of shift is judged. Of several levels it is the middle one.
+    judged: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def for_calibration(cls, data: Prepared) -> Self:
@@ -45,10 +48,15 @@ class Queries:
         before = data.scored.take(shifted.positions)
         sets = cls.for_calibration(data).sets | {TEST: data.scored}
         shifts: dict[str, dict[float, str]] = {kind: {} for kind in shifted.series}
+        inputs = dict(shifted.single)
         for kind, levels in shifted.series.items():
             for level, x in levels.items():
                 shifts[kind][level] = name = f"{kind} {level}"
-                sets[name] = replace(before, x=x, status=data.schema.status(x), novelty=None)
+                inputs[name] = x
+        for name, x in inputs.items():
+            sets[name] = replace(before, x=x, status=data.schema.status(x), novelty=None)
+        judged = {kind: levels[median_low(levels)] for kind, levels in shifts.items()}
+        judged |= {kind: kind for kind in shifted.single}
         unfamiliar = {"ood": [levels[max(levels)] for levels in shifts.values()]}
         novel = {novel_rows(name, data.novel): x for name, x in data.novel.items()}
         shuffled = {} if shifted.shuffled is None else {"shuffled": shifted.shuffled}
@@ -60,7 +68,7 @@ class Queries:
         if (along := curve_inputs(data)) is not None:
             x = along.float().numpy()
             sets[CURVE] = Rows.of(x, status=data.schema.status(x))
-        return cls(sets, shifted.positions, shifts, unfamiliar)
+        return cls(sets, shifted.positions, shifts, unfamiliar, judged)
 
     @cached_property
     def starts(self) -> dict[str, int]:

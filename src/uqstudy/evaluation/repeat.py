@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from uqstudy.calibration.settings import Calibrator
 from uqstudy.evaluation.own_metrics import own_values
@@ -12,7 +13,7 @@ from uqstudy.evaluation.queries import TEST
 from uqstudy.evaluation.row_scores import AS_TRAINED, SUFFIXES, UNCERTAINTY, SetScores
 from uqstudy.evaluation.study_rows import StudyRows
 from uqstudy.options import Options
-from uqstudy.tasks.metrics import CALIBRATED, NOVEL, detection
+from uqstudy.tasks.metrics import CALIBRATED, NOVEL, SHIFT_COVERAGE, SHIFT_LOSS, detection
 from uqstudy.tasks.statistics import Values, auroc, mean
 from uqstudy.tasks.task import Scores, joined
 
@@ -25,6 +26,8 @@ class RepeatResult(Options):
     calibrator: Calibrator
     scores: Scores  # of each test row, as trained and calibrated
     metrics: dict[str, float]
+    under_shift: Scores  # of each test row that is shifted
+    familiar_loss: Any  # of each of the `untouched` rows
     # The metrics that are no mean over rows, each time without one block of rows (a jackknife).
     without_blocks: dict[str, list[float]]
     curves: dict[str, Any]  # arrays of x and y (2, points), which are averaged over the repeats
@@ -42,7 +45,7 @@ def repeat_result(sets: Sets, calibrator: Calibrator, rows: StudyRows) -> Repeat
         for suffix in SUFFIXES:
             scores = {name: of_rows[kept] for name, of_rows in by_row[suffix].items()}
             summary = task.summarise(scores, train, rows.settings)
-            summary |= _aurocs(by_kind[suffix], without)
+            summary |= _aurocs(by_kind[suffix], block_of_row[rows.queries.unshifted] != without)
             values |= {name + suffix: value for name, value in summary.items()}
         if rows.settings.metrics:
             columns = sets[TEST].columns | ({} if test.weight is None else {"weight": test.weight})
@@ -61,6 +64,9 @@ def repeat_result(sets: Sets, calibrator: Calibrator, rows: StudyRows) -> Repeat
     if calibrator.max_error is not None:
         scores["accepted_share"] = scores["_accepted" + CALIBRATED]
     means = {name: mean(values, test.weight) for name, values in scores.items() if name[0] != "_"}
+    under_shift, weights = _under_shift(sets, rows), test.weights[rows.queries.unshifted]
+    means |= {name: mean(values, weights) for name, values in under_shift.items()}
+    spare_losses = [sets[name].quality[CALIBRATED]["loss"] for name in rows.untouched[1:]]
     whole = summaries()
     blocks = list(map(summaries, range(block_of_row.max() + 1))) if block_of_row.any() else []
     nll_by_members = sets[TEST].nll_by_members / test.weights.sum()
@@ -70,6 +76,8 @@ def repeat_result(sets: Sets, calibrator: Calibrator, rows: StudyRows) -> Repeat
         calibrator=calibrator,
         scores=scores,
         metrics=_finite(means | whole),
+        under_shift=under_shift,
+        familiar_loss=np.concatenate([scores[task.terms.loss], *spare_losses]),
         without_blocks={
             name: [block[name] for block in blocks]
             for name in whole
@@ -96,11 +104,15 @@ def _by_kind_of_row(sets: Sets, suffix: str, rows: StudyRows) -> dict[str, Score
     return {FAMILIAR: familiar} | {kind: joined(list(map(of_set, names))) for kind, names in kinds}
 
 
-def _aurocs(by_kind: dict[str, Scores], without: int | None) -> dict[str, float]:
-    """How well each score tells each kind of unfamiliar row from the familiar ones."""
+def _aurocs(by_kind: dict[str, Scores], included: NDArray[np.bool_]) -> dict[str, float]:
+    """How well each score tells each kind of unfamiliar row from the `included` familiar ones.
+
+    A shifted row is included along with its original.
+    """
 
     def kept(values: Values) -> Values:
-        return values[np.arange(len(values)) % BLOCKS != without] if len(values) > 1 else values
+        part: Values = values[np.resize(included, len(values))]
+        return part if len(part) else values
 
     familiar = {score: kept(values) for score, values in by_kind[FAMILIAR].items()}
     aurocs: dict[str, float] = {}
@@ -111,6 +123,18 @@ def _aurocs(by_kind: dict[str, Scores], without: int | None) -> dict[str, float]
                 overall = detection(NOVEL, score).name
                 aurocs[overall] = min(value, aurocs.get(overall, 1.0))
     return aurocs
+
+
+def _under_shift(sets: Sets, rows: StudyRows) -> Scores:
+    """Each row's calibrated loss and coverage: over all kinds of shift, and under each."""
+    scores: Scores = {}
+    for metric, score in ((SHIFT_LOSS, "loss"), (SHIFT_COVERAGE, "coverage")):
+        by_kind = {
+            f"{metric}_{kind}": sets[name].quality[CALIBRATED][score].astype(float)
+            for kind, name in rows.queries.judged.items()
+        }
+        scores |= {metric: np.mean(list(by_kind.values()), 0), **by_kind}
+    return scores
 
 
 def _quality_under_shift(sets: Sets, rows: StudyRows) -> dict[str, Values]:

@@ -9,7 +9,8 @@ from uqstudy.calibration.coverage import Coverage
 from uqstudy.calibration.settings import Calibrator, Evaluation
 from uqstudy.data.encoders.encoder import Encoder
 from uqstudy.data.prepared import Summary
-from uqstudy.options import BASE, EXPORTED, Options, TaskName
+from uqstudy.evaluation.verdicts import Ranking
+from uqstudy.options import BASE, BLEND, EXPORTED, STUDENT, Options, TaskName
 from uqstudy.tasks.metrics import TERMS, Terms, metric_named
 from uqstudy.tasks.statistics import Estimate
 from uqstudy.training.history import LossCurve, Trial
@@ -25,27 +26,6 @@ def line(x: Any, y: Any) -> Line:
     x, y = np.asarray(x, dtype=float), np.asarray(y, dtype=float)
     finite = np.isfinite(x) & np.isfinite(y)
     return Line(x=x[finite].tolist(), y=y[finite].tolist())
-
-
-class Difference(Options):
-    """A paired difference between two methods."""
-
-    mean: float
-    margin: float | None  # of its own 95% interval, over reruns and test rows together
-    clear: bool  # at 5%, allowing for all comparisons in the study
-
-
-class Ranking(Options):
-    """Each method's difference from the base and from the best method, in one metric."""
-
-    ranked: list[str]  # the methods that compete for `best`
-    best: str
-    from_base: dict[str, Difference]
-    from_best: dict[str, Difference]
-
-    @property
-    def tied(self) -> list[str]:
-        return [key for key in self.ranked if key != self.best and not self.from_best[key].clear]
 
 
 class PredictionCurve(Options):
@@ -180,7 +160,8 @@ class DataSummary(Summary):
     image_shape: list[int] | None  # None with an encoder
     encoder: Encoder | None
     encoder_seconds: float
-    shifts: list[str]
+    shifts: list[str]  # the kinds with several levels
+    judged_shifts: list[str]  # all kinds
     digest: str
     points: Line | None  # training rows, if there is one input
 
@@ -221,8 +202,8 @@ class Scoreboard(Options):
 
 class Results(Scoreboard):
     settings: Evaluation
-    rankings: dict[str, Ranking]  # by metric, on test rows
-    network_ranking: Ranking  # of the networks alone, by `Terms.loss`
+    rankings: dict[str, Ranking]  # by purpose, on rows that chose nothing
+    network_ranking: Ranking | None  # for familiar rows, with the best of the networks
     blend: list[BlendPart]  # empty without a blend
     teacher: Teacher | None = None
     candidates: dict[str, Candidate]
@@ -237,6 +218,11 @@ class Results(Scoreboard):
     timeline: Timeline | None = None
     importance: list[Importance] = []
     after_refit: Calibrator | None = None  # the export's own, where it has thresholds to report
+
+    @property
+    def made_of_others(self) -> list[str]:
+        """The blend and the student, which have verdicts but do not compete for the best."""
+        return [key for key, method in self.methods.items() if method.kind in (BLEND, STUDENT)]
 
     @property
     def with_export(self) -> dict[str, MethodResults]:

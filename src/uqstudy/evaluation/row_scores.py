@@ -23,7 +23,7 @@ UNCERTAINTY = ""  # the suffix of an AUROC that is of `Answers.uncertainty`
 class SetScores(NamedTuple):
     """Those of one set of rows. The first two are by the suffix of their metrics."""
 
-    quality: dict[str, Scores]  # of shifted rows only the NLL and the error, as trained
+    quality: dict[str, Scores]  # whole only for the test rows
     unfamiliarity: dict[str, Scores]
     columns: Columns  # of the export, if the user's metrics need them
     nll_by_members: Values  # summed over the test rows; see `_nll_of_first_members`
@@ -50,7 +50,8 @@ class Scorer:
         queries = self.rows.queries
         shifted = [name for levels in queries.shifts.values() for name in levels.values()]
         unfamiliar = [name for names in queries.unfamiliar.values() for name in names]
-        by_set: dict[str, list[SetScores]] = {name: [] for name in (TEST, *shifted, *unfamiliar)}
+        names = *self.rows.untouched, *shifted, *queries.judged.values(), *unfamiliar
+        by_set: dict[str, list[SetScores]] = {name: [] for name in names}
         chunks = [
             (name, *chunk)
             for name in by_set
@@ -76,6 +77,8 @@ class Scorer:
         quality = {}
         if rows.labelled.all():
             quality[AS_TRAINED] = {"nll": before.nll.numpy(), "_error": before.errors.numpy()}
+        if name in (*self.rows.untouched, *self.rows.queries.judged.values()):
+            quality[CALIBRATED] = {"loss": after.loss.numpy(), "coverage": after.covered.numpy()}
         return SetScores(quality, unfamiliarity, {}, np.empty(0))
 
 

@@ -21,8 +21,8 @@ class Standing(Options):
     beats_guessing: bool  # clearly
 
     @classmethod
-    def of(cls, answers: MethodAnswers, rows: StudyRows) -> Self:
-        task, validation = rows.task, rows.validation(answers)
+    def of(cls, answers: MethodAnswers, rows: StudyRows, repeat: int = 0) -> Self:
+        task, validation = rows.task, rows.validation(answers, repeat)
         calibrator = validation.tempering(task, rows.settings.coverage)
         tempered = validation.answers(task, calibrator)
         loss_terms = joined(list(map(task.loss_terms, tempered)))

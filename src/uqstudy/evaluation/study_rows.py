@@ -63,6 +63,15 @@ class StudyRows:
         return task_of(self.data.schema)
 
     @cached_property
+    def untouched(self) -> list[str]:
+        """The sets of familiar rows whose targets have no part in any model's loss.
+
+        Calibration rows set only bounds, but may stretch the distribution of a real target.
+        """
+        spare = self.data.test and self.data.calibration and self.task.name != "regression"
+        return [TEST, CALIBRATION] if spare else [TEST]
+
+    @cached_property
     def distances(self) -> dict[str, Values]:
         """Of the test rows and the unfamiliar sets, from the training rows."""
         names = [TEST, *(name for kind in self.queries.unfamiliar.values() for name in kind)]

@@ -10,7 +10,7 @@ from pathlib import Path
 from uqstudy.report.definitions import definitions
 
 STYLE = Path(__file__).with_suffix(".css")
-BOLD_RULE = "Bold marks the best method, and those that a paired test cannot tell from it."
+BOLD_RULE = "Bold marks the methods that are better than the base, and not worse than the best."
 PHONE = "(max-width: 55rem)"  # up to which a wide figure's text would be too small
 # A table with more columns has its rows as cards: on a small screen, and on any.
 NARROW_COLUMNS, WIDE_COLUMNS = 4, 10

@@ -3,9 +3,10 @@
 from uqstudy.calibration.coverage import Coverage
 from uqstudy.evaluation.results import Results
 from uqstudy.evaluation.warnings import export_warnings
-from uqstudy.options import BASE, BLEND, STUDENT, listed
-from uqstudy.report.document import Paragraph
-from uqstudy.tasks.metrics import CALIBRATED, METRICS, multiple
+from uqstudy.options import BLEND, STUDENT, listed
+from uqstudy.report.document import Paragraph, Table
+from uqstudy.report.verdicts import purposes_table
+from uqstudy.tasks.metrics import CALIBRATED, METRICS
 
 
 def first_screen(results: Results, refit: bool) -> list[Paragraph]:
@@ -20,11 +21,16 @@ def first_screen(results: Results, refit: bool) -> list[Paragraph]:
             ),
             "What does it cost?": running_cost(results),
         }
-    answers["Which uncertainty method is best?"] = best_method(results)
     return [
         *(Paragraph(text, "lead", question) for question, text in answers.items() if text),
         *(Paragraph(text, "warning") for text in export_warnings(results)),
     ]
+
+
+def which_method(results: Results) -> list[Table]:
+    """The study's answer, which comes before all else. The base alone has none."""
+    compared = len(results.methods) - len(results.made_of_others) > 1
+    return [purposes_table(results)] if compared and results.rankings else []
 
 
 def what_ships(results: Results, refit: bool) -> str:
@@ -127,29 +133,6 @@ def running_cost(results: Results) -> str:
         return f"{one}, with its encoder."
     rate = float(f"{means['rows_per_second']:.3g}")
     return f"{one}, and a batch runs at {rate:,.0f} rows a second."
-
-
-def best_method(results: Results) -> str:
-    ranking, loss = results.network_ranking, results.terms.loss
-    best, base = (results.methods[key].means for key in (ranking.best, BASE))
-    label, written = METRICS[loss.removesuffix(CALIBRATED)].label, METRICS[loss].written
-    if len(ranking.ranked) == 1:
-        return (
-            f"The base is the only network. Its calibrated test {label} is {written(base[loss])}."
-        )
-    text = f"Of the networks, {ranking.best} has the lowest test loss (calibrated {label}): "
-    text += written(best[loss])
-    if ranking.best != BASE:
-        seconds, flops = (multiple(best[n] / base[n]) for n in ("train_seconds", "predict_flops"))
-        text += (
-            f" against the base's {written(base[loss])}, for {seconds} the training time and "
-            f"{flops} the FLOPs at prediction"
-        )
-    if not ranking.tied:
-        return f"{text}. Its lead over every other network is clear."
-    everyone = len(ranking.tied) + 1 == len(ranking.ranked) > 2
-    others = "any other" if everyone else listed(ranking.tied)
-    return f"{text}. These rows cannot tell it from {others}."
 
 
 def rejection(results: Results) -> str | None:

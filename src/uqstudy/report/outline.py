@@ -1,10 +1,11 @@
 """What the report says, in order. A section opens with its finding, and folds its detail away."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from uqstudy.evaluation.results import MethodResults, Results
 from uqstudy.evaluation.warnings import method_warnings
-from uqstudy.options import BASE, EXPORTED, listed
+from uqstudy.options import BASE, listed
 from uqstudy.report import prose, tables
 from uqstudy.report.document import (
     Beside,
@@ -18,9 +19,17 @@ from uqstudy.report.document import (
     Table,
     note,
 )
-from uqstudy.report.first_screen import decisions, first_screen
+from uqstudy.report.first_screen import decisions, first_screen, which_method
 from uqstudy.report.tuning import tuning_section
-from uqstudy.tasks.metrics import CALIBRATED, NOVEL, detection, novel_rows
+from uqstudy.report.verdicts import verdict_tables
+from uqstudy.tasks.metrics import (
+    CALIBRATED,
+    NOVEL,
+    SHIFT_COVERAGE,
+    SHIFT_LOSS,
+    detection,
+    novel_rows,
+)
 
 Pictures = Mapping[str, Block]
 
@@ -41,6 +50,7 @@ def outline(results: Results, pictures: Pictures, refit: bool) -> list[Block]:
     opening, picture = first_screen(results, refit), pictures.get("summary")
     return [
         Heading(f"Uncertainty methods on {results.data.description}", 1),
+        *which_method(results),
         *([Beside(opening, picture)] if isinstance(picture, Picture) else opening),
         Contents([own for own in later if isinstance(own, Heading) and own.level == 2]),
         *later,
@@ -66,26 +76,17 @@ def _methods(results: Results, pictures: Pictures) -> list[Block]:
             f"± is the 95% interval of the mean of {results.repeats} repeats. It covers other test "
             f"rows, and reruns with other {varied}."
         )
-    others = ["the blend"] * bool(results.blend) + ["the student"] * bool(results.teacher)
-    others += ["the export"] * (EXPORTED in results.with_export)
-    unranked = f" Single models are ranked, and not {' or '.join(others)}." if others else ""
     truth = results.data.true_nll
     known = "" if truth is None else f" The true density's NLL is {truth:.3f}."
-    paired = (
-        "Methods are compared on the same rows and repeats, which tells them apart better than "
-        "their own intervals do. Two are tied unless a paired test at 5% says otherwise, after "
-        "Holm's correction for all pairs in these tables."
-    )
-    differences = (tables.differences_table(results, name) for name in results.rankings)
     quality = tables.metric_table(results, results.terms.of_quality)
     return [
         Heading("The methods compared"),
         Paragraph(prose.against_references(results), "plain", "Do networks beat simpler models?"),
         *(Paragraph(text, "warning") for text in method_warnings(results)),
         tables.main_table(results),
-        note(f"All on test rows. {spread}{unranked}{known}"),
+        note(f"All on test rows. {spread}{known}"),
         *_shown(pictures, "quality_cost", "density", "bands"),
-        Folded([Paragraph(paired), *differences], "Paired differences"),
+        *verdict_tables(results),
         Folded([quality, *_shown(pictures, "by_method")], "Quality before calibration"),
         Folded(_shown(pictures, "members"), "How many members it takes"),
     ]
@@ -247,9 +248,25 @@ def _unfamiliar(results: Results, pictures: Pictures) -> list[Block]:
     return [
         *blocks,
         Folded(ordinary, "The size of each method's uncertainty"),
-        Folded(_shown(pictures, "shift"), "Quality under shift"),
+        Folded([*_shift_tables(results), *_shown(pictures, "shift")], "Quality under shift"),
         *([Folded(gallery, "The surest and the least sure answers")] if gallery else []),
     ]
+
+
+def _shift_tables(results: Results) -> list[Block]:
+    kinds = results.data.judged_shifts
+    how = "Each corruption is at its middle level."
+    if "dropped" in kinds:
+        how = (
+            "Noise is of 1 standard deviation, and a network may have trained with some "
+            "(training.input_noise). The other kinds drop a random fifth of each row's inputs, or "
+            "move them three times as far from their centre."
+        )
+    blocks: list[Block] = [Paragraph(f"The loss and the coverage are calibrated. {how}")]
+    for metric, title in ((SHIFT_LOSS, "Loss"), (SHIFT_COVERAGE, "Coverage")):
+        table = tables.metric_table(results, [f"{metric}_{kind}" for kind in kinds])
+        blocks.append(replace(table, header=["Method", *(f"{title}, {kind}" for kind in kinds)]))
+    return blocks
 
 
 def _cost(results: Results, pictures: Pictures) -> list[Block]:
@@ -273,7 +290,7 @@ def _how_shifted(results: Results) -> str:
         )
     if results.data.image_shape is None:
         return (
-            "Shifted rows are up to 1,000 test rows with Gaussian noise of 0.25, 0.5, 1 and 2 "
+            "Shifted rows are up to 1,000 test rows with Gaussian noise of 0.5, 1 and 2 "
             "training standard deviations added to every numeric input, and each category redrawn "
             "with half that probability. Those at 2 count as unfamiliar."
         )

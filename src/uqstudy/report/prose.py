@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from operator import attrgetter
 
-from uqstudy.evaluation.results import Difference, MethodResults, Results
+from uqstudy.evaluation.results import MethodResults, Results
 from uqstudy.options import BASE, listed
 from uqstudy.report.tables import estimate
 from uqstudy.tasks.metrics import CALIBRATED, METRICS, count, detection
@@ -13,36 +13,32 @@ REFERENCE_NAMES = {  # what to call the best method of these kinds
     "the linear model": ("linear",),
     "your own estimator": ("estimator",),
 }
+NETWORK_AGAINST = {  # by the verdict on the reference
+    "worse": ("Yes.", "is better than"),
+    "better": ("No.", "is worse than"),
+    "equivalent": ("No.", "is equivalent to"),
+    "unresolved": ("That is unresolved.", "is unresolved against"),
+}
 
 
 def against_references(results: Results) -> str:
     ranking, loss = results.network_ranking, results.terms.loss
+    gaps = ranking.from_best if ranking else {}
     clauses, answers = [], set()
     for name, kinds in REFERENCE_NAMES.items():
-        keys = [key for key, method in results.methods.items() if method.kind in kinds]
-        if keys:
-            key = min(keys, key=lambda own: ranking.from_best[own].mean)
-            gap = ranking.from_best[key]
-            theirs = estimate(results.methods[key], loss, False)
-            answers.add(("Yes." if gap.mean > 0 else "No.") if gap.clear else "Not clearly.")
-            clauses.append(f"{_standing(gap)} {name} ({key}, {theirs})")
-    if not clauses:
+        if keys := [key for key in gaps if results.methods[key].kind in kinds]:
+            key = min(keys, key=lambda reference: gaps[reference].mean)
+            answer, standing = NETWORK_AGAINST[gaps[key].verdict]
+            answers.add(answer)
+            clauses.append(f"{standing} {name} ({key})")
+    if not (ranking and clauses):
         if results.data.image_shape:
             return "That was not tested: trees and a linear model cannot learn from raw images."
         return "That was not tested. Add linear, forest and boosted_trees under methods."
-    luck = " A gap that is not clear may be the luck of these rows and repeats."
-    caveat = luck * ("Not clearly." in answers)
-    answer = answers.pop() if len(answers) == 1 else "Not all of them."
-    own = estimate(results.methods[ranking.best], loss, False)
+    mixed = "Some." if "Yes." in answers else "Not on these rows."
+    answer = answers.pop() if len(answers) == 1 else mixed
     label = METRICS[loss.removesuffix(CALIBRATED)].label
-    return f"{answer} By calibrated test {label}, {ranking.best} ({own}) {listed(clauses)}.{caveat}"
-
-
-def _standing(gap: Difference) -> str:
-    """A wide gap can be unclear after one bad repeat, and is then still no tie."""
-    if gap.clear:
-        return "clearly beats" if gap.mean > 0 else "clearly loses to"
-    return "is ahead of" if gap.mean > 0 else "is behind" if gap.mean else "is level with"
+    return f"{answer} By calibrated {label}, the best network ({ranking.best}) {listed(clauses)}."
 
 
 def time_against_flops(results: Results) -> str:

@@ -5,14 +5,13 @@ from dataclasses import replace
 from itertools import permutations
 from typing import Any
 
-from uqstudy.evaluation.results import DecisionResults, Difference, MethodResults, Results, Slice
-from uqstudy.options import BASE
+from uqstudy.evaluation.results import DecisionResults, MethodResults, Results, Slice
 from uqstudy.report.document import BOLD_RULE, NARROW_COLUMNS, Block, Table
 from uqstudy.tasks.metrics import CALIBRATED, METRICS, detection, metric_named
 from uqstudy.tasks.statistics import Estimate
 
 UNDEFINED = "n/a"
-BEST = "_best"  # in `table.csv`: 1 for the best method in a metric, and for those tied with it
+BEST = "_best"  # in `table.csv`: 1 for a method that is bold in a metric
 COSTS = ["train_seconds", "train_flops", "predict_flops", "predict_cost", "parameters"]
 SPEEDS = ["latency_ms", "model_ms", "rows_per_second", "model_share"]
 CLASSES_SHOWN, MISTAKES_SHOWN = 20, 10
@@ -42,11 +41,6 @@ def estimate(method: MethodResults, name: str, interval: bool = True) -> str:
     return metric.with_margin(mean, method.margins.get(name) if interval else None)
 
 
-def gap(name: str, difference: Difference, like: float) -> str:
-    text = METRICS[name].with_margin(difference.mean, difference.margin, like)
-    return text if text.startswith("-") or not text.split()[0].strip("0.") else f"+{text}"
-
-
 def with_interval(name: str, own: Estimate) -> str:
     if own.low is None or own.high is None:
         return METRICS[name].written(own.value)
@@ -63,17 +57,18 @@ def metric_table(
         for key, own in methods.items()
     ]
     bold = frozenset(
-        (list(methods).index(key), 1 + names.index(name))
-        for name, ranking in results.rankings.items()
-        for key in (ranking.best, *ranking.tied)
-        if name in names
+        (list(methods).index(key), 1 + names.index(ranking.metric.name))
+        for ranking in results.rankings.values()
+        for key in ranking.winners
+        if ranking.metric.name in names
     )
     return Table(["Method", *map(results.label, names)], rows, names, bold)
 
 
 def main_table(results: Results, methods: Methods | None = None, intervals: bool = True) -> Table:
-    aurocs = [detection("ood", score).name for score in ("total", "epistemic")]
-    names = [*results.terms.headline, *results.own_metrics, *aurocs, "train_seconds", "latency_ms"]
+    of_purposes = [ranking.metric.name for ranking in results.rankings.values()]
+    quality = *results.terms.headline, results.terms.loss, *of_purposes, *results.own_metrics
+    names = [*dict.fromkeys(quality), "train_seconds", "latency_ms"]
     return metric_table(results, names, methods, intervals)
 
 
@@ -115,20 +110,6 @@ def slices_table(results: Results, column: str, slices: list[Slice]) -> Table:
     ]
     short = frozenset((row, 2) for row, part in enumerate(slices) if part.coverage.too_low)
     return Table([column, "Test rows", "Coverage", label], rows, ["coverage"], flagged=short)
-
-
-def differences_table(results: Results, name: str) -> Table:
-    ranking, like = results.rankings[name], results.methods[BASE].means.get(name, 1)
-    rows = []
-    for key in results.methods:
-        verdict = "best" if key == ranking.best else "tied" if key in ranking.tied else "worse"
-        verdict = verdict if key in ranking.ranked else "not ranked"
-        from_base = "" if key == BASE else gap(name, ranking.from_base[key], like)
-        from_best = "" if key == ranking.best else gap(name, ranking.from_best[key], like)
-        rows.append([key, from_base, from_best, verdict])
-    return Table(
-        [METRICS[name].label, "Minus the base's", "Minus the best's", "Against the best"], rows
-    )
 
 
 def calibration_table(results: Results) -> Table:
@@ -222,7 +203,7 @@ def summary_columns(results: Results) -> dict[str, list[Any]]:
         columns[name] = [own.get(name) for own in means]
         if any(name in method.margins for method in methods):
             columns[f"{name}_ci95"] = [method.margins.get(name) for method in methods]
-    for name in sorted(results.rankings, key=results.terms.loss.__ne__):  # the loss first
-        own = results.rankings[name]
-        columns[name + BEST] = [int(key in (own.best, *own.tied)) for key in results.methods]
+    for ranking in results.rankings.values():
+        winners = ranking.winners
+        columns[ranking.metric.name + BEST] = [int(key in winners) for key in results.methods]
     return columns

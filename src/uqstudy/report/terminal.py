@@ -4,7 +4,7 @@ from tabulate import tabulate
 
 from uqstudy.evaluation.results import Results
 from uqstudy.evaluation.warnings import method_warnings
-from uqstudy.report.first_screen import first_screen
+from uqstudy.report.first_screen import first_screen, which_method
 from uqstudy.report.tables import main_table
 
 
@@ -20,6 +20,7 @@ def terminal_summary(results: Results, refit: bool, addresses: list[str]) -> str
             "",
             *addresses,
             "",
+            *(f"{tabulate(answer.rows, answer.header)}\n" for answer in which_method(results)),
             *(f"{own.opening or 'Warning:'} {own.text}" for own in first_screen(results, refit)),
         ]
     )

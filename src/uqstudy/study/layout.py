@@ -20,6 +20,7 @@ MODELS = Path("models")
 REPORTS = Path("reports")
 PREDICTIONS = REPORTS / "predictions.parquet"
 TUNING = REPORTS / "tuning.csv"
+VERDICTS = REPORTS / "verdicts.csv"
 IMPORTANCE = REPORTS / "importance.csv"
 SUSPECTS = REPORTS / "suspect_labels.csv"
 PAGE = REPORTS / "report.html"

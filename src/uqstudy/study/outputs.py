@@ -24,7 +24,7 @@ FIGURE_FILES = [
 SHARED_REPORTS = [
     *(layout.REPORTS / name for name in ("report.md", "table.csv", "table.tex", "results.csv")),
     *(layout.REPORTS / f"{name}.json" for name in ("metrics", "validation_loss", "decision")),
-    *(layout.TUNING, layout.IMPORTANCE),
+    *(layout.TUNING, layout.IMPORTANCE, layout.VERDICTS),
     *(layout.FIGURES / name for name in FIGURE_FILES),
 ]
 _OF_FIGURES = "|".join(map(re.escape, FIGURE_FILES))

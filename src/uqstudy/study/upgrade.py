@@ -36,6 +36,7 @@ from uqstudy.study.layout import (
     SUSPECTS,
     TUNED,
     TUNING,
+    VERDICTS,
 )
 from uqstudy.study.settings import PARAMS_VERSION, read_settings
 
@@ -54,6 +55,7 @@ EDITS = [
     Edit("pipeline/train.py base", "outs", BASE_TRAINED),
     Edit("pipeline/train.py base", "deps", TUNED),
     Edit("pipeline/plot.py", "outs", TUNING, cached=False),
+    Edit("pipeline/plot.py", "outs", VERDICTS, cached=False),
     Edit("pipeline/train.py ${key}", "deps", BASE_TRAINED, (MODELS / BASE,)),
     Edit("pipeline/evaluate.py", "outs", SHIPMENT),
     Edit("pipeline/evaluate.py", "outs", PREDICTIONS),

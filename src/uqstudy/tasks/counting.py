@@ -30,6 +30,10 @@ class CountAnswers(RealAnswers):
     def has_ties(self) -> bool:
         return True
 
+    @property
+    def loss(self) -> Tensor:
+        return self.nll
+
     def _own_scores(self) -> dict[str, Tensor | None]:
         return super()._own_scores() | {
             "deviance": deviance(self.y, self.mean),

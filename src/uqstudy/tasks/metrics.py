@@ -8,9 +8,16 @@ from typing import Literal
 from uqstudy.options import HELD_OUT, UNFAMILIAR, TaskName
 
 CALIBRATED = "_calibrated"
+SHIFT_LOSS, SHIFT_COVERAGE = "shift_loss", "shift_coverage"
 # The kinds of unfamiliar row, and the scores by which they are detected.
 NOVEL = "novel"
 DETECTED = {"ood": "OOD", "shuffled": "Shuffled", NOVEL: "Novel"}
+PURPOSES = {  # what a method may be wanted for
+    "familiar": "Familiar rows",
+    "shift": "Shifted rows",
+    "novelty": "Noticing novel rows",
+    "rejection": "Rejecting doubtful rows",
+}
 DETECTION_SCORES = ("", "total", "epistemic", "distance", "shipped")
 
 
@@ -106,6 +113,8 @@ _OF_PREDICTIONS = [  # each is measured before calibration and after
 ]
 _OTHERS = [
     Metric("validation_loss", "Validation loss", "lower", "sized"),
+    Metric(SHIFT_LOSS, "Loss, shifted", "lower", "sized"),
+    Metric(SHIFT_COVERAGE, "Coverage, shifted", None, "share"),
     Metric("accepted_share", "Share accepted", "higher", "share"),
     Metric("accepted_error", "Error when accepted", "lower", "share"),
     Metric("train_seconds", "Training (s)", "lower", "time"),
@@ -124,11 +133,12 @@ METRICS = {
 
 
 def metric_named(name: str) -> Metric:
-    """Also knows those of a named set of novel rows. Any other is not ranked."""
-    unknown = (
-        Metric(name, name, "higher", "share") if "_auroc" in name else Metric(name, name, None)
-    )
-    return METRICS.get(name, unknown)
+    """Also knows those of one kind of shift, or one set of novel rows. Any other is not ranked."""
+    if name in METRICS:
+        return METRICS[name]
+    if (overall := name.rpartition("_")[0]) in (SHIFT_LOSS, SHIFT_COVERAGE):
+        return replace(METRICS[overall], name=name, label=name)
+    return Metric(name, name, "higher", "share") if "_auroc" in name else Metric(name, name, None)
 
 
 @dataclass(frozen=True)
@@ -136,9 +146,8 @@ class Terms:
     loss: str  # the metric that the report leads with
     quality: str  # of the prediction alone
     plainest: str  # the metric in which the export is set beside a guess
-    ranked: tuple[str, ...]  # the metrics with a value for each row, for paired differences
     # The columns of the report's tables, and the panels of its figure of the methods.
-    headline: tuple[str, ...]
+    headline: tuple[str, ...]  # before the metrics of the purposes
     of_quality: tuple[str, ...]
     of_calibration: tuple[str, ...]
     of_uncertainty: tuple[str, ...]
@@ -160,8 +169,7 @@ TERMS: dict[TaskName, Terms] = {
         loss="nll_calibrated",
         quality="accuracy",
         plainest="accuracy",
-        ranked=("nll_calibrated", "accuracy"),
-        headline=("accuracy", "nll", "nll_calibrated", "ece_calibrated"),
+        headline=("accuracy", "ece_calibrated"),
         of_quality=("accuracy", "confidence", "nll", "brier", "ece", "aurc"),
         of_calibration=("nll", "ece", "coverage", "set_size"),
         of_uncertainty=("aleatoric", "epistemic"),
@@ -179,8 +187,7 @@ TERMS: dict[TaskName, Terms] = {
         loss="crps_calibrated",  # unlike the NLL, it gains nothing from spikes
         quality="rmse",
         plainest="rmse",
-        ranked=("nll_calibrated", "crps_calibrated"),
-        headline=("rmse", "nll_calibrated", "crps_calibrated", "coverage_calibrated"),
+        headline=("rmse", "nll_calibrated", "coverage_calibrated"),
         of_quality=("rmse", "nll", "crps", "coverage", "interval_width"),
         of_calibration=("nll", "crps", "coverage", "interval_width"),
         of_uncertainty=("aleatoric", "epistemic", "aleatoric_entropy", "epistemic_entropy"),
@@ -201,8 +208,7 @@ TERMS["count"] = replace(
     TERMS["regression"],
     loss="nll_calibrated",
     plainest="deviance",
-    ranked=("nll_calibrated", "deviance_calibrated"),
-    headline=("deviance", "nll_calibrated", "total_ratio", "coverage_calibrated"),
+    headline=("deviance", "total_ratio", "coverage_calibrated"),
     of_quality=("deviance", "flat_deviance", "total_ratio", "rmse", "nll", "crps"),
     side_by_side=("deviance", "nll_calibrated", "crps_calibrated"),
     loss_explained="the NLL",

@@ -15,7 +15,7 @@ from uqstudy.distributions.density import DensityPredictive
 from uqstudy.distributions.real import RealPredictive
 from uqstudy.distributions.reshaped import Conformal, OnValues, Relevelled, WithZeros
 from uqstudy.options import TaskName
-from uqstudy.tasks.statistics import Values, Weights, mean, rmse
+from uqstudy.tasks.statistics import Values, Weights, aurc, mean, rmse
 from uqstudy.tasks.task import Answers, Columns, MixtureLoss, Outcome, Scores, Task
 
 if TYPE_CHECKING:
@@ -102,6 +102,10 @@ class RealAnswers(Answers[RealPredictive]):
         return (self.y - self.mean).abs()
 
     @property
+    def loss(self) -> Tensor:
+        return self.predictive.crps(self.y)
+
+    @property
     def expected_squared_errors(self) -> Tensor:
         return self.predictive.variance
 
@@ -185,7 +189,8 @@ class Regression(Task):
         return float(np.sqrt(mean_squared_error))
 
     def summarise(self, scores: Scores, train: Rows, settings: "Evaluation") -> dict[str, float]:
-        return {"rmse": rmse(scores["_error"], scores["_weight"])}
+        errors, weights = scores["_error"], scores["_weight"]
+        return {"rmse": rmse(errors, weights), "aurc": aurc(scores["_unsure"], errors, weights)}
 
     def calibration_curves(self, scores: Scores, repeats: int) -> dict[str, tuple[Any, Any]]:
         pit, sd, error = scores["_pit"], np.sqrt(scores["_unsure"]), scores["_error"]

@@ -160,12 +160,12 @@ def margin(
     return combined_margin(standard_error(values, groups, weights))
 
 
-def combined_margin(*errors: StandardError | None) -> float | None:
-    """The same for a mean that has several independent sources of error."""
+def combined_margin(*errors: StandardError | None, risk: float = 0.05) -> float | None:
+    """The same for a mean with several independent sources of error, at any risk of a miss."""
     from scipy.special import stdtrit
 
-    total = _combined(errors, 0.975)
-    return float(stdtrit(total[1], 0.975) * total[0]) if total else None
+    total = _combined(errors, level := 1 - risk / 2)
+    return float(stdtrit(total[1], level) * total[0]) if total else None
 
 
 def p_value(estimate: float, *errors: StandardError | None) -> float:
@@ -191,13 +191,6 @@ def _combined(errors: Sequence[StandardError | None], level: float) -> tuple[flo
         return 0.0, 1.0
     shares = np.square(stdtrit(freedoms, level) * sizes / sizes.max())
     return math.hypot(*sizes), float(shares.sum() ** 2 / (shares**2 / freedoms).sum())
-
-
-def clear_by_holm(p_values: Sequence[float]) -> list[bool]:
-    """Which tests reject, so that the chance of any false rejection is at most 5% (Holm 1979)."""
-    order = np.argsort(p_values, kind="stable")
-    passed = np.array(p_values)[order] <= 0.05 / np.arange(len(order), 0, -1)
-    return np.logical_and.accumulate(passed)[order.argsort()].tolist()
 
 
 def effective_rows(

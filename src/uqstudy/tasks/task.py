@@ -66,6 +66,11 @@ class Answers(ABC, Generic[P]):
         return -self.predictive.log_prob(self.y)
 
     @property
+    def loss(self) -> Tensor:
+        """Each row's `Terms.loss`."""
+        return self.nll
+
+    @property
     def disagreement(self) -> Tensor:
         """The epistemic share of the uncertainty. The part alone is high in every rare class."""
         aleatoric, epistemic = self.predictive.aleatoric, self.predictive.epistemic

@@ -9,9 +9,10 @@ from uqstudy.report.figures import draw_figures
 from uqstudy.report.outline import outline
 from uqstudy.report.tables import latex_table, main_table, summary_columns
 from uqstudy.report.tuning import tuning_columns
+from uqstudy.report.verdicts import verdict_columns
 from uqstudy.runtime.memory import without_garbage_collection
 from uqstudy.runtime.workers import Workers
-from uqstudy.study.layout import CACHE, FIGURES, REPORTS, RESULTS, TUNING, plan_of
+from uqstudy.study.layout import CACHE, FIGURES, REPORTS, RESULTS, TUNING, VERDICTS, plan_of
 
 
 def main() -> None:
@@ -28,3 +29,4 @@ def main() -> None:
     write_together(REPORTS, {name: text.encode() for name, text in texts.items()})
     write_csv(REPORTS / "table.csv", [summary_columns(results)])
     write_csv(TUNING, [tuning_columns(results)])
+    write_csv(VERDICTS, [verdict_columns(results)])

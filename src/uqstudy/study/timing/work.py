@@ -42,7 +42,7 @@ TREND = 1.5  # of one origin
 # Rounds times their rate, after which boosting tends to stop on 1,000 rows, and how that grows.
 USUAL_ROUNDS, ROUNDS_GROWTH = {"classification": 7, "regression": 16, "count": 5}, 0.4
 USUAL_SIGNAL = 0.4
-MADE_UP_ROWS = 5  # for each test row that is shifted
+MADE_UP_ROWS = 6  # for each test row that is shifted
 SHIFTED_ROWS = 1000
 # As many base networks as take as long to train, where that is not the number of members.
 NETWORKS = {"mc_dropout": 1.0, "bnn": 2.6}

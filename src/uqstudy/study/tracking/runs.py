@@ -99,13 +99,18 @@ def describe_run(key: str, results: Results) -> Run:
     for name in ("flip", "shift") if not results.data.image_shape else ():
         settings.get("training", {}).pop(name, None)
     decisive = results.data.digest, training, evaluation["code"], evaluation["files"]
+    headline = [ranking.metric.name for ranking in results.rankings.values()]
+    margins = {f"{name}_ci95": method.margins[name] for name in headline if name in method.margins}
     tuning = {"tuning_seconds": method.tuning_seconds} if method.trials else {}
     return Run(
         name=key,
         identity=hash_of(key, settings, decisive),
         params=_flattened(settings | {"tuned": ", ".join(method.tuned) or None}),
         origin=_origin(results),
-        metrics=method.means | tuning | {"validation_nll_calibrated": method.validation_nll},
+        metrics=method.means
+        | margins
+        | tuning
+        | {"validation_nll_calibrated": method.validation_nll},
         curves=_curves(method.curves),
         settings=yaml.safe_dump(settings, allow_unicode=True, sort_keys=False),
     )
