@@ -41,7 +41,7 @@ def study(tmp_path_factory):
 
 def test_the_study_ends_with_its_table_and_report(study):
     assert f"Report: {study.folder}/reports/report.html" in study.output
-    assert f"{study.json('reports/metrics.json')['wide']['nll']:.3f}" in study.output
+    assert f"{study.json('reports/metrics.json')['wide']['nll_calibrated']:.3f}" in study.output
     assert "WARNING" not in study.output
     assert len(study.text("reports/results.csv").splitlines()) == 1 + 3 * 2
     assert {path.suffix for path in (study.folder / "models").rglob("*.*")} == {
