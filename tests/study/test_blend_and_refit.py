@@ -73,7 +73,7 @@ def test_the_blend_is_no_worse_out_of_fold_than_any_method_and_has_no_estimator(
 
 def test_the_report_opens_with_its_three_answers(study):
     opening = study.text("reports/report.md").partition("| Method |")[0]
-    for text in ("The base is the only network", "the best trees (", "your own estimator (mine"):
+    for text in ("the best network (base)", "the best trees (", "your own estimator (mine"):
         assert text in opening
     assert "The export is the blend of" in opening
     assert "coverage is approximate" in opening
