@@ -7,7 +7,7 @@ from uqstudy.calibration.calibrator import Calibrator
 from uqstudy.data.preparing import prepare
 from uqstudy.data.rows import Rows
 from uqstudy.data.splitting import SplitPlan
-from uqstudy.distributions.predictive import ClassPredictive
+from uqstudy.distributions.classes import ClassPredictive
 from uqstudy.distributions.target import Target
 from uqstudy.evaluation.comparison import compare
 from uqstudy.evaluation.lineup import Lineup

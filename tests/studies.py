@@ -93,6 +93,10 @@ class Study:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+            # DVC rewrites its lock in place, and cannot read one that a kill has left empty.
+            lock = self.folder / ".dvc/tmp/rwlock"
+            if lock.exists() and not lock.read_bytes():
+                lock.unlink()
 
     def repro(self):
         """Returns the stages that ran, apart from the two that always do."""

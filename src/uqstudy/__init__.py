@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from uqstudy.api.fitting import fit
     from uqstudy.api.members import member_predictions
     from uqstudy.api.wrapping import wrap
+    from uqstudy.distributions.classes import ClassPredictive
     from uqstudy.distributions.outputs import register_output
     from uqstudy.distributions.outputs.custom import CustomOutput
-    from uqstudy.distributions.predictive import ClassPredictive, entropy_split, variance_split
+    from uqstudy.distributions.predictive import entropy_split, variance_split
     from uqstudy.distributions.real import RealPredictive
     from uqstudy.errors import UserError
     from uqstudy.methods import register_method
@@ -57,9 +58,10 @@ _NAMES = {
     "api.fitting": ["fit"],
     "api.members": ["member_predictions"],
     "api.wrapping": ["wrap"],
+    "distributions.classes": ["ClassPredictive"],
     "distributions.outputs": ["register_output"],
     "distributions.outputs.custom": ["CustomOutput"],
-    "distributions.predictive": ["ClassPredictive", "entropy_split", "variance_split"],
+    "distributions.predictive": ["entropy_split", "variance_split"],
     "distributions.real": ["RealPredictive"],
     "errors": ["UserError"],
     "methods": ["register_method"],

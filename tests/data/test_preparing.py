@@ -6,8 +6,9 @@ from customers import CITIES, customers, save_clean
 
 from uqstudy import UserError
 from uqstudy.data.prepared import PARTS
-from uqstudy.data.preparing import prepare, read_source
+from uqstudy.data.preparing import prepare
 from uqstudy.data.settings import DataSettings
+from uqstudy.data.sources import read_source
 from uqstudy.data.status import Status
 
 FRAME = customers()

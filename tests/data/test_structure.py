@@ -9,8 +9,9 @@ from timed_tables import coverage, daily, dates, fitted, patients, rmse, shops
 from uqstudy import UQRegressor, UserError
 from uqstudy.data.effects import MAX_LEVELS
 from uqstudy.data.finding import time as finding
-from uqstudy.data.preparing import prepare, read_source
+from uqstudy.data.preparing import prepare
 from uqstudy.data.settings import DataSettings
+from uqstudy.data.sources import read_source
 from uqstudy.data.tables.calendar import months_of
 from uqstudy.study.structure import with_structure
 

@@ -18,8 +18,9 @@ from PIL import Image
 from uqstudy import UserError, stages
 from uqstudy.cli import main
 from uqstudy.data.images.decoding import decode_into
-from uqstudy.data.preparing import prepare, read_source
+from uqstudy.data.preparing import prepare
 from uqstudy.data.settings import DataSettings, ParseOptions
+from uqstudy.data.sources import read_source
 from uqstudy.data.tables import delimited, header, reading
 from uqstudy.data.tables.dates import day_number, first_year_of
 from uqstudy.data.tables.numbers import readings

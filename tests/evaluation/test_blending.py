@@ -4,7 +4,7 @@ import torch
 from problems import answers, held_out, task_for
 
 from uqstudy import ClassPredictive
-from uqstudy.calibration.fitting import Validation
+from uqstudy.calibration.validation import Validation
 from uqstudy.distributions.density import DensityPredictive
 from uqstudy.distributions.outputs.gaussian import Point
 from uqstudy.evaluation.blending import MAX_PARTS, blend_weights

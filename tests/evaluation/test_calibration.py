@@ -9,9 +9,10 @@ from scipy import stats
 from uqstudy import ClassPredictive
 from uqstudy.calibration import fitting
 from uqstudy.calibration.calibrator import Calibrator
-from uqstudy.calibration.fitting import Validation
-from uqstudy.calibration.guarantees import Outcomes, bound, certified_threshold, recall_threshold
+from uqstudy.calibration.guarantees import bound
 from uqstudy.calibration.settings import Evaluation
+from uqstudy.calibration.thresholds import Outcomes, certified_threshold, recall_threshold
+from uqstudy.calibration.validation import Validation
 from uqstudy.distributions.density import DensityPredictive
 from uqstudy.distributions.outputs.gaussian import Point
 

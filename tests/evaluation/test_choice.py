@@ -24,8 +24,9 @@ from uqstudy.options import parse
 from uqstudy.report.first_screen import quality, what_ships
 from uqstudy.report.verdicts import purposes_table
 from uqstudy.study.settings import Settings
+from uqstudy.tasks.intervals import pseudo_values, standard_error
 from uqstudy.tasks.metrics import METRICS
-from uqstudy.tasks.statistics import mean, pseudo_values, standard_error
+from uqstudy.tasks.statistics import mean
 
 WOBBLE = np.resize([1.0, -1.0], 20) * 19**0.5  # whose mean has a standard error of 1
 

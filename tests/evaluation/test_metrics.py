@@ -9,16 +9,8 @@ from uqstudy import ClassPredictive
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.evaluation.results import MethodResults
 from uqstudy.report.tables import estimate
-from uqstudy.tasks.statistics import (
-    aurc,
-    auroc,
-    average_precision,
-    ece,
-    margin,
-    p_value,
-    share_estimate,
-    standard_error,
-)
+from uqstudy.tasks.intervals import margin, p_value, share_estimate, standard_error
+from uqstudy.tasks.statistics import aurc, auroc, average_precision, ece
 
 RANDOM = np.random.default_rng(0)
 

@@ -9,8 +9,8 @@ from uqstudy.data.rows import Rows
 from uqstudy.evaluation.ranking import RISK_WITH_BASE, Differences
 from uqstudy.evaluation.verdicts import Purpose, needed_for
 from uqstudy.report.verdicts import purposes_table, verdict_columns
+from uqstudy.tasks.intervals import verdict_on
 from uqstudy.tasks.metrics import METRICS
-from uqstudy.tasks.statistics import verdict_on
 
 METHODS, STUDIES = 11, 300
 

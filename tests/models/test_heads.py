@@ -13,9 +13,10 @@ import uqstudy
 from uqstudy import UserError
 from uqstudy.api.wrapping import WRAPPING
 from uqstudy.calibration.calibrator import Calibrator
-from uqstudy.calibration.fitting import Validation, fit_calibrator
+from uqstudy.calibration.fitting import fit_calibrator
 from uqstudy.calibration.labels import label_threshold
 from uqstudy.calibration.settings import Evaluation
+from uqstudy.calibration.validation import Validation
 from uqstudy.data.rows import Rows
 from uqstudy.data.tables.grades import likely_order
 from uqstudy.distributions.density import DensityPredictive

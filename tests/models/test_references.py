@@ -10,7 +10,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
 
 import uqstudy
-from uqstudy.calibration.fitting import Validation
+from uqstudy.calibration.validation import Validation
 from uqstudy.data.rows import Rows
 from uqstudy.distributions.target import Target
 from uqstudy.models.references import REFERENCES, ReferenceModel

@@ -22,10 +22,10 @@ from uqstudy.calibration.guarantees import bound
 from uqstudy.calibration.settings import Evaluation
 from uqstudy.cli import main
 from uqstudy.data.rows import Rows
+from uqstudy.distributions.classes import ClassPredictive
 from uqstudy.distributions.counts import CountPredictive
 from uqstudy.distributions.outputs.categorical import Categorical
 from uqstudy.distributions.outputs.count import InflatedNegativeBinomial
-from uqstudy.distributions.predictive import ClassPredictive
 from uqstudy.distributions.target import Target, pack
 from uqstudy.models.made_up_rows import made_up_rows
 from uqstudy.models.references.reference import level_means

@@ -15,11 +15,12 @@ from tiny_encoders import TINY, reviews, save_encoders
 import uqstudy
 from uqstudy import UserError
 from uqstudy.cli import main
+from uqstudy.data.embedding import embed
 from uqstudy.data.encoders import files
 from uqstudy.data.encoders.cache import FeatureCache
 from uqstudy.data.encoders.encoder import Encoder
 from uqstudy.data.encoders.network import EncoderNetwork
-from uqstudy.data.preparing import embed, prepare
+from uqstudy.data.preparing import prepare
 from uqstudy.data.settings import DataSettings
 from uqstudy.files import hashes
 from uqstudy.runtime.quiet_mlflow import mlflow

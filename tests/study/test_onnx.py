@@ -13,7 +13,8 @@ from problems import compared, lineup_of, trained_study
 from studies import Study
 
 from uqstudy import UserError
-from uqstudy.data.preparing import read_source, with_columns
+from uqstudy.data.preparing import with_columns
+from uqstudy.data.sources import read_source
 from uqstudy.evaluation.shipment import Shipment, ship
 from uqstudy.shipping.onnx import translations
 from uqstudy.shipping.onnx.conversion import to_onnx

@@ -15,8 +15,9 @@ from studies import Study
 
 import uqstudy
 from uqstudy.cli import main
-from uqstudy.data.preparing import prepare, read_source
+from uqstudy.data.preparing import prepare
 from uqstudy.data.settings import DataSettings, ParseOptions
+from uqstudy.data.sources import read_source
 from uqstudy.data.tables.reading import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

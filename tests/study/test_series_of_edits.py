@@ -106,10 +106,6 @@ def test_a_seeded_series(study, tmp_path):
                 os.killpg(dvc.pid, chance.choice([signal.SIGKILL, signal.SIGINT]))
                 dvc.wait(60)
             said = study.text("running.log")
-            # DVC rewrites its lock in place, and cannot read one that a kill has left empty.
-            lock = study.folder / ".dvc/tmp/rwlock"
-            if not lock.read_bytes():
-                lock.unlink()
         study.repro()
         assert outcome(study) != before, name
         assert outcome(study) == outcome(fresh_run(study, tmp_path / str(step))), name

@@ -11,7 +11,8 @@ from uqstudy.models.network_model import Model, member_params
 from uqstudy.networks.adapters import SideBySide
 from uqstudy.networks.custom import KEY, Factory, build_with
 from uqstudy.networks.inputs import InputSpec
-from uqstudy.tasks.statistics import Values, margin
+from uqstudy.tasks.intervals import margin
+from uqstudy.tasks.statistics import Values
 from uqstudy.training.batches import Batch
 
 ROWS_COMPARED = 512  # enough to show a loss of five points of accuracy

@@ -12,7 +12,8 @@ from uqstudy.data.rows import Rows
 from uqstudy.data.slices import Cut, periods_of, slices_of
 from uqstudy.data.tables.schema import Schema
 from uqstudy.options import Options
-from uqstudy.tasks.statistics import Estimate, excess_p_value, of_rows, share_of
+from uqstudy.tasks.intervals import Estimate, excess_p_value, share_of
+from uqstudy.tasks.statistics import of_rows
 
 FALSE_ALARMS = 0.02  # the chance that any of a set of checks is significant when all is well
 ABOVE_ZERO = "above 0"

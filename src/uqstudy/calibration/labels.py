@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from uqstudy.data.rows import Rows
+from uqstudy.tasks.intervals import independent_units
 from uqstudy.tasks.labels import LabelAnswers
-from uqstudy.tasks.statistics import Values, independent_units
+from uqstudy.tasks.statistics import Values
 from uqstudy.tasks.task import Answers, collected
 
 PRIOR_SD = 0.15  # of a label's slope around 1, and of its shift around 0

@@ -15,8 +15,9 @@ import numpy as np
 from uqstudy.calibration.calibrator import Relevelling
 from uqstudy.data.rows import Rows
 from uqstudy.data.ties import step_between
+from uqstudy.tasks.intervals import effective_rows
 from uqstudy.tasks.regression import RealAnswers
-from uqstudy.tasks.statistics import Values, effective_rows
+from uqstudy.tasks.statistics import Values
 from uqstudy.tasks.task import Answers, collected
 
 _LOWER_LEVELS = np.array([0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4])

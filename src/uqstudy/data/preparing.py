@@ -1,4 +1,4 @@
-"""Reads a source, splits its rows and encodes them."""
+"""Splits a source's rows and encodes them."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -11,17 +11,24 @@ from numpy.typing import NDArray
 from uqstudy.data import splitting
 from uqstudy.data.audit import audit_table
 from uqstudy.data.builtin import BUILT_IN
+from uqstudy.data.embedding import text_notes, text_originals
 from uqstudy.data.encoders.cache import FeatureCache
 from uqstudy.data.encoders.encoder import Encoder
 from uqstudy.data.finding.copies import copies_among
 from uqstudy.data.groups import GroupEffects, with_group_inputs
-from uqstudy.data.images.features import embed_images, prepare_features
-from uqstudy.data.images.preparing import ImageSet, prepare_images
+from uqstudy.data.images.features import prepare_features
+from uqstudy.data.images.preparing import prepare_images
 from uqstudy.data.leaks import leaking_columns
-from uqstudy.data.prepared import Originals, Prepared, Summary, rows_shown, thinned_novel
+from uqstudy.data.prepared import Prepared, Summary, thinned_novel
 from uqstudy.data.rows import Rows, one_number
 from uqstudy.data.settings import DataSettings
-from uqstudy.data.status import Status
+from uqstudy.data.sources import (
+    read_labelled_file,
+    read_other,
+    read_source,
+    rows_as_written,
+    tables_of,
+)
 from uqstudy.data.tables.columns import AnyColumn
 from uqstudy.data.tables.columns.category import MAX_NAMES, CategoryColumn
 from uqstudy.data.tables.columns.number import NumberColumn
@@ -31,25 +38,15 @@ from uqstudy.data.tables.identifiers import (
     salt_for,
     surely_identifies,
 )
-from uqstudy.data.tables.labelled import (
-    LabelledTable,
-    label,
-    split_off_classes,
-    with_target,
-    with_times,
-)
-from uqstudy.data.tables.labelling import Labelling
+from uqstudy.data.tables.labelled import LabelledTable
 from uqstudy.data.tables.labels import names_in
-from uqstudy.data.tables.reading import read_table
 from uqstudy.data.tables.roles import InferredRole, holds_dates, parse_ordered
 from uqstudy.data.tables.schema import Schema, fit_columns
-from uqstudy.data.tables.several import check_variation, label_several
+from uqstudy.data.tables.several import check_variation
 from uqstudy.data.tables.table import Table, as_text, distinct
-from uqstudy.data.times import naive_scales, panel_of, timed_rows
+from uqstudy.data.times import naive_scales, panel_of
 from uqstudy.errors import SettingError, UserError
 from uqstudy.options import AUTO, HELD_OUT
-
-CHARACTERS_SHOWN = 200
 
 
 def prepare(settings: DataSettings, seed: int, source: LabelledTable | None = None) -> Prepared:
@@ -212,40 +209,6 @@ def with_columns(
     return data.with_each(with_cells)
 
 
-def rows_as_written(table: Table, numbers: NDArray[np.int64]) -> Table:
-    """The rows with these values of `Rows.number`."""
-    return table.take(np.searchsorted(table.lines, numbers))
-
-
-def tables_of(source: LabelledTable, settings: DataSettings) -> list[Table]:
-    """The study's table, and then any separate one of test rows."""
-    tests = filter(None, [settings.test_path])
-    return [source.table, *(read_other(Path(path), source.roles, settings) for path in tests)]
-
-
-def read_source(settings: DataSettings) -> LabelledTable:
-    built_in = BUILT_IN.get(settings.source)
-    if built_in is None:
-        used = [name for name, role in settings.columns.items() if role != "ignored"]
-        table = read_table(Path(settings.path), [*used, *settings.targets], settings)
-        source = (label_several if len(settings.targets) > 1 else label)(table, settings)
-        return with_times(source, settings.time)
-    x, y = built_in.make(settings.rows or built_in.rows or 0)
-    inputs = {f"x{place}" if x.shape[1] > 1 else "x": column for place, column in enumerate(x.T)}
-    table = Table(settings.source, inputs | {"y": y}, np.arange(len(y)) + 1)
-    implied_settings = {
-        "target": "y",
-        "task": built_in.task,
-        "columns": dict.fromkeys(inputs, "number"),
-    }
-    return label(table, settings.model_copy(update=implied_settings))
-
-
-def read_other(path: Path, expected: Collection[str], settings: DataSettings) -> Table:
-    """Reads a study's further file. `data.sheet` applies only to the training file."""
-    return read_table(path, expected, settings.model_copy(update={"sheet": None}))
-
-
 class TableSplit(NamedTuple):
     """How a table's rows are divided."""
 
@@ -365,75 +328,3 @@ def _private_columns(source: LabelledTable, columns: list[AnyColumn]) -> dict[st
             ):
                 private[name] = salts.get(name) or salt_for(texts)
     return private
-
-
-def read_labelled_file(
-    path: Path, labelling: Labelling, settings: DataSettings, named: Collection[str] = ()
-) -> tuple[Rows, NDArray[Any], Table]:
-    """Returns a further file's rows, the inputs of held-out classes, and the rows as written."""
-    schema = labelling.schema
-    target = labelling.target
-    assert schema
-    as_written = read_other(path, [*schema.required, target], settings)
-    for name in (name for name in schema.targets or [target] if name not in as_written):
-        raise UserError(f"{path} has no labels. Add the column '{name}'.{as_written.header_advice}")
-    every_class = replace(labelling, classes=[*(schema.classes or ()), *settings.hold_out])
-    labelled = every_class.cleaned(as_written, settings.decimal)
-    for name in schema.targets or [target]:
-        labelled = with_target(labelled, name)
-    table, held_out = split_off_classes(labelled, target, settings.hold_out)
-    if len(table) < 2:
-        raise UserError(f"{path} needs at least two rows with a value in '{target}'.")
-    table, options = schema.with_formats(table, settings)
-    if settings.time:
-        time = table.find(settings.time)
-        times = labelling.times(table, options)
-        assert times is not None
-        table = timed_rows(table, time, times)
-    rows = labelling.read(table, options, named)
-    return rows, schema.read(held_out, options).x, table
-
-
-def text_columns(data: LabelledTable) -> list[str]:
-    if names := [name for name, role in data.roles.items() if role == "text"]:
-        return names
-    raise SettingError(
-        "data.encoder",
-        "no column has the role text. Give one that role with --column or data.columns, or leave "
-        "out the encoder.",
-    )
-
-
-def text_notes(schema: Schema, status: NDArray[Any]) -> list[str]:
-    faults = {
-        Status.CUT_SHORT: "are too long for the encoder, so their ends are left out",
-        Status.UNREADABLE: "have many characters that the encoder does not know",
-    }
-    return [
-        f"{count:,} texts in '{name}' {fault}."
-        for kind, fault in faults.items()
-        for name, count in zip(schema.roles, (status == kind).sum(0), strict=True)
-        if count
-    ]
-
-
-def text_originals(test: Table, data: LabelledTable, cache: FeatureCache) -> Originals:
-    texts = as_text(test[text_columns(data)[0]])
-    shown = {str(row): texts[row][:CHARACTERS_SHOWN] for row in rows_shown(len(texts))}
-    return Originals(shown=shown, seconds=sum(cache.seconds.values()))
-
-
-def embed(settings: DataSettings, device: str) -> FeatureCache:
-    """Computes the features that `prepare` will need, whatever the split."""
-    cache = FeatureCache(settings, device)
-    if settings.of_images:
-        embed_images(ImageSet.of(settings), cache)
-        return cache
-    data = read_source(settings)
-    names = text_columns(data)
-    others = filter(None, [settings.test_path, *settings.unfamiliar_paths.values()])
-    tables = [data.table, data.held_out, *(read_other(Path(p), names, settings) for p in others)]
-    cache.of_texts(
-        [text for table in tables for name in names for text in distinct(table[name])[0]]
-    )
-    return cache

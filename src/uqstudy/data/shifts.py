@@ -16,9 +16,9 @@ from uqstudy.data.images.folders import labelled_images
 from uqstudy.data.images.preparing import decoded
 from uqstudy.data.images.schema import ImageSchema
 from uqstudy.data.prepared import MAX_SHIFTED, Prepared, Shift
-from uqstudy.data.preparing import read_labelled_file, read_source, rows_as_written, tables_of
 from uqstudy.data.rows import Rows
 from uqstudy.data.settings import DataSettings
+from uqstudy.data.sources import read_labelled_file, read_source, rows_as_written, tables_of
 from uqstudy.data.tables.labelled import LabelledTable
 from uqstudy.data.tables.schema import Schema
 from uqstudy.data.tables.table import Table

@@ -8,8 +8,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from uqstudy.distributions.classes import ClassPredictive
 from uqstudy.distributions.joint import one_for_each
-from uqstudy.distributions.predictive import ClassPredictive, Predictive, Uncertainty
+from uqstudy.distributions.predictive import Predictive, Uncertainty
 
 SUREST = 1e-12  # how near a probability comes to 0 and 1
 

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from uqstudy.distributions.classes import ClassPredictive
 from uqstudy.distributions.counts import CountPredictive
 from uqstudy.distributions.density import DensityPredictive
 from uqstudy.distributions.families import MemberFamily
@@ -17,7 +18,7 @@ from uqstudy.distributions.labels import LabelPredictive
 from uqstudy.distributions.numerics import StandardisedRows
 from uqstudy.distributions.outputs import AnyOutput
 from uqstudy.distributions.outputs.count import InflatedNegativeBinomial
-from uqstudy.distributions.predictive import ClassPredictive, Predictive
+from uqstudy.distributions.predictive import Predictive
 from uqstudy.options import Options
 
 Positions = slice | NDArray[np.intp]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from uqstudy.calibration.fitting import HeldOut
+from uqstudy.calibration.validation import HeldOut
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.rows import Rows
 from uqstudy.distributions.predictive import Predictive

@@ -21,8 +21,9 @@ from uqstudy.evaluation.verdicts import Purpose
 from uqstudy.evaluation.warnings import study_warnings
 from uqstudy.options import AUTO, STUDENT
 from uqstudy.tasks.classification import Classification
+from uqstudy.tasks.intervals import margin
 from uqstudy.tasks.metrics import CALIBRATED, SPARSE
-from uqstudy.tasks.statistics import margin, mean
+from uqstudy.tasks.statistics import mean
 
 
 def compare(

@@ -10,8 +10,9 @@ from uqstudy.calibration.coverage import Kind, Parts
 from uqstudy.data.images.schema import ImageSchema, as_base64
 from uqstudy.data.prepared import Prepared
 from uqstudy.evaluation.results import DecisionResults, GalleryRow, Line, Slice, line
+from uqstudy.tasks.intervals import Estimate, margin, share_of
 from uqstudy.tasks.metrics import CALIBRATED
-from uqstudy.tasks.statistics import Estimate, Values, Weights, margin, mean, of_rows, share_of
+from uqstudy.tasks.statistics import Values, Weights, mean, of_rows
 from uqstudy.tasks.task import Scores
 
 THRESHOLDS = np.geomspace(0.002, 0.5, 60)  # and the same from the other end

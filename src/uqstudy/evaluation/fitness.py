@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uqstudy.calibration.calibrator import Calibrator
-from uqstudy.calibration.fitting import HeldOut, Validation
+from uqstudy.calibration.validation import HeldOut, Validation
 from uqstudy.data.rows import Rows
 from uqstudy.evaluation.answers import MethodAnswers, answered
 from uqstudy.evaluation.own_metrics import metric_inputs, metric_values
@@ -24,7 +24,8 @@ from uqstudy.evaluation.queries import (
 from uqstudy.evaluation.standing import BLOCKS, Standing
 from uqstudy.evaluation.study_rows import StudyRows
 from uqstudy.options import Options
-from uqstudy.tasks.statistics import Values, aurc, auroc, jackknifed, of_rows, pseudo_values
+from uqstudy.tasks.intervals import jackknifed, pseudo_values
+from uqstudy.tasks.statistics import Values, aurc, auroc, of_rows
 from uqstudy.tasks.task import Answers, Scores, collected, joined
 
 MOST_GAINED = 0.5  # of the loss, by averaging. Beyond it, the estimate is no longer sound

@@ -25,16 +25,9 @@ from uqstudy.files.hashes import hash_of
 from uqstudy.models.blend import average
 from uqstudy.options import BLEND, Options
 from uqstudy.runtime.hardware import CPU
+from uqstudy.tasks.intervals import StandardError, combined_margin, jackknifed, standard_error
 from uqstudy.tasks.metrics import CALIBRATED
-from uqstudy.tasks.statistics import (
-    StandardError,
-    Values,
-    combined_margin,
-    jackknifed,
-    mean,
-    risks,
-    standard_error,
-)
+from uqstudy.tasks.statistics import Values, mean, risks
 from uqstudy.tasks.task import Scores, Task, joined
 
 USEFUL_AUROC = 0.6  # of a disagreement that, however small, still detects shifted rows

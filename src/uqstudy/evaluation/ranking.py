@@ -9,16 +9,15 @@ import numpy as np
 
 from uqstudy.evaluation.verdicts import Difference, Purpose, Ranking, needed_for
 from uqstudy.options import EXPORTED
-from uqstudy.tasks.metrics import METRICS
-from uqstudy.tasks.statistics import (
+from uqstudy.tasks.intervals import (
     StandardError,
-    Values,
     combined_margin,
     independent_units,
-    mean,
     standard_error,
     verdict_on,
 )
+from uqstudy.tasks.metrics import METRICS
+from uqstudy.tasks.statistics import Values, mean
 
 # The chance that any interval of a purpose misses is 5%. Most of it goes to the comparisons with
 # the base, and the rest to all other pairs, because the best is only known afterwards.

@@ -12,8 +12,8 @@ from uqstudy.data.encoders.encoder import Encoder
 from uqstudy.data.prepared import Summary
 from uqstudy.evaluation.verdicts import Difference, Ranking
 from uqstudy.options import BASE, BLEND, EXPORTED, STUDENT, Options, TaskName
+from uqstudy.tasks.intervals import Estimate
 from uqstudy.tasks.metrics import Terms, metric_named, terms_of
-from uqstudy.tasks.statistics import Estimate
 from uqstudy.training.history import LossCurve, Trial
 
 

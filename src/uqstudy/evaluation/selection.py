@@ -12,8 +12,8 @@ from uqstudy.calibration.settings import Evaluation
 from uqstudy.evaluation.fitness import Fitness
 from uqstudy.evaluation.results import Form, RatedForm, Selection
 from uqstudy.options import BLEND
+from uqstudy.tasks.intervals import standard_error
 from uqstudy.tasks.metrics import Metric, multiple
-from uqstudy.tasks.statistics import standard_error
 
 # The lead, in standard errors, that is worth each tenfold cost. With 2, the exports for the
 # benchmarks' tables lose over 1%.

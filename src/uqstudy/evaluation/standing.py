@@ -9,7 +9,8 @@ from uqstudy.data.rows import Rows
 from uqstudy.evaluation.answers import MethodAnswers
 from uqstudy.evaluation.study_rows import StudyRows
 from uqstudy.options import Options
-from uqstudy.tasks.statistics import margin, mean, pseudo_values
+from uqstudy.tasks.intervals import margin, pseudo_values
+from uqstudy.tasks.statistics import mean
 from uqstudy.tasks.task import Scores, collected, joined
 
 BLOCKS = 20  # of held-out rows, from whose spread the luck in a difference is estimated

@@ -5,15 +5,10 @@ from functools import cached_property
 from typing import Self
 
 from uqstudy.calibration.calibrator import Calibrator
-from uqstudy.calibration.fitting import (
-    MAX_OUT_OF_FOLD_ROWS,
-    HeldOut,
-    Validation,
-    fit_calibrator,
-    unfitted_calibrator,
-)
+from uqstudy.calibration.fitting import fit_calibrator, unfitted_calibrator
 from uqstudy.calibration.novelty import NoveltyDetector
 from uqstudy.calibration.settings import Evaluation
+from uqstudy.calibration.validation import MAX_OUT_OF_FOLD_ROWS, HeldOut, Validation
 from uqstudy.data.prepared import Prepared
 from uqstudy.evaluation.answers import MethodAnswers, Recording, answered, averaged
 from uqstudy.evaluation.queries import CALIBRATION, NOVEL_FOR_CHOICE, TEST, TRAINING, Queries

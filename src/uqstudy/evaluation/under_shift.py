@@ -8,8 +8,9 @@ from uqstudy.data.rows import Rows
 from uqstudy.evaluation.queries import TEST
 from uqstudy.evaluation.row_scores import SetScores
 from uqstudy.evaluation.study_rows import StudyRows
+from uqstudy.tasks.intervals import pseudo_values
 from uqstudy.tasks.metrics import CALIBRATED, SHIFT_COVERAGE, SHIFT_LOSS, SPARSE
-from uqstudy.tasks.statistics import Values, mean, pseudo_values
+from uqstudy.tasks.statistics import Values, mean
 from uqstudy.tasks.task import Scores
 
 SPARSE_SHARE = 0.2  # of the test rows: those furthest from the training rows

@@ -8,8 +8,8 @@ from pydantic import BeforeValidator
 
 from uqstudy.data.rows import Rows
 from uqstudy.options import Options
+from uqstudy.tasks.intervals import Verdict
 from uqstudy.tasks.metrics import Metric
-from uqstudy.tasks.statistics import Verdict
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from uqstudy.data.rows import Rows
 from uqstudy.data.splitting import SplitPlan
+from uqstudy.distributions.classes import ClassPredictive
 from uqstudy.distributions.counts import CountPredictive
 from uqstudy.distributions.density import DensityPredictive
 from uqstudy.distributions.joint import JointPredictive
@@ -22,7 +23,7 @@ from uqstudy.distributions.outputs.custom import CustomOutput
 from uqstudy.distributions.outputs.gaussian import Gaussian
 from uqstudy.distributions.outputs.heads import Heads
 from uqstudy.distributions.outputs.output import Output, RealOutput
-from uqstudy.distributions.predictive import ClassPredictive, Predictive
+from uqstudy.distributions.predictive import Predictive
 from uqstudy.distributions.target import Target
 from uqstudy.errors import path_of
 from uqstudy.files.export_folder import check_outside_exports

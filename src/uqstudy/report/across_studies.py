@@ -25,8 +25,8 @@ from uqstudy.report.figures import style
 from uqstudy.report.folders import check_page_folder
 from uqstudy.report.tables import BEST, UNDEFINED, latex_table
 from uqstudy.report.verdict_counts import verdict_counts
+from uqstudy.tasks.intervals import margin
 from uqstudy.tasks.metrics import metric_named
-from uqstudy.tasks.statistics import margin
 
 RESULTS = Path("reports/results.csv")
 PAGE = "compare.html"

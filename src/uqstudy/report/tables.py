@@ -7,8 +7,8 @@ from typing import Any
 
 from uqstudy.evaluation.results import DecisionResults, ForecastPart, MethodResults, Results, Slice
 from uqstudy.report.document import BOLD_RULE, NARROW_COLUMNS, Block, Table
+from uqstudy.tasks.intervals import Estimate
 from uqstudy.tasks.metrics import CALIBRATED, METRICS, detection, metric_named
-from uqstudy.tasks.statistics import Estimate
 
 UNDEFINED = "n/a"
 BEST = "_best"  # in `table.csv`: 1 for a method that is bold in a metric

@@ -9,8 +9,8 @@ import pandas as pd
 from uqstudy.files.storage import damaged
 from uqstudy.options import BASE
 from uqstudy.report.document import Table
+from uqstudy.tasks.intervals import Verdict
 from uqstudy.tasks.metrics import PURPOSES
-from uqstudy.tasks.statistics import Verdict
 
 VERDICTS = Path("reports/verdicts.csv")
 

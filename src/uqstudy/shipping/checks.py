@@ -13,15 +13,9 @@ from uqstudy.data.splitting import Index
 from uqstudy.shipping.export import Export
 from uqstudy.shipping.findings import Check
 from uqstudy.shipping.tally import Scored
+from uqstudy.tasks.intervals import StandardError, excess_p_value, p_value, standard_error
 from uqstudy.tasks.metrics import METRICS
-from uqstudy.tasks.statistics import (
-    StandardError,
-    Weights,
-    excess_p_value,
-    mean,
-    p_value,
-    standard_error,
-)
+from uqstudy.tasks.statistics import Weights, mean
 
 # A rate of failures matters from this multiple of the promised one. The calibration rows are a
 # sample, so even unchanged data does not get exactly the promised rate.

@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from uqstudy.calibration.calibrator import Calibrator
-from uqstudy.calibration.fitting import HeldOut, Validation, fit_calibrator
+from uqstudy.calibration.fitting import fit_calibrator
 from uqstudy.calibration.novelty import NoveltyDetector
 from uqstudy.calibration.settings import Evaluation, Questions
+from uqstudy.calibration.validation import HeldOut, Validation
 from uqstudy.data.rows import Rows
 from uqstudy.data.seen_rows import SeenRows
 from uqstudy.data.settings import ParseOptions

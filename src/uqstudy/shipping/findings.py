@@ -3,7 +3,7 @@
 from typing import Literal
 
 from uqstudy.options import Options, TaskName
-from uqstudy.tasks.statistics import Estimate
+from uqstudy.tasks.intervals import Estimate
 
 MIN_LABELLED, MIN_GROUPS = 30, 10  # rows, and any groups among them, to say that promises hold
 MATERIAL_PSI = 0.1  # a Gaussian that moves by half a standard deviation has about 0.24

@@ -16,7 +16,7 @@ from uqstudy.data.tables.columns.text import TextColumn
 from uqstudy.data.tables.schema import Schema
 from uqstudy.networks.tensor_schema import ExportSchema
 from uqstudy.options import Options
-from uqstudy.tasks.statistics import independent_units
+from uqstudy.tasks.intervals import independent_units
 
 BINS = 10
 BINS_FOR_GROUPS = 20

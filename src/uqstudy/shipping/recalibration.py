@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from uqstudy.calibration.fitting import STEADY_TIMES, Validation, unfitted_calibrator
+from uqstudy.calibration.fitting import STEADY_TIMES, unfitted_calibrator
 from uqstudy.calibration.settings import Evaluation
+from uqstudy.calibration.validation import Validation
 from uqstudy.data.groups import PASSING_AS_NEW, passing_as_new
 from uqstudy.data.rows import Rows
 from uqstudy.data.settings import ParseOptions

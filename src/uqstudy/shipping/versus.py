@@ -19,9 +19,10 @@ from uqstudy.shipping.export import Export
 from uqstudy.shipping.findings import MIN_LABELLED
 from uqstudy.shipping.reading import where_labels_are
 from uqstudy.shipping.tally import Scored, recall_and_precision
+from uqstudy.tasks.intervals import Verdict, margin, verdict_on
 from uqstudy.tasks.metrics import CALIBRATED, of_target
 from uqstudy.tasks.several_numbers import JointAnswers
-from uqstudy.tasks.statistics import Values, Verdict, margin, mean, verdict_on
+from uqstudy.tasks.statistics import Values, mean
 from uqstudy.tasks.task import Answers, Columns
 
 COMPARED = (

@@ -1,6 +1,6 @@
 """Checks before any training that `export.student` and `export.onnx` are possible."""
 
-from uqstudy.data.preparing import read_source
+from uqstudy.data.sources import read_source
 from uqstudy.distributions.target import Target
 from uqstudy.errors import SettingError
 from uqstudy.networks.inputs import InputSpec

@@ -1,4 +1,4 @@
-"""The text of a study's files, and writing them into a folder under Git and DVC."""
+"""A study's files, and writing them into a folder under Git and DVC."""
 
 import logging
 import os
@@ -7,28 +7,20 @@ import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from io import StringIO
 from pathlib import Path
-from typing import Any
-
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap, CommentedSeq
-from ruamel.yaml.representer import RoundTripRepresenter
 
 from uqstudy.data.encoders.files import files_of
 from uqstudy.data.images.folders import images_under
-from uqstudy.data.settings import DataSettings, Split
 from uqstudy.data.tables.parquet import parquet_files
 from uqstudy.errors import UserError
 from uqstudy.files.export_folder import check_outside_exports
 from uqstudy.files.writing import files_under
-from uqstudy.options import AUTO, Options
 from uqstudy.study import layout
 from uqstudy.study.drafting.draft import Draft
 from uqstudy.study.layout import EMBEDDED, PARAMS, RAW, STAGES
-from uqstudy.study.settings import Overrides, Settings
-from uqstudy.study.tuning.settings import TUNE, Searchable
+from uqstudy.study.settings import Settings
 from uqstudy.study.unfinished import NOTE, Unfinished
+from uqstudy.study.yaml_text import commented, dumped, round_trip
 
 TEMPLATE = Path(__file__).with_name("stages.yaml")
 SCRIPTS = {
@@ -66,7 +58,6 @@ PLACEHOLDER = (
     "This study uses built-in data. The `prepare` stage watches this folder, where\n"
     "`uqstudy init --data` puts your own.\n"
 )
-COMMENT_COLUMN = 28
 DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 
 
@@ -96,75 +87,11 @@ def script(stage: str) -> str:
     )
 
 
-def round_trip(list_offset: int = 2, null: str = "null") -> YAML:
-    """Reads and writes YAML with its comments, quotes and long lines."""
-
-    class Representer(RoundTripRepresenter):
-        pass
-
-    tag = "tag:yaml.org,2002:null"
-    Representer.add_representer(
-        type(None), lambda representer, _: representer.represent_scalar(tag, null)
-    )
-    yaml = YAML()
-    yaml.width = 1000
-    yaml.preserve_quotes = True
-    yaml.Representer = Representer
-    yaml.indent(mapping=2, sequence=2 + list_offset, offset=list_offset)
-    return yaml
-
-
-def dumped(content: Any, yaml: YAML) -> str:
-    yaml.dump(content, text := StringIO())
-    return text.getvalue()
-
-
 def with_lines(text: bytes, lines: list[str]) -> bytes:
     """Adds those of the lines that the text lacks."""
     missing = [line + b"\n" for line in map(str.encode, lines) if line not in text.splitlines()]
     line_end = b"\n" if missing and text[-1:] not in b"\n" else b""
     return text + line_end + b"".join(missing)
-
-
-def commented(options: Options, indent: int = 0) -> CommentedMap:
-    block = CommentedMap()
-    fields = type(options).model_fields
-    searched = options.searched if isinstance(options, Searchable) else {}
-    unused = options.unused_keys() if isinstance(options, DataSettings | Split) else set()
-    for key in sorted((key for key in fields if key not in unused), key=_sort_key):
-        value = searched.get(key, getattr(options, key))
-        if isinstance(options, Overrides) and key in ("output", "training") and not value:
-            continue  # the study's own apply
-        block[key] = AUTO if key == "output" and value is None else _value(value, indent + 2)
-        # DVC garbles the file if it removes the last entry of a mapping whose key has a comment.
-        if isinstance(value, dict) and value and fields[key].description and key not in searched:
-            block.yaml_set_comment_before_after_key(
-                key, f"{fields[key].description}", indent=indent
-            )
-        elif comment := fields[key].description:
-            block.yaml_add_eol_comment(comment, key, column=COMMENT_COLUMN)
-    return block
-
-
-def _sort_key(key: str) -> int:
-    """Puts `kind` first in a block, and the keys that are seldom changed last."""
-    seldom = ("output", "combine", "encoding", "decimal", "date_order", "header", "sheet")
-    return -1 if key == "kind" else int(key in seldom)
-
-
-def _value(value: Any, indent: int) -> Any:
-    if isinstance(value, Options):
-        return commented(value, indent)
-    if isinstance(value, dict):
-        mapping = CommentedMap({key: _value(inner, indent + 2) for key, inner in value.items()})
-        if not value or TUNE in value:
-            mapping.fa.set_flow_style()  # so that its comment stays on its line
-        return mapping
-    if isinstance(value, list):
-        line = CommentedSeq(value)
-        line.fa.set_flow_style()
-        return line
-    return value
 
 
 # The stages replace their outputs, so those are as much at risk as the files written here.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from uqstudy.calibration.fitting import MAX_OUT_OF_FOLD_ROWS
+from uqstudy.calibration.validation import MAX_OUT_OF_FOLD_ROWS
 from uqstudy.data.prepared import Prepared
 from uqstudy.distributions.target import Target
 from uqstudy.errors import SettingError

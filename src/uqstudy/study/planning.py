@@ -6,12 +6,14 @@ from typing import Any
 
 import torch
 
+from uqstudy.data.embedding import embed
 from uqstudy.data.encoders.cache import FeatureCache
 from uqstudy.data.encoders.files import checksum, find_encoder
 from uqstudy.data.images.preparing import image_classes
 from uqstudy.data.prepared import PARTS
-from uqstudy.data.preparing import embed, prepare, read_source, tables_of
+from uqstudy.data.preparing import prepare
 from uqstudy.data.shifts import with_shifts
+from uqstudy.data.sources import read_source, tables_of
 from uqstudy.distributions.target import Target
 from uqstudy.errors import SettingError
 from uqstudy.evaluation.own_metrics import imported

@@ -27,7 +27,6 @@ from uqstudy.report.sweep_page import (
     write_sweep,
 )
 from uqstudy.study.comparing import planned_lineup
-from uqstudy.study.folder import round_trip
 from uqstudy.study.layout import PARAMS, STAGES
 from uqstudy.study.planning import check_tune_stage, preflight
 from uqstudy.study.run_config import RunConfig
@@ -36,6 +35,7 @@ from uqstudy.study.settings import Settings, read_params
 from uqstudy.study.stored import load_trained
 from uqstudy.study.tracking import location
 from uqstudy.study.tracking.runs import Run, describe_run, git_commit
+from uqstudy.study.yaml_text import round_trip
 
 MAX_VALUES = 50
 

@@ -14,16 +14,7 @@ from ruamel.yaml.util import load_yaml_guess_indent
 from uqstudy.errors import UserError
 from uqstudy.files.writing import check_writable, write_together
 from uqstudy.options import BASE
-from uqstudy.study.folder import (
-    ADDED_LINES,
-    SCRIPTS,
-    TEMPLATE,
-    commented,
-    dumped,
-    round_trip,
-    script,
-    with_lines,
-)
+from uqstudy.study.folder import ADDED_LINES, SCRIPTS, TEMPLATE, script, with_lines
 from uqstudy.study.layout import (
     BASE_TRAINED,
     IMPORTANCE,
@@ -39,6 +30,7 @@ from uqstudy.study.layout import (
     VERDICTS,
 )
 from uqstudy.study.settings import PARAMS_VERSION, read_settings
+from uqstudy.study.yaml_text import commented, dumped, round_trip
 
 
 class Edit(NamedTuple):

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from uqstudy.data.rows import Rows
-from uqstudy.distributions.predictive import ClassPredictive, Predictive, entropy_split
+from uqstudy.distributions.classes import ClassPredictive
+from uqstudy.distributions.predictive import Predictive, entropy_split
 from uqstudy.tasks import statistics
 from uqstudy.tasks.statistics import Values, Weights, mean
 from uqstudy.tasks.task import Answers, Columns, MixtureLoss, Outcome, Scores, Task, json_lists

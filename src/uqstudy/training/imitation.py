@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uqstudy.distributions.predictive import ClassPredictive, Predictive, variance_split
+from uqstudy.distributions.classes import ClassPredictive
+from uqstudy.distributions.predictive import Predictive, variance_split
 from uqstudy.distributions.real import RealPredictive
 from uqstudy.distributions.target import Targets
 from uqstudy.training.objective import Objective

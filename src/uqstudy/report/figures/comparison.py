@@ -10,8 +10,8 @@ from matplotlib.ticker import MaxNLocator
 from uqstudy.evaluation.results import Scoreboard
 from uqstudy.options import BLEND, STUDENT
 from uqstudy.report.figures import style
+from uqstudy.tasks.intervals import margin
 from uqstudy.tasks.metrics import METRICS, count
-from uqstudy.tasks.statistics import margin
 
 
 def quality_cost(results: Scoreboard) -> Figure:

@@ -18,7 +18,7 @@ from matplotlib.ticker import LogLocator
 from uqstudy.evaluation.results import MethodResults, Scoreboard
 from uqstudy.options import BASE, BLEND, STUDENT
 from uqstudy.report.document import Picture
-from uqstudy.tasks.statistics import Estimate
+from uqstudy.tasks.intervals import Estimate
 
 # For colour-blind readers: a grey for the base, Okabe and Ito's hues, and four of Paul Tol's.
 COLOURS = [

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from tabulate import tabulate
 
-from uqstudy.calibration.fitting import STEADY_GROUPS
+from uqstudy.calibration.steps import STEADY_GROUPS
 from uqstudy.data.audit import far_from_the_rest
+from uqstudy.data.embedding import text_columns
 from uqstudy.data.prepared import AnySchema
-from uqstudy.data.preparing import prepare, read_source, split_table, text_columns
+from uqstudy.data.preparing import prepare, split_table
 from uqstudy.data.settings import DataSettings, Split
+from uqstudy.data.sources import read_source
 from uqstudy.data.splitting import MIN_TIMES, most_folds
 from uqstudy.data.tables.grades import likely_order
 from uqstudy.data.tables.labelled import MIN_ROWS, LabelledTable
@@ -37,7 +39,7 @@ from uqstudy.study.presets import (
 )
 from uqstudy.study.structure import with_counts, with_structure
 from uqstudy.study.timing.work import Size
-from uqstudy.tasks.statistics import independent_units
+from uqstudy.tasks.intervals import independent_units
 
 MIN_FOLDS = 3  # with two, each model would train on only half of the rows
 STRUCTURE = ("group", "time", "series")

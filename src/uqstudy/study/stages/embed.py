@@ -1,6 +1,6 @@
 """Computes the encoder's features for the images or texts that have none yet."""
 
-from uqstudy.data.preparing import embed
+from uqstudy.data.embedding import embed
 from uqstudy.data.settings import DataSettings
 from uqstudy.files.storage import read_model, read_versioned, write_versioned
 from uqstudy.runtime.hardware import choose_device

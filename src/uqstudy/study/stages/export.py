@@ -1,7 +1,8 @@
 """Writes the chosen model, with all that it needs, as one folder."""
 
 from uqstudy.data.prepared import Prepared
-from uqstudy.data.preparing import read_source, with_columns
+from uqstudy.data.preparing import with_columns
+from uqstudy.data.sources import read_source
 from uqstudy.evaluation.shipment import ExportOrder, Shipment
 from uqstudy.files.export_folder import NOTHING_EXPORTED
 from uqstudy.files.storage import read_model, read_versioned

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from uqstudy.calibration.fitting import MAX_OUT_OF_FOLD_ROWS
+from uqstudy.calibration.validation import MAX_OUT_OF_FOLD_ROWS
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.rows import Rows
 from uqstudy.data.settings import Split

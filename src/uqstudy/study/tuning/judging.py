@@ -6,14 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from uqstudy.calibration.calibrator import Calibrator
-from uqstudy.calibration.fitting import MAX_OUT_OF_FOLD_ROWS, Validation
+from uqstudy.calibration.validation import MAX_OUT_OF_FOLD_ROWS, Validation
 from uqstudy.data.prepared import Prepared
 from uqstudy.data.rows import Rows
 from uqstudy.distributions.predictive import Predictive
 from uqstudy.models.predictor import Predictor
 from uqstudy.options import Options
+from uqstudy.tasks.intervals import standard_error
 from uqstudy.tasks.registry import task_of
-from uqstudy.tasks.statistics import mean, standard_error
+from uqstudy.tasks.statistics import mean
 from uqstudy.tasks.task import collected, joined
 
 BLOCKS = 20  # of rows, from whose spread the luck in a difference is estimated
