@@ -4,7 +4,7 @@ import pandas as pd
 
 from benchmarks.bench import Bench, Figures, Tables, mean_row
 from benchmarks.last_release import released_source
-from benchmarks.public_tables import TARGETS, public_problem, unedited_study
+from benchmarks.public_tables import TARGETS, UNSTEADY, public_problem, unedited_study
 from benchmarks.studies import Study
 
 RATIOS = {"Time": "seconds", "Loss": "loss", "Cost of a prediction": "cost"}
@@ -20,4 +20,5 @@ def table_row(bench: Bench, name: str) -> Figures:
 
 def run(bench: Bench) -> Tables:
     rows = [table_row(bench, name) for name in TARGETS]
-    return {"release": pd.DataFrame([*rows, mean_row(rows, RATIOS, "Geometric mean")])}
+    steady = [row for row in rows if row["Table"] != UNSTEADY]
+    return {"release": pd.DataFrame([*rows, mean_row(steady, RATIOS, "Without penguins")])}
