@@ -35,6 +35,7 @@ DATE = "arrival_date"
 # The rows that are held aside are random, though these bookings are dated.
 FLAGS = {"hotels": ["--time=none", "--group=none"]}
 UNSTEADY = "penguins"  # it has almost no errors, so a ratio of its losses says little
+SMALL_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class Problem:
     @property
     def inputs(self) -> pd.DataFrame:
         return self.held.drop(columns=self.target)
+
+    @property
+    def is_small(self) -> bool:
+        return len(self.train) + len(self.held) <= SMALL_ROWS
 
     def scores(self, answers: pd.DataFrame) -> Figures:
         """The log loss, or the interval score (Gneiting and Raftery 2007) and the RMSE."""

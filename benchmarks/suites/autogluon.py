@@ -7,7 +7,6 @@ import pandas as pd
 from benchmarks.bench import Bench, Tables, mean_row
 from benchmarks.public_tables import TARGETS, UNSTEADY, public_problem, unedited_study
 
-MAX_ROWS = 10_000
 RATIOS = {"Time ÷ AutoGluon's": "seconds", "Loss ÷ AutoGluon's": "loss"}
 
 
@@ -15,7 +14,7 @@ def run(bench: Bench) -> Tables:
     rows = []
     for name in TARGETS:
         problem = public_problem(bench, name)
-        if name == UNSTEADY or len(problem.train) + len(problem.held) > MAX_ROWS:
+        if name == UNSTEADY or not problem.is_small:
             continue
         _, ours = unedited_study(bench, name)
         fit = partial(problem.by_peer, bench, "fit_autogluon.py")

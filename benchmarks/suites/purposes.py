@@ -2,15 +2,17 @@
 
 from dataclasses import replace
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.bench import Bench, Figures, Tables, mean_row
+from benchmarks.bench import Bench, Figures, Tables
 from benchmarks.public_tables import DATE, TARGETS, public_problem, typed, unedited_study
 from benchmarks.verdicts import counted, verdicts_of
 from uqstudy.tasks.metrics import PURPOSES
 
+SHIPPED = "Shipped for `shift`"
 RATIO = "Its loss on damaged rows ÷ the other's"
 
 
@@ -41,22 +43,27 @@ def table_row(bench: Bench, name: str) -> Figures:
         study.repro("plot", "export")
         for_shift = problem.scores(study.predict(problem.inputs))
         return {
-            "Shipped for `shift`": f"`{study.report('decision')['method']}`",
+            SHIPPED: f"`{study.report('decision')['method']}`",
             RATIO: for_shift["loss"] / for_familiar["loss"],
         }
 
-    return {"Table": name} | bench.once(f"purposes/{name}", measure)
+    return bench.once(f"purposes/{name}", measure)
+
+
+def by_what_ships(tables: pd.DataFrame) -> pd.DataFrame:
+    ratios = dict(list(tables.groupby(SHIPPED)[RATIO])) | {"**All**": tables[RATIO]}
+    return pd.DataFrame(
+        {SHIPPED: name, "Tables": len(values), RATIO: geometric_mean(values), "Worst": values.max()}
+        for name, values in ratios.items()
+    )
 
 
 def run(bench: Bench) -> Tables:
-    rows = [table_row(bench, name) for name in TARGETS]
+    tables = pd.DataFrame(table_row(bench, name) for name in TARGETS)
     verdicts = verdicts_of(unedited_study(bench, name)[0] for name in TARGETS)
     counts = [
         {"Method": f"`{method}`"}
         | {purpose.capitalize(): counted(verdicts, method, purpose) for purpose in PURPOSES}
         for method in verdicts["method"].unique()
     ]
-    return {
-        "shift": pd.DataFrame([*rows, mean_row(rows, [RATIO], "Geometric mean")]),
-        "verdicts": pd.DataFrame(counts),
-    }
+    return {"shift": by_what_ships(tables), "verdicts": pd.DataFrame(counts)}

@@ -19,6 +19,8 @@ def table_row(bench: Bench, name: str) -> Figures:
 
 
 def run(bench: Bench) -> Tables:
-    rows = [table_row(bench, name) for name in TARGETS]
-    steady = [row for row in rows if row["Table"] != UNSTEADY]
-    return {"release": pd.DataFrame([*rows, mean_row(steady, RATIOS, "Without penguins")])}
+    rows = [table_row(bench, name) for name in TARGETS if name != UNSTEADY]
+    small = [row for row in rows if public_problem(bench, row["Table"]).is_small]
+    large = [row for row in rows if row not in small]
+    means = [mean_row(small, RATIOS, "The smaller ones"), mean_row(rows, RATIOS, "All")]
+    return {"release": pd.DataFrame([*large, *means])}

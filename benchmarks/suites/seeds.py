@@ -10,6 +10,7 @@ from uqstudy.evaluation.lineup import Lineup
 from uqstudy.report.verdicts import verdict_columns
 from uqstudy.study.drafting.examples import from_example
 from uqstudy.study.training import train_all
+from uqstudy.tasks.metrics import PURPOSES
 
 SEEDS = range(5, 10)  # the rules were settled on the first five
 
@@ -23,11 +24,18 @@ def verdicts_under(seed: int) -> pd.DataFrame:
 
 
 def run(bench: Bench) -> Tables:
-    by_seed = {seed: verdicts_under(seed) for seed in SEEDS}
-    worse = pd.concat(by_seed.values()).query("verdict == 'worse'")
+    by_seed = [verdicts_under(seed) for seed in SEEDS]
+    verdicts = pd.concat(by_seed)
     rows = []
-    for seed, verdicts in by_seed.items():
-        counts = {purpose.capitalize(): len(keys) for purpose, keys in winners(verdicts).items()}
-        reversals = verdicts.query("verdict == 'better'").merge(worse, on=["purpose", "method"])
-        rows.append({"Seed": seed, **counts, "Worse under another seed": len(reversals)})
+    for purpose in PURPOSES:
+        counts = [len(winners(of_seed)[purpose]) for of_seed in by_seed]
+        of_purpose = verdicts[verdicts["purpose"] == purpose]
+        words = of_purpose.groupby("method")["verdict"].agg(set)
+        rows.append(
+            {
+                "Purpose": purpose,
+                "Winners": f"{min(counts)}–{max(counts)}",
+                "Reversals": sum({"better", "worse"} <= of_method for of_method in words),
+            }
+        )
     return {"seeds": pd.DataFrame(rows)}
