@@ -1,5 +1,7 @@
 """`init` finds groups, a time and series by measuring, whatever their names and any odd cells."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -119,6 +121,31 @@ def test_a_few_dates_are_enough_for_a_trend(count):
         scores.append((rmse(answers, later), coverage(answers, later)))
     error, covered = np.mean(scores, 0)
     assert error < 1.5 and covered > 0.85
+
+
+def crowded_days(effect, seed=0):
+    """100 rows on each of 300 days. The quick model's sample has about 13 of each."""
+    random = np.random.default_rng(seed)
+    day = np.arange(300).repeat(100)
+    x = random.normal(size=(len(day), 6))
+    y = 5 * x[:, 0] + x[:, 1:].sum(1) + effect(day, random) + random.normal(size=len(day))
+    return pd.DataFrame(x).add_prefix("x").assign(day=dates(300)[day], y=y)
+
+
+def weather(day, random):
+    return random.normal(0, 0.35, 300)[day]
+
+
+def test_a_date_whose_many_rows_share_their_luck_is_the_time(search):
+    structure = search(crowded_days(weather))
+    assert found(structure) == (None, "day", set())
+    share = int(re.search(r"its values explain (\d+)%", structure.reasons["time"])[1]) / 100
+    assert share == pytest.approx(0.35**2 / (1 + 0.35**2), abs=0.03)
+
+
+@pytest.mark.parametrize("effect", [lambda day, _: 0, lambda day, _: 0.8 * (day % 7 > 4)])
+def test_crowded_dates_with_no_effect_or_a_weekly_one_are_no_time(effect, search):
+    assert found(search(crowded_days(effect))) == (None, None, set())
 
 
 def test_init_says_when_it_splits_a_dated_table_at_random(tmp_path, capsys):

@@ -102,7 +102,9 @@ class _Search:
 
     @property
     def why_timed(self) -> str:
-        ratio = self._likeliest_time.ratio if self._likeliest_time else 0
+        ratio, share = self._likeliest_time.evidence if self._likeliest_time else (0, 0)
+        if share:
+            return f": its values explain {share:.0%} of what the other columns leave"
         return f": a quick model errs {multiple(ratio)} as much on the latest rows" if ratio else ""
 
     @cached_property
@@ -115,7 +117,7 @@ class _Search:
         name = likeliest.column.name
         if not likeliest.has_enough_times:
             return name, "it has too few distinct values"
-        if not (likeliest.ratio or self.requested.series or self.requested.season != AUTO):
+        if not (any(likeliest.evidence) or self.requested.series or self.requested.season != AUTO):
             return name, "a quick model does as well on its latest rows as on any"
         if self.requested.group and _recur(self._groups, likeliest.column):
             return name, "that would divide the groups. Yet a model does worse on its latest rows"

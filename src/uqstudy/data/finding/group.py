@@ -55,7 +55,7 @@ def find_group(
         groups = np.where(alone, len(names) + np.arange(len(index)), index)
         other_inputs = _without_column(rows, schema, name)
         residuals = residuals_of(other_inputs, schema.category_sizes, groups, np.arange(len(rows)))
-        if share := _clear_share(residuals[~alone], index[~alone]):
+        if share := clear_share(residuals[~alone], index[~alone]):
             possible_groups.append(FoundGroup(share, name, len(np.unique(index[~alone])), groups))
     # A measurement that each group has once ties with the group's name.
     return max(
@@ -103,7 +103,7 @@ def _without_column(rows: Rows, schema: Schema, name: str) -> Rows:
     return replace(rows, x=x)
 
 
-def _clear_share(residuals: Values, groups: Index) -> float:
+def clear_share(residuals: Values, groups: Index) -> float:
     """The share of the variance between the groups, or 0 if it is small or may be chance."""
     from scipy.special import fdtrc
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from uqstudy.data.effects import Values
+from uqstudy.data.finding.group import clear_share
 from uqstudy.data.finding.series import FoundSeries, find_series
-from uqstudy.data.groups import as_numbers, variances_of
+from uqstudy.data.groups import as_numbers, residuals_of, variances_of
 from uqstudy.data.rows import Rows
 from uqstudy.data.splitting import MIN_TIMES, Index
 from uqstudy.data.tables.calendar import YEAR
@@ -34,6 +35,7 @@ MAX_ROWS = 4000  # bounds the quick model's time
 MAX_INPUTS = 20  # among which each split chooses, likewise
 LEAF_ROWS = 3  # of the quick model's trees, for independent rows
 CLEARLY_WORSE, SIGNIFICANT = 1.04, 0.005  # a factor in the error, and its p-value
+CROWDED = 30  # rows for each time, among which copies cannot pass for the time's own effect
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,12 @@ class FoundTime(NamedTuple):
 
     column: PossibleTime
     ratio: float  # of the quick model's error on the latest rows to that on random ones, or else 0
+    share: float  # of the variance that the times explain, if only all rows show it, or else 0
+
+    @property
+    def evidence(self) -> tuple[float, float]:
+        """Orders the possible times. It is (0, 0) for one that cannot split the rows."""
+        return (self.ratio, self.share) if self.has_enough_times else (0, 0)
 
     @property
     def has_enough_times(self) -> bool:
@@ -118,8 +126,12 @@ def find_time(
     filled = [time for time in columns if 2 * len(time.kept) > len(rows) and np.ptp(time.times)]
     filled.sort(key=lambda time: -_promise(time, y))
     measured = islice((time for time in filled if time.may_be_the_time), MEASURED)
-    judged = [FoundTime(time, _worsening(time, rows, y, schema, groups)) for time in measured]
-    return max(judged, key=lambda time: time.ratio * time.has_enough_times, default=None)
+    judged = []
+    for time in measured:
+        ratio = _worsening(time, rows, y, schema, groups)
+        share = 0.0 if ratio else _shared_luck(time, rows, schema, groups)
+        judged.append(FoundTime(time, ratio, share))
+    return max(judged, key=lambda time: time.evidence, default=None)
 
 
 def _of_dates_or_years(source: LabelledTable) -> Iterator[str]:
@@ -198,6 +210,27 @@ def _worsening(
         return 0.0
     clear = ttest_rel(ahead_errors, among_errors, alternative="greater").pvalue < SIGNIFICANT
     return float(ahead_errors.mean() / max(among_errors.mean(), 1e-12)) if clear else 0.0
+
+
+def _shared_luck(column: PossibleTime, rows: Rows, schema: Schema, groups: Index | None) -> float:
+    """The share of the variance that crowded times explain, as a day's weather does of delays.
+
+    The quick model's sample has too few rows of each time to learn that. The study's models would,
+    and a random split would then promise what no new time can keep.
+    """
+    times = np.unique(column.times, return_inverse=True)[1]
+    units = np.arange(len(times)) if groups is None else groups[column.kept]
+    firsts = np.unique(units * len(times) + times, return_index=True)[1]  # of each group and time
+    if len(times) <= MAX_ROWS or len(firsts) < CROWDED * (times.max() + 1):
+        return 0.0
+    independent = rows.take(column.kept[firsts])
+    x = independent.x.copy()
+    places = np.arange(x.shape[1])[schema.places.get(column.name, slice(0))]
+    x[:, np.setdiff1d(places, _other_inputs(schema, column.name))] = 0
+    residuals = residuals_of(
+        replace(independent, x=x), schema.category_sizes, times[firsts], np.arange(len(firsts))
+    )
+    return clear_share(residuals, times[firsts])
 
 
 def _other_inputs(schema: Schema, time: str) -> list[int]:
