@@ -148,6 +148,16 @@ def test_crowded_dates_with_no_effect_or_a_weekly_one_are_no_time(effect, search
     assert found(search(crowded_days(effect))) == (None, None, set())
 
 
+@pytest.mark.parametrize("time", [None, "day"])
+@pytest.mark.parametrize(("spread", "series"), [(0, set()), (10, {"route"})])
+def test_series_that_neither_differ_nor_move_get_no_trends(time, spread, series, search):
+    table = crowded_days(weather)
+    route = np.tile(np.arange(100), 300)
+    table["y"] += np.random.default_rng(1).normal(0, spread, 100)[route]
+    table["route"] = [f"route {number}" for number in route]
+    assert found(search(table, time=time))[1:] == ("day", series)
+
+
 def test_init_says_when_it_splits_a_dated_table_at_random(tmp_path, capsys):
     for number, table in enumerate(
         [TABLES["nothing"][0], daily().assign(day=dates(4).repeat(125))]

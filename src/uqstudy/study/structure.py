@@ -9,7 +9,14 @@ import numpy as np
 
 from uqstudy.data.counts import looks_like_counts, varies_like_counts
 from uqstudy.data.finding.group import FoundGroup, find_group
-from uqstudy.data.finding.time import FoundTime, PossibleTime, find_time, possible_time, series_keys
+from uqstudy.data.finding.time import (
+    FoundTime,
+    PossibleTime,
+    find_time,
+    possible_time,
+    series_keys,
+    series_matter,
+)
 from uqstudy.data.preparing import find_copies, plain_rows
 from uqstudy.data.settings import DataSettings
 from uqstudy.data.splitting import Index
@@ -130,7 +137,10 @@ class _Search:
         has_trend = self.source.roles[self._timed.name] in ("date", "number", "identifier")
         names = self._timed.series.columns
         are_inputs = all(self.given_roles.get(name, "category") == "category" for name in names)
-        return names if has_trend and are_inputs else []
+        if not (names and has_trend and are_inputs):
+            return []
+        rows, schema = plain_rows(self.source, self.requested)
+        return names if series_matter(self._timed, rows, schema, self._groups) else []
 
     @property
     def group(self) -> FoundGroup | None:

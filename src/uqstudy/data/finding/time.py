@@ -36,6 +36,7 @@ MAX_INPUTS = 20  # among which each split chooses, likewise
 LEAF_ROWS = 3  # of the quick model's trees, for independent rows
 CLEARLY_WORSE, SIGNIFICANT = 1.04, 0.005  # a factor in the error, and its p-value
 CROWDED = 30  # rows for each time, among which copies cannot pass for the time's own effect
+DISTINCT_SERIES = 0.25  # of the target's variance. Sales series explain over 0.8, and flights 0.14
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,21 @@ def find_time(
         share = 0.0 if ratio else _shared_luck(time, rows, schema, groups)
         judged.append(FoundTime(time, ratio, share))
     return max(judged, key=lambda time: time.evidence, default=None)
+
+
+def series_matter(column: PossibleTime, rows: Rows, schema: Schema, groups: Index | None) -> bool:
+    """Whether the column's series differ in level, or move with the time.
+
+    Otherwise a level and a scale for each would only follow its noise.
+    """
+    from scipy.stats import rankdata
+
+    y = as_numbers(rows, np.arange(len(rows)))
+    ranks = rankdata(y[column.kept], axis=0)  # so that no odd value decides
+    within, between = variances_of(ranks, column.series.of_row)
+    if between >= DISTINCT_SERIES * (within + between):
+        return True
+    return bool(_worsening(column, rows, y, schema, groups))
 
 
 def _of_dates_or_years(source: LabelledTable) -> Iterator[str]:
