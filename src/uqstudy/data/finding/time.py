@@ -1,4 +1,4 @@
-"""Finds the time by measuring: a quick model does worse on the latest rows than on random ones."""
+"""Finds the time by measuring: its latest rows are harder, or each time's rows share their luck."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -36,7 +36,7 @@ MAX_INPUTS = 20  # among which each split chooses, likewise
 LEAF_ROWS = 3  # of the quick model's trees, for independent rows
 CLEARLY_WORSE, SIGNIFICANT = 1.04, 0.005  # a factor in the error, and its p-value
 CROWDED = 30  # rows for each time, among which copies cannot pass for the time's own effect
-DISTINCT_SERIES = 0.25  # of the target's variance. Sales series explain over 0.8, and flights 0.14
+DISTINCT_SERIES = 0.25  # of the target's variance. Public series explain over 0.8, flights 0.14
 
 
 @dataclass(frozen=True)
