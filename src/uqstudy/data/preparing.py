@@ -13,14 +13,14 @@ from uqstudy.data.audit import audit_table
 from uqstudy.data.builtin import BUILT_IN
 from uqstudy.data.embedding import text_notes, text_originals
 from uqstudy.data.encoders.cache import FeatureCache
-from uqstudy.data.encoders.encoder import Encoder
-from uqstudy.data.finding.copies import copies_among
+from uqstudy.data.finding.plain import find_copies
 from uqstudy.data.groups import GroupEffects, with_group_inputs
 from uqstudy.data.images.features import prepare_features
 from uqstudy.data.images.preparing import prepare_images
 from uqstudy.data.leaks import leaking_columns
 from uqstudy.data.prepared import Prepared, Summary, thinned_novel
-from uqstudy.data.rows import Rows, one_number
+from uqstudy.data.rows import Rows
+from uqstudy.data.schema_fitting import fit_schema
 from uqstudy.data.settings import DataSettings
 from uqstudy.data.sources import (
     read_labelled_file,
@@ -29,23 +29,13 @@ from uqstudy.data.sources import (
     rows_as_written,
     tables_of,
 )
-from uqstudy.data.tables.columns import AnyColumn
-from uqstudy.data.tables.columns.category import MAX_NAMES, CategoryColumn
-from uqstudy.data.tables.columns.number import NumberColumn
-from uqstudy.data.tables.identifiers import (
-    VALUES_EXAMINED,
-    may_identify,
-    salt_for,
-    surely_identifies,
-)
 from uqstudy.data.tables.labelled import LabelledTable
-from uqstudy.data.tables.labels import names_in
-from uqstudy.data.tables.roles import InferredRole, holds_dates, parse_ordered
-from uqstudy.data.tables.schema import Schema, fit_columns
+from uqstudy.data.tables.roles import holds_dates, parse_ordered
+from uqstudy.data.tables.schema import Schema
 from uqstudy.data.tables.several import check_variation
-from uqstudy.data.tables.table import Table, as_text, distinct
+from uqstudy.data.tables.table import as_text
 from uqstudy.data.times import naive_scales, panel_of
-from uqstudy.errors import SettingError, UserError
+from uqstudy.errors import UserError
 from uqstudy.options import AUTO, HELD_OUT
 
 
@@ -67,7 +57,7 @@ def prepare(settings: DataSettings, seed: int, source: LabelledTable | None = No
             f"data.target: '{source.target}' has one value in all training rows, so there is "
             "nothing to learn. Choose a target that varies."
         )
-    schema = _fit_schema(source, index["train"], settings, cache.encoder if cache else None)
+    schema = fit_schema(source, index["train"], settings, cache.encoder if cache else None)
     rows = _encoded(source, schema, settings, groups)
     refit_schema = None
     if settings.new_groups == "some":
@@ -240,91 +230,3 @@ def split_table(
         take = splitting.by_group(groups, seed)
     parts = splitting.split_rows(len(y), settings.shares, take, f", split {how}")
     return TableSplit(how, parts, groups)
-
-
-def find_copies(source: LabelledTable, settings: DataSettings) -> splitting.Index | None:
-    if not settings.group_copies or settings.source != "table":
-        return None
-    if not source.memo.searched_copies:  # `init` asks three times
-        rows, schema = plain_rows(source, settings)
-        x = rows.x.copy()
-        for column in schema.categories:  # rare levels share a code
-            x[:, schema.places[column.name].start] = distinct(source.table[column.name])[1]
-        source.memo.copies = copies_among(x, rows.y, len(schema.categories)) if x.size else None
-        source.memo.searched_copies = True
-    return source.memo.copies
-
-
-def plain_rows(source: LabelledTable, settings: DataSettings) -> tuple[Rows, Schema]:
-    """All rows, encoded for the searches. Texts are categories, so that no encoder has to run."""
-    if source.memo.plain is None:
-        roles = {n: "category" if role == "text" else role for n, role in source.roles.items()}
-        plain = replace(source, inferred_roles={n: InferredRole(role) for n, role in roles.items()})
-        untimed = settings.model_copy(update={"time": None, "series": []})
-        schema = _fit_schema(plain, np.arange(len(source.table)), untimed, None)
-        rows = schema.read(source.table, source.parse_options)
-        source.memo.plain = replace(rows, y=one_number(source.y)), schema
-    return source.memo.plain
-
-
-def _fit_schema(
-    source: LabelledTable, train: splitting.Index, settings: DataSettings, encoder: Encoder | None
-) -> Schema:
-    columns = fit_columns(source.table.take(train), source.roles, source.parse_options, encoder)
-    time = source.table.find(settings.time) if settings.time and settings.split.folds else None
-    for place, column in enumerate(columns):
-        if column.name == time and isinstance(column, NumberColumn):
-            columns[place] = column.as_time()
-    series = list(map(source.table.find, settings.series))
-    if series and not any(
-        isinstance(column, NumberColumn) and column.is_time for column in columns
-    ):
-        problem = "needs data.split.folds, and a time whose role is date or number."
-        raise SettingError("data.series", problem)
-    columns = [_of_series(c.name, source.table) if c.name in series else c for c in columns]
-    labelling = source.labelling(settings)
-    return Schema(
-        target=source.target,
-        classes=source.classes,
-        counts=source.task == "count",
-        ordered=bool(settings.order),
-        targets=source.targets,
-        labels=source.task == "labels",
-        weight=labelling.weight,
-        exposure=labelling.exposure,
-        group=labelling.group,
-        time_column=labelling.time,
-        series=series,
-        private=_private_columns(source, columns),
-        columns=columns,
-        encoder=encoder,
-        identifiers=[name for name, role in source.roles.items() if role == "identifier"],
-        target_range=settings.target_range,
-        missing=settings.missing,
-        separator=source.table.separator,
-        parse_options=source.parse_options,
-        file_columns=list(source.table.columns),
-    )
-
-
-def _of_series(name: str, table: Table) -> CategoryColumn:
-    """Every name gets a code, however few or late its rows are."""
-    names = names_in(table[name])[0]
-    if len(names) > MAX_NAMES:
-        problem = f"'{name}' has {len(names):,} values, and the limit is {MAX_NAMES:,}."
-        raise SettingError("data.series", f"{problem} Divide the table, or name it in data.group.")
-    return CategoryColumn.of_levels(name, names, False, names if may_identify(name, names) else [])
-
-
-def _private_columns(source: LabelledTable, columns: list[AnyColumn]) -> dict[str, int]:
-    """The columns of identifiers, inputs or not, and the salt of each one's hashes."""
-    salts = {column.name: column.salt for column in columns if isinstance(column, CategoryColumn)}
-    private = {}
-    for name, role in source.roles.items():
-        if role in ("category", "identifier", "ignored") and name not in source.table.repeated:
-            texts = distinct(source.table[name][:: 1 + len(source.table) // VALUES_EXAMINED])[0]
-            if surely_identifies(name, texts) or (
-                role == "identifier" and may_identify(name, texts)
-            ):
-                private[name] = salts.get(name) or salt_for(texts)
-    return private

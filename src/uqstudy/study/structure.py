@@ -9,15 +9,16 @@ import numpy as np
 
 from uqstudy.data.counts import looks_like_counts, varies_like_counts
 from uqstudy.data.finding.group import FoundGroup, find_group
+from uqstudy.data.finding.plain import find_copies, plain_rows
 from uqstudy.data.finding.time import (
     FoundTime,
     PossibleTime,
     find_time,
     possible_time,
+    series_differ,
     series_keys,
-    series_matter,
+    worsening,
 )
-from uqstudy.data.preparing import find_copies, plain_rows
 from uqstudy.data.settings import DataSettings
 from uqstudy.data.splitting import Index
 from uqstudy.data.tables.labelled import LabelledTable, describe_columns, with_times
@@ -127,7 +128,7 @@ class _Search:
         if not (any(likeliest.evidence) or self.requested.series or self.requested.season != AUTO):
             return name, "a quick model does as well on its latest rows as on any"
         if self.requested.group and _recur(self._groups, likeliest.column):
-            return name, "that would divide the groups. Yet a model does worse on its latest rows"
+            return name, f"that would divide the groups. Yet it looks like the time{self.why_timed}"
         return None
 
     @cached_property
@@ -139,8 +140,19 @@ class _Search:
         are_inputs = all(self.given_roles.get(name, "category") == "category" for name in names)
         if not (names and has_trend and are_inputs):
             return []
+        return names if self._series_matter(self._timed) else []
+
+    def _series_matter(self, time: PossibleTime) -> bool:
+        """Whether the series differ in level, or move with the time.
+
+        Otherwise a level and a scale for each would only follow its noise.
+        """
         rows, schema = plain_rows(self.source, self.requested)
-        return names if series_matter(self._timed, rows, schema, self._groups) else []
+        if series_differ(time, rows):
+            return True
+        if self._likeliest_time:  # which has been measured
+            return bool(self._likeliest_time.ratio)
+        return bool(worsening(time, rows, schema, self._groups))
 
     @property
     def group(self) -> FoundGroup | None:

@@ -26,9 +26,8 @@ def copies_among(x: NDArray[Any], y: NDArray[Any], categories: int) -> Index | N
     generator = np.random.default_rng(0)
     first_code = x.shape[1] - categories
     points = x.astype(np.float64)
-    points[:, first_code:] = np.sin(
-        points[:, first_code:] * 12.9898
-    )  # scatters levels, which have no order
+    # Levels have no order, so their codes are scattered.
+    points[:, first_code:] = np.sin(points[:, first_code:] * 12.9898)
     points -= points.mean(0)
     direction = generator.normal(size=points.shape[1])
 

@@ -53,7 +53,7 @@ def find_group(
         if role == "number" and _is_a_measurement(names, index[~alone], rows.take(~alone)):
             continue
         groups = np.where(alone, len(names) + np.arange(len(index)), index)
-        other_inputs = _without_column(rows, schema, name)
+        other_inputs = blanked(rows, schema.places.get(name, slice(0)))
         residuals = residuals_of(other_inputs, schema.category_sizes, groups, np.arange(len(rows)))
         if share := clear_share(residuals[~alone], index[~alone]):
             possible_groups.append(FoundGroup(share, name, len(np.unique(index[~alone])), groups))
@@ -97,9 +97,10 @@ def _correlation_with_next(values: NDArray[Any]) -> float:
     return float(centred[1:] @ centred[:-1] / (centred @ centred or 1))
 
 
-def _without_column(rows: Rows, schema: Schema, name: str) -> Rows:
+def blanked(rows: Rows, places: slice | Index) -> Rows:
+    """The same rows, with zeros for the inputs in these places."""
     x = rows.x.copy()
-    x[:, schema.places.get(name, slice(0))] = 0
+    x[:, places] = 0
     return replace(rows, x=x)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uqstudy.data.effects import Values
-from uqstudy.data.finding.group import clear_share
+from uqstudy.data.finding.group import blanked, clear_share
 from uqstudy.data.finding.series import FoundSeries, find_series
 from uqstudy.data.groups import as_numbers, residuals_of, variances_of
 from uqstudy.data.rows import Rows
@@ -129,25 +129,20 @@ def find_time(
     measured = islice((time for time in filled if time.may_be_the_time), MEASURED)
     judged = []
     for time in measured:
-        ratio = _worsening(time, rows, y, schema, groups)
+        ratio = worsening(time, rows, schema, groups)
         share = 0.0 if ratio else _shared_luck(time, rows, schema, groups)
         judged.append(FoundTime(time, ratio, share))
     return max(judged, key=lambda time: time.evidence, default=None)
 
 
-def series_matter(column: PossibleTime, rows: Rows, schema: Schema, groups: Index | None) -> bool:
-    """Whether the column's series differ in level, or move with the time.
-
-    Otherwise a level and a scale for each would only follow its noise.
-    """
+def series_differ(column: PossibleTime, rows: Rows) -> bool:
+    """Whether the column's series have clearly different levels."""
     from scipy.stats import rankdata
 
     y = as_numbers(rows, np.arange(len(rows)))
     ranks = rankdata(y[column.kept], axis=0)  # so that no odd value decides
     within, between = variances_of(ranks, column.series.of_row)
-    if between >= DISTINCT_SERIES * (within + between):
-        return True
-    return bool(_worsening(column, rows, y, schema, groups))
+    return between >= DISTINCT_SERIES * (within + between)
 
 
 def _of_dates_or_years(source: LabelledTable) -> Iterator[str]:
@@ -170,9 +165,7 @@ def _promise(column: PossibleTime, y: Values) -> float:
     return between / (within + between or 1)
 
 
-def _worsening(
-    column: PossibleTime, rows: Rows, y: Values, schema: Schema, groups: Index | None
-) -> float:
+def worsening(column: PossibleTime, rows: Rows, schema: Schema, groups: Index | None) -> float:
     """Scores the latest rows by a model that saw none of them, and by one that saw the others.
 
     Returns the ratio of the two errors if the first is clearly higher, and else 0.
@@ -182,7 +175,7 @@ def _worsening(
 
     random = np.random.default_rng(0)
     series = column.series.of_row
-    y = y[column.kept]
+    y = as_numbers(rows, np.arange(len(rows)))[column.kept]
     if column.series.columns and rows.y.dtype.kind == "f":
         y = _within_series(y[:, 0], series)[:, None]
     other_inputs = _other_inputs(schema, column.name)
@@ -239,13 +232,10 @@ def _shared_luck(column: PossibleTime, rows: Rows, schema: Schema, groups: Index
     firsts = np.unique(units * len(times) + times, return_index=True)[1]  # of each group and time
     if len(times) <= MAX_ROWS or len(firsts) < CROWDED * (times.max() + 1):
         return 0.0
-    independent = rows.take(column.kept[firsts])
-    x = independent.x.copy()
-    places = np.arange(x.shape[1])[schema.places.get(column.name, slice(0))]
-    x[:, np.setdiff1d(places, _other_inputs(schema, column.name))] = 0
-    residuals = residuals_of(
-        replace(independent, x=x), schema.category_sizes, times[firsts], np.arange(len(firsts))
-    )
+    time_inputs = np.arange(rows.x.shape[1])[schema.places.get(column.name, slice(0))]
+    slow_inputs = np.setdiff1d(time_inputs, _other_inputs(schema, column.name))
+    timeless = blanked(rows.take(column.kept[firsts]), slow_inputs)
+    residuals = residuals_of(timeless, schema.category_sizes, times[firsts], np.arange(len(firsts)))
     return clear_share(residuals, times[firsts])
 
 
