@@ -75,8 +75,9 @@ _NAMES = {
 
 
 def __getattr__(name: str) -> Any:
-    for module in (module for module, names in _NAMES.items() if name in names):
-        return getattr(import_module(f"uqstudy.{module}"), name)
+    for module, names in _NAMES.items():
+        if name in names:
+            return getattr(import_module(f"uqstudy.{module}"), name)
     raise AttributeError(f"module 'uqstudy' has no attribute '{name}'")
 
 

@@ -165,8 +165,9 @@ def _as_table(
     target = "y"
     while target in table:
         target += "_"
-    for name in (name for name in targets if name in table):
-        raise SettingError("classes", f"'{name}' is an input's name. Give the targets others.")
+    for name in targets:
+        if name in table:
+            raise SettingError("classes", f"'{name}' is an input's name. Give the targets others.")
     schema = Schema(
         target=targets[0] if targets else target,
         targets=targets,

@@ -232,9 +232,10 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         method = {"kind": self.method} if isinstance(self.method, str) else dict(self.method)
         if (kind := method.get("kind")) not in KINDS:
             raise SettingError("method", f"unknown method {kind!r}. {suggest(kind, KINDS)}")
-        for key in (key for key in method if kind == BLEND and key != "kind"):
-            problem = f"the blend takes no settings, and has {key}: {method[key]!r}."
-            raise SettingError("method", f"{problem} Put an output under `network`.")
+        for key in method:
+            if kind == BLEND and key != "kind":
+                problem = f"the blend takes no settings, and has {key}: {method[key]!r}."
+                raise SettingError("method", f"{problem} Put an output under `network`.")
         seed = self.random_state
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
         split = {"folds": self.folds, "calibration": self.calibration, "test": 0.0}

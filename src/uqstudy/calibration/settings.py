@@ -50,9 +50,13 @@ class Questions(Options):
     )
 
     def check_real(self, classes: object, section: str = "") -> None:
-        for key in (key for key in Questions.model_fields if classes and getattr(self, key)):
-            problem = f"{getattr(self, key)[0]:g} needs a real target, and this one has classes."
-            raise SettingError(section + key, f"{problem} Their probabilities are the columns p_.")
+        if not classes:
+            return
+        for key in Questions.model_fields:
+            if values := getattr(self, key):
+                problem = f"{values[0]:g} needs a real target, and this one has classes."
+                remedy = "Their probabilities are the columns p_."
+                raise SettingError(section + key, f"{problem} {remedy}")
 
 
 class OwnMetric(Options):
@@ -167,8 +171,9 @@ class Evaluation(Questions):
     def check_classes(self, classes: list[str] | None, task: TaskName | None = None) -> None:
         """Raises if a setting does not suit the task, or names an unknown class."""
         not_for_labels = ("coverage_by", "costs", "min_recall", "quantiles", "exceeds")
-        for key in (key for key in not_for_labels if task == "labels" and getattr(self, key)):
-            raise SettingError(f"evaluation.{key}", "does not work with labels. Remove it.")
+        for key in not_for_labels:
+            if task == "labels" and getattr(self, key):
+                raise SettingError(f"evaluation.{key}", "does not work with labels. Remove it.")
         if (classes or task == "labels") and (self.max_error or 0) >= 1:
             problem = f"should be a share under 1, such as 0.05 for 5%. It is {self.max_error:g}."
             raise SettingError("evaluation.max_error", problem)

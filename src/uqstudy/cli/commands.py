@@ -51,8 +51,9 @@ def run_init(options: Namespace) -> None:
     if options.columns:
         pairs = dict.fromkeys(pair.rpartition("=")[::2] for pair in options.columns)
         flags["columns"] = roles = dict(iter(pairs))
-        for name in (name for name, role in pairs if roles[name] != role):
-            raise UserError(f"--column gives '{name}' two roles. Keep one.")
+        for name, role in pairs:
+            if roles[name] != role:
+                raise UserError(f"--column gives '{name}' two roles. Keep one.")
     if options.unfamiliar_path:
         flags["unfamiliar_path"] = named_by_stem(options.unfamiliar_path)
     folder.check_folder_is_free(options.folder)

@@ -54,17 +54,19 @@ def leaking_columns(data: Prepared, table: Table) -> list[str]:
                 if 1 < len(kinds) < len(texts):
                     yield codes[index, None]
 
-    names = [name for name, role in schema.roles.items() if role != "text"]
-    names = [name for name in names if name != time and name not in schema.series]
-    return [
-        name
-        for name in (names if len(schema.roles) > 1 else ())
-        if any(
+    def leaks(name: str) -> bool:
+        # Most columns fail on the first fold, which saves the others' time.
+        return any(
             _predicts(x, y, folds[:1]) and _predicts(x, y, folds)
             for x in views(name)
             for y in targets
         )
-    ]
+
+    if len(schema.roles) < 2:  # the only input is meant to predict the target
+        return []
+    spared = {time, *schema.series}
+    names = [name for name, role in schema.roles.items() if role != "text" and name not in spared]
+    return list(filter(leaks, names))
 
 
 def _predicts(x: NDArray[Any], y: NDArray[Any], folds: Sequence[Fold]) -> bool:

@@ -182,10 +182,11 @@ class DataSettings(ParseOptions):
             if self.task == "classification":
                 problem = "several targets are numbers, or labels that are yes or no."
                 raise key_error("task", f"{problem} Use auto, regression, count or labels.")
-            for key in (
-                key for key in ("order", "time", "series", "hold_out") if getattr(self, key)
-            ):
-                raise key_error(key, "works with one target only. Remove it, or name one target.")
+            for key in ("order", "time", "series", "hold_out"):
+                if getattr(self, key):
+                    raise key_error(
+                        key, "works with one target only. Remove it, or name one target."
+                    )
             if self.new_groups == "some":
                 raise key_error("new_groups", "should be all, because there are several targets.")
         elif self.task == "labels":

@@ -68,8 +68,11 @@ def read_labelled_file(
     target = labelling.target
     assert schema
     as_written = read_other(path, [*schema.required, target], settings)
-    for name in (name for name in schema.targets or [target] if name not in as_written):
-        raise UserError(f"{path} has no labels. Add the column '{name}'.{as_written.header_advice}")
+    for name in schema.targets or [target]:
+        if name not in as_written:
+            raise UserError(
+                f"{path} has no labels. Add the column '{name}'.{as_written.header_advice}"
+            )
     every_class = replace(labelling, classes=[*(schema.classes or ()), *settings.hold_out])
     labelled = every_class.cleaned(as_written, settings.decimal)
     for name in schema.targets or [target]:

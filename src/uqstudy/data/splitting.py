@@ -100,8 +100,11 @@ def whole_where_held_out(parts: dict[str, Index], rows: Rows) -> dict[str, Index
     whole = rows.labelled
     free = np.flatnonzero(only_for_training(rows))
     held_out = {name: part[whole[part]] for name, part in parts.items() if name != "train"}
-    for name in (name for name in held_out if len(held_out[name]) < min(2, len(parts[name]))):
-        raise UserError(f"data.target: too few {name} rows have every target. Fill in more rows.")
+    for name in held_out:
+        if len(held_out[name]) < min(2, len(parts[name])):
+            raise UserError(
+                f"data.target: too few {name} rows have every target. Fill in more rows."
+            )
     return {"train": np.union1d(parts["train"], free), **held_out}
 
 

@@ -1,6 +1,6 @@
 """The rows of the report: the trained methods, and the blend and the student made from them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -17,7 +17,7 @@ from uqstudy.evaluation.study_rows import StudyRows
 from uqstudy.files.cache import Cache
 from uqstudy.files.hashes import hash_of
 from uqstudy.models.blend import Blend, BlendSpec
-from uqstudy.models.predictor import TrainedMethod
+from uqstudy.models.predictor import Predictor, TrainedMethod
 from uqstudy.models.student import taught
 from uqstudy.options import BLEND, STUDENT
 from uqstudy.runtime.hardware import CPU
@@ -92,13 +92,12 @@ class Lineup:
 
 def _blended(spec: BlendSpec, methods: list[TrainedMethod], plan: SplitPlan) -> TrainedMethod:
     """Mixes the parts' models of each fold, so that the blend too has out-of-fold predictions."""
-    models, calibration_models = (
-        [Blend(spec, parts) for parts in zip(*by_method, strict=True)]
-        for by_method in (
-            [method.shipping(plan) for method in methods],
-            [method.calibration_models for method in methods],
-        )
-    )
+
+    def blends(by_method: Iterable[Sequence[Predictor]]) -> list[Predictor]:
+        return [Blend(spec, parts) for parts in zip(*by_method, strict=True)]
+
+    models = blends(method.shipping(plan) for method in methods)
+    calibration_models = blends(method.calibration_models for method in methods)
     trained_models = len(methods[0].models) + len(calibration_models)
     share = len(models) / trained_models
     history = History(

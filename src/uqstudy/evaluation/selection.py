@@ -43,10 +43,11 @@ def rated_forms_of(forms: Sequence[Form], fitness: Fitness, purpose: str) -> lis
     gain = fitness.averaging_gain if purpose == "familiar" else 0.0
     counts = {"familiar": [*range(1, folds + 1)], "novelty": [1]}.get(purpose, [1, folds])
     rated_forms = []
-    for form in (form for form in forms if form.models in counts):
-        share_gained = (1 - 1 / form.models) / (1 - 1 / folds) if folds > 1 else 0
-        value = float(by_block.mean()) - share_gained * gain
-        rated_forms.append(RatedForm(**dict(form), value=value, by_block=by_block.tolist()))
+    for form in forms:
+        if form.models in counts:
+            share_gained = (1 - 1 / form.models) / (1 - 1 / folds) if folds > 1 else 0
+            value = float(by_block.mean()) - share_gained * gain
+            rated_forms.append(RatedForm(**dict(form), value=value, by_block=by_block.tolist()))
     return rated_forms
 
 

@@ -89,8 +89,9 @@ def _card_of_format_2(card: Content) -> Content:
     card["calibrator"]["positive"] = _positive_class(card["calibrator"], schema["classes"])
     if schema["kind"] != "table":
         return card
-    for column in (column for column in schema["columns"] if column["role"] == "date"):
-        column["by_utc"] = not column.get("whole_days")
+    for column in schema["columns"]:
+        if column["role"] == "date":
+            column["by_utc"] = not column.get("whole_days")
     times = (column["name"] for column in schema["columns"] if column.get("is_time"))
     return card | {"inputs": schema | {"time_column": next(times, None)}, "knows_group": False}
 

@@ -65,7 +65,8 @@ def check_overwritable(folder: Path, names: Iterable[str], is_ours: Callable[[Pa
     """Raises if the folder has a file of one of these names that is not an earlier output."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Name a folder to write to.")
-    for file in (folder / name for name in names):
+    for name in names:
+        file = folder / name
         if os.path.lexists(file) and not (file.is_file() and is_ours(file)):
             raise UserError(
                 f"{file} would be overwritten, and uqstudy did not write it. Move it, or choose "

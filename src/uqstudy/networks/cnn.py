@@ -34,7 +34,8 @@ class Cnn(NetworkSpec):
             raise SettingError("network.kind", "cnn needs images. For a table, use mlp.")
         network = nn.Sequential(Centre())
         channels, size, _ = inputs.shape
-        for width, _, halving in (block.partition(" ") for block in self.blocks):
+        for block in self.blocks:
+            width, _, halving = block.partition(" ")
             network.append(_block(channels, int(width), halving))
             channels = int(width)
             size = (size + 1) // 2 if halving == "stride" else size

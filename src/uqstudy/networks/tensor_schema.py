@@ -57,7 +57,9 @@ class TensorSchema(Options):
     def names(self) -> list[str]:
         """The names of the inputs, in a file, a data frame or a request."""
         parts = self.inputs.packing.parts if self.inputs.packing else []
-        return [part.name or f"x{n if parts[1:] else ''}" for n, part in enumerate(parts)] or ["x"]
+        if len(parts) > 1:
+            return [part.name or f"x{place}" for place, part in enumerate(parts)]
+        return [parts[0].name or "x"] if parts else ["x"]
 
     def example(self) -> dict[str, Any]:
         row = self.inputs.blank_rows(1)

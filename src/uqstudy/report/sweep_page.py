@@ -136,12 +136,13 @@ def _answer(rows: list[SweepRow], ranking: Ranking) -> str:
 
 def _columns(rows: list[SweepRow], ranking: Ranking) -> dict[str, list[Any]]:
     records = []
-    for row in (row for row in rows if row.value):
-        record = {"value": row.value, "method": row.method, LOSS: None} | row.results.means
-        if gap := ranking.from_base.get(str(row)):
-            low, high = gap.ends or (None, None)
-            record |= {"difference": gap.mean, "low": low, "high": high, "verdict": gap.verdict}
-        records.append(record)
+    for row in rows:
+        if row.value:
+            record = {"value": row.value, "method": row.method, LOSS: None} | row.results.means
+            if gap := ranking.from_base.get(str(row)):
+                low, high = gap.ends or (None, None)
+                record |= {"difference": gap.mean, "low": low, "high": high, "verdict": gap.verdict}
+            records.append(record)
     names = dict.fromkeys(name for record in records for name in record)
     return {name: [record.get(name) for record in records] for name in names}
 

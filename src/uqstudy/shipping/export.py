@@ -116,16 +116,12 @@ class Export:
     def of_each_target(self) -> dict[str, "Export"]:
         """For several numbers, a view that answers as an export of one does. Otherwise empty."""
         schema = self.metadata.inputs
-        calibrator = self.metadata.calibrator
-        return {
-            name: replace(
-                self.changed(inputs=schema.of_target(place), calibrator=of_target),  # type: ignore[union-attr]
-                model=OneTarget(self.model, place),
-            )
-            for place, (name, of_target) in enumerate(
-                zip(schema.targets, calibrator.of_targets, strict=False)
-            )
-        }
+        views = {}
+        for place, calibrator in enumerate(self.metadata.calibrator.of_targets):
+            inputs = schema.of_target(place)  # type: ignore[union-attr]
+            view = self.changed(inputs=inputs, calibrator=calibrator)
+            views[schema.targets[place]] = replace(view, model=OneTarget(self.model, place))
+        return views
 
     def predict(
         self,
@@ -145,9 +141,7 @@ class Export:
     def distribution(self, rows: Any) -> Predictive:
         """The calibrated distribution that `predict` reads its answers from."""
         encoded = self.reader().read_in_memory(rows)[1]
-        distribution: Predictive = self.task.answers(
-            self.metadata.calibrator, *self.held_out(encoded)
-        ).distribution
+        distribution: Predictive = self._answers_at_once(encoded).distribution
         return distribution
 
     def request(self, quantiles: Any, exceeds: Any, explain: Any, keep: Any = None) -> Request:
@@ -215,8 +209,8 @@ class Export:
 
     def answers(self, rows: Rows) -> Iterator[Answers[Any]]:
         """Yields the calibrated answers in chunks. Every front door gets its answers from this."""
-        for chunk in rows.chunks(self._rows_at_once(rows) if len(rows) > SAFE_ROWS else SAFE_ROWS):
-            yield self.task.answers(self.metadata.calibrator, *self.held_out(chunk))
+        size = self._rows_at_once(rows) if len(rows) > SAFE_ROWS else SAFE_ROWS
+        yield from map(self._answers_at_once, rows.chunks(size))
 
     def held_out(self, rows: Rows) -> HeldOut:
         """Returns the uncalibrated predictions, and the rows with the novelty of their inputs."""
@@ -267,18 +261,14 @@ class Export:
         def values(altered: NDArray[Any], originals: Rows) -> Values:
             exposure = of_rows(originals.exposure, np.arange(len(altered)) % len(originals))
             altered_rows = Rows.of(altered, novelty=np.zeros(len(altered)), exposure=exposure)
-            unaltered, *_ = answers = [
-                self.task.answers(self.metadata.calibrator, *self.held_out(part))
-                for part in (
-                    originals,
-                    *altered_rows.chunks(len(originals) * max(1, size // len(originals))),
-                )
+            unaltered = self._answers_at_once(originals)
+            copies_at_once = max(1, size // len(originals))
+            chunks = altered_rows.chunks(copies_at_once * len(originals))
+            by_chunk = [
+                torch.stack([answers.explained(unaltered), answers.doubt], 1)
+                for answers in map(self._answers_at_once, chunks)
             ]
-            both = [
-                torch.stack([of_chunk.explained(unaltered), of_chunk.doubt], 1)
-                for of_chunk in answers[1:]
-            ]
-            return torch.cat(both).numpy()
+            return torch.cat(by_chunk).numpy()
 
         size = self._rows_at_once(rows)
         return shapley.effects(replace(rows, novelty=np.zeros(len(rows))), values)
@@ -332,6 +322,9 @@ class Export:
                 raise damaged(folder / DETECTOR) from None
         seen = SeenRows(**read_arrays(folder / SEEN) if (folder / SEEN).exists() else {})
         return cls(metadata, load_encoded(folder, network).on(device), detector, seen)
+
+    def _answers_at_once(self, rows: Rows) -> Answers[Any]:
+        return self.task.answers(self.metadata.calibrator, *self.held_out(rows))
 
     def _rows_at_once(self, rows: Rows) -> int:
         return self.model.predict_rows(rows.take(slice(1))).rows_at_once

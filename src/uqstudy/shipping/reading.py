@@ -212,8 +212,9 @@ def _classes_of_folders(names: NDArray[Any], root: Path, classes: list[str]) -> 
     codes = {name: labels.only(name) for name in set(folders)}
     if all(code is None for code in codes.values()):
         return None
-    for name in (name for name, code in codes.items() if name and code is None):
-        raise UserError(f"The folder {root / name} {unknown_class(name, classes)}")
+    for name, code in codes.items():
+        if name and code is None:
+            raise UserError(f"The folder {root / name} {unknown_class(name, classes)}")
     return np.array([NO_CLASS if codes[name] is None else codes[name] for name in folders])
 
 

@@ -226,9 +226,10 @@ def _changes(before: Scored, after: Scored, rows: Rows, judge: Export) -> dict[s
         recall_and_precision(side["target"] == positive, side["decision"] == positive, rows.weight)
         for side in (before, after)
     )
-    for name in (name for name in old if name in new):
-        differences = new[name].influence - old[name].influence
-        changes[name] = Change(old[name].value, new[name].value, margin_of(differences))
+    for name in old:
+        if name in new:
+            differences = new[name].influence - old[name].influence
+            changes[name] = Change(old[name].value, new[name].value, margin_of(differences))
     return changes
 
 

@@ -17,8 +17,9 @@ def check_export(settings: Settings, target: Target, inputs: InputSpec) -> None:
     if export.student and images:
         problem = "a student cannot learn from raw images. Set data.encoder, or set this to false."
         raise SettingError("export.student", problem)
-    for key in (key for key in ("student", "onnx") if target.parts and getattr(export, key)):
-        raise SettingError(f"export.{key}", "works with one target only. Set it to false.")
+    for key in ("student", "onnx"):
+        if target.parts and getattr(export, key):
+            raise SettingError(f"export.{key}", "works with one target only. Set it to false.")
     if not export.onnx:
         return
     if data.encoder or target.counts:

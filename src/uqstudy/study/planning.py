@@ -70,8 +70,8 @@ def check_study(settings: Settings, target: Target, inputs: InputSpec) -> list[s
     """Tries every method, and every candidate that is listed, on inputs of this shape."""
     configs = settings.run_configs()
     timed = settings.data.time and settings.data.split.folds and not target.classes
-    for key in (key for key, config in configs.items() if isinstance(config.method, Naive)):
-        if not timed:
+    for key, config in configs.items():
+        if isinstance(config.method, Naive) and not timed:
             raise SettingError(f"methods.{key}", f"{NEEDS_A_TIME} Remove it.")
     for key, config in [(BASE, settings.recipe_config()), *configs.items()]:
         for values in listed_candidates(config):
@@ -239,8 +239,9 @@ def plans(settings: Settings, code: dict[str, str]) -> dict[str, dict[str, Any]]
     with_code = {
         name: {"code": code[name.partition("/")[0]], **content} for name, content in stages.items()
     }
-    for key in (key for key, config in run_configs.items() if config.from_recipe):
-        with_code[f"train/{key}"]["recipe"] = hash_of(with_code["tune"])
+    for key, config in run_configs.items():
+        if config.from_recipe:
+            with_code[f"train/{key}"]["recipe"] = hash_of(with_code["tune"])
     # No stage depends on these two.
     return with_code | {n: getattr(settings, n).model_dump() for n in ("compute", "tracking")}
 

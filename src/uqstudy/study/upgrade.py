@@ -75,7 +75,8 @@ def upgrade(folder: Path) -> list[str]:
             if changes := [f"{path}: {change}" for change in edit(content)]:
                 files[path.name] = dumped(content, yaml).replace("\n", newline).encode()
                 report += changes
-        for stage, path in ((name, Path(f"pipeline/{name}.py")) for name in SCRIPTS):
+        for stage in SCRIPTS:
+            path = Path(f"pipeline/{stage}.py")
             stages = files.get(STAGES.name) or STAGES.read_bytes()
             if path.as_posix().encode() in stages and not path.exists():
                 files[path.as_posix()] = script(stage).encode()

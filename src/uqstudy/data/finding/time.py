@@ -148,13 +148,13 @@ def series_differ(column: PossibleTime, rows: Rows) -> bool:
 def _of_dates_or_years(source: LabelledTable) -> Iterator[str]:
     """The columns that hold dates or years, whatever their roles."""
     table = source.table
-    for name in (name for name in source.roles if name not in table.repeated):
+    for name, role in source.roles.items():
+        if name in table.repeated:
+            continue
         sample = table[name][:: 1 + len(table) // 200]
         texts = [text for text in as_text(sample).tolist() if text]
         years = sum(text.isdecimal() and YEARS[0] <= int(text) <= YEARS[1] for text in texts)
-        if texts and (
-            source.roles[name] == "date" or years >= MOSTLY * len(texts) or holds_dates(sample)
-        ):
+        if texts and (role == "date" or years >= MOSTLY * len(texts) or holds_dates(sample)):
             yield name
 
 

@@ -55,15 +55,17 @@ def images_under(folder: Path) -> list[Path]:
     return paths
 
 
+def _kind_of_unread(file: Path) -> str:
+    suffix = file.suffix.lower()
+    if suffix in SUFFIXES:
+        return "outside the class folders"
+    return suffix or "without a suffix"
+
+
 def unread_note(folder: Path, read: Iterable[Path]) -> list[str]:
     """Counts the folder's other files by their kind."""
     unread = sorted(set(_files_under(folder)).difference(read))
-    kinds = Counter(
-        "outside the class folders"
-        if (suffix := file.suffix.lower()) in SUFFIXES
-        else suffix or "without a suffix"
-        for file in unread
-    )
+    kinds = Counter(map(_kind_of_unread, unread))
     counts = listing(f"{count:,} {kind}" for kind, count in kinds.most_common())
     advice = " Convert HEIC photos to JPEG." if {".heic", ".heif"} & set(kinds) else ""
     return (

@@ -26,7 +26,9 @@ def in_order(
     """Returns the classes as the table spells them, in the order that the user has given."""
     labels = Labels.of(classes)
     ordered: list[str] = []
-    for name in (name for name in order if name not in held_out):
+    for name in order:
+        if name in held_out:
+            continue
         if (code := labels.only(name)) is None:
             problem = f"'{target}' has no class '{name}'. {suggest(name, classes)}"
             raise SettingError("data.order", problem)

@@ -26,8 +26,9 @@ KEY = "data.target"
 def label_several(table: Table, settings: DataSettings) -> LabelledTable:
     """Finds the task and the columns' roles. Keeps the rows that have any of the targets."""
     names = [target_column(table, name, settings) for name in settings.targets]
-    for name in (name for place, name in enumerate(names) if name in names[:place]):
-        raise SettingError(KEY, f"names '{name}' twice. Remove one.")
+    for place, name in enumerate(names):
+        if name in names[:place]:
+            raise SettingError(KEY, f"names '{name}' twice. Remove one.")
     labelling = Labelling(
         names[0],
         "regression",

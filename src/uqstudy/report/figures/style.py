@@ -145,7 +145,8 @@ def keep_outliers_at_the_edge(panels: Sequence[Axes], axis: str, margin: float =
     if len(lines) < 3 * len(panels):
         return
     ends = np.array([[points[:, along].min(), points[:, along].max()] for *_, points in lines])
-    low, high = middle = np.median(ends, 0)
+    middle = np.median(ends, 0)
+    low, high = middle
     spread = max(high - low + np.median(abs(ends - middle)) + 2 * margin, 0.02 * abs(high))
     far = (ends[:, 0] < low - FAR * spread) | (ends[:, 1] > high + FAR * spread)
     if not (spread and far.any()) or far.all():

@@ -158,7 +158,8 @@ class Search(ABC):
 
     def _preferred(self, attempts: list[Attempt]) -> Attempt:
         """The best. Of a method's equal settings it is a cheap one, with the widest posterior."""
-        best, *_ = ranked = _best(self._still_itself(attempts), len(attempts))
+        ranked = _best(self._still_itself(attempts), len(attempts))
+        best = ranked[0]
         if self.of_recipe or best.score is None:
             return best
         equal = [attempt for attempt in ranked if attempt.loss <= (1 + EQUAL) * best.loss]
