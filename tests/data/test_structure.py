@@ -225,6 +225,7 @@ def test_a_hiring_date_stays_an_input(time):
 def test_a_named_group_is_not_divided_by_a_time_that_is_found(search):
     structure = search(shops(sizes=range(10, 50)), group="shop")
     assert found(structure) == ("shop", None, set())
+    assert "Yet it looks like the time: a quick model errs" in structure.untimed[1]
 
 
 def test_two_rows_for_a_series_and_date_are_allowed(search):

@@ -68,14 +68,11 @@ def calibrate(
     x, labels = joined_for(spec.inputs, labelled_batches(data, "data", columns), "data")
     y = checked_targets(labels, len(x), spec.target.task, len(names or ()), "data", len(targets))
     seen_in_training = model.seen.among(keys_of(x), len(x))
-    notes = (
-        [f"{seen_in_training.sum():,} rows that the model trained on are left out."]
-        if seen_in_training.any()
-        else []
-    )
-    positions = generator.permutation(np.flatnonzero(Rows.of(y, y).labelled & ~seen_in_training))[
-        :MAX_ROWS
-    ]
+    notes = []
+    if seen_in_training.any():
+        notes.append(f"{seen_in_training.sum():,} rows that the model trained on are left out.")
+    usable = np.flatnonzero(Rows.of(y, y).labelled & ~seen_in_training)
+    positions = generator.permutation(usable)[:MAX_ROWS]
     if len(positions) < MIN_ROWS:
         problem = f"has {len(positions)} labelled rows, and calibrating needs at least {MIN_ROWS}."
         raise SettingError(

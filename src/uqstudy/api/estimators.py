@@ -149,22 +149,11 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
         table = from_frame(frame, "X")
         targets = _target_names(y, name, table)
         columns = table.columns | dict(zip(targets, np.atleast_2d(y.T), strict=True))
-        target = targets[0]
-        weight = self.weight
         if sample_weight is not None:
-            if weight or SAMPLE_WEIGHT in table:
-                raise SettingError(
-                    SAMPLE_WEIGHT, "X has the weights already. Pass only one of the two."
-                )
-            weights = check_array(
-                sample_weight, ensure_2d=False, dtype=np.float64, input_name=SAMPLE_WEIGHT
-            )
-            if weights.shape != y.shape[:1]:
-                raise SettingError(
-                    SAMPLE_WEIGHT, f"should have one value for each row. It is {weights.shape}."
-                )
-            weight = SAMPLE_WEIGHT
-            columns[SAMPLE_WEIGHT] = weights
+            if self.weight or SAMPLE_WEIGHT in table:
+                problem = "X has the weights already. Pass only one of the two."
+                raise SettingError(SAMPLE_WEIGHT, problem)
+            columns[SAMPLE_WEIGHT] = _checked_weights(sample_weight, len(y))
         table = replace(table, columns=columns)
         # An array's columns have no names to show that one is an identifier.
         is_array = not isinstance(X, pd.DataFrame)
@@ -181,7 +170,7 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
                 "order": list(map(cell_text, plain([] if self.order is None else self.order))),
                 "task": self._task(classes, several=y.ndim == 2),
                 "columns": roles | plain(self.columns or {}),
-                "weight": weight,
+                "weight": self.weight if sample_weight is None else SAMPLE_WEIGHT,
                 "exposure": self.exposure,
                 **{key: value for key, value in structure.items() if value != AUTO},
             },
@@ -190,7 +179,7 @@ class _UQEstimator(BaseEstimator):  # type: ignore[misc]
             task = requested.known_task() or "regression"
             source = label_several(table, requested.model_copy(update={"task": task}))
         else:
-            source = _labelled(table, target, classes, requested)
+            source = _labelled(table, targets[0], classes, requested)
 
         turned_off = [key for key, value in structure.items() if value is None]
         source, requested, reasons, _ = with_structure(
@@ -374,6 +363,16 @@ def _target_names(y: NDArray[Any], y_names: Any, table: Table) -> list[str]:
     while any(name in table for name in names):
         names = [f"{name}_" for name in names]
     return names
+
+
+def _checked_weights(sample_weight: Any, rows: int) -> NDArray[np.float64]:
+    weights: NDArray[np.float64] = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, input_name=SAMPLE_WEIGHT
+    )
+    if weights.shape != (rows,):
+        problem = f"should have one value for each row. It is {weights.shape}."
+        raise SettingError(SAMPLE_WEIGHT, problem)
+    return weights
 
 
 def _labelled(

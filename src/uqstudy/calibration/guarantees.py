@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,17 +110,16 @@ def fit_bounds(
     scored = Scored.of(answers)
     start = answers[0].calibrator
     with_spare = Scored.of([*answers, *spare]) if spare else scored
-    fit = partial(_bounds, answers[0].task, start.segment_salt, settings, more_rows)
-    overall, notes = fit(scored, with_spare)
+    bounds_of = partial(_Bounds, answers[0].task, start.segment_salt, settings, more_rows)
+    overall, notes = bounds_of(scored, with_spare).fit()
     if not overall or len(np.unique(scored.rows.in_new_group)) == 1:
         return overall, notes
     by_kind = {}
     notes = []
     evidence = dict(overall["evidence"])
     for kind in (NEW_GROUPS, KNOWN_GROUPS):
-        fields, notes_of_kind = fit(
-            *(part.of_groups(kind == NEW_GROUPS) for part in (scored, with_spare))
-        )
+        new = kind == NEW_GROUPS
+        fields, notes_of_kind = bounds_of(scored.of_groups(new), with_spare.of_groups(new)).fit()
         if not fields:
             notes_of_kind = [
                 f"Too few rows have {kind} groups, so those get the bound of all rows."
@@ -143,92 +143,119 @@ def _label_bound(answers: Sequence[Answers[Any]], settings: Evaluation, more_row
     return {"bound": 1 - threshold * (1 - ROUNDING), "evidence": {ALL_ROWS: units}}, []
 
 
-def _bounds(
-    task: Task,
-    salt: int | None,
-    settings: Evaluation,
-    more_rows: str,
-    scored: Scored,
-    with_spare: Scored,
-) -> Fitted:
-    """Fits the bound of all rows, and those of any classes or segments.
+@dataclass(frozen=True)
+class _Bounds:
+    """The bounds that some scored rows give: for all rows, and for any classes or segments."""
 
-    `with_spare` has the `scored` rows first, and then the spare ones.
-    """
-    scores, rows = scored
-    coverage = settings.coverage
-    max_evidence = evidence_in_time(rows, coverage)
-    needed = rows_for_a_bound(coverage)
-    overall = bound(scores, coverage, rows.group, rows.weight, max_evidence)
-    units = "rows" if rows.group is None else "groups of rows"
-    if overall > task.widest_bound:
-        reason = "too many targets lie far outside the predicted distribution. Try output mixture"
-        if math.isinf(overall):
-            independent = independent_units(rows.group, rows.weights)
-            reason = f"it takes {needed} calibration {units}, and there are {independent:.0f}. "
-            reason += more_rows
-        return {}, [
-            f"There is no finite conformal bound at {100 * coverage:g}% coverage: {reason}. "
-            "Sets and intervals are the model's own, with no guarantee."
-        ]
+    task: Task
+    salt: int | None  # of the segments' hashes
+    settings: Evaluation
+    more_rows: str
+    scored: Scored
+    with_spare: Scored  # the `scored` rows first, and then the spare ones
 
-    def with_margin(level: float) -> float:
-        return min(level + ROUNDING * (1 if task.classes else 1 - level), task.widest_bound)
+    def fit(self) -> Fitted:
+        scores, rows = self.scored
+        coverage = self.settings.coverage
+        overall = bound(scores, coverage, rows.group, rows.weight, self._max_evidence)
+        if overall > self.task.widest_bound:
+            return {}, [self._why_unbounded(overall)]
+        fields: dict[str, Any] = {"bound": self._with_margin(overall), "evidence": {}}
+        part_fields: dict[str, Any] = {}
+        notes: list[str] = []
+        if self.task.classes and self.settings.coverage_by == BY_CLASS:
+            part_fields, notes = self._of_classes(self.task.classes)
+        elif column := self.settings.segment_column:
+            part_fields, notes = self._of_segments(column)
+        fields |= part_fields
+        fields["evidence"][ALL_ROWS] = evidence(scores, coverage, rows.group, rows.weight)
+        return fields, notes
 
-    def within(
-        parts: Mapping[str, NDArray[Any]], labelled: Rows, values: Values
+    def _of_classes(self, classes: list[str]) -> Fitted:
+        rows = self.scored.rows
+        of_classes = (np.flatnonzero(rows.y == code) for code in range(len(classes)))
+        sizes = [independent_units(of_rows(rows.group, n), rows.weights[n]) for n in of_classes]
+        has_few = np.round(sizes) < STEADY_ROWS
+        y = self.with_spare.rows.y
+        is_used = (np.arange(len(y)) < len(rows)) | has_few[y]
+        parts = {name: np.flatnonzero(is_used & (y == code)) for code, name in enumerate(classes)}
+        bounds, worth = self._within(parts, self.with_spare)
+        notes = []
+        if unbounded := [name for name in classes if name not in bounds]:
+            notes.append(
+                f"These classes have under {self._needed} {self._units} to calibrate on, so they "
+                f"are in every prediction set: {_named(unbounded)}. {self.more_rows}."
+            )
+        class_bounds = [bounds.get(name, 1.0) for name in classes]
+        return {"class_bounds": class_bounds, "evidence": worth}, notes
+
+    def _of_segments(self, column: str) -> Fitted:
+        scores, rows = self.scored
+        segments = segments_of(rows.cells[column], self.salt)
+        bounds, worth = self._within({cut.key or "": cut.rows for cut in segments}, self.scored)
+        # A small or unseen segment gets the widest bound, or one that halves the overall misses.
+        stricter = bound(scores, (1 + self.settings.coverage) / 2, rows.group, rows.weight)
+        cautious = self._with_margin(min(stricter, float(scores.max())))
+        notes = []
+        if unbounded := [cut.label for cut in segments if cut.key not in bounds]:
+            notes.append(
+                f"These values of '{column}' have under {self._needed} {self._units} to calibrate "
+                f"on: {_named(unbounded)}. Like unseen values, they get a cautious bound "
+                "and no guarantee."
+            )
+        return {
+            "bound": max([cautious, *bounds.values()]),
+            "segment_bounds": bounds,
+            "segment_column": column,
+            "evidence": worth,
+        }, notes
+
+    def _within(
+        self, parts: Mapping[str, NDArray[Any]], scored: Scored
     ) -> tuple[dict[str, float], dict[str, float]]:
         """Returns the bound of each part that has a finite one, and the evidence for each."""
+        coverage = self.settings.coverage
         bounds = {}
         worth = {}
         for name, places in parts.items():
-            groups = of_rows(labelled.group, places)
-            weights = of_rows(labelled.weight, places)
-            level = bound(values[places], coverage, groups, weights, max_evidence)
+            scores = scored.scores[places]
+            groups = of_rows(scored.rows.group, places)
+            weights = of_rows(scored.rows.weight, places)
+            level = bound(scores, coverage, groups, weights, self._max_evidence)
             if math.isfinite(level):
-                bounds[name] = with_margin(level)
-                worth[name] = evidence(values[places], coverage, groups, weights)
+                bounds[name] = self._with_margin(level)
+                worth[name] = evidence(scores, coverage, groups, weights)
         return bounds, worth
 
-    fields: dict[str, Any] = {"bound": with_margin(overall)}
-    counts: dict[str, float] = {}
-    notes = []
-    if task.classes and settings.coverage_by == BY_CLASS:
-        of_classes = (np.flatnonzero(rows.y == code) for code in range(len(task.classes)))
-        sizes = [independent_units(of_rows(rows.group, n), rows.weights[n]) for n in of_classes]
-        has_few = np.round(sizes) < STEADY_ROWS
-        y = with_spare.rows.y
-        is_used = (np.arange(len(y)) < len(rows)) | has_few[y]
-        parts = {
-            name: np.flatnonzero(is_used & (y == code)) for code, name in enumerate(task.classes)
-        }
-        bounds, counts = within(parts, with_spare.rows, with_spare.scores)
-        fields["class_bounds"] = [bounds.get(name, 1.0) for name in task.classes]
-        if unbounded := [name for name in task.classes if name not in bounds]:
-            notes.append(
-                f"These classes have under {needed} {units} to calibrate on, so they are in every "
-                f"prediction set: {_named(unbounded)}. {more_rows}."
+    def _with_margin(self, level: float) -> float:
+        margin = ROUNDING * (1 if self.task.classes else 1 - level)
+        return min(level + margin, self.task.widest_bound)
+
+    def _why_unbounded(self, overall: float) -> str:
+        rows = self.scored.rows
+        reason = "too many targets lie far outside the predicted distribution. Try output mixture"
+        if math.isinf(overall):
+            independent = independent_units(rows.group, rows.weights)
+            reason = (
+                f"it takes {self._needed} calibration {self._units}, and there are "
+                f"{independent:.0f}. {self.more_rows}"
             )
-    elif column := settings.segment_column:
-        segments = segments_of(rows.cells[column], salt)
-        bounds, counts = within({cut.key or "": cut.rows for cut in segments}, rows, scores)
-        # A small or unseen segment gets the widest bound, or one that halves the overall misses.
-        stricter = with_margin(
-            min(bound(scores, (1 + coverage) / 2, rows.group, rows.weight), float(scores.max()))
+        return (
+            f"There is no finite conformal bound at {100 * self.settings.coverage:g}% coverage: "
+            f"{reason}. Sets and intervals are the model's own, with no guarantee."
         )
-        fields = {
-            "bound": max([stricter, *bounds.values()]),
-            "segment_bounds": bounds,
-            "segment_column": column,
-        }
-        if unbounded := [cut.label for cut in segments if cut.key not in bounds]:
-            notes.append(
-                f"These values of '{column}' have under {needed} {units} to calibrate on: "
-                f"{_named(unbounded)}. Like unseen values, they get a cautious bound "
-                "and no guarantee."
-            )
-    counts[ALL_ROWS] = evidence(scores, coverage, rows.group, rows.weight)
-    return fields | {"evidence": counts}, notes
+
+    @cached_property
+    def _max_evidence(self) -> float:
+        return evidence_in_time(self.scored.rows, self.settings.coverage)
+
+    @property
+    def _needed(self) -> int:
+        return rows_for_a_bound(self.settings.coverage)
+
+    @property
+    def _units(self) -> str:
+        return "rows" if self.scored.rows.group is None else "groups of rows"
 
 
 def _scores(answers: Sequence[Answers[Any]]) -> Values:

@@ -89,33 +89,49 @@ def prepare(settings: DataSettings, seed: int, source: LabelledTable | None = No
         novel_table = read_other(Path(path), schema.required, settings)
         novel[name] = schema.read(*schema.with_formats(novel_table, settings)).x
 
-    built_in = BUILT_IN.get(settings.source)
-    true_nll = None
-    if built_in and built_in.log_density:
-        inputs = np.column_stack([table[name] for name in source.roles])
-        true_nll = -float(built_in.log_density(inputs, y)[index["test"]].mean())
-    summary = Summary(
-        description=built_in.description if built_in else Path(settings.path).name,
-        split=how,
-        notes=notes,
-        folds=settings.split.folds,
-        true_nll=true_nll,
-        novel=settings.describe_novel(),
-        time=settings.time,
-        public=bool(built_in),
-        dated=schema.is_dated
-        if schema.time
-        else bool(settings.time and holds_dates(table[settings.time])),
-    )
+    summary = _summary_of(source, schema, settings, index["test"], how, notes)
     data = Prepared.of(parts, len(index["validation"]), seed, schema, summary)
-    leaks = [] if built_in else leaking_columns(data, table)
-    notes = notes + ([] if built_in else audit_table(data, table, rows, tested, leaks))
+    leaks = []
+    if not summary.public:
+        leaks = leaking_columns(data, table)
+        notes = notes + audit_table(data, table, rows, tested, leaks)
     return replace(
         data,
         summary=summary.model_copy(update={"notes": notes, "leaks": leaks}),
         refit_schema=refit_schema,
         novel={name: thinned_novel(novel[name]) for name in summary.novel},
         originals=text_originals(tested, source, cache) if cache else None,
+    )
+
+
+def _summary_of(
+    source: LabelledTable,
+    schema: Schema,
+    settings: DataSettings,
+    test: splitting.Index,
+    split: str,
+    notes: list[str],
+) -> Summary:
+    table = source.table
+    built_in = BUILT_IN.get(settings.source)
+    true_nll = None
+    if built_in and built_in.log_density:
+        inputs = np.column_stack([table[name] for name in source.roles])
+        true_nll = -float(built_in.log_density(inputs, source.y)[test].mean())
+    if schema.time:
+        dated = schema.is_dated
+    else:
+        dated = bool(settings.time and holds_dates(table[settings.time]))
+    return Summary(
+        description=built_in.description if built_in else Path(settings.path).name,
+        split=split,
+        notes=notes,
+        folds=settings.split.folds,
+        true_nll=true_nll,
+        novel=settings.describe_novel(),
+        time=settings.time,
+        public=bool(built_in),
+        dated=dated,
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from uqstudy.calibration.coverage import significant
 from uqstudy.data.images.folders import images_under
+from uqstudy.data.rows import Rows
 from uqstudy.data.settings import ParseOptions
 from uqstudy.data.splitting import Index
 from uqstudy.data.status import ODDITIES, Status
@@ -28,75 +30,89 @@ from uqstudy.tasks.task import Columns
 NOT_WRITTEN = (*WORKBOOKS, *COMPRESSED, *OTHER_FORMATS)
 
 
+@dataclass
+class _Written:
+    """What is counted of the rows while their answers are written."""
+
+    odd_cells: NDArray[np.float64]  # (columns, kinds of oddity)
+    rows: int = 0
+    accepted: int = 0
+    unfamiliar: list[NDArray[np.bool_]] = field(default_factory=list)  # for each chunk's rows
+    groups: list[Index] = field(default_factory=list)  # likewise
+    skipped: list[int] = field(default_factory=list)  # the numbers of rows without an answer
+
+    def add(self, chunk: Rows, columns: Columns) -> None:
+        self.rows += len(chunk)
+        self.accepted += int(columns["accepted"].sum())
+        self.unfamiliar.append(columns["unfamiliar"])
+        self.odd_cells += (chunk.status[:, :, None] == np.array(list(ODDITIES))).sum(0)
+        if chunk.group is not None:
+            self.groups.append(chunk.group)
+        if chunk.skipped is not None:
+            self.skipped += chunk.number[chunk.skipped].tolist()
+
+
 def score_file(
     export: Export, source: Path, target: Path, given: ParseOptions, request: Request = NOTHING_MORE
 ) -> list[str]:
     """Writes the predictions, and returns a summary with any warnings."""
     _check_target(target, source)
     file = target.resolve()  # so that a link stays one
-    schema = export.metadata.inputs
     reader = export.reader(given, request=request)
-    rows = accepted = changed = 0
-    flags: list[NDArray[np.bool_]] = []  # whether each row is unfamiliar
-    groups: list[Index] = []
-    skipped: list[int] = []
-    counts = np.zeros((len(schema.roles), len(ODDITIES)))  # of each column's cells, by status
+    written = _Written(np.zeros((len(export.metadata.inputs.roles), len(ODDITIES))))
 
     def answers() -> Iterator[Columns]:
-        nonlocal rows, accepted, counts
         for chunk in reader.read(source):
-            yield (columns := export.columns(chunk, request))
-            rows += len(chunk)
-            flags.append(columns["unfamiliar"])
-            groups.extend(() if chunk.group is None else [chunk.group])
-            accepted += int(columns["accepted"].sum())
-            counts += (chunk.status[:, :, None] == np.array(list(ODDITIES))).sum(0)
-            skipped.extend(() if chunk.skipped is None else chunk.number[chunk.skipped].tolist())
+            columns = export.columns(chunk, request)
+            yield columns
+            written.add(chunk, columns)
 
+    escaped_cells = 0
     if target.suffix.lower() in PARQUET:
         write_parquet(file, answers())
     else:
-        changed = write_csv(file, answers())
-    unfamiliar = np.concatenate(flags)
-    lines = [
-        f"Wrote {rows:,} rows to {target}: {accepted:,} accepted, {unfamiliar.sum():,} unfamiliar."
-    ]
+        escaped_cells = write_csv(file, answers())
+    unfamiliar = np.concatenate(written.unfamiliar)
+    counts = f"{written.accepted:,} accepted, {unfamiliar.sum():,} unfamiliar"
+    lines = [f"Wrote {written.rows:,} rows to {target}: {counts}."]
     lines += [f"Note: {note}" for note in [*reader.notes, *export.warnings]]
-    lines += [
-        f"Warning: {warning}"
-        for warning in export.metadata.calibrator.unsupported(request.quantiles)
-    ]
-    if skipped:
+    unsupported = export.metadata.calibrator.unsupported(request.quantiles)
+    lines += [f"Warning: {warning}" for warning in unsupported]
+    if skipped := written.skipped:
         lines.append(
             f"Warning: rows that look like totals or units have no answer ({len(skipped):,}): "
             f"{rows_named(skipped)}."
         )
-    if changed:
+    if escaped_cells:
         lines.append(
-            f"Note: {changed:,} cells got a leading apostrophe, so that a spreadsheet does not run "
-            f"them. To keep them unchanged, write {target.with_suffix('.parquet')}."
+            f"Note: {escaped_cells:,} cells got a leading apostrophe, so that a spreadsheet does "
+            f"not run them. To keep them unchanged, write {target.with_suffix('.parquet')}."
         )
-    check = unfamiliar_check(export, unfamiliar, np.concatenate(groups) if groups else None)
+    groups = np.concatenate(written.groups) if written.groups else None
+    check = unfamiliar_check(export, unfamiliar, groups)
     if check.matters and all(significant([check.p_value])):
         lines.append(f"Warning: {check.text} The guarantees may not hold for this data.")
-    unseen = dict(
-        zip(schema.roles, counts[:, list(ODDITIES).index(Status.RARE_LEVEL)], strict=True)
-    )
-    if unusual := [f"{count:,.0f} in '{name}'" for name, count in unseen.items() if count]:
-        lines.append(f"Note: cells with a rare or unseen category: {listing(unusual)}.")
-    for name, of_column, usual_share in zip(
-        schema.roles, counts, export.metadata.profile.unusual_shares, strict=True
-    ):
-        for (status, (what, _)), count in zip(ODDITIES.items(), of_column, strict=True):
-            if _far_above(count, rows, usual_share):
-                remedy = (
-                    "where it comes from" if status == Status.EMPTY else "its spelling or its units"
-                )
-                lines.append(
-                    f"Warning: {count / rows:.0%} of the rows have {what} in '{name}', against at "
-                    f"most {usual_share:.0%} in the study. Check {remedy}."
-                )
-    return lines
+    return [*lines, *_on_odd_cells(export, written)]
+
+
+def _on_odd_cells(export: Export, written: _Written) -> Iterator[str]:
+    """A note on rare categories, and a warning for each oddity that a column has far too often."""
+    names = export.metadata.inputs.roles
+    rare_cells = written.odd_cells[:, list(ODDITIES).index(Status.RARE_LEVEL)]
+    by_name = zip(names, rare_cells, strict=True)
+    if rare := [f"{count:,.0f} in '{name}'" for name, count in by_name if count]:
+        yield f"Note: cells with a rare or unseen category: {listing(rare)}."
+    usual_shares = export.metadata.profile.unusual_shares
+    for name, counts, usual_share in zip(names, written.odd_cells, usual_shares, strict=True):
+        for (status, (what, _)), count in zip(ODDITIES.items(), counts, strict=True):
+            if not _far_above(count, written.rows, usual_share):
+                continue
+            is_empty = status == Status.EMPTY
+            remedy = "where it comes from" if is_empty else "its spelling or its units"
+            yield (
+                f"Warning: {count / written.rows:.0%} of the rows have {what} in '{name}', against "
+                f"at most {usual_share:.0%} in the study. Check {remedy}."
+            )
 
 
 def _check_target(target: Path, source: Path) -> None:
