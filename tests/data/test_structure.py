@@ -223,7 +223,7 @@ def test_a_hiring_date_stays_an_input(time):
 
 
 def test_a_named_group_is_not_divided_by_a_time_that_is_found(search):
-    structure = search(shops(sizes=range(10, 50)), group="shop")
+    structure = search(daily().assign(shop=lambda table: table.index % 41), group="shop")
     assert found(structure) == ("shop", None, set())
     assert "Yet it looks like the time: a quick model errs" in structure.untimed[1]
 
@@ -248,9 +248,9 @@ def test_months_agree_with_the_calendar():
 def test_many_dates_take_no_more_quick_models_than_a_few(search, monkeypatch):
     random, measured = np.random.default_rng(0), []
     others = {f"date {number}": random.choice(dates(500), 500) for number in range(50)}
-    worsening = finding._worsening
+    worsening = finding.worsening
     monkeypatch.setattr(
-        finding, "_worsening", lambda *given: measured.append(given) or worsening(*given)
+        finding, "worsening", lambda *given: measured.append(given) or worsening(*given)
     )
     assert found(search(daily().assign(**others)))[1] == "day"
     assert len(measured) == finding.MEASURED

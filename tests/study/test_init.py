@@ -56,6 +56,16 @@ def test_a_tables_recipe_is_tuned_within_a_budget_that_falls_with_its_size(tmp_p
 
 
 @pytest.mark.parametrize(
+    ("rows", "noise", "epochs"), [(300, 0.02, 400), (300, 1.0, 100), (5000, 0.02, 51)]
+)
+def test_a_small_table_with_hardly_any_noise_may_train_longer(rows, noise, epochs, tmp_path):
+    random = np.random.default_rng(0)
+    x = pd.DataFrame(random.uniform(size=(rows, 2))).add_prefix("x")
+    frame = x.assign(y=x["x0"] + 2 * (x["x1"] > 0.5) + noise * random.normal(size=rows))
+    assert drafted(frame, tmp_path).settings.tune.epochs == epochs
+
+
+@pytest.mark.parametrize(
     ("rare_rows", "given", "folds", "refit"),
     [(30, {}, 5, True), (5, {}, 4, True), (2, {}, None, True), (30, {"time": "joined"}, 5, True)],
 )

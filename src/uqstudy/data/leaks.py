@@ -1,13 +1,14 @@
 """Finds the columns that alone predict the target almost perfectly."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from uqstudy.data.prepared import Prepared
+from uqstudy.data.quick_tree import a_tree_reaches
 from uqstudy.data.splitting import Fold
 from uqstudy.data.tables.schema import Schema
 from uqstudy.data.tables.table import Table, distinct
@@ -55,34 +56,10 @@ def leaking_columns(data: Prepared, table: Table) -> list[str]:
                     yield codes[index, None]
 
     def leaks(name: str) -> bool:
-        # Most columns fail on the first fold, which saves the others' time.
-        return any(
-            _predicts(x, y, folds[:1]) and _predicts(x, y, folds)
-            for x in views(name)
-            for y in targets
-        )
+        return any(a_tree_reaches(LEAK_SCORE, x, y, folds) for x in views(name) for y in targets)
 
     if len(schema.roles) < 2:  # the only input is meant to predict the target
         return []
     spared = {time, *schema.series}
     names = [name for name, role in schema.roles.items() if role != "text" and name not in spared]
     return list(filter(leaks, names))
-
-
-def _predicts(x: NDArray[Any], y: NDArray[Any], folds: Sequence[Fold]) -> bool:
-    from sklearn.metrics import r2_score, recall_score
-    from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-
-    is_real = y.dtype.kind == "f"
-    tree = (DecisionTreeRegressor if is_real else DecisionTreeClassifier)(
-        max_depth=12, random_state=0
-    )
-    guess = np.concatenate(
-        [tree.fit(x[training], y[training]).predict(x[held_out]) for training, held_out in folds]
-    )
-    true = np.concatenate([y[fold.validation] for fold in folds])
-    if true.min() == true.max():
-        return False
-    if is_real:
-        return bool(r2_score(true, guess) >= LEAK_SCORE)
-    return bool(recall_score(true, guess, labels=np.unique(true), average="macro") >= LEAK_SCORE)

@@ -35,6 +35,7 @@ TUNED_TRAINING: Raw = {
 }
 TUNING_PIXELS = 1e8  # that all candidates together may see, in a network trained from scratch
 TEST_ROWS = 10_000
+MUON_ROWS = 2000  # training rows, above which Muon is tried. With fewer, more epochs cost less
 JUDGING_ROWS = 2000  # tuning takes as many folds as hold so many validation rows
 WITH_BLEND: Raw = {"blend": {"enabled": True}}
 FOLDS: Raw = {"data": {"split": {"folds": 5}}}
@@ -116,7 +117,9 @@ def share_to_test(rows: int) -> Raw:
     return {"test": max(0.02, min(0.2, round(TEST_ROWS / rows, 2)))}
 
 
-def for_table(rows: int, numbers: int, task: TaskName, positive: bool = False) -> Raw:
+def for_table(
+    rows: int, numbers: int, task: TaskName, positive: bool = False, noiseless: bool = False
+) -> Raw:
     """The network, its tuning and the methods, from the count of training rows and of numbers.
 
     Larger tables get larger batches and a smaller budget, so that a study stays within minutes.
@@ -124,13 +127,15 @@ def for_table(rows: int, numbers: int, task: TaskName, positive: bool = False) -
     real = KINDS[task].has_density
     rows_seen = min(500_000, 2700 * math.sqrt(rows))  # more gains under 1% on the benchmarks
     epochs = max(8, min(100, round(rows_seen / rows)))
+    if noiseless:  # where the error goes on falling, by a third on the UCI yachts
+        epochs = min(400, round(6000 / math.sqrt(rows)))
     large = rows > 20_000
     periodic = min(12, (128 if large else 256) // max(1, numbers))
     # A number's distribution is slow to score, so it gets fewer draws.
     draws = {"samples": 10 if large else 15} if task in ("regression", "count") else {}
     trees = {"boosted_trees": {"lr": 0.08, "extra_trees": False}} if rows > 50_000 else {}
     # Muon's steps are slower, and reach a much smaller error where there is little noise.
-    muon = {"optimizer": {"tune": ["adamw", "muon"]}} if real and rows > 2000 else {}
+    muon = {"optimizer": {"tune": ["adamw", "muon"]}} if real and rows > MUON_ROWS else {}
     return {
         "network": {
             "hidden": [96 if rows < 2000 else 128] * (3 if real and large else 2),

@@ -12,8 +12,9 @@ from tabulate import tabulate
 from uqstudy.calibration.steps import STEADY_GROUPS
 from uqstudy.data.audit import far_from_the_rest
 from uqstudy.data.embedding import text_columns
-from uqstudy.data.prepared import AnySchema
+from uqstudy.data.prepared import AnySchema, Prepared
 from uqstudy.data.preparing import prepare, split_table
+from uqstudy.data.quick_tree import a_tree_reaches
 from uqstudy.data.settings import DataSettings, Split
 from uqstudy.data.sources import read_source
 from uqstudy.data.splitting import MIN_TIMES, most_folds
@@ -30,6 +31,7 @@ from uqstudy.models.shapes import target_of
 from uqstudy.options import listed, listing, parse
 from uqstudy.study.drafting.draft import FEATURES, Draft, drafted, with_encoder
 from uqstudy.study.presets import (
+    MUON_ROWS,
     WITH_BLEND,
     Raw,
     for_features,
@@ -42,6 +44,7 @@ from uqstudy.study.timing.work import Size
 from uqstudy.tasks.intervals import independent_units
 
 MIN_FOLDS = 3  # with two, each model would train on only half of the rows
+NOISELESS = 0.95  # one tree's R². A simulator's outputs reach it, and house prices do not
 STRUCTURE = ("group", "time", "series")
 NONE = "none"
 COLUMNS_LISTED = 60
@@ -176,7 +179,9 @@ def table_recipe(
         data = prepare(requested.model_copy(update={"split": final_split}), seed, source)
         numbers = data.pool.x.shape[1] - len(data.schema.category_sizes)
         positive = source.task == "regression" and not requested.time and np.nanmin(data.pool.y) > 0
-        recipe = for_table(len(data.plan.folds[0].train), numbers, source.task, positive)
+        rows = len(data.plan.folds[0].train)
+        noiseless = rows <= MUON_ROWS and _is_nearly_noiseless(data)
+        recipe = for_table(rows, numbers, source.task, positive, noiseless)
         recipe["methods"] |= naive_forecasts(data.schema)
         notes = notes + data.summary.notes
         leaks = data.summary.leaks
@@ -206,6 +211,13 @@ def table_recipe(
     if source.task == "count" or (source.task == "regression" and _all_often_zero(y)):
         data_keys["target_range"] = [0, None]
     return TableRecipe(data_keys, preset, notes, leaks, size)
+
+
+def _is_nearly_noiseless(data: Prepared) -> bool:
+    """Whether the inputs all but settle one real target. With a time, its trend would pass."""
+    if data.schema.task != "regression" or data.schema.targets or data.summary.time:
+        return False
+    return a_tree_reaches(NOISELESS, data.pool.x, data.pool.y, data.plan.folds)
 
 
 def _all_often_zero(y: NDArray[Any]) -> bool:
