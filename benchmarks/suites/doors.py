@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from statistics import median
 from timeit import timeit
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -98,7 +97,6 @@ def measure(folder: Path) -> Figures:
     study.init("--data", saved(STUDY_ROWS, 0), "--target=y")
     study.repro()
     export = study.export()
-    unit = median(study.run(sys.executable, "-c", "import torch") for _ in range(3))
     lines = {
         "init": ("init {out} --data {file} --target y", 1000, 100_000),
         "predict": ("predict study/export {file} -o {out}.csv", 5, 100_000),
@@ -117,6 +115,8 @@ def measure(folder: Path) -> Figures:
             "wrap": (wrap, 1000, 100_000),
         }
         for name, (work_on, few, many) in doors.items():
+            # Timed beside each door and in the same way, as the machine's speed drifts.
+            unit = min(study.run(sys.executable, "-c", "import torch") for _ in range(2))
             work = work_on(few)
             quick = min(timeit(work, number=1) for _ in range(2))
             slow = timeit(work_on(many), number=1)
