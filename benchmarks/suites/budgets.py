@@ -1,6 +1,9 @@
 """A study of flight delays under several budgets, beside AutoGluon with the same time limits."""
 
+import math
 from functools import partial
+from pathlib import Path
+from subprocess import CalledProcessError
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -21,13 +24,23 @@ def loss_against_time(results: pd.DataFrame) -> Figure:
         axes.plot(runs["Minutes taken"], runs["Interval score"], "o-", color=colour, label=side)
     axes.set(xlabel="Minutes taken", ylabel="Interval score, lower is better")
     axes.set_xlim(left=0)
-    axes.legend()
+    axes.legend(loc="upper left")
     return figure
+
+
+def study_within(problem: Problem, minutes: int, folder: Path) -> Figures:
+    """A study's scores. They are empty if `init` refuses the budget, as on a slow machine."""
+    try:
+        return problem.by_study(Study(folder), f"--minutes={minutes}")
+    except CalledProcessError:
+        if not (folder / "log.txt").read_text().startswith("Error: --minutes"):
+            raise
+        return dict.fromkeys(["seconds", "loss", "coverage"], math.nan)
 
 
 def under_budget(bench: Bench, problem: Problem, minutes: int) -> list[Figures]:
     sides = {
-        "uqstudy": lambda folder: problem.by_study(Study(folder), f"--minutes={minutes}"),
+        "uqstudy": partial(study_within, problem, minutes),
         "AutoGluon": lambda folder: problem.by_peer(
             bench, "fit_autogluon.py", folder, 60 * minutes
         ),
